@@ -1,0 +1,126 @@
+//! Bytes named by their hash, and the file that holds a set of them.
+//!
+//! Bundles and the weights beside a `.kir` file are archives. `docs/formats.md` has the layout.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::sync::{Arc, OnceLock};
+
+use bytes::{Buf, Bytes};
+
+const MAGIC: &[u8; 8] = b"\x89KNOK\r\n\x1a";
+const VERSION: u32 = 1;
+const HEADER_BYTES: usize = 16;
+const ENTRY_BYTES: usize = 48;
+
+/// What IREE needs in order to use mapped memory without a copy.
+const ALIGNMENT: usize = 64;
+
+/// Shared bytes whose hash is computed at most once.
+#[derive(Clone)]
+pub struct Blob {
+    bytes: Bytes,
+    digest: Arc<OnceLock<blake3::Hash>>,
+}
+
+impl Blob {
+    pub fn new(bytes: impl Into<Bytes>) -> Self {
+        Self { bytes: bytes.into(), digest: Arc::default() }
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The BLAKE3 hash, in hexadecimal.
+    pub fn digest(&self) -> String {
+        self.hash().to_string()
+    }
+
+    fn hash(&self) -> &blake3::Hash {
+        self.digest.get_or_init(|| blake3::hash(&self.bytes))
+    }
+}
+
+/// Why an archive cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum ArchiveError {
+    #[error("it was not written by knok-run")]
+    Foreign,
+    #[error("it has format version {0}, and this release reads version {VERSION}")]
+    Version(u32),
+    #[error("it is truncated")]
+    Truncated,
+    #[error("it is damaged: a part is missing or does not match its checksum")]
+    Damaged,
+}
+
+/// An opened archive. Each part is checked against its hash when it is first asked for.
+pub struct Archive {
+    parts: BTreeMap<String, Blob>,
+    first: Option<String>,
+}
+
+impl Archive {
+    /// Whether `bytes` start like an archive.
+    pub fn recognises(bytes: &[u8]) -> bool {
+        bytes.starts_with(MAGIC)
+    }
+
+    pub fn open(file: &Bytes) -> Result<Self, ArchiveError> {
+        let mut table = file.strip_prefix(MAGIC).ok_or(ArchiveError::Foreign)?;
+        let truncated = |_| ArchiveError::Truncated;
+        let version = table.try_get_u32_le().map_err(truncated)?;
+        if version != VERSION {
+            return Err(ArchiveError::Version(version));
+        }
+        let mut archive = Self { parts: BTreeMap::new(), first: None };
+        for _ in 0..table.try_get_u32_le().map_err(truncated)? {
+            let mut hash = [0; 32];
+            table.try_copy_to_slice(&mut hash).map_err(truncated)?;
+            let start = table.try_get_u64_le().map_err(truncated)?;
+            let end = start.saturating_add(table.try_get_u64_le().map_err(truncated)?);
+            if end > file.len() as u64 {
+                return Err(ArchiveError::Truncated);
+            }
+            let digest = blake3::Hash::from(hash).to_string();
+            archive.first.get_or_insert_with(|| digest.clone());
+            archive.parts.insert(digest, Blob::new(file.slice(start as usize..end as usize)));
+        }
+        Ok(archive)
+    }
+
+    pub fn get(&self, digest: &str) -> Result<Blob, ArchiveError> {
+        let intact = self.parts.get(digest).filter(|blob| blob.digest() == digest);
+        intact.cloned().ok_or(ArchiveError::Damaged)
+    }
+
+    /// The part that was written first.
+    pub fn first(&self) -> Result<Blob, ArchiveError> {
+        self.get(self.first.as_deref().ok_or(ArchiveError::Damaged)?)
+    }
+
+    /// Writes `parts` in order. Equal parts are stored once.
+    pub fn write(out: &mut dyn Write, parts: &[Blob]) -> io::Result<()> {
+        let mut seen = std::collections::HashSet::new();
+        let parts: Vec<&Blob> = parts.iter().filter(|blob| seen.insert(*blob.hash())).collect();
+        out.write_all(MAGIC)?;
+        out.write_all(&VERSION.to_le_bytes())?;
+        out.write_all(&u32::try_from(parts.len()).map_err(io::Error::other)?.to_le_bytes())?;
+        let mut end = HEADER_BYTES + ENTRY_BYTES * parts.len();
+        let mut gaps = Vec::new();
+        for blob in &parts {
+            let start = end.next_multiple_of(ALIGNMENT);
+            gaps.push(start - end);
+            end = start + blob.bytes.len();
+            out.write_all(blob.hash().as_bytes())?;
+            out.write_all(&(start as u64).to_le_bytes())?;
+            out.write_all(&(blob.bytes.len() as u64).to_le_bytes())?;
+        }
+        for (blob, gap) in parts.iter().zip(gaps) {
+            out.write_all(&[0; ALIGNMENT][..gap])?;
+            out.write_all(&blob.bytes)?;
+        }
+        Ok(())
+    }
+}

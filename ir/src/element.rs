@@ -1,0 +1,130 @@
+//! Element types, and the Rust types that hold them.
+
+use std::fmt;
+
+use half::{bf16, f16};
+
+/// The type of a tensor's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ElementType {
+    Bool,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F16,
+    Bf16,
+    F32,
+    F64,
+}
+
+/// How the bits of an element are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ElementKind {
+    Bool,
+    Signed,
+    Unsigned,
+    Float,
+}
+
+impl ElementType {
+    /// The width of one stored element. A `bool` takes a byte.
+    pub fn bits(self) -> usize {
+        self.row().2
+    }
+
+    /// Whether this is a floating-point type.
+    pub fn is_float(self) -> bool {
+        self.kind() == ElementKind::Float
+    }
+
+    /// Whether this is a signed or unsigned integer type.
+    pub fn is_integer(self) -> bool {
+        matches!(self.kind(), ElementKind::Signed | ElementKind::Unsigned)
+    }
+
+    fn row(self) -> (&'static str, ElementKind, usize) {
+        use ElementKind::{Bool, Float, Signed, Unsigned};
+        match self {
+            Self::Bool => ("bool", Bool, 8),
+            Self::I8 => ("i8", Signed, 8),
+            Self::I16 => ("i16", Signed, 16),
+            Self::I32 => ("i32", Signed, 32),
+            Self::I64 => ("i64", Signed, 64),
+            Self::U8 => ("u8", Unsigned, 8),
+            Self::U16 => ("u16", Unsigned, 16),
+            Self::U32 => ("u32", Unsigned, 32),
+            Self::U64 => ("u64", Unsigned, 64),
+            Self::F16 => ("f16", Float, 16),
+            Self::Bf16 => ("bf16", Float, 16),
+            Self::F32 => ("f32", Float, 32),
+            Self::F64 => ("f64", Float, 64),
+        }
+    }
+}
+
+#[doc(hidden)]
+impl ElementType {
+    pub const ALL: &[Self] = {
+        use ElementType::*;
+        &[Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64]
+    };
+
+    pub fn kind(self) -> ElementKind {
+        self.row().1
+    }
+
+    pub fn name(self) -> &'static str {
+        self.row().0
+    }
+
+    pub fn bytes(self) -> usize {
+        self.bits() / 8
+    }
+
+    /// The type in which sums of this type are formed.
+    pub fn accumulator(self) -> Self {
+        if matches!(self, Self::F16 | Self::Bf16) { Self::F32 } else { self }
+    }
+
+    /// The least and greatest value of an integer or `bool` type.
+    pub fn integer_range(self) -> (i128, i128) {
+        match self.kind() {
+            ElementKind::Bool => (0, 1),
+            ElementKind::Unsigned => (0, (1 << self.bits()) - 1),
+            _ => (-(1 << (self.bits() - 1)), (1 << (self.bits() - 1)) - 1),
+        }
+    }
+}
+
+impl fmt::Display for ElementType {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+mod sealed {
+    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern + Send + Sync {}
+}
+
+/// A Rust type that a tensor can hold.
+pub trait Element: sealed::Sealed {
+    /// The matching element type.
+    const TYPE: ElementType;
+}
+
+macro_rules! elements {
+    ($($rust:ty => $variant:ident),*) => {$(
+        impl sealed::Sealed for $rust {}
+        impl Element for $rust {
+            const TYPE: ElementType = ElementType::$variant;
+        }
+    )*};
+}
+elements!(bool => Bool, i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16);
+elements!(u32 => U32, u64 => U64, f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64);

@@ -1,0 +1,174 @@
+//! The SSA graph.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Op, Port, Signature, Tensor, TensorType};
+
+/// A value in the graph of the [`GraphBuilder`](crate::GraphBuilder) that returned it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ValueId {
+    /// Tells builders apart, so that a value of another one is an error and not a wrong operand.
+    pub(crate) builder: u32,
+    pub(crate) index: u32,
+}
+
+/// A node's place in its graph's arena. Later nodes have greater ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(pub(crate) usize);
+
+/// The node of the source model that an operation came from.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Source {
+    name: Option<Arc<str>>,
+    /// For messages only, such as "Conv, opset 17".
+    operator: Option<Arc<str>>,
+}
+
+impl Source {
+    pub fn new(name: &str, operator: Option<&str>) -> Self {
+        Self { name: Some(name.into()), operator: operator.map(Into::into) }
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// The start of a message about this node, or nothing if it has no name.
+    pub fn prefix(&self) -> String {
+        match (&self.name, &self.operator) {
+            (Some(name), Some(operator)) => {
+                format!("node {name:?} ({}): ", operator.escape_debug())
+            }
+            (Some(name), None) => format!("node {name:?}: "),
+            (None, _) => String::new(),
+        }
+    }
+}
+
+/// One operation with its operands and results.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub op: Op,
+    pub operands: Vec<ValueId>,
+    pub results: Vec<ValueId>,
+    pub regions: Vec<Region>,
+    pub source: Source,
+}
+
+/// Nodes in the order of execution. They may use the values of enclosing regions.
+#[derive(Clone, Debug, Default)]
+pub struct Region {
+    pub parameters: Vec<ValueId>,
+    pub nodes: Vec<NodeId>,
+    pub results: Vec<ValueId>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Definition {
+    pub ty: TensorType,
+    pub producer: Option<NodeId>,
+}
+
+/// A verified computation. [`GraphBuilder`](crate::GraphBuilder) makes one, and `Display` prints
+/// its text form.
+#[derive(Clone, Default)]
+pub struct Graph {
+    pub(crate) values: Vec<Definition>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) body: Region,
+    pub(crate) signature: Signature,
+}
+
+impl Graph {
+    /// The names and types of the inputs.
+    pub fn inputs(&self) -> &[Port] {
+        &self.signature.inputs
+    }
+
+    /// The names and types of the outputs.
+    pub fn outputs(&self) -> &[Port] {
+        &self.signature.outputs
+    }
+
+    /// Computes the outputs in plain, slow Rust. This is the reference for every backend.
+    pub fn evaluate(&self, inputs: &[Tensor]) -> crate::Result<Vec<Tensor>> {
+        crate::eval::evaluate(self, inputs)
+    }
+}
+
+#[doc(hidden)]
+impl Graph {
+    pub fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    pub fn body(&self) -> &Region {
+        &self.body
+    }
+
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.0]
+    }
+
+    pub fn ty(&self, value: ValueId) -> &TensorType {
+        &self.values[value.index as usize].ty
+    }
+
+    pub fn producer_id(&self, value: ValueId) -> Option<NodeId> {
+        self.values[value.index as usize].producer
+    }
+
+    pub fn producer(&self, value: ValueId) -> Option<&Node> {
+        self.producer_id(value).map(|id| self.node(id))
+    }
+
+    /// The operation and operands that give `value`.
+    pub fn definition(&self, value: ValueId) -> Option<(&Op, &[ValueId])> {
+        self.producer(value).map(|node| (&node.op, node.operands.as_slice()))
+    }
+
+    pub fn constant(&self, value: ValueId) -> Option<&Tensor> {
+        match self.definition(value)? {
+            (Op::Constant(tensor), _) => Some(tensor),
+            _ => None,
+        }
+    }
+
+    /// What `value` is a broadcast of, or else `value` itself.
+    pub fn before_broadcast(&self, value: ValueId) -> ValueId {
+        match self.definition(value) {
+            Some((Op::Broadcast(_), &[operand])) => operand,
+            _ => value,
+        }
+    }
+
+    /// The number that fills `value`, if it is a one-element constant or a broadcast of one.
+    pub fn splat(&self, value: ValueId) -> Option<f64> {
+        let tensor = self.constant(self.before_broadcast(value))?;
+        (tensor.len() == 1).then(|| tensor.to_floats()[0])
+    }
+
+    /// Every node in `region` and in the regions inside it.
+    pub fn walk<'a>(&'a self, region: &'a Region) -> Vec<&'a Node> {
+        let mut nodes = Vec::new();
+        for &id in &region.nodes {
+            let node = self.node(id);
+            nodes.push(node);
+            nodes.extend(node.regions.iter().flat_map(|inner| self.walk(inner)));
+        }
+        nodes
+    }
+}
+
+impl fmt::Display for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&crate::text::print(self))
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,34 @@
+//! The typed graph IR of knok-run: types, symbolic sizes, operations, builder, verifier, text form
+//! and evaluator.
+//!
+//! Programs should depend on `knok-run`, which re-exports the stable part of this crate.
+
+pub mod archive;
+mod builder;
+pub mod composite;
+mod dim;
+mod element;
+mod error;
+pub mod eval;
+mod graph;
+pub mod mapped;
+mod op;
+pub mod rewrite;
+mod signature;
+mod tensor;
+pub mod text;
+mod types;
+mod verify;
+mod window;
+
+pub use builder::GraphBuilder;
+pub use dim::{Bindings, Dim, SizeLeaf, SizeOp};
+pub use element::{Element, ElementKind, ElementType};
+pub use error::{GraphError, Result};
+pub use graph::{Graph, Node, NodeId, Region, Source, ValueId};
+pub use half::{bf16, f16};
+pub use op::{BinaryOp, Comparison, Layout, Op, Reduction, SliceAxis, UnaryOp};
+pub use signature::{Condition, InputError, Port, Signature};
+pub use tensor::{Tensor, TensorError};
+pub use types::{MAX_ELEMENTS, MAX_RANK, TensorType, element_count, row_major_strides};
+pub use window::{Window, WindowAxis};

@@ -1,0 +1,252 @@
+//! The operations. Their type rules are in `verify`, and their meaning is in `eval`.
+
+use crate::{Dim, ElementType, Tensor, TensorType, WindowAxis};
+
+/// Declares an enum whose variants have a word in the text form.
+macro_rules! worded {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum $name {
+            $($(#[$doc])* $variant,)*
+        }
+
+        #[doc(hidden)]
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn word(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                }
+            }
+
+            pub fn from_word(word: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|variant| variant.word() == word)
+            }
+        }
+    };
+}
+
+worded! {
+    /// A function of one element.
+    UnaryOp {
+        Neg = "neg",
+        Abs = "abs",
+        Sign = "sign",
+        Not = "not",
+        Floor = "floor",
+        Ceil = "ceil",
+        /// Halves go to the even neighbour.
+        Round = "round",
+        Sqrt = "sqrt",
+        Exp = "exp",
+        Log = "log",
+        Sin = "sin",
+        Cos = "cos",
+        Tanh = "tanh",
+        Erf = "erf",
+        Sigmoid = "sigmoid",
+        Gelu = "gelu",
+        GeluTanh = "gelu_tanh",
+    }
+}
+
+worded! {
+    /// A function of two elements. Integers wrap around.
+    BinaryOp {
+        Add = "add",
+        Sub = "sub",
+        Mul = "mul",
+        /// Integers round towards zero, and a zero divisor is an error.
+        Div = "div",
+        /// Has the sign of the dividend.
+        Rem = "rem",
+        /// For integers, a negative power rounds towards zero.
+        Pow = "pow",
+        /// NaN wins, here and in `Max`.
+        Min = "min",
+        Max = "max",
+        And = "and",
+        Or = "or",
+        Xor = "xor",
+    }
+}
+
+worded! {
+    /// A comparison. With a NaN, only `NotEqual` holds.
+    Comparison {
+        Equal = "equal",
+        NotEqual = "not_equal",
+        Less = "less",
+        LessOrEqual = "less_or_equal",
+        Greater = "greater",
+        GreaterOrEqual = "greater_or_equal",
+    }
+}
+
+worded! {
+    /// How many elements become one.
+    Reduction {
+        Sum = "sum",
+        Product = "product",
+        Min = "min",
+        Max = "max",
+        Mean = "mean",
+    }
+}
+
+worded! {
+    /// The order of axes in a convolution or pool.
+    Layout {
+        /// Data is `[batch, channels, spatial..]`, weights `[out, in / groups, spatial..]`.
+        ChannelsFirst = "channels_first",
+        /// Data is `[batch, spatial.., channels]`, weights `[spatial.., in / groups, out]`.
+        ChannelsLast = "channels_last",
+    }
+}
+
+impl Reduction {
+    /// The operation that adds one element to the running result.
+    pub fn combiner(self) -> BinaryOp {
+        match self {
+            Self::Sum | Self::Mean => BinaryOp::Add,
+            Self::Product => BinaryOp::Mul,
+            Self::Min => BinaryOp::Min,
+            Self::Max => BinaryOp::Max,
+        }
+    }
+
+    /// The running result before any element. It saturates to the range of an integer type.
+    pub fn identity(self, element: ElementType) -> f64 {
+        match self {
+            Self::Sum | Self::Mean => 0.0,
+            Self::Product => 1.0,
+            Self::Min => f64::INFINITY,
+            Self::Max if element == ElementType::Bool => 0.0,
+            Self::Max => f64::NEG_INFINITY,
+        }
+    }
+}
+
+impl Layout {
+    /// Splits the axes of data into batch, spatial and channels. There must be two or more.
+    pub fn split<T>(self, axes: &[T]) -> (&T, &[T], &T) {
+        let last = axes.len() - 1;
+        match self {
+            Self::ChannelsFirst => (&axes[0], &axes[2..], &axes[1]),
+            Self::ChannelsLast => (&axes[0], &axes[1..last], &axes[last]),
+        }
+    }
+
+    /// The inverse of [`Self::split`].
+    pub fn join<T: Clone>(self, batch: T, spatial: &[T], channels: T) -> Vec<T> {
+        match self {
+            Self::ChannelsFirst => [&[batch, channels], spatial].concat(),
+            Self::ChannelsLast => [&[batch], spatial, &[channels]].concat(),
+        }
+    }
+
+    /// Splits the axes of weights into outputs, spatial and inputs. There must be two or more.
+    pub fn split_weights<T>(self, axes: &[T]) -> (&T, &[T], &T) {
+        let last = axes.len() - 1;
+        match self {
+            Self::ChannelsFirst => (&axes[0], &axes[2..], &axes[1]),
+            Self::ChannelsLast => (&axes[last], &axes[..last - 1], &axes[last - 1]),
+        }
+    }
+}
+
+/// The elements `start + i * step`, for `i` below `size`, of one axis.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SliceAxis {
+    pub start: Dim,
+    pub size: Dim,
+    pub step: i64,
+}
+
+impl SliceAxis {
+    pub fn whole(size: &Dim) -> Self {
+        Self { start: 0.into(), size: size.clone(), step: 1 }
+    }
+}
+
+/// What a node computes. Elementwise operands all have one shape: broadcasts are explicit.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    Constant(Tensor),
+    /// A size, as an `i64` scalar.
+    Size(Dim),
+    /// Each element is its own position along `axis`.
+    Iota { ty: TensorType, axis: usize },
+    Unary(UnaryOp),
+    Binary(BinaryOp),
+    Compare(Comparison),
+    /// Operands: condition, value if true, value if false.
+    Select,
+    Convert(ElementType),
+    /// Adds leading axes, and repeats axes whose size is the constant one.
+    Broadcast(Vec<Dim>),
+    Reshape(Vec<Dim>),
+    /// Axis `i` of the result is axis `permutation[i]` of the operand.
+    Transpose(Vec<usize>),
+    Slice(Vec<SliceAxis>),
+    /// Operands: data, and the scalar to put before and after each axis.
+    Pad(Vec<(Dim, Dim)>),
+    Concat { axis: usize },
+    /// Operands: data, and indices whose shape replaces `axis`. Negative ones count from the end.
+    Gather { axis: usize },
+    /// Removes `axes`, which ascend.
+    Reduce { reduction: Reduction, axes: Vec<usize> },
+    /// Reduces each window. Padding holds the reduction's identity.
+    Pool { reduction: Reduction, window: Vec<WindowAxis>, layout: Layout },
+    /// `[batch.., m, k]` times `[batch.., k, n]` or `[k, n]`.
+    MatMul,
+    /// Operands: data and weights.
+    Conv { window: Vec<WindowAxis>, groups: usize, layout: Layout },
+    Softmax { axis: usize },
+    /// Gives the last axis a mean of zero and a variance of one. Scale and bias are separate nodes.
+    LayerNorm { epsilon: f64 },
+    /// `softmax(scale * q * transpose(k) + mask) * v`. Operands: `q`, `k`, `v` and an optional mask.
+    Attention { scale: f64 },
+    /// Runs its first region if the scalar operand is true, and otherwise its second.
+    If,
+    /// Replaces its operands by the results of its second region while its first gives true.
+    While,
+}
+
+impl Op {
+    /// Whether each result element depends only on the operands' elements at the same position.
+    pub fn is_elementwise(&self) -> bool {
+        matches!(self, Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert(_))
+    }
+
+    /// Every size that the operation itself holds.
+    pub fn sizes_mut(&mut self) -> Vec<&mut Dim> {
+        match self {
+            Op::Size(size) => vec![size],
+            Op::Iota { ty, .. } => ty.shape.iter_mut().collect(),
+            Op::Broadcast(shape) | Op::Reshape(shape) => shape.iter_mut().collect(),
+            Op::Slice(axes) => axes.iter_mut().flat_map(|a| [&mut a.start, &mut a.size]).collect(),
+            Op::Pad(padding) => padding.iter_mut().flat_map(|(a, b)| [a, b]).collect(),
+            Op::Pool { window, .. } | Op::Conv { window, .. } => {
+                window.iter_mut().flat_map(|a| [&mut a.size, &mut a.before, &mut a.after]).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The operation with the symbols that `bindings` names replaced.
+    pub fn substitute(&self, bindings: &crate::Bindings) -> Op {
+        let mut op = self.clone();
+        for size in op.sizes_mut() {
+            *size = size.substitute(bindings);
+        }
+        op
+    }
+
+    /// Whether every size that the operation holds is a constant.
+    pub fn is_static(&self) -> bool {
+        self.clone().sizes_mut().iter().all(|size| size.as_constant().is_some())
+    }
+}

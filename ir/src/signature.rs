@@ -1,0 +1,189 @@
+//! What a graph takes and gives, and the check of inputs against it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Bindings, Dim, Source, TensorType};
+
+/// An input or output.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Port {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub ty: TensorType,
+}
+
+impl Port {
+    #[doc(hidden)]
+    pub fn new(name: &str, ty: TensorType) -> Self {
+        Self { name: name.to_owned(), ty }
+    }
+}
+
+/// A fact about symbolic sizes that a node relies on: `left == right`, or `left <= right`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Condition {
+    pub left: Dim,
+    pub right: Dim,
+    pub equal: bool,
+    pub source: Source,
+}
+
+impl Condition {
+    /// Whether the condition holds, if that is the same for all sizes of its symbols.
+    pub fn decide(&self) -> Option<bool> {
+        let (left, right) = (&self.left, &self.right);
+        let below = |a: &Dim, b: &Dim| (a + 1).always_at_most(b);
+        if left.overflowed() || right.overflowed() {
+            Some(false)
+        } else if left == right || (!self.equal && left.always_at_most(right)) {
+            Some(true)
+        } else if below(right, left) || (self.equal && below(left, right)) {
+            Some(false)
+        } else {
+            None
+        }
+    }
+
+    pub fn relation(&self) -> &'static str {
+        if self.equal { "==" } else { "<=" }
+    }
+
+    /// Fails if the condition cannot hold under `bindings`. Otherwise returns what is left of it.
+    pub fn substitute(&self, bindings: &Bindings) -> Result<Condition, InputError> {
+        let (left, right) = (self.left.substitute(bindings), self.right.substitute(bindings));
+        let bound = Condition { left, right, ..self.clone() };
+        if bound.decide() != Some(false) {
+            return Ok(bound);
+        }
+        let symbols = &self.left.symbols() | &self.right.symbols();
+        let sizes = symbols.iter().filter_map(|symbol| {
+            Some(format!("{} is {}", Dim::symbol(symbol), bindings.get(symbol)?))
+        });
+        Err(InputError::Condition(format!(
+            "{}the sizes must satisfy {} {} {}, but {}",
+            self.source.prefix(),
+            self.left,
+            self.relation(),
+            self.right,
+            sizes.collect::<Vec<_>>().join(" and "),
+        )))
+    }
+}
+
+/// The inputs of a call do not fit the model.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum InputError {
+    #[error("expected {} inputs ({}), but got {found}", .expected.len(), names(.expected))]
+    #[non_exhaustive]
+    Count { expected: Vec<Port>, found: usize },
+    #[error("there is no input {name:?}; the inputs are {}", names(.expected))]
+    #[non_exhaustive]
+    Unknown { name: String, expected: Vec<Port> },
+    #[error("input {name:?} was given twice")]
+    #[non_exhaustive]
+    Repeated { name: String },
+    #[error("input {name:?} is missing: expected {expected}")]
+    #[non_exhaustive]
+    Missing { name: String, expected: TensorType },
+    #[error("input {name:?}: expected {expected}, but got {found} ({reason})")]
+    #[non_exhaustive]
+    Type { name: String, expected: TensorType, found: TensorType, reason: String },
+    #[error("{0}")]
+    Condition(String),
+}
+
+fn names(ports: &[Port]) -> String {
+    let names: Vec<String> = ports.iter().map(|port| format!("{:?}", port.name)).collect();
+    if names.is_empty() { "none".to_owned() } else { names.join(", ") }
+}
+
+/// The inputs and outputs of a graph, and the conditions on their sizes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Signature {
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub conditions: Vec<Condition>,
+}
+
+impl Signature {
+    /// Puts named inputs into the signature's order.
+    pub fn arrange<T>(
+        &self,
+        named: impl IntoIterator<Item = (impl AsRef<str>, T)>,
+    ) -> Result<Vec<T>, InputError> {
+        let mut slots: Vec<Option<T>> = self.inputs.iter().map(|_| None).collect();
+        for (name, value) in named {
+            let name = name.as_ref().to_owned();
+            let Some(position) = self.inputs.iter().position(|port| port.name == name) else {
+                return Err(InputError::Unknown { name, expected: self.inputs.clone() });
+            };
+            if slots[position].replace(value).is_some() {
+                return Err(InputError::Repeated { name });
+            }
+        }
+        let missing =
+            |port: &Port| InputError::Missing { name: port.name.clone(), expected: port.ty.clone() };
+        slots.into_iter().zip(&self.inputs).map(|(slot, port)| slot.ok_or_else(|| missing(port))).collect()
+    }
+
+    /// Checks the static types of a call's inputs, and returns the size of each symbol.
+    pub fn bind(&self, given: &[TensorType]) -> Result<Bindings, InputError> {
+        if given.len() != self.inputs.len() {
+            return Err(InputError::Count { expected: self.inputs.clone(), found: given.len() });
+        }
+        let mismatch = |port: &Port, found: &TensorType, reason: String| InputError::Type {
+            name: port.name.clone(),
+            expected: port.ty.clone(),
+            found: found.clone(),
+            reason,
+        };
+        let mut bindings = Bindings::new();
+        let mut bound_by = BTreeMap::new();
+        for (port, found) in self.inputs.iter().zip(given) {
+            if port.ty.element != found.element {
+                return Err(mismatch(port, found, "the element type differs".to_owned()));
+            }
+            if port.ty.rank() != found.rank() {
+                return Err(mismatch(port, found, "the rank differs".to_owned()));
+            }
+            for (expected, size) in port.ty.shape.iter().zip(&found.shape) {
+                if let (Some(symbol), Some(size)) = (expected.as_symbol(), size.as_constant()) {
+                    bindings.entry(symbol.to_owned()).or_insert(size);
+                    bound_by.entry(symbol).or_insert(&port.name);
+                }
+            }
+        }
+        for (port, found) in self.inputs.iter().zip(given) {
+            for (axis, (expected, size)) in port.ty.shape.iter().zip(&found.shape).enumerate() {
+                let wanted = expected.substitute(&bindings);
+                if wanted != *size {
+                    let reason = match expected.as_symbol().and_then(|name| bound_by.get(name)) {
+                        Some(first) => format!("{expected} is {wanted} in input {first:?}"),
+                        None => format!("axis {axis} must have size {wanted}"),
+                    };
+                    return Err(mismatch(port, found, reason));
+                }
+            }
+        }
+        for condition in &self.conditions {
+            condition.substitute(&bindings)?;
+        }
+        Ok(bindings)
+    }
+
+    /// The symbols that the inputs bind, in the order of their first use.
+    pub fn symbols(&self) -> Vec<&str> {
+        let mut symbols = Vec::new();
+        for symbol in self.inputs.iter().flat_map(|port| &port.ty.shape).filter_map(Dim::as_symbol)
+        {
+            if !symbols.contains(&symbol) {
+                symbols.push(symbol);
+            }
+        }
+        symbols
+    }
+}

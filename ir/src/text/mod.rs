@@ -1,0 +1,49 @@
+//! The text form of a graph, described in `docs/formats.md`.
+
+mod cursor;
+mod parse;
+mod print;
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{Dim, TensorType};
+pub use parse::parse;
+pub(crate) use print::{constant, print};
+pub use print::weights;
+
+const VERSION: i128 = 1;
+
+/// `[a,b,c]`.
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    format!("[{}]", items.join(","))
+}
+
+/// Whether `text` can be written without quotes.
+pub(crate) fn is_word(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+macro_rules! serialise_as_text {
+    ($type:ty, $read:ident) => {
+        impl Serialize for $type {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let text = String::deserialize(deserializer)?;
+                let mut cursor = cursor::Cursor::new(&text);
+                let value = cursor.$read().and_then(|value| cursor.end().map(|()| value));
+                value.map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+serialise_as_text!(Dim, size);
+serialise_as_text!(TensorType, tensor_type);

@@ -1,0 +1,148 @@
+//! Graphs to text.
+
+use std::collections::HashMap;
+
+use super::{VERSION, list};
+use crate::archive::Blob;
+use crate::{ElementType, Graph, Node, Op, Region, Source, Tensor, ValueId, WindowAxis};
+
+/// Larger constants are named by their hash, and stored apart from the text.
+const MAX_INLINE_ELEMENTS: usize = 16;
+
+/// The data of the constants that the text of `graph` names by hash.
+pub fn weights(graph: &Graph) -> Vec<Blob> {
+    let stored = |node: &Node| match &node.op {
+        Op::Constant(tensor) if tensor.len() > MAX_INLINE_ELEMENTS => Some(tensor.blob().clone()),
+        _ => None,
+    };
+    graph.walk(graph.body()).into_iter().filter_map(stored).collect()
+}
+
+pub(crate) fn constant(tensor: &Tensor) -> String {
+    if tensor.len() > MAX_INLINE_ELEMENTS {
+        return format!("blake3 \"{}\"", tensor.blob().digest());
+    }
+    match tensor.element_type() {
+        ElementType::F64 => list(tensor.to_floats().iter().map(|value| format!("{value:?}"))),
+        element if element.is_float() => {
+            list(tensor.to_floats().iter().map(|&value| format!("{:?}", value as f32)))
+        }
+        _ => list(tensor.to_integers()),
+    }
+}
+
+pub(crate) fn print(graph: &Graph) -> String {
+    let mut printer = Printer { graph, numbers: HashMap::new(), text: String::new() };
+    printer.line(0, format!("kir {VERSION}"));
+    for (port, &value) in graph.inputs().iter().zip(&graph.body().parameters) {
+        let definition = printer.define(&[value]);
+        printer.line(0, format!("input {:?} {definition}", port.name));
+    }
+    for condition in &graph.signature().conditions {
+        let (left, relation, right) = (&condition.left, condition.relation(), &condition.right);
+        printer.line(0, format!("require {left} {relation} {right}{}", source(&condition.source)));
+    }
+    printer.nodes(graph.body(), 0);
+    for (port, &value) in graph.outputs().iter().zip(&graph.body().results) {
+        printer.line(0, format!("output {:?} {}", port.name, printer.uses(&[value])));
+    }
+    printer.text
+}
+
+struct Printer<'a> {
+    graph: &'a Graph,
+    numbers: HashMap<ValueId, usize>,
+    text: String,
+}
+
+impl Printer<'_> {
+    fn line(&mut self, depth: usize, line: String) {
+        self.text.extend(["  ".repeat(depth).as_str(), &line, "\n"]);
+    }
+
+    fn define(&mut self, values: &[ValueId]) -> String {
+        let definitions = values.iter().map(|&value| {
+            let number = self.numbers.len();
+            self.numbers.insert(value, number);
+            format!("%{number}: {}", self.graph.ty(value))
+        });
+        definitions.collect::<Vec<_>>().join(", ")
+    }
+
+    fn uses(&self, values: &[ValueId]) -> String {
+        values.iter().map(|value| format!("%{}", self.numbers[value])).collect::<Vec<_>>().join(", ")
+    }
+
+    fn nodes(&mut self, region: &Region, depth: usize) {
+        for node in region.nodes.iter().map(|&id| self.graph.node(id)) {
+            let (name, attributes) = operation(&node.op);
+            let (operands, results) = (self.uses(&node.operands), self.define(&node.results));
+            let source = source(&node.source);
+            self.line(depth, format!("{results} = {name}({operands}){attributes}{source}"));
+            for inner in &node.regions {
+                let parameters = self.define(&inner.parameters);
+                self.line(depth + 1, format!("region({parameters})"));
+                self.nodes(inner, depth + 2);
+                self.line(depth + 2, format!("yield({})", self.uses(&inner.results)));
+            }
+        }
+    }
+}
+
+fn source(source: &Source) -> String {
+    source.name().map(|name| format!(" @{name:?}")).unwrap_or_default()
+}
+
+fn window(axes: &[WindowAxis]) -> String {
+    format!(
+        " sizes={} strides={} dilations={} before={} after={}",
+        list(axes.iter().map(|axis| &axis.size)),
+        list(axes.iter().map(|axis| axis.stride)),
+        list(axes.iter().map(|axis| axis.dilation)),
+        list(axes.iter().map(|axis| &axis.before)),
+        list(axes.iter().map(|axis| &axis.after)),
+    )
+}
+
+/// The name, and the attributes that the result's type does not already give.
+fn operation(op: &Op) -> (&'static str, String) {
+    let bare = |name| (name, String::new());
+    match op {
+        Op::Constant(tensor) => ("constant", format!(" {}", constant(tensor))),
+        Op::Size(size) => ("size", format!(" of={size}")),
+        Op::Iota { axis, .. } => ("iota", format!(" axis={axis}")),
+        Op::Unary(op) => bare(op.word()),
+        Op::Binary(op) => bare(op.word()),
+        Op::Compare(comparison) => bare(comparison.word()),
+        Op::Select => bare("select"),
+        Op::Convert(_) => bare("convert"),
+        Op::Broadcast(_) => bare("broadcast"),
+        Op::Reshape(_) => bare("reshape"),
+        Op::Transpose(permutation) => ("transpose", format!(" axes={}", list(permutation))),
+        Op::Slice(axes) => {
+            let starts = list(axes.iter().map(|axis| &axis.start));
+            ("slice", format!(" starts={starts} steps={}", list(axes.iter().map(|axis| axis.step))))
+        }
+        Op::Pad(padding) => {
+            let before = list(padding.iter().map(|pair| &pair.0));
+            ("pad", format!(" before={before} after={}", list(padding.iter().map(|pair| &pair.1))))
+        }
+        Op::Concat { axis } => ("concat", format!(" axis={axis}")),
+        Op::Gather { axis } => ("gather", format!(" axis={axis}")),
+        Op::Reduce { reduction, axes } => {
+            ("reduce", format!(" {} axes={}", reduction.word(), list(axes)))
+        }
+        Op::Pool { reduction, window: axes, layout } => {
+            ("pool", format!(" {} {}{}", reduction.word(), layout.word(), window(axes)))
+        }
+        Op::MatMul => bare("matmul"),
+        Op::Conv { window: axes, groups, layout } => {
+            ("conv", format!(" {}{} groups={groups}", layout.word(), window(axes)))
+        }
+        Op::Softmax { axis } => ("softmax", format!(" axis={axis}")),
+        Op::LayerNorm { epsilon } => ("layer_norm", format!(" epsilon={epsilon:?}")),
+        Op::Attention { scale } => ("attention", format!(" scale={scale:?}")),
+        Op::If => bare("if"),
+        Op::While => bare("while"),
+    }
+}

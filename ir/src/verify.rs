@@ -1,0 +1,365 @@
+//! The type rule of each operation. Every node passes through here when it is made.
+
+use crate::text::list;
+use crate::{
+    BinaryOp, Condition, Dim, ElementKind, ElementType, Layout, MAX_ELEMENTS, MAX_RANK, Op,
+    Reduction, SliceAxis, Source, TensorType, UnaryOp, WindowAxis, element_count,
+};
+
+type Verdict<T = ()> = Result<T, String>;
+
+macro_rules! require {
+    ($holds:expr, $($message:tt)+) => {
+        if !$holds {
+            return Err(format!($($message)+));
+        }
+    };
+}
+
+/// The types that a region takes and gives.
+pub(crate) struct RegionType {
+    pub parameters: Vec<TensorType>,
+    pub results: Vec<TensorType>,
+}
+
+/// Verifies one node, and collects what can only be checked once the symbols have sizes.
+pub(crate) struct Verifier<'a> {
+    pub source: &'a Source,
+    pub conditions: Vec<Condition>,
+}
+
+impl Verifier<'_> {
+    /// The types of the node's results.
+    pub fn node(
+        &mut self,
+        op: &Op,
+        operands: &[&TensorType],
+        regions: &[RegionType],
+    ) -> Verdict<Vec<TensorType>> {
+        require!(!op.clone().sizes_mut().iter().any(|size| size.overflowed()), "a size is too large");
+        let results = match op {
+            Op::If => branch(operands, regions)?,
+            Op::While => repeat(operands, regions)?,
+            _ => {
+                require!(regions.is_empty(), "this operation takes no regions");
+                vec![self.single(op, operands)?]
+            }
+        };
+        for ty in &results {
+            self.tensor_type(ty)?;
+        }
+        Ok(results)
+    }
+
+    pub fn tensor_type(&mut self, ty: &TensorType) -> Verdict {
+        require!(ty.rank() <= MAX_RANK, "{ty} is past the limit of {MAX_RANK} axes");
+        let extent = ty.shape.iter().filter(|size| !size.is(0)).fold(Dim::from(1), |a, b| a * b);
+        for size in &ty.shape {
+            let fits = !size.overflowed();
+            require!(fits && self.at_most(&0.into(), size), "{ty} has a size out of range");
+        }
+        require!(
+            self.at_most(&extent, &MAX_ELEMENTS.into()),
+            "{ty} is past the limit of {MAX_ELEMENTS} elements"
+        );
+        Ok(())
+    }
+
+    /// False if the relation cannot hold. If the symbols decide, it is noted for the call.
+    pub fn assume(&mut self, left: &Dim, right: &Dim, equal: bool) -> bool {
+        let source = self.source.clone();
+        let condition = Condition { left: left.clone(), right: right.clone(), equal, source };
+        condition.decide().unwrap_or_else(|| {
+            self.conditions.push(condition);
+            true
+        })
+    }
+
+    fn equal(&mut self, left: &Dim, right: &Dim) -> bool {
+        self.assume(left, right, true)
+    }
+
+    fn at_most(&mut self, left: &Dim, right: &Dim) -> bool {
+        self.assume(left, right, false)
+    }
+
+    fn single(&mut self, op: &Op, operands: &[&TensorType]) -> Verdict<TensorType> {
+        Ok(match (op, operands) {
+            (Op::Constant(tensor), []) => tensor.ty(),
+            (Op::Size(_), []) => TensorType::scalar(ElementType::I64),
+            (Op::Iota { ty, axis }, []) => {
+                has_axis(ty, *axis)?;
+                numeric(ty)?;
+                ty.clone()
+            }
+            (Op::Unary(op), &[x]) => unary(*op, x)?,
+            (Op::Binary(op), &[a, b]) => binary(*op, a, b)?,
+            (Op::Compare(_), &[a, b]) => same_type(a, b)?.with_element(ElementType::Bool),
+            (Op::Select, &[condition, a, b]) => {
+                let expected = a.with_element(ElementType::Bool);
+                require!(*condition == expected, "the condition is {condition}, not {expected}");
+                same_type(a, b)?
+            }
+            (Op::Convert(element), &[x]) => x.with_element(*element),
+            (Op::Broadcast(shape), &[x]) => self.broadcast(x, shape)?,
+            (Op::Reshape(shape), &[x]) => {
+                let fits = self.equal(&x.count(), &element_count(shape));
+                require!(fits, "cannot reshape {x} to {}", list(shape));
+                TensorType::new(x.element, shape)
+            }
+            (Op::Transpose(permutation), &[x]) => {
+                let mut sorted = permutation.clone();
+                sorted.sort_unstable();
+                let complete = sorted.into_iter().eq(0..x.rank());
+                require!(complete, "{permutation:?} is no order of the axes of {x}");
+                TensorType::new(x.element, permutation.iter().map(|&axis| &x.shape[axis]))
+            }
+            (Op::Slice(axes), &[x]) => self.slice(x, axes)?,
+            (Op::Pad(padding), &[x, value]) => self.pad(x, value, padding)?,
+            (Op::Concat { axis }, [first, rest @ ..]) => self.concat(first, rest, *axis)?,
+            (Op::Gather { axis }, &[x, indices]) => {
+                has_axis(x, *axis)?;
+                require!(indices.element.is_integer(), "the indices are {indices}, not integers");
+                let picks_from_nothing = x.shape[*axis].is(0) && !indices.is_empty();
+                require!(!picks_from_nothing, "axis {axis} of {x} has nothing to gather");
+                let shape = [&x.shape[..*axis], &indices.shape, &x.shape[axis + 1..]].concat();
+                TensorType::new(x.element, shape)
+            }
+            (Op::Reduce { reduction, axes }, &[x]) => {
+                reducible(*reduction, x)?;
+                require!(axes.is_sorted_by(|a, b| a < b), "the axes {axes:?} repeat or descend");
+                axes.iter().try_for_each(|&axis| has_axis(x, axis))?;
+                let kept = (0..x.rank()).filter(|axis| !axes.contains(axis));
+                TensorType::new(x.element, kept.map(|axis| &x.shape[axis]))
+            }
+            (Op::Pool { reduction, window, layout }, &[x]) => {
+                require!(*reduction != Reduction::Mean, "a pool cannot take the mean");
+                numeric(x)?;
+                let positions = self.window(x, window, *layout)?;
+                let (batch, _, channels) = layout.split(&x.shape);
+                TensorType::new(x.element, layout.join(batch.clone(), &positions, channels.clone()))
+            }
+            (Op::MatMul, &[a, b]) => self.matmul(a, b)?,
+            (Op::Conv { window, groups, layout }, &[x, weights]) => {
+                self.conv(x, weights, window, *groups, *layout)?
+            }
+            (Op::Softmax { axis }, &[x]) => {
+                has_axis(x, *axis)?;
+                float(x)?
+            }
+            (Op::LayerNorm { .. }, &[x]) => {
+                has_axis(x, 0)?;
+                float(x)?
+            }
+            (Op::Attention { .. }, &[q, k, v]) => self.attention(q, k, v, None)?,
+            (Op::Attention { .. }, &[q, k, v, mask]) => self.attention(q, k, v, Some(mask))?,
+            _ => return Err(format!("this operation cannot take {} operands", operands.len())),
+        })
+    }
+
+    fn broadcast(&mut self, x: &TensorType, shape: &[Dim]) -> Verdict<TensorType> {
+        let mut pairs = x.shape.iter().rev().zip(shape.iter().rev());
+        let fits = x.rank() <= shape.len() && pairs.all(|(a, b)| a.is(1) || self.equal(a, b));
+        require!(fits, "cannot broadcast {x} to {}", list(shape));
+        Ok(TensorType::new(x.element, shape))
+    }
+
+    fn slice(&mut self, x: &TensorType, axes: &[SliceAxis]) -> Verdict<TensorType> {
+        require!(axes.len() == x.rank(), "a slice of {x} needs {} axes", x.rank());
+        for (SliceAxis { start, size, step }, limit) in axes.iter().zip(&x.shape) {
+            let step_fits = *step != 0 && step.unsigned_abs() <= MAX_ELEMENTS as u64;
+            require!(step_fits, "the step {step} is out of range");
+            // One past the last element. It equals `start` for an empty slice of step one.
+            let end = start + (size - 1) * *step + step.signum();
+            let (low, high) = if *step > 0 { (start.clone(), end) } else { (end + 1, start + 1) };
+            let inside = size.is(0) || (self.at_most(&0.into(), &low) && self.at_most(&high, limit));
+            require!(inside, "{size} elements from {start} in steps of {step} do not fit {x}");
+        }
+        Ok(TensorType::new(x.element, axes.iter().map(|axis| &axis.size)))
+    }
+
+    fn pad(
+        &mut self,
+        x: &TensorType,
+        value: &TensorType,
+        padding: &[(Dim, Dim)],
+    ) -> Verdict<TensorType> {
+        require!(*value == TensorType::scalar(x.element), "cannot pad {x} with {value}");
+        require!(padding.len() == x.rank(), "padding for {x} needs {} axes", x.rank());
+        for amount in padding.iter().flat_map(|(before, after)| [before, after]) {
+            require!(self.at_most(&0.into(), amount), "the padding {amount} is negative");
+        }
+        let sizes = x.shape.iter().zip(padding).map(|(size, (before, after))| size + before + after);
+        Ok(TensorType::new(x.element, sizes))
+    }
+
+    fn concat(
+        &mut self,
+        first: &TensorType,
+        rest: &[&TensorType],
+        axis: usize,
+    ) -> Verdict<TensorType> {
+        has_axis(first, axis)?;
+        let mut result = first.clone();
+        for next in rest {
+            let fits = next.element == first.element
+                && next.rank() == first.rank()
+                && (0..first.rank()).all(|i| i == axis || self.equal(&first.shape[i], &next.shape[i]));
+            require!(fits, "cannot join {first} and {next} along axis {axis}");
+            result.shape[axis] = &result.shape[axis] + &next.shape[axis];
+        }
+        Ok(result)
+    }
+
+    fn matmul(&mut self, a: &TensorType, b: &TensorType) -> Verdict<TensorType> {
+        numeric(a)?;
+        let ([batch @ .., rows, depth], [other @ .., other_depth, columns]) =
+            (a.shape.as_slice(), b.shape.as_slice())
+        else {
+            return Err(format!("{a} and {b} must both be matrices"));
+        };
+        require!(a.element == b.element, "the element types of {a} and {b} differ");
+        require!(other.is_empty() || other == batch, "the batches of {a} and {b} differ");
+        require!(self.equal(depth, other_depth), "the inner sizes of {a} and {b} differ");
+        Ok(TensorType::new(a.element, batch.iter().chain([rows, columns])))
+    }
+
+    /// The spatial sizes of the result.
+    fn window(&mut self, x: &TensorType, window: &[WindowAxis], layout: Layout) -> Verdict<Vec<Dim>> {
+        let rank = window.len();
+        require!(rank > 0 && x.rank() == rank + 2, "{x} does not fit a window of {rank} axes");
+        let (batch, spatial, channels) = layout.split(&x.shape);
+        for (axis, size) in window.iter().zip(spatial) {
+            let in_range = |value: usize| (1..=MAX_ELEMENTS as usize).contains(&value);
+            let positive = in_range(axis.stride) && in_range(axis.dilation);
+            require!(positive, "a stride or dilation is out of range");
+            require!(self.at_most(&1.into(), &axis.size), "the window is empty");
+            for amount in [&axis.before, &axis.after] {
+                require!(self.at_most(&0.into(), amount), "the padding {amount} is negative");
+            }
+            let (extent, padded) = (axis.extent(), axis.padded(size));
+            let fits = self.at_most(&extent, &padded);
+            require!(fits, "a window of {extent} does not fit a padded size of {padded} in {x}");
+        }
+        let padded = window.iter().zip(spatial).map(|(axis, size)| axis.padded(size));
+        self.tensor_type(&TensorType::new(x.element, padded.chain([batch.clone(), channels.clone()])))?;
+        Ok(window.iter().zip(spatial).map(|(axis, size)| axis.positions(size)).collect())
+    }
+
+    fn conv(
+        &mut self,
+        x: &TensorType,
+        weights: &TensorType,
+        window: &[WindowAxis],
+        groups: usize,
+        layout: Layout,
+    ) -> Verdict<TensorType> {
+        numeric(x)?;
+        let alike = weights.element == x.element && weights.rank() == x.rank();
+        require!(alike, "the weights {weights} do not fit the input {x}");
+        let positions = self.window(x, window, layout)?;
+        let (batch, _, channels) = layout.split(&x.shape);
+        let (outputs, sizes, inputs) = layout.split_weights(&weights.shape);
+        require!(window.iter().map(|axis| &axis.size).eq(sizes), "the window does not fit {weights}");
+        let divides = groups > 0 && self.equal(&(outputs.floor_div(groups) * groups), outputs);
+        require!(divides, "{outputs} output channels cannot form {groups} groups");
+        let expected = inputs * groups;
+        let fits = self.equal(&expected, channels);
+        require!(fits, "the weights expect {expected} channels, but the input is {x}");
+        Ok(TensorType::new(x.element, layout.join(batch.clone(), &positions, outputs.clone())))
+    }
+
+    fn attention(
+        &mut self,
+        q: &TensorType,
+        k: &TensorType,
+        v: &TensorType,
+        mask: Option<&TensorType>,
+    ) -> Verdict<TensorType> {
+        float(q)?;
+        let alike = q.rank() >= 2 && k.rank() == q.rank() && v.rank() == q.rank();
+        require!(alike, "{q}, {k} and {v} must have one rank of two or more");
+        let mut keys = k.clone();
+        keys.shape.swap(k.rank() - 2, k.rank() - 1);
+        let scores = self.matmul(q, &keys)?;
+        if let Some(mask) = mask {
+            require!(*mask == scores, "the mask is {mask}, but the scores are {scores}");
+        }
+        self.matmul(&scores, v)
+    }
+}
+
+fn has_axis(x: &TensorType, axis: usize) -> Verdict {
+    require!(axis < x.rank(), "{x} has no axis {axis}");
+    Ok(())
+}
+
+fn same_type(a: &TensorType, b: &TensorType) -> Verdict<TensorType> {
+    require!(a.element == b.element, "the element types of {a} and {b} differ");
+    require!(a.shape == b.shape, "the shapes of {a} and {b} differ");
+    Ok(a.clone())
+}
+
+fn float(x: &TensorType) -> Verdict<TensorType> {
+    require!(x.element.is_float(), "expected floats, but got {x}");
+    Ok(x.clone())
+}
+
+fn numeric(x: &TensorType) -> Verdict<TensorType> {
+    require!(x.element.kind() != ElementKind::Bool, "expected numbers, but got {x}");
+    Ok(x.clone())
+}
+
+fn bits(x: &TensorType) -> Verdict<TensorType> {
+    require!(!x.element.is_float(), "expected bools or integers, but got {x}");
+    Ok(x.clone())
+}
+
+fn unary(op: UnaryOp, x: &TensorType) -> Verdict<TensorType> {
+    match op {
+        UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Sign => numeric(x),
+        UnaryOp::Not => bits(x),
+        _ => float(x),
+    }
+}
+
+fn binary(op: BinaryOp, a: &TensorType, b: &TensorType) -> Verdict<TensorType> {
+    let ty = same_type(a, b)?;
+    match op {
+        BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => bits(&ty),
+        BinaryOp::Min | BinaryOp::Max => Ok(ty),
+        _ => numeric(&ty),
+    }
+}
+
+fn reducible(reduction: Reduction, x: &TensorType) -> Verdict<TensorType> {
+    match reduction {
+        Reduction::Mean => float(x),
+        _ => binary(reduction.combiner(), x, x),
+    }
+}
+
+fn branch(operands: &[&TensorType], regions: &[RegionType]) -> Verdict<Vec<TensorType>> {
+    let ([condition], [then, otherwise]) = (operands, regions) else {
+        return Err("a branch takes one condition and two regions".to_owned());
+    };
+    let flag = TensorType::scalar(ElementType::Bool);
+    require!(**condition == flag, "the condition is {condition}, not {flag}");
+    require!(then.parameters.is_empty() && otherwise.parameters.is_empty(), "branches take nothing");
+    let (a, b) = (&then.results, &otherwise.results);
+    require!(a == b, "the branches give different types: {} and {}", list(a), list(b));
+    Ok(a.clone())
+}
+
+fn repeat(operands: &[&TensorType], regions: &[RegionType]) -> Verdict<Vec<TensorType>> {
+    let [condition, body] = regions else {
+        return Err("a loop takes two regions".to_owned());
+    };
+    let state: Vec<TensorType> = operands.iter().copied().cloned().collect();
+    let flag = [TensorType::scalar(ElementType::Bool)];
+    require!(condition.results == flag, "the condition gives {}", list(&condition.results));
+    for types in [&condition.parameters, &body.parameters, &body.results] {
+        require!(*types == state, "the loop's state is {}, not {}", list(&state), list(types));
+    }
+    Ok(state)
+}
