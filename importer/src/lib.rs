@@ -1,0 +1,8 @@
+//! Reads models of other formats into the IR of knok-run.
+//!
+//! Programs should depend on `knok-run`, which re-exports the stable part of this crate.
+
+mod error;
+pub mod onnx;
+
+pub use error::{ImportError, UnsupportedOperator};

@@ -1,0 +1,69 @@
+//! Why a model cannot be imported.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use knok_run_ir::{GraphError, TensorError};
+
+/// A model cannot be read, or uses something that is not supported.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ImportError {
+    #[error("cannot read {path:?}: {cause}")]
+    #[non_exhaustive]
+    Read { path: PathBuf, cause: std::io::Error },
+    /// The bytes are something else than a model.
+    #[error("not an ONNX model: {0}")]
+    NotAModel(String),
+    /// The model breaks a rule of its format, or uses a feature that is not supported.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("the model uses operators that are not supported: {}", join(.0))]
+    UnsupportedOperators(Vec<UnsupportedOperator>),
+    /// A node does not fit its inputs, or has an attribute that is not supported.
+    #[error(transparent)]
+    Node(#[from] GraphError),
+    /// The graph depends on something that only a call tells.
+    #[error("{cause}")]
+    #[non_exhaustive]
+    Undecided {
+        cause: GraphError,
+        /// The positions of the inputs whose values decide. With none, their sizes do.
+        inputs: Vec<usize>,
+    },
+}
+
+impl From<TensorError> for ImportError {
+    fn from(error: TensorError) -> Self {
+        Self::Node(error.into())
+    }
+}
+
+/// An operator that cannot be imported at the model's opset, and how many nodes use it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnsupportedOperator {
+    /// Empty for ONNX's default domain.
+    pub domain: String,
+    pub name: String,
+    pub opset: Option<i64>,
+    pub count: usize,
+}
+
+impl fmt::Display for UnsupportedOperator {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if !self.domain.is_empty() {
+            write!(f, "{}.", self.domain.escape_debug())?;
+        }
+        let nodes = if self.count == 1 { "node" } else { "nodes" };
+        write!(f, "{} ({} {nodes}, ", self.name.escape_debug(), self.count)?;
+        match self.opset {
+            Some(opset) => write!(f, "opset {opset})"),
+            None => write!(f, "no opset declared)"),
+        }
+    }
+}
+
+fn join(operators: &[UnsupportedOperator]) -> String {
+    operators.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,190 @@
+//! What is known at import of the values of small tensors.
+//!
+//! ONNX passes shapes and axes as tensors, which exporters compute with `Shape`, `Gather`, `Concat`
+//! and arithmetic. Following those elements as symbolic sizes lets `Reshape` and `Slice` resolve.
+
+use std::collections::{BTreeSet, HashMap};
+
+use knok_run_ir::eval::apply;
+use knok_run_ir::{
+    BinaryOp, Comparison, Condition, Dim, ElementType, GraphBuilder, Node, Op, Source, Tensor,
+    TensorType, ValueId,
+};
+
+/// No shape or list of axes is longer. A larger input is data, and never decides a graph.
+const MAX_TRACKED_ELEMENTS: usize = 64;
+
+/// Larger constants are weights, and are left to the compiler's folding.
+const MAX_OPERAND_ELEMENTS: usize = 4096;
+
+/// A value with no fact depends on the model's data.
+#[derive(Clone)]
+pub(super) enum Fact {
+    Exact(Tensor),
+    /// The elements of an integer tensor, some of them symbolic.
+    Sizes(Vec<Dim>),
+    /// Known only once the symbols have sizes and the inputs at these positions have values.
+    Awaits(BTreeSet<usize>),
+}
+
+#[derive(Default)]
+pub(super) struct Known {
+    facts: HashMap<ValueId, Fact>,
+    /// Values whose facts rest on an input's value. They must not become constants.
+    from_inputs: BTreeSet<ValueId>,
+    nodes_seen: usize,
+}
+
+impl Known {
+    pub fn add_input(&mut self, value: ValueId, ty: &TensorType, position: usize, given: Option<&Tensor>) {
+        if ty.count().as_usize().is_none_or(|count| count <= MAX_TRACKED_ELEMENTS) {
+            let fact = given.map_or_else(|| Fact::Awaits([position].into()), |t| Fact::Exact(t.clone()));
+            self.facts.insert(value, fact);
+            self.from_inputs.insert(value);
+        }
+    }
+
+    pub fn fact(&mut self, b: &GraphBuilder, value: ValueId) -> Option<&Fact> {
+        for node in b.nodes_since(self.nodes_seen) {
+            self.nodes_seen += 1;
+            let Some(fact) = self.derive(b, node) else { continue };
+            self.facts.insert(node.results[0], fact);
+            if node.operands.iter().any(|operand| self.from_inputs.contains(operand)) {
+                self.from_inputs.insert(node.results[0]);
+            }
+        }
+        self.facts.get(&value)
+    }
+
+    /// The tensor that `value` equals in every call.
+    pub fn constant(&mut self, b: &GraphBuilder, value: ValueId) -> Option<Tensor> {
+        match self.fact(b, value).cloned()? {
+            Fact::Exact(tensor) if !self.from_inputs.contains(&value) => Some(tensor),
+            _ => None,
+        }
+    }
+
+    fn derive(&self, b: &GraphBuilder, node: &Node) -> Option<Fact> {
+        match &node.op {
+            Op::Constant(tensor) => return Some(Fact::Exact(tensor.clone())),
+            Op::If | Op::While => return None,
+            _ => {}
+        }
+        let facts: Vec<&Fact> = node.operands.iter().map(|v| self.facts.get(v)).collect::<Option<_>>()?;
+        let types: Vec<&TensorType> = node.operands.iter().map(|&v| b.graph().ty(v)).collect();
+        let ty = b.graph().ty(node.results[0]);
+        let within = |ty: &TensorType, limit| ty.count().as_usize().is_some_and(|count| count <= limit);
+        let small = within(ty, MAX_TRACKED_ELEMENTS)
+            && types.iter().all(|ty| within(ty, MAX_OPERAND_ELEMENTS));
+        let computed = small.then(|| compute(&node.op, &facts, &types, ty)).flatten();
+        Some(computed.unwrap_or_else(|| {
+            let awaited = facts.iter().filter_map(|fact| match fact {
+                Fact::Awaits(inputs) => Some(inputs),
+                _ => None,
+            });
+            Fact::Awaits(awaited.flatten().copied().collect())
+        }))
+    }
+}
+
+impl Fact {
+    /// The elements, if they are integers that are known at least symbolically.
+    pub fn sizes(&self) -> Option<Vec<Dim>> {
+        match self {
+            Fact::Exact(tensor) if !tensor.element_type().is_float() => {
+                let size = |value: i128| i64::try_from(value).ok().map(Dim::from);
+                tensor.to_integers().into_iter().map(size).collect()
+            }
+            Fact::Sizes(sizes) => Some(sizes.clone()),
+            _ => None,
+        }
+    }
+
+    fn exact(&self) -> Option<Tensor> {
+        match self {
+            Fact::Exact(tensor) => Some(tensor.clone()),
+            _ => None,
+        }
+    }
+}
+
+fn compute(op: &Op, facts: &[&Fact], types: &[&TensorType], ty: &TensorType) -> Option<Fact> {
+    let exact: Option<Vec<Tensor>> = facts.iter().map(|fact| fact.exact()).collect();
+    if let Some(operands) = exact.filter(|_| op.is_static()) {
+        return apply(op, &operands).ok().map(Fact::Exact);
+    }
+    // Narrower integers could wrap around, which sizes do not.
+    if !matches!(ty.element, ElementType::I64 | ElementType::I32 | ElementType::Bool) {
+        return None;
+    }
+    let operands: Vec<Vec<Dim>> = facts.iter().map(|fact| fact.sizes()).collect::<Option<_>>()?;
+    let pairwise = |f: &dyn Fn(&Dim, &Dim) -> Option<Dim>| {
+        operands[0].iter().zip(&operands[1]).map(|(a, b)| f(a, b)).collect::<Option<Vec<_>>>()
+    };
+    let sizes = match op {
+        Op::Size(size) => vec![size.clone()],
+        Op::Convert(element) if element.is_integer() => operands[0].clone(),
+        Op::Unary(knok_run_ir::UnaryOp::Neg) => operands[0].iter().map(|size| -size.clone()).collect(),
+        Op::Binary(op) => pairwise(&|a, b| arithmetic(*op, a, b))?,
+        Op::Compare(comparison) => pairwise(&|a, b| Some(i64::from(compare(*comparison, a, b)?).into()))?,
+        Op::Select => {
+            let pick = |(i, flag): (usize, &Dim)| operands[if flag.is(1) { 1 } else { 2 }][i].clone();
+            operands[0].iter().enumerate().map(pick).collect()
+        }
+        Op::Gather { .. } => moved(op, &operands[..1], types, facts[1].exact()?.into())?,
+        Op::Broadcast(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Concat { .. } => {
+            moved(op, &operands, types, None)?
+        }
+        _ => return None,
+    };
+    match sizes.iter().map(|size| size.as_constant().map(i128::from)).collect::<Option<Vec<_>>>() {
+        Some(values) => Tensor::from_integers(ty.element, &ty.static_shape()?, values).ok().map(Fact::Exact),
+        None => (!sizes.iter().any(Dim::overflowed)).then_some(Fact::Sizes(sizes)),
+    }
+}
+
+/// Applies an operation that only moves elements, by evaluating it on their positions.
+fn moved(op: &Op, data: &[Vec<Dim>], types: &[&TensorType], indices: Option<Tensor>) -> Option<Vec<Dim>> {
+    let mut next = 0;
+    let mut operands = Vec::new();
+    for (elements, ty) in data.iter().zip(types) {
+        let positions = next..next + elements.len() as i128;
+        next = positions.end;
+        operands.push(Tensor::from_integers(ElementType::I64, &ty.static_shape()?, positions).ok()?);
+    }
+    operands.extend(indices);
+    let all = data.concat();
+    Some(apply(op, &operands).ok()?.to_integers().into_iter().map(|i| all[i as usize].clone()).collect())
+}
+
+fn arithmetic(op: BinaryOp, a: &Dim, b: &Dim) -> Option<Dim> {
+    // Integer division rounds towards zero, and that of sizes rounds down.
+    let quotient = || {
+        let agree = Dim::from(0).always_at_most(a) && Dim::from(0).always_at_most(b) && !b.is(0);
+        a.exact_div(b).or_else(|| agree.then(|| a.floor_div(b)))
+    };
+    match op {
+        BinaryOp::Add => Some(a + b),
+        BinaryOp::Sub => Some(a - b),
+        BinaryOp::Mul => Some(a * b),
+        BinaryOp::Div => quotient(),
+        BinaryOp::Rem => Some(a - quotient()? * b),
+        BinaryOp::Min => Some(a.minimum(b)),
+        BinaryOp::Max => Some(a.maximum(b)),
+        _ => None,
+    }
+}
+
+fn compare(comparison: Comparison, a: &Dim, b: &Dim) -> Option<bool> {
+    let decide = |left: &Dim, right: &Dim, equal| {
+        Condition { left: left.clone(), right: right.clone(), equal, source: Source::default() }.decide()
+    };
+    match comparison {
+        Comparison::Equal => decide(a, b, true),
+        Comparison::NotEqual => decide(a, b, true).map(|holds| !holds),
+        Comparison::LessOrEqual => decide(a, b, false),
+        Comparison::Greater => decide(a, b, false).map(|holds| !holds),
+        Comparison::GreaterOrEqual => decide(b, a, false),
+        Comparison::Less => decide(b, a, false).map(|holds| !holds),
+    }
+}

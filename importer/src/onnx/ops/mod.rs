@@ -1,0 +1,12 @@
+//! The operators, by family. Each is a function over the builder, with a row in `table`.
+
+pub mod activation;
+pub mod constant;
+pub mod control;
+pub mod elementwise;
+pub mod linear;
+pub mod norm;
+pub mod reduce;
+pub mod select;
+pub mod shape;
+pub mod window;
