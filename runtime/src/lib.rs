@@ -1,0 +1,22 @@
+//! Runs compiled programs on IREE's runtime, behind input validation.
+//!
+//! Programs should depend on `knok-run`, which re-exports the stable part of this crate.
+
+mod backend;
+pub mod bundle;
+mod check;
+mod cpu;
+mod error;
+mod executable;
+mod file;
+mod iree;
+mod program;
+
+pub use backend::Backend;
+pub use check::{Check, Hazard};
+pub use cpu::CpuTarget;
+pub use error::RuntimeError;
+pub use executable::Executable;
+pub use file::write_atomically;
+pub use iree::{Device, MAX_THREADS};
+pub use program::{ENTRY_POINT, IREE_VERSION, Manifest, Program};

@@ -1,0 +1,90 @@
+//! Installs, finds and runs IREE's compiler.
+//!
+//! Programs should depend on `knok-run`, which re-exports the stable part of this crate.
+
+mod install;
+mod process;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+pub use install::install;
+
+/// The release of IREE that the runtime is built from. The compiler must be the same one.
+pub const IREE_VERSION: &str = "3.13.0";
+
+const COMPILER_VARIABLE: &str = "KNOK_IREE_COMPILE";
+
+/// IREE's compiler is missing, or failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ToolchainError {
+    #[error(
+        "the IREE compiler (iree-compile) was not found: run `knok-run setup`, or set \
+         {COMPILER_VARIABLE} to its path"
+    )]
+    NotFound,
+    #[error("cannot start the IREE compiler {0:?}, which {COMPILER_VARIABLE} names: {1}")]
+    Misconfigured(PathBuf, String),
+    #[error("{path:?} is not release {IREE_VERSION} of the IREE compiler: run `knok-run setup`")]
+    #[non_exhaustive]
+    WrongVersion { path: PathBuf },
+    #[error("{program:?} did not finish within {} s", .limit.as_secs())]
+    #[non_exhaustive]
+    TimedOut { program: PathBuf, limit: Duration },
+    #[error("{program:?} failed ({status}):\n{log}")]
+    #[non_exhaustive]
+    Failed { program: PathBuf, status: std::process::ExitStatus, log: String },
+    #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
+    Io { action: String, cause: std::io::Error },
+}
+
+fn io_error(action: impl Into<String>) -> impl FnOnce(std::io::Error) -> ToolchainError {
+    |cause| ToolchainError::Io { action: action.into(), cause }
+}
+
+/// An `iree-compile` of the right release.
+///
+/// It runs as a child process, so that its crashes become errors and its LLVM never meets ours.
+pub struct IreeCompiler {
+    path: PathBuf,
+}
+
+impl IreeCompiler {
+    /// Looks at `KNOK_IREE_COMPILE`, then at what [`install`] installed, then along `PATH`.
+    pub fn find() -> Result<Self, ToolchainError> {
+        let path = match std::env::var_os(COMPILER_VARIABLE).filter(|path| !path.is_empty()) {
+            Some(path) => which::which(&path)
+                .map_err(|_| ToolchainError::Misconfigured(path.into(), "no such program".to_owned()))?,
+            None => install::installed()
+                .or_else(|| which::which("iree-compile").ok())
+                .ok_or(ToolchainError::NotFound)?,
+        };
+        Self::at(path)
+    }
+
+    fn at(path: PathBuf) -> Result<Self, ToolchainError> {
+        let banner = process::run(Command::new(&path).arg("--version"), Duration::from_secs(60))?;
+        if !banner.contains(&format!("version {IREE_VERSION}")) {
+            return Err(ToolchainError::WrongVersion { path });
+        }
+        Ok(Self { path })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Compiles MLIR text to a VM module.
+    pub fn compile(&self, mlir: &str, flags: &[String], limit: Duration) -> Result<Vec<u8>, ToolchainError> {
+        let folder = tempfile::tempdir().map_err(io_error("make a temporary folder"))?;
+        let (source, module) = (folder.path().join("model.mlir"), folder.path().join("model.vmfb"));
+        std::fs::write(&source, mlir).map_err(io_error(format!("write {source:?}")))?;
+        let files: [OsString; 3] = [source.into(), "-o".into(), module.clone().into()];
+        process::run(Command::new(&self.path).args(flags).args(files), limit)?;
+        std::fs::read(&module).map_err(io_error("read the IREE compiler's output"))
+    }
+}

@@ -1,0 +1,73 @@
+//! The instruction sets that CPU code is compiled for.
+
+/// An instruction set, and what the kernels need to know of it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct CpuTarget {
+    pub name: &'static str,
+    /// As Rust and LLVM name it.
+    pub architecture: &'static str,
+    /// LLVM's `-mcpu`.
+    pub llvm_cpu: &'static str,
+    /// What this row needs beyond the row above it, of those of its architecture.
+    features: &'static [&'static str],
+    /// How many `f32` fit a vector register.
+    pub lanes: usize,
+    pub registers: usize,
+}
+
+const fn x86(name: &'static str, features: &'static [&'static str], lanes: usize, registers: usize) -> CpuTarget {
+    CpuTarget { name, architecture: "x86_64", llvm_cpu: name, features, lanes, registers }
+}
+
+impl CpuTarget {
+    /// Within an architecture, from the least to the most capable.
+    pub const ALL: &[Self] = &[
+        x86("x86-64-v2", &["sse4.2", "popcnt"], 4, 16),
+        x86("x86-64-v3", &["avx2", "fma", "f16c", "bmi1", "bmi2", "lzcnt", "movbe"], 8, 16),
+        x86("x86-64-v4", &["avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"], 16, 32),
+        Self {
+            name: "aarch64",
+            architecture: "aarch64",
+            llvm_cpu: "generic",
+            features: &[],
+            lanes: 4,
+            registers: 32,
+        },
+    ];
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        Self::ALL.iter().find(|target| target.name == name)
+    }
+
+    /// The most capable target that this machine runs.
+    pub fn host() -> Option<&'static Self> {
+        Self::ALL.iter().rfind(|target| target.missing_on_host().is_empty())
+    }
+
+    /// What this machine lacks in order to run the target's code.
+    pub fn missing_on_host(&self) -> Vec<&'static str> {
+        if self.architecture != std::env::consts::ARCH {
+            return vec![self.architecture];
+        }
+        let implied = Self::ALL.iter().take_while(|target| *target != self);
+        let implied = implied.filter(|target| target.architecture == self.architecture);
+        let features = implied.chain([self]).flat_map(|target| target.features);
+        features.copied().filter(|feature| !host_has(feature)).collect()
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn host_has(feature: &str) -> bool {
+    macro_rules! detect {
+        ($($name:tt)*) => {
+            $((feature == $name && std::arch::is_x86_feature_detected!($name)))||*
+        };
+    }
+    detect!("sse4.2" "popcnt" "avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt" "movbe")
+        || detect!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl")
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn host_has(_feature: &str) -> bool {
+    false
+}

@@ -1,0 +1,21 @@
+//! Why a program cannot be loaded or called.
+
+use knok_run_ir::{GraphError, InputError};
+
+use crate::Backend;
+
+/// A program cannot be loaded, or a call failed.
+#[derive(Debug, thiserror::Error)]
+pub enum RuntimeError {
+    #[error(transparent)]
+    Input(#[from] InputError),
+    /// The values of the inputs made a node fail.
+    #[error(transparent)]
+    Data(#[from] GraphError),
+    #[error("{0}")]
+    Bundle(String),
+    #[error("no {} device is available here, so {backend} code cannot run: {reason}", .backend.driver().1)]
+    NoDevice { backend: Backend, reason: String },
+    #[error("the IREE runtime failed: {0}")]
+    Iree(String),
+}

@@ -1,0 +1,21 @@
+//! Files that appear whole or not at all.
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+/// Writes beside `path` and renames, so that no reader ever sees half a file.
+pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let buffered = |file: &std::fs::File| {
+        let mut out = BufWriter::new(file);
+        write(&mut out).and_then(|()| out.flush())
+    };
+    // Renaming would replace a device or pipe, such as /dev/stdout, with a file.
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return buffered(&std::fs::File::create(path)?);
+    }
+    // Made with `create_new`, to get the user's usual permissions in place of private ones.
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let draft = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
+    buffered(draft.as_file())?;
+    draft.persist(path).map(drop).map_err(|failure| failure.error)
+}

@@ -1,0 +1,115 @@
+//! The only code that calls IREE's C API. Each type here owns one reference to an IREE object.
+#![allow(unsafe_code)]
+
+mod buffer;
+mod context;
+mod device;
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+
+use eerie_sys::runtime as sys;
+
+use crate::RuntimeError;
+pub(crate) use buffer::Buffer;
+pub(crate) use context::{Context, Module};
+pub use device::{Device, MAX_THREADS};
+
+type Result<T, E = RuntimeError> = std::result::Result<T, E>;
+
+unsafe extern "C" {
+    // In the archive, but left out of the bindings.
+    fn iree_allocator_libc_ctl(
+        this: *mut c_void,
+        command: sys::iree_allocator_command_t,
+        parameters: *const c_void,
+        pointer: *mut *mut c_void,
+    ) -> sys::iree_status_t;
+}
+
+const ALLOCATOR: sys::iree_allocator_t =
+    sys::iree_allocator_t { self_: null_mut(), ctl: Some(iree_allocator_libc_ctl) };
+
+/// A reference to an IREE object, which is released when this is dropped.
+struct Owned<T> {
+    pointer: *mut T,
+    release: unsafe extern "C" fn(*mut T),
+}
+
+// SAFETY: IREE counts references atomically and ties no object to a thread. Those that allow only
+// one user at a time, contexts and lists, are reached through `&mut` or stay within one function.
+unsafe impl<T> Send for Owned<T> {}
+// SAFETY: As for `Send`.
+unsafe impl<T> Sync for Owned<T> {}
+
+impl<T> Owned<T> {
+    /// Calls a constructor that hands over a new reference through its last argument.
+    ///
+    /// # Safety
+    ///
+    /// `release` must be the function that releases what `create` makes.
+    unsafe fn create(
+        release: unsafe extern "C" fn(*mut T),
+        create: impl FnOnce(*mut *mut T) -> sys::iree_status_t,
+    ) -> Result<Self> {
+        let mut pointer = null_mut();
+        // SAFETY: The status is fresh from the constructor.
+        unsafe { check(create(&raw mut pointer))? };
+        Ok(Self { pointer, release })
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: This holds exactly one reference, and `release` is the matching function.
+        unsafe { (self.release)(self.pointer) }
+    }
+}
+
+/// Turns a status into a result.
+///
+/// # Safety
+///
+/// `status` must come from IREE, and is consumed.
+unsafe fn check(status: sys::iree_status_t) -> Result<()> {
+    if status.is_null() {
+        return Ok(());
+    }
+    let (mut text, mut length) = (null_mut(), 0);
+    let mut message = "no reason was given".to_owned();
+    // SAFETY: On success `text` holds `length` bytes from `ALLOCATOR`, which are copied and freed.
+    unsafe {
+        if sys::iree_status_to_string(status, &ALLOCATOR, &raw mut text, &raw mut length) {
+            let whole = String::from_utf8_lossy(std::slice::from_raw_parts(text.cast(), length));
+            // The message starts with a path in IREE's source.
+            message = whole.split_once(": ").map_or(&*whole, |(_, rest)| rest).to_owned();
+            sys::iree_allocator_free(ALLOCATOR, text.cast());
+        }
+        sys::iree_status_free(status);
+    }
+    Err(RuntimeError::Iree(message))
+}
+
+fn string_view(text: &str) -> sys::iree_string_view_t {
+    sys::iree_string_view_t { data: text.as_ptr().cast(), size: text.len() }
+}
+
+/// The one VM instance. IREE registers types in globals, so a process cannot have two.
+fn instance() -> Result<*mut sys::iree_vm_instance_t> {
+    static INSTANCE: OnceLock<Result<Owned<sys::iree_vm_instance_t>, String>> = OnceLock::new();
+    // SAFETY: The lock runs this once, and the instance then lives as long as the process.
+    let create = || unsafe {
+        let capacity = sys::IREE_VM_TYPE_CAPACITY_DEFAULT as usize;
+        let instance = Owned::create(sys::iree_vm_instance_release, |out| {
+            sys::iree_vm_instance_create(capacity, ALLOCATOR, out)
+        })?;
+        check(sys::iree_hal_module_register_all_types(instance.pointer))?;
+        check(sys::iree_hal_register_all_available_drivers(sys::iree_hal_driver_registry_default()))?;
+        Ok(instance)
+    };
+    match INSTANCE.get_or_init(|| create().map_err(|error: RuntimeError| error.to_string())) {
+        Ok(instance) => Ok(instance.pointer),
+        Err(message) => Err(RuntimeError::Iree(message.clone())),
+    }
+}

@@ -1,0 +1,77 @@
+//! What the compiler gives and the runtime takes, and its stored form.
+
+use knok_run_ir::archive::Blob;
+use knok_run_ir::{Signature, Tensor, TensorType};
+use serde::{Deserialize, Serialize};
+
+use crate::{Backend, Check};
+
+/// The release of IREE whose runtime is linked.
+pub const IREE_VERSION: &str = "3.13.0";
+
+/// The function of the VM module that a call runs.
+pub const ENTRY_POINT: &str = "main";
+
+/// A graph compiled for one backend.
+///
+/// The entry point takes the inputs and then the weights. It returns the outputs, and then the
+/// status word if there are checks. Inputs and outputs whose type has no elements are left out.
+#[derive(Clone)]
+pub struct Program {
+    pub backend: Backend,
+    /// The name of the [`CpuTarget`](crate::CpuTarget), for CPU code.
+    pub cpu: Option<String>,
+    pub signature: Signature,
+    pub checks: Vec<Check>,
+    pub code: Blob,
+    pub weights: Vec<Tensor>,
+}
+
+/// A [`Program`] whose code and weights are named by their hashes.
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    pub backend: Backend,
+    pub iree: String,
+    cpu: Option<String>,
+    signature: Signature,
+    checks: Vec<Check>,
+    code: String,
+    weights: Vec<(TensorType, String)>,
+}
+
+impl Program {
+    pub fn manifest(&self) -> Manifest {
+        Manifest {
+            backend: self.backend,
+            iree: IREE_VERSION.to_owned(),
+            cpu: self.cpu.clone(),
+            signature: self.signature.clone(),
+            checks: self.checks.clone(),
+            code: self.code.digest(),
+            weights: self.weights.iter().map(|weight| (weight.ty(), weight.blob().digest())).collect(),
+        }
+    }
+
+    /// Everything that the manifest names.
+    pub fn blobs(&self) -> impl Iterator<Item = &Blob> {
+        std::iter::once(&self.code).chain(self.weights.iter().map(Tensor::blob))
+    }
+}
+
+impl Manifest {
+    /// The program again. `fetch` finds a blob by its hash, and checks it.
+    pub fn resolve(self, fetch: impl Fn(&str) -> Result<Blob, String>) -> Result<Program, String> {
+        let weight = |(ty, digest): &(TensorType, String)| {
+            let shape = ty.static_shape().ok_or_else(|| format!("a weight has the type {ty}"))?;
+            Tensor::from_blob(ty.element, shape, fetch(digest)?).map_err(|error| error.to_string())
+        };
+        Ok(Program {
+            code: fetch(&self.code)?,
+            weights: self.weights.iter().map(weight).collect::<Result<_, _>>()?,
+            backend: self.backend,
+            cpu: self.cpu,
+            signature: self.signature,
+            checks: self.checks,
+        })
+    }
+}

@@ -1,0 +1,48 @@
+//! Installs the pinned compiler for the current user, from IREE's own Python package.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use crate::{IREE_VERSION, IreeCompiler, ToolchainError, io_error, process};
+
+/// This is the native program. It needs no Python once it is unpacked.
+const PROGRAM: &str = "iree/compiler/_mlir_libs/iree-compile";
+
+const DOWNLOAD_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+fn home() -> Option<PathBuf> {
+    Some(dirs::data_local_dir()?.join("knok-run"))
+}
+
+fn folder_name() -> String {
+    format!("iree-{IREE_VERSION}")
+}
+
+pub(crate) fn installed() -> Option<PathBuf> {
+    Some(home()?.join(folder_name()).join(PROGRAM)).filter(|path| path.is_file())
+}
+
+/// Installs the compiler with `pip`, unless it is there already.
+pub fn install() -> Result<IreeCompiler, ToolchainError> {
+    if let Some(compiler) = installed().and_then(|path| IreeCompiler::at(path).ok()) {
+        return Ok(compiler);
+    }
+    let no_home = || io_error("find the user's data folder")(std::io::ErrorKind::NotFound.into());
+    let home = home().ok_or_else(no_home)?;
+    let draft = std::fs::create_dir_all(&home).and_then(|()| tempfile::tempdir_in(&home));
+    let draft = draft.map_err(io_error(format!("write to {home:?}")))?;
+
+    let mut pip = Command::new("python3");
+    pip.args(["-m", "pip", "install", "--quiet", "--no-deps", "--no-compile", "--only-binary=:all:"]);
+    pip.arg("--target").arg(draft.path()).arg(format!("iree-base-compiler=={IREE_VERSION}"));
+    process::run(&mut pip, DOWNLOAD_LIMIT)?;
+
+    // Renamed at the end, so that an interrupted download is never taken for an installation.
+    let folder = home.join(folder_name());
+    let replace = if folder.exists() { std::fs::remove_dir_all(&folder) } else { Ok(()) };
+    replace
+        .and_then(|()| std::fs::rename(draft.path(), &folder))
+        .map_err(io_error(format!("install into {folder:?}")))?;
+    IreeCompiler::at(folder.join(PROGRAM))
+}
