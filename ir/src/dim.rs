@@ -225,7 +225,8 @@ impl Dim {
 
     fn floor_div_constant(&self, divisor: i64) -> Dim {
         let terms = || self.terms.iter();
-        let whole = Self::from_terms(terms().map(|(p, c)| (p.clone(), Some(c.div_euclid(divisor)))));
+        let whole =
+            Self::from_terms(terms().map(|(p, c)| (p.clone(), Some(c.div_euclid(divisor)))));
         let rest = Self::from_terms(terms().map(|(p, c)| (p.clone(), Some(c.rem_euclid(divisor)))));
         match rest.as_constant() {
             Some(_) => whole,

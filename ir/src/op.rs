@@ -178,7 +178,10 @@ pub enum Op {
     /// A size, as an `i64` scalar.
     Size(Dim),
     /// Each element is its own position along `axis`.
-    Iota { ty: TensorType, axis: usize },
+    Iota {
+        ty: TensorType,
+        axis: usize,
+    },
     Unary(UnaryOp),
     Binary(BinaryOp),
     Compare(Comparison),
@@ -193,22 +196,43 @@ pub enum Op {
     Slice(Vec<SliceAxis>),
     /// Operands: data, and the scalar to put before and after each axis.
     Pad(Vec<(Dim, Dim)>),
-    Concat { axis: usize },
+    Concat {
+        axis: usize,
+    },
     /// Operands: data, and indices whose shape replaces `axis`. Negative ones count from the end.
-    Gather { axis: usize },
+    Gather {
+        axis: usize,
+    },
     /// Removes `axes`, which ascend.
-    Reduce { reduction: Reduction, axes: Vec<usize> },
+    Reduce {
+        reduction: Reduction,
+        axes: Vec<usize>,
+    },
     /// Reduces each window. Padding holds the reduction's identity.
-    Pool { reduction: Reduction, window: Vec<WindowAxis>, layout: Layout },
+    Pool {
+        reduction: Reduction,
+        window: Vec<WindowAxis>,
+        layout: Layout,
+    },
     /// `[batch.., m, k]` times `[batch.., k, n]` or `[k, n]`.
     MatMul,
     /// Operands: data and weights.
-    Conv { window: Vec<WindowAxis>, groups: usize, layout: Layout },
-    Softmax { axis: usize },
+    Conv {
+        window: Vec<WindowAxis>,
+        groups: usize,
+        layout: Layout,
+    },
+    Softmax {
+        axis: usize,
+    },
     /// Gives the last axis a mean of zero and a variance of one. Scale and bias are separate nodes.
-    LayerNorm { epsilon: f64 },
+    LayerNorm {
+        epsilon: f64,
+    },
     /// `softmax(scale * q * transpose(k) + mask) * v`. Operands: `q`, `k`, `v` and an optional mask.
-    Attention { scale: f64 },
+    Attention {
+        scale: f64,
+    },
     /// Runs its first region if the scalar operand is true, and otherwise its second.
     If,
     /// Replaces its operands by the results of its second region while its first gives true.

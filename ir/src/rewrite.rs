@@ -26,7 +26,8 @@ fn copy(graph: &Graph, bindings: &Bindings, rule: &mut Rule) -> Result<Graph> {
         b.assume(&rest.left, &rest.right, rest.equal)?;
     }
     b.set_source(Source::default());
-    let inputs = graph.inputs().iter().map(|port| b.input(&port.name, port.ty.substitute(bindings)));
+    let inputs =
+        graph.inputs().iter().map(|port| b.input(&port.name, port.ty.substitute(bindings)));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
     let mut copier = Copier { graph, bindings, rule, copies: HashMap::new() };
     let results = copier.region(&mut b, graph.body(), &inputs)?;
@@ -62,7 +63,8 @@ impl Copier<'_, '_> {
                     inner.parameters.iter().map(|&p| graph.ty(p).substitute(bindings)).collect();
                 regions.push(b.region(&types, |b, parameters| self.region(b, inner, parameters))?);
             }
-            let replacement = if regions.is_empty() { (self.rule)(b, &op, &operands)? } else { None };
+            let replacement =
+                if regions.is_empty() { (self.rule)(b, &op, &operands)? } else { None };
             let results = match replacement {
                 // Sizes that are only assumed equal may be spelled differently in a replacement.
                 Some(value) => vec![b.reshape(value, &graph.ty(node.results[0]).shape)?],

@@ -125,9 +125,15 @@ impl Signature {
                 return Err(InputError::Repeated { name });
             }
         }
-        let missing =
-            |port: &Port| InputError::Missing { name: port.name.clone(), expected: port.ty.clone() };
-        slots.into_iter().zip(&self.inputs).map(|(slot, port)| slot.ok_or_else(|| missing(port))).collect()
+        let missing = |port: &Port| InputError::Missing {
+            name: port.name.clone(),
+            expected: port.ty.clone(),
+        };
+        slots
+            .into_iter()
+            .zip(&self.inputs)
+            .map(|(slot, port)| slot.ok_or_else(|| missing(port)))
+            .collect()
     }
 
     /// Checks the static types of a call's inputs, and returns the size of each symbol.

@@ -36,7 +36,10 @@ impl Verifier<'_> {
         operands: &[&TensorType],
         regions: &[RegionType],
     ) -> Verdict<Vec<TensorType>> {
-        require!(!op.clone().sizes_mut().iter().any(|size| size.overflowed()), "a size is too large");
+        require!(
+            !op.clone().sizes_mut().iter().any(|size| size.overflowed()),
+            "a size is too large"
+        );
         let results = match op {
             Op::If => branch(operands, regions)?,
             Op::While => repeat(operands, regions)?,
@@ -120,8 +123,8 @@ impl Verifier<'_> {
             (Op::Gather { axis }, &[x, indices]) => {
                 has_axis(x, *axis)?;
                 require!(indices.element.is_integer(), "the indices are {indices}, not integers");
-                let picks_from_nothing = x.shape[*axis].is(0) && !indices.is_empty();
-                require!(!picks_from_nothing, "axis {axis} of {x} has nothing to gather");
+                let has_choice = self.at_most(&indices.count().minimum(1), &x.shape[*axis]);
+                require!(has_choice, "axis {axis} of {x} has nothing to gather");
                 let shape = [&x.shape[..*axis], &indices.shape, &x.shape[axis + 1..]].concat();
                 TensorType::new(x.element, shape)
             }
@@ -172,7 +175,8 @@ impl Verifier<'_> {
             // One past the last element. It equals `start` for an empty slice of step one.
             let end = start + (size - 1) * *step + step.signum();
             let (low, high) = if *step > 0 { (start.clone(), end) } else { (end + 1, start + 1) };
-            let inside = size.is(0) || (self.at_most(&0.into(), &low) && self.at_most(&high, limit));
+            let inside =
+                size.is(0) || (self.at_most(&0.into(), &low) && self.at_most(&high, limit));
             require!(inside, "{size} elements from {start} in steps of {step} do not fit {x}");
         }
         Ok(TensorType::new(x.element, axes.iter().map(|axis| &axis.size)))
@@ -189,7 +193,8 @@ impl Verifier<'_> {
         for amount in padding.iter().flat_map(|(before, after)| [before, after]) {
             require!(self.at_most(&0.into(), amount), "the padding {amount} is negative");
         }
-        let sizes = x.shape.iter().zip(padding).map(|(size, (before, after))| size + before + after);
+        let sizes =
+            x.shape.iter().zip(padding).map(|(size, (before, after))| size + before + after);
         Ok(TensorType::new(x.element, sizes))
     }
 
@@ -204,7 +209,8 @@ impl Verifier<'_> {
         for next in rest {
             let fits = next.element == first.element
                 && next.rank() == first.rank()
-                && (0..first.rank()).all(|i| i == axis || self.equal(&first.shape[i], &next.shape[i]));
+                && (0..first.rank())
+                    .all(|i| i == axis || self.equal(&first.shape[i], &next.shape[i]));
             require!(fits, "cannot join {first} and {next} along axis {axis}");
             result.shape[axis] = &result.shape[axis] + &next.shape[axis];
         }
@@ -225,7 +231,12 @@ impl Verifier<'_> {
     }
 
     /// The spatial sizes of the result.
-    fn window(&mut self, x: &TensorType, window: &[WindowAxis], layout: Layout) -> Verdict<Vec<Dim>> {
+    fn window(
+        &mut self,
+        x: &TensorType,
+        window: &[WindowAxis],
+        layout: Layout,
+    ) -> Verdict<Vec<Dim>> {
         let rank = window.len();
         require!(rank > 0 && x.rank() == rank + 2, "{x} does not fit a window of {rank} axes");
         let (batch, spatial, channels) = layout.split(&x.shape);
@@ -242,7 +253,10 @@ impl Verifier<'_> {
             require!(fits, "a window of {extent} does not fit a padded size of {padded} in {x}");
         }
         let padded = window.iter().zip(spatial).map(|(axis, size)| axis.padded(size));
-        self.tensor_type(&TensorType::new(x.element, padded.chain([batch.clone(), channels.clone()])))?;
+        self.tensor_type(&TensorType::new(
+            x.element,
+            padded.chain([batch.clone(), channels.clone()]),
+        ))?;
         Ok(window.iter().zip(spatial).map(|(axis, size)| axis.positions(size)).collect())
     }
 
@@ -260,7 +274,10 @@ impl Verifier<'_> {
         let positions = self.window(x, window, layout)?;
         let (batch, _, channels) = layout.split(&x.shape);
         let (outputs, sizes, inputs) = layout.split_weights(&weights.shape);
-        require!(window.iter().map(|axis| &axis.size).eq(sizes), "the window does not fit {weights}");
+        require!(
+            window.iter().map(|axis| &axis.size).eq(sizes),
+            "the window does not fit {weights}"
+        );
         let divides = groups > 0 && self.equal(&(outputs.floor_div(groups) * groups), outputs);
         require!(divides, "{outputs} output channels cannot form {groups} groups");
         let expected = inputs * groups;
@@ -345,7 +362,10 @@ fn branch(operands: &[&TensorType], regions: &[RegionType]) -> Verdict<Vec<Tenso
     };
     let flag = TensorType::scalar(ElementType::Bool);
     require!(**condition == flag, "the condition is {condition}, not {flag}");
-    require!(then.parameters.is_empty() && otherwise.parameters.is_empty(), "branches take nothing");
+    require!(
+        then.parameters.is_empty() && otherwise.parameters.is_empty(),
+        "branches take nothing"
+    );
     let (a, b) = (&then.results, &otherwise.results);
     require!(a == b, "the branches give different types: {} and {}", list(a), list(b));
     Ok(a.clone())

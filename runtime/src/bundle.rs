@@ -26,8 +26,11 @@ struct Contents {
 pub fn write(out: &mut dyn Write, graph: &Graph, programs: &[Program]) -> io::Result<()> {
     let source = Blob::new(graph.to_string());
     let manifests = programs.iter().map(|program| serde_json::to_value(program.manifest()));
-    let contents =
-        Contents { bundle: VERSION, graph: source.digest(), programs: manifests.collect::<Result<_, _>>()? };
+    let contents = Contents {
+        bundle: VERSION,
+        graph: source.digest(),
+        programs: manifests.collect::<Result<_, _>>()?,
+    };
     let mut parts = vec![Blob::new(serde_json::to_vec(&contents)?), source];
     parts.extend(programs.iter().flat_map(Program::blobs).cloned());
     parts.extend(text::weights(graph));
@@ -51,7 +54,9 @@ impl Bundle {
         let json: serde_json::Value = serde_json::from_slice(first.bytes()).map_err(unreadable)?;
         if json["bundle"] != VERSION {
             let found = &json["bundle"];
-            return Err(unreadable(format!("it has version {found}, and this release reads {VERSION}")));
+            return Err(unreadable(format!(
+                "it has version {found}, and this release reads {VERSION}"
+            )));
         }
         Ok(Self { archive, contents: serde_json::from_value(json).map_err(unreadable)? })
     }
@@ -64,8 +69,10 @@ impl Bundle {
 
     /// The program for `backend`, or the first one.
     pub fn program(&self, backend: Option<Backend>) -> Result<Program, RuntimeError> {
-        let mut manifests = self.contents.programs.iter().filter_map(|json| Manifest::deserialize(json).ok());
-        let manifest = manifests.find(|manifest| backend.is_none_or(|wanted| manifest.backend == wanted));
+        let mut manifests =
+            self.contents.programs.iter().filter_map(|json| Manifest::deserialize(json).ok());
+        let manifest =
+            manifests.find(|manifest| backend.is_none_or(|wanted| manifest.backend == wanted));
         let Some(manifest) = manifest.filter(|manifest| manifest.iree == IREE_VERSION) else {
             let backend = backend.map_or("usable", Backend::name);
             return Err(RuntimeError::Bundle(format!(

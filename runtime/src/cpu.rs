@@ -15,7 +15,12 @@ pub struct CpuTarget {
     pub registers: usize,
 }
 
-const fn x86(name: &'static str, features: &'static [&'static str], lanes: usize, registers: usize) -> CpuTarget {
+const fn x86(
+    name: &'static str,
+    features: &'static [&'static str],
+    lanes: usize,
+    registers: usize,
+) -> CpuTarget {
     CpuTarget { name, architecture: "x86_64", llvm_cpu: name, features, lanes, registers }
 }
 

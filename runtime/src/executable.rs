@@ -24,7 +24,8 @@ impl Executable {
             let missing = CpuTarget::named(name).map(CpuTarget::missing_on_host);
             let missing = missing.unwrap_or_else(|| vec!["that instruction set"]);
             if !missing.is_empty() {
-                let reason = format!("the code is for {name:?}, and this CPU lacks {}", missing.join(", "));
+                let reason =
+                    format!("the code is for {name:?}, and this CPU lacks {}", missing.join(", "));
                 return Err(RuntimeError::NoDevice { backend: program.backend, reason });
             }
         }
@@ -47,7 +48,8 @@ impl Executable {
     /// Compiled code checks nothing, so nothing reaches it that does not fit the signature.
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>, RuntimeError> {
         let bindings = self.signature.bind(&inputs.iter().map(Tensor::ty).collect::<Vec<_>>())?;
-        let passed = inputs.iter().zip(&self.signature.inputs).filter(|(_, port)| !port.ty.is_empty());
+        let passed =
+            inputs.iter().zip(&self.signature.inputs).filter(|(_, port)| !port.ty.is_empty());
         let buffers = passed.map(|(tensor, _)| Buffer::upload(&self.device, tensor));
         let mut results = self.call(&buffers.collect::<Result<Vec<_>, _>>()?)?;
 
@@ -68,7 +70,8 @@ impl Executable {
     fn call(&self, inputs: &[Buffer]) -> Result<Vec<Buffer>, RuntimeError> {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let spare = idle().pop();
-        let mut context = spare.map_or_else(|| Context::new(&self.device, &self.module, ENTRY_POINT), Ok)?;
+        let mut context =
+            spare.map_or_else(|| Context::new(&self.device, &self.module, ENTRY_POINT), Ok)?;
         let results = context.call(inputs.iter().chain(&self.weights))?;
         idle().push(context);
         Ok(results)
@@ -76,9 +79,14 @@ impl Executable {
 }
 
 /// A result as a tensor of the type that the signature promises.
-fn download(buffer: Option<Buffer>, ty: &TensorType, bindings: &Bindings) -> Result<Tensor, RuntimeError> {
+fn download(
+    buffer: Option<Buffer>,
+    ty: &TensorType,
+    bindings: &Bindings,
+) -> Result<Tensor, RuntimeError> {
     let ty = ty.substitute(bindings);
     let bytes = buffer.map_or_else(|| Ok(Vec::new()), |buffer| buffer.download())?;
-    let tensor = ty.static_shape().and_then(|shape| Tensor::from_bytes(ty.element, shape, bytes).ok());
+    let tensor =
+        ty.static_shape().and_then(|shape| Tensor::from_bytes(ty.element, shape, bytes).ok());
     tensor.ok_or_else(|| RuntimeError::Iree(format!("a result is not the promised {ty}")))
 }

@@ -4,7 +4,10 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 /// Writes beside `path` and renames, so that no reader ever sees half a file.
-pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+pub fn write_atomically(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
     let buffered = |file: &std::fs::File| {
         let mut out = BufWriter::new(file);
         write(&mut out).and_then(|()| out.flush())

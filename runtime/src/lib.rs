@@ -18,5 +18,5 @@ pub use cpu::CpuTarget;
 pub use error::RuntimeError;
 pub use executable::Executable;
 pub use file::write_atomically;
-pub use iree::{Device, MAX_THREADS};
+pub use iree::{Device, MAX_SCRATCH_BYTES, MAX_THREADS};
 pub use program::{ENTRY_POINT, IREE_VERSION, Manifest, Program};

@@ -48,7 +48,11 @@ impl Program {
             signature: self.signature.clone(),
             checks: self.checks.clone(),
             code: self.code.digest(),
-            weights: self.weights.iter().map(|weight| (weight.ty(), weight.blob().digest())).collect(),
+            weights: self
+                .weights
+                .iter()
+                .map(|weight| (weight.ty(), weight.blob().digest()))
+                .collect(),
         }
     }
 

@@ -34,7 +34,15 @@ pub fn install() -> Result<IreeCompiler, ToolchainError> {
     let draft = draft.map_err(io_error(format!("write to {home:?}")))?;
 
     let mut pip = Command::new("python3");
-    pip.args(["-m", "pip", "install", "--quiet", "--no-deps", "--no-compile", "--only-binary=:all:"]);
+    pip.args([
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--no-compile",
+        "--only-binary=:all:",
+    ]);
     pip.arg("--target").arg(draft.path()).arg(format!("iree-base-compiler=={IREE_VERSION}"));
     process::run(&mut pip, DOWNLOAD_LIMIT)?;
 

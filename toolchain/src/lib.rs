@@ -57,8 +57,9 @@ impl IreeCompiler {
     /// Looks at `KNOK_IREE_COMPILE`, then at what [`install`] installed, then along `PATH`.
     pub fn find() -> Result<Self, ToolchainError> {
         let path = match std::env::var_os(COMPILER_VARIABLE).filter(|path| !path.is_empty()) {
-            Some(path) => which::which(&path)
-                .map_err(|_| ToolchainError::Misconfigured(path.into(), "no such program".to_owned()))?,
+            Some(path) => which::which(&path).map_err(|_| {
+                ToolchainError::Misconfigured(path.into(), "no such program".to_owned())
+            })?,
             None => install::installed()
                 .or_else(|| which::which("iree-compile").ok())
                 .ok_or(ToolchainError::NotFound)?,
@@ -79,7 +80,12 @@ impl IreeCompiler {
     }
 
     /// Compiles MLIR text to a VM module.
-    pub fn compile(&self, mlir: &str, flags: &[String], limit: Duration) -> Result<Vec<u8>, ToolchainError> {
+    pub fn compile(
+        &self,
+        mlir: &str,
+        flags: &[String],
+        limit: Duration,
+    ) -> Result<Vec<u8>, ToolchainError> {
         let folder = tempfile::tempdir().map_err(io_error("make a temporary folder"))?;
         let (source, module) = (folder.path().join("model.mlir"), folder.path().join("model.vmfb"));
         std::fs::write(&source, mlir).map_err(io_error(format!("write {source:?}")))?;

@@ -19,7 +19,8 @@ pub(crate) fn run(command: &mut Command, limit: Duration) -> Result<String, Tool
     let attempt = |command: &mut Command| {
         // A file, since a pipe that nobody drains would block the child.
         let mut log = tempfile::tempfile()?;
-        let streams = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+        let streams =
+            command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
         let mut child = streams.spawn()?;
         let status = child.wait_timeout(limit)?;
         if status.is_none() {
@@ -40,7 +41,8 @@ pub(crate) fn run(command: &mut Command, limit: Duration) -> Result<String, Tool
 
 /// The log quotes names from the model, which must not steer a terminal.
 fn excerpt(log: &str) -> String {
-    let printable = |line: &str| line.chars().filter(|c| !c.is_control()).take(SHOWN_COLUMNS).collect();
+    let printable =
+        |line: &str| line.chars().filter(|c| !c.is_control()).take(SHOWN_COLUMNS).collect();
     log.lines().take(SHOWN_LINES).map(printable).collect::<Vec<String>>().join("\n")
 }
 

@@ -2,12 +2,16 @@
 
 use knok_run_ir::Tensor;
 
+use super::Result;
 use super::node::Node;
 use super::proto::{self, AttributeKind};
-use super::Result;
 
 impl<'m> Node<'_, 'm> {
-    fn attribute(&mut self, name: &str, kind: AttributeKind) -> Result<Option<&'m proto::Attribute>> {
+    fn attribute(
+        &mut self,
+        name: &str,
+        kind: AttributeKind,
+    ) -> Result<Option<&'m proto::Attribute>> {
         let attributes = &self.proto.attribute;
         let Some(position) = attributes.iter().position(|attribute| attribute.name == name) else {
             return Ok(None);
@@ -51,7 +55,9 @@ impl<'m> Node<'_, 'm> {
     pub fn counts(&mut self, name: &str) -> Result<Option<Vec<usize>>> {
         let Some(values) = self.ints(name)? else { return Ok(None) };
         let counts = values.iter().map(|&value| usize::try_from(value)).collect::<Result<_, _>>();
-        counts.map(Some).map_err(|_| self.error(format!("{name:?} is {values:?}, with a negative entry")))
+        counts
+            .map(Some)
+            .map_err(|_| self.error(format!("{name:?} is {values:?}, with a negative entry")))
     }
 
     pub fn float(&mut self, name: &str) -> Result<Option<f32>> {

@@ -36,9 +36,16 @@ pub(super) struct Known {
 }
 
 impl Known {
-    pub fn add_input(&mut self, value: ValueId, ty: &TensorType, position: usize, given: Option<&Tensor>) {
+    pub fn add_input(
+        &mut self,
+        value: ValueId,
+        ty: &TensorType,
+        position: usize,
+        given: Option<&Tensor>,
+    ) {
         if ty.count().as_usize().is_none_or(|count| count <= MAX_TRACKED_ELEMENTS) {
-            let fact = given.map_or_else(|| Fact::Awaits([position].into()), |t| Fact::Exact(t.clone()));
+            let fact =
+                given.map_or_else(|| Fact::Awaits([position].into()), |t| Fact::Exact(t.clone()));
             self.facts.insert(value, fact);
             self.from_inputs.insert(value);
         }
@@ -70,10 +77,12 @@ impl Known {
             Op::If | Op::While => return None,
             _ => {}
         }
-        let facts: Vec<&Fact> = node.operands.iter().map(|v| self.facts.get(v)).collect::<Option<_>>()?;
+        let facts: Vec<&Fact> =
+            node.operands.iter().map(|v| self.facts.get(v)).collect::<Option<_>>()?;
         let types: Vec<&TensorType> = node.operands.iter().map(|&v| b.graph().ty(v)).collect();
         let ty = b.graph().ty(node.results[0]);
-        let within = |ty: &TensorType, limit| ty.count().as_usize().is_some_and(|count| count <= limit);
+        let within =
+            |ty: &TensorType, limit| ty.count().as_usize().is_some_and(|count| count <= limit);
         let small = within(ty, MAX_TRACKED_ELEMENTS)
             && types.iter().all(|ty| within(ty, MAX_OPERAND_ELEMENTS));
         let computed = small.then(|| compute(&node.op, &facts, &types, ty)).flatten();
@@ -124,11 +133,16 @@ fn compute(op: &Op, facts: &[&Fact], types: &[&TensorType], ty: &TensorType) -> 
     let sizes = match op {
         Op::Size(size) => vec![size.clone()],
         Op::Convert(element) if element.is_integer() => operands[0].clone(),
-        Op::Unary(knok_run_ir::UnaryOp::Neg) => operands[0].iter().map(|size| -size.clone()).collect(),
+        Op::Unary(knok_run_ir::UnaryOp::Neg) => {
+            operands[0].iter().map(|size| -size.clone()).collect()
+        }
         Op::Binary(op) => pairwise(&|a, b| arithmetic(*op, a, b))?,
-        Op::Compare(comparison) => pairwise(&|a, b| Some(i64::from(compare(*comparison, a, b)?).into()))?,
+        Op::Compare(comparison) => {
+            pairwise(&|a, b| Some(i64::from(compare(*comparison, a, b)?).into()))?
+        }
         Op::Select => {
-            let pick = |(i, flag): (usize, &Dim)| operands[if flag.is(1) { 1 } else { 2 }][i].clone();
+            let pick =
+                |(i, flag): (usize, &Dim)| operands[if flag.is(1) { 1 } else { 2 }][i].clone();
             operands[0].iter().enumerate().map(pick).collect()
         }
         Op::Gather { .. } => moved(op, &operands[..1], types, facts[1].exact()?.into())?,
@@ -138,23 +152,38 @@ fn compute(op: &Op, facts: &[&Fact], types: &[&TensorType], ty: &TensorType) -> 
         _ => return None,
     };
     match sizes.iter().map(|size| size.as_constant().map(i128::from)).collect::<Option<Vec<_>>>() {
-        Some(values) => Tensor::from_integers(ty.element, &ty.static_shape()?, values).ok().map(Fact::Exact),
+        Some(values) => {
+            Tensor::from_integers(ty.element, &ty.static_shape()?, values).ok().map(Fact::Exact)
+        }
         None => (!sizes.iter().any(Dim::overflowed)).then_some(Fact::Sizes(sizes)),
     }
 }
 
 /// Applies an operation that only moves elements, by evaluating it on their positions.
-fn moved(op: &Op, data: &[Vec<Dim>], types: &[&TensorType], indices: Option<Tensor>) -> Option<Vec<Dim>> {
+fn moved(
+    op: &Op,
+    data: &[Vec<Dim>],
+    types: &[&TensorType],
+    indices: Option<Tensor>,
+) -> Option<Vec<Dim>> {
     let mut next = 0;
     let mut operands = Vec::new();
     for (elements, ty) in data.iter().zip(types) {
         let positions = next..next + elements.len() as i128;
         next = positions.end;
-        operands.push(Tensor::from_integers(ElementType::I64, &ty.static_shape()?, positions).ok()?);
+        operands
+            .push(Tensor::from_integers(ElementType::I64, &ty.static_shape()?, positions).ok()?);
     }
     operands.extend(indices);
     let all = data.concat();
-    Some(apply(op, &operands).ok()?.to_integers().into_iter().map(|i| all[i as usize].clone()).collect())
+    Some(
+        apply(op, &operands)
+            .ok()?
+            .to_integers()
+            .into_iter()
+            .map(|i| all[i as usize].clone())
+            .collect(),
+    )
 }
 
 fn arithmetic(op: BinaryOp, a: &Dim, b: &Dim) -> Option<Dim> {
@@ -177,7 +206,8 @@ fn arithmetic(op: BinaryOp, a: &Dim, b: &Dim) -> Option<Dim> {
 
 fn compare(comparison: Comparison, a: &Dim, b: &Dim) -> Option<bool> {
     let decide = |left: &Dim, right: &Dim, equal| {
-        Condition { left: left.clone(), right: right.clone(), equal, source: Source::default() }.decide()
+        Condition { left: left.clone(), right: right.clone(), equal, source: Source::default() }
+            .decide()
     };
     match comparison {
         Comparison::Equal => decide(a, b, true),

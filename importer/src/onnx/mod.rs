@@ -37,7 +37,8 @@ pub struct OnnxModel {
 
 impl OnnxModel {
     pub fn open(path: &Path) -> Result<Self> {
-        let bytes = map_file(path).map_err(|cause| ImportError::Read { path: path.into(), cause })?;
+        let bytes =
+            map_file(path).map_err(|cause| ImportError::Read { path: path.into(), cause })?;
         Self::parse(bytes, path.parent())
     }
 
@@ -47,7 +48,8 @@ impl OnnxModel {
         let mut model = model.map_err(|error| not_a_model(&bytes, &error.to_string()))?;
         let graph = model.graph.take().ok_or_else(|| not_a_model(&bytes, "it has no graph"))?;
         let opsets = model.opset_import.iter();
-        let opsets = opsets.map(|opset| (table::domain(&opset.domain).to_owned(), opset.version)).collect();
+        let opsets =
+            opsets.map(|opset| (table::domain(&opset.domain).to_owned(), opset.version)).collect();
         check_operators(&graph, &opsets, &model.functions)?;
         let storage = Storage::in_folder(folder);
         let initializers = translate::initializers(&graph, &storage)?;
@@ -104,13 +106,18 @@ fn check_operators(
         count,
     });
     let unsupported: Vec<_> = unsupported.collect();
-    if unsupported.is_empty() { Ok(()) } else { Err(ImportError::UnsupportedOperators(unsupported)) }
+    if unsupported.is_empty() {
+        Ok(())
+    } else {
+        Err(ImportError::UnsupportedOperators(unsupported))
+    }
 }
 
 fn declared_inputs(graph: &proto::Graph) -> Result<Vec<Port>> {
     let supplied: HashSet<&String> = graph.initializer.iter().map(|tensor| &tensor.name).collect();
     let port = |input: &proto::ValueInfo| {
-        let invalid = |reason: &str| ImportError::Invalid(format!("input {:?}: {reason}", input.name));
+        let invalid =
+            |reason: &str| ImportError::Invalid(format!("input {:?}: {reason}", input.name));
         let ty = input.ty.as_ref().and_then(|ty| ty.tensor.as_ref());
         let ty = ty.ok_or_else(|| invalid("only tensors are supported"))?;
         let element = tensor::element_type(ty.elem_type.into()).map_err(|why| invalid(&why))?;

@@ -69,7 +69,8 @@ impl Node<'_, '_> {
     }
 
     pub fn input(&mut self, position: usize) -> Result<ValueId> {
-        self.optional_input(position).ok_or_else(|| self.error(format!("input {position} is missing")))
+        self.optional_input(position)
+            .ok_or_else(|| self.error(format!("input {position} is missing")))
     }
 
     /// All inputs of an operator that takes one or more.
@@ -110,7 +111,10 @@ impl Node<'_, '_> {
             Some(Fact::Awaits(_) | Fact::Sizes(_)) if symbolic => {
                 ("the sizes of the inputs".to_owned(), Vec::new())
             }
-            _ => return self.error(format!("{what} must be integers or scalars that data does not decide")),
+            _ => {
+                return self
+                    .error(format!("{what} must be integers or scalars that data does not decide"));
+            }
         };
         let cause = GraphError::new(&self.source, format!("{reason} decide {what}"));
         ImportError::Undecided { cause, inputs }
@@ -131,18 +135,33 @@ impl Node<'_, '_> {
     }
 
     /// A list that is the attribute `name` before opset `since`, and an input from then on.
-    pub fn moved_sizes(&mut self, name: &str, since: i64, position: usize) -> Result<Option<Vec<Dim>>> {
+    pub fn moved_sizes(
+        &mut self,
+        name: &str,
+        since: i64,
+        position: usize,
+    ) -> Result<Option<Vec<Dim>>> {
         if self.opset < since {
             return Ok(self.ints(name)?.map(|values| values.into_iter().map(Dim::from).collect()));
         }
-        self.optional_input(position).map(|value| self.sizes(&format!("its {name}"), value)).transpose()
+        self.optional_input(position)
+            .map(|value| self.sizes(&format!("its {name}"), value))
+            .transpose()
     }
 
     /// [`Self::moved_sizes`] for axes and steps, which cannot be symbolic.
-    pub fn moved_ints(&mut self, name: &str, since: i64, position: usize) -> Result<Option<Vec<isize>>> {
+    pub fn moved_ints(
+        &mut self,
+        name: &str,
+        since: i64,
+        position: usize,
+    ) -> Result<Option<Vec<isize>>> {
         let Some(sizes) = self.moved_sizes(name, since, position)? else { return Ok(None) };
-        let values = sizes.iter().map(|size| Some(size.as_constant()? as isize)).collect::<Option<_>>();
-        values.map(Some).ok_or_else(|| self.unknown(&format!("its {name}"), Some(Fact::Sizes(sizes))))
+        let values =
+            sizes.iter().map(|size| Some(size.as_constant()? as isize)).collect::<Option<_>>();
+        values
+            .map(Some)
+            .ok_or_else(|| self.unknown(&format!("its {name}"), Some(Fact::Sizes(sizes))))
     }
 
     /// A constant in place of a small computation on constants, so that patterns see through it.
@@ -158,7 +177,8 @@ impl Node<'_, '_> {
             let name = &self.proto.attribute[position].name;
             return Err(self.error(format!("the attribute {name:?} is not supported")));
         }
-        let unread = |&position: &usize| self.inputs[position].is_some() && !self.inputs_read[position];
+        let unread =
+            |&position: &usize| self.inputs[position].is_some() && !self.inputs_read[position];
         if let Some(position) = (0..self.inputs.len()).find(unread) {
             let name = &self.proto.input[position];
             return Err(self.error(format!("input {position} ({name:?}) is not supported")));
@@ -179,8 +199,10 @@ impl Node<'_, '_> {
             return error;
         }
         let named = self.proto.input.iter().zip(&self.inputs);
-        let inputs = named.filter_map(|(name, value)| Some(format!("{name:?} is {}", self.ty((*value)?))));
-        let parts: Vec<String> = std::iter::once(cause.message().to_owned()).chain(inputs).collect();
+        let inputs =
+            named.filter_map(|(name, value)| Some(format!("{name:?} is {}", self.ty((*value)?))));
+        let parts: Vec<String> =
+            std::iter::once(cause.message().to_owned()).chain(inputs).collect();
         self.error(parts.join("; "))
     }
 }

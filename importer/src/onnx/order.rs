@@ -24,7 +24,8 @@ pub(super) fn sorted(graph: &proto::Graph) -> Result<Vec<&proto::Node>> {
             readers[producer].push(position);
         }
     }
-    let mut ready: BinaryHeap<_> = (0..waiting.len()).filter(|&i| waiting[i] == 0).map(Reverse).collect();
+    let mut ready: BinaryHeap<_> =
+        (0..waiting.len()).filter(|&i| waiting[i] == 0).map(Reverse).collect();
     let mut order = Vec::new();
     while let Some(Reverse(position)) = ready.pop() {
         order.push(&graph.node[position]);

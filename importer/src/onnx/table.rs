@@ -3,7 +3,9 @@
 use knok_run_ir::{BinaryOp, Comparison, Reduction, UnaryOp};
 
 use super::node::{Node, Outputs};
-use super::ops::{activation, constant, control, elementwise, linear, norm, reduce, select, shape, window};
+use super::ops::{
+    activation, constant, control, elementwise, linear, norm, reduce, select, shape, window,
+};
 
 /// A later opset of the default domain may have changed any operator's meaning.
 pub const NEWEST_OPSET: i64 = 29;

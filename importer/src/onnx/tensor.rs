@@ -101,7 +101,9 @@ impl Storage {
     fn external(&self, tensor: &proto::Tensor, default_length: usize) -> Result<Bytes, String> {
         let entry = |key: &str| tensor.external_data.iter().find(|entry| entry.key == key);
         let number = |key: &str, default: usize| match entry(key) {
-            Some(entry) => entry.value.parse().map_err(|_| format!("its {key} is {:?}", entry.value)),
+            Some(entry) => {
+                entry.value.parse().map_err(|_| format!("its {key} is {:?}", entry.value))
+            }
             None => Ok(default),
         };
         let location = &entry("location").ok_or("its external data has no location")?.value;
@@ -109,7 +111,8 @@ impl Storage {
         if !Path::new(location).components().all(inside) {
             return Err(format!("its data at {location:?} is outside the model's folder"));
         }
-        let no_folder = || format!("its data is in {location:?}, so import the model from its path");
+        let no_folder =
+            || format!("its data is in {location:?}, so import the model from its path");
         let path = self.folder.as_ref().ok_or_else(no_folder)?.join(location);
         let mut mapped = self.mapped.lock().unwrap_or_else(PoisonError::into_inner);
         if !mapped.contains_key(&path) {

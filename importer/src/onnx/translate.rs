@@ -58,7 +58,11 @@ impl<'m> Translation<'m> {
     }
 
     /// Adds the nodes of a graph that takes no inputs, and returns its outputs.
-    pub fn subgraph(&mut self, b: &mut GraphBuilder, graph: &'m proto::Graph) -> Result<Vec<ValueId>> {
+    pub fn subgraph(
+        &mut self,
+        b: &mut GraphBuilder,
+        graph: &'m proto::Graph,
+    ) -> Result<Vec<ValueId>> {
         let constants = initializers(graph, &self.model.storage)?;
         self.graph(b, graph, &constants, HashMap::new())
     }
@@ -82,7 +86,8 @@ impl<'m> Translation<'m> {
             self.scopes[depth].extend(named.filter(|(name, _)| !name.is_empty()));
         }
         let undefined = |name| ImportError::Invalid(format!("nothing defines the output {name:?}"));
-        let outputs = graph.output.iter().map(|o| self.lookup(&o.name).ok_or_else(|| undefined(&o.name)));
+        let outputs =
+            graph.output.iter().map(|o| self.lookup(&o.name).ok_or_else(|| undefined(&o.name)));
         let outputs = outputs.collect();
         self.scopes.truncate(depth);
         outputs

@@ -136,7 +136,8 @@ impl GraphBuilder {
     /// result requires that other symbolic sizes turn out equal.
     #[doc(hidden)]
     pub fn common_shape(&self, a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
-        let (mut shape, shorter) = if a.len() >= b.len() { (a.to_vec(), b) } else { (b.to_vec(), a) };
+        let (mut shape, shorter) =
+            if a.len() >= b.len() { (a.to_vec(), b) } else { (b.to_vec(), a) };
         let simplicity = |size: &Dim| (size.as_constant().is_some(), size.as_symbol().is_some());
         for (size, other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
             if other.is(1) || size == other {

@@ -155,9 +155,12 @@ impl GraphBuilder {
         let mut shape = vec![Dim::from(1); self.axis(like, -1)?];
         let channels = self.ty(like)?.shape[self.axis(like, 1)?].clone();
         let ty = self.ty(vector)?;
-        let fits = ty.rank() == 1 && (&ty.shape[0] - &channels).as_constant().is_none_or(|d| d == 0);
+        let fits =
+            ty.rank() == 1 && (&ty.shape[0] - &channels).as_constant().is_none_or(|d| d == 0);
         if !fits {
-            return Err(self.error(format!("expected one element for each of {channels} channels, but got {ty}")));
+            return Err(self.error(format!(
+                "expected one element for each of {channels} channels, but got {ty}"
+            )));
         }
         shape[0] = channels;
         self.reshape(vector, shape)

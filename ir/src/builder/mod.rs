@@ -120,8 +120,10 @@ impl GraphBuilder {
         condition: impl FnOnce(&mut Self, &[ValueId]) -> Result<ValueId>,
         body: impl FnOnce(&mut Self, &[ValueId]) -> Result<Vec<ValueId>>,
     ) -> Result<Vec<ValueId>> {
-        let types = state.iter().map(|&value| self.ty(value).cloned()).collect::<Result<Vec<_>>>()?;
-        let condition = self.region(&types, |builder, state| Ok(vec![condition(builder, state)?]))?;
+        let types =
+            state.iter().map(|&value| self.ty(value).cloned()).collect::<Result<Vec<_>>>()?;
+        let condition =
+            self.region(&types, |builder, state| Ok(vec![condition(builder, state)?]))?;
         let body = self.region(&types, body)?;
         self.node(Op::While, state, vec![condition, body])
     }
@@ -171,7 +173,12 @@ impl GraphBuilder {
     }
 
     /// Adds any operation.
-    pub fn node(&mut self, op: Op, operands: &[ValueId], regions: Vec<Region>) -> Result<Vec<ValueId>> {
+    pub fn node(
+        &mut self,
+        op: Op,
+        operands: &[ValueId],
+        regions: Vec<Region>,
+    ) -> Result<Vec<ValueId>> {
         let types = |values: &[ValueId]| values.iter().map(|&v| self.graph.ty(v).clone()).collect();
         let region_types: Vec<RegionType> = regions
             .iter()
@@ -207,7 +214,8 @@ impl GraphBuilder {
         if self.open.len() >= MAX_DEPTH {
             return Err(self.error(format!("regions nest past the limit of {MAX_DEPTH}")));
         }
-        let parameters: Vec<_> = parameters.iter().map(|ty| self.define(ty.clone(), None)).collect();
+        let parameters: Vec<_> =
+            parameters.iter().map(|ty| self.define(ty.clone(), None)).collect();
         self.open.push(Region { parameters: parameters.clone(), ..Region::default() });
         Ok(parameters)
     }
@@ -246,7 +254,11 @@ impl GraphBuilder {
 
     fn remember(&mut self, conditions: Vec<Condition>) {
         for condition in conditions {
-            if self.assumed.insert((condition.left.clone(), condition.right.clone(), condition.equal)) {
+            if self.assumed.insert((
+                condition.left.clone(),
+                condition.right.clone(),
+                condition.equal,
+            )) {
                 self.graph.signature.conditions.push(condition);
             }
         }
@@ -268,7 +280,8 @@ impl GraphBuilder {
         let id = NodeId(self.graph.nodes.len());
         let results: Vec<_> = types.into_iter().map(|ty| self.define(ty, Some(id))).collect();
         let source = self.source.clone();
-        let node = Node { op, operands: operands.to_vec(), results: results.clone(), regions, source };
+        let node =
+            Node { op, operands: operands.to_vec(), results: results.clone(), regions, source };
         self.graph.nodes.push(node);
         self.open.last_mut().unwrap_or(&mut self.graph.body).nodes.push(id);
         results

@@ -22,7 +22,8 @@ impl GraphBuilder {
                 let shape = crate::text::list(&shape);
                 return Err(self.error(format!("the -1 in the shape {shape} is ambiguous")));
             }
-            shape[open] = ty.count().exact_div(&known).unwrap_or_else(|| ty.count().floor_div(known));
+            shape[open] =
+                ty.count().exact_div(&known).unwrap_or_else(|| ty.count().floor_div(known));
         }
         if ty.shape == shape { Ok(x) } else { self.op(Op::Reshape(shape), &[x]) }
     }
@@ -103,7 +104,8 @@ impl GraphBuilder {
     #[doc(hidden)]
     pub fn axis(&self, x: ValueId, axis: isize) -> Result<usize> {
         let ty = self.ty(x)?;
-        let position = if axis < 0 { ty.rank().checked_add_signed(axis) } else { Some(axis as usize) };
+        let position =
+            if axis < 0 { ty.rank().checked_add_signed(axis) } else { Some(axis as usize) };
         let position = position.filter(|&position| position < ty.rank());
         position.ok_or_else(|| self.error(format!("{ty} has no axis {axis}")))
     }

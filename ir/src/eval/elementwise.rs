@@ -126,7 +126,8 @@ pub(super) fn compare(comparison: Comparison, a: &Tensor, b: &Tensor) -> Result<
 pub(super) fn select(condition: &Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let width = a.element_type().bytes();
     let pairs = a.as_bytes().chunks(width).zip(b.as_bytes().chunks(width));
-    let chosen = pairs.zip(condition.as_bytes()).flat_map(|((a, b), &flag)| if flag == 1 { a } else { b });
+    let chosen =
+        pairs.zip(condition.as_bytes()).flat_map(|((a, b), &flag)| if flag == 1 { a } else { b });
     Ok(Tensor::from_bytes(a.element_type(), a.shape(), chosen.copied().collect())?)
 }
 

@@ -173,7 +173,8 @@ pub(super) fn attention(operands: &[Tensor], scale: f64, shape: &[usize]) -> Res
     for query in 0..shape[..last].iter().product() {
         let first_key = query / queries * keys;
         let score = |key: usize| {
-            let pairs = (0..depth).map(|d| (q[query * depth + d], k[(first_key + key) * depth + d]));
+            let pairs =
+                (0..depth).map(|d| (q[query * depth + d], k[(first_key + key) * depth + d]));
             scale * dot(pairs) + mask.as_ref().map_or(0.0, |mask| mask[query * keys + key])
         };
         let weights = softmax_of(&(0..keys).map(score).collect::<Vec<_>>());

@@ -13,7 +13,8 @@ fn walk(start: i64, shape: &[usize], strides: &[i64], visit: &mut impl FnMut(usi
         [] => visit(start as usize),
         [size] => (0..*size as i64).for_each(|i| visit((start + i * strides[0]) as usize)),
         [size, inner @ ..] => {
-            (0..*size as i64).for_each(|i| walk(start + i * strides[0], inner, &strides[1..], visit));
+            (0..*size as i64)
+                .for_each(|i| walk(start + i * strides[0], inner, &strides[1..], visit));
         }
     }
 }
@@ -92,7 +93,9 @@ pub(super) fn gather(x: &Tensor, indices: &Tensor, axis: usize, shape: &[usize])
     for block in x.as_bytes().chunks(size * run) {
         for &index in &indices {
             if !(-(size as i128)..size as i128).contains(&index) {
-                return Err(failure(format!("index {index} is out of range for an axis of size {size}")));
+                return Err(failure(format!(
+                    "index {index} is out of range for an axis of size {size}"
+                )));
             }
             bytes.extend_from_slice(&block[index.rem_euclid(size as i128) as usize * run..][..run]);
         }

@@ -54,7 +54,8 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn at(&self, token: &str) -> bool {
-        self.rest.starts_with(token) && (!super::is_word(token) || self.word_length() == token.len())
+        self.rest.starts_with(token)
+            && (!super::is_word(token) || self.word_length() == token.len())
     }
 
     pub fn eat(&mut self, token: &str) -> bool {
@@ -107,7 +108,8 @@ impl<'a> Cursor<'a> {
                     't' => '\t',
                     '0' => '\0',
                     'u' => {
-                        let digits: String = chars.by_ref().skip(1).take_while(|&c| c != '}').collect();
+                        let digits: String =
+                            chars.by_ref().skip(1).take_while(|&c| c != '}').collect();
                         let code = u32::from_str_radix(&digits, 16).ok();
                         code.and_then(char::from_u32).ok_or_else(malformed)?
                     }
@@ -166,7 +168,8 @@ impl<'a> Cursor<'a> {
             return Ok(Dim::symbol(&self.string()?) * sign);
         }
         if self.rest.starts_with(|c: char| c.is_ascii_digit()) {
-            let signed = |word: &str| i64::try_from(word.parse::<i128>().ok()? * i128::from(sign)).ok();
+            let signed =
+                |word: &str| i64::try_from(word.parse::<i128>().ok()? * i128::from(sign)).ok();
             return self.word("a size", signed).map(Dim::from);
         }
         let name = self.word("a size", Some)?;

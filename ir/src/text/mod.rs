@@ -10,8 +10,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Dim, TensorType};
 pub use parse::parse;
-pub(crate) use print::{constant, print};
 pub use print::weights;
+pub(crate) use print::{constant, print};
 
 const VERSION: i128 = 1;
 

@@ -23,7 +23,8 @@ pub fn parse(text: &str, weights: Weights) -> Result<Graph> {
     parser.text.expect("kir")?;
     let version: i128 = parser.text.number()?;
     if version != VERSION {
-        let message = format!("this is version {version}, and this release reads version {VERSION}");
+        let message =
+            format!("this is version {version}, and this release reads version {VERSION}");
         return Err(parser.text.error_at(0, message));
     }
     while !parser.text.at_end() {
@@ -75,7 +76,11 @@ impl<'a> Parser<'a> {
     }
 
     fn source(&mut self) -> Result<Source> {
-        Ok(if self.text.eat("@") { Source::new(&self.text.string()?, None) } else { Source::default() })
+        Ok(if self.text.eat("@") {
+            Source::new(&self.text.string()?, None)
+        } else {
+            Source::default()
+        })
     }
 
     fn operands(&mut self) -> Result<Vec<ValueId>> {
@@ -109,7 +114,8 @@ impl<'a> Parser<'a> {
     }
 
     fn region(&mut self) -> Result<Region> {
-        let (names, types): (Vec<_>, Vec<_>) = self.text.list(ROUND, definition)?.into_iter().unzip();
+        let (names, types): (Vec<_>, Vec<_>) =
+            self.text.list(ROUND, definition)?.into_iter().unzip();
         let parameters = self.b.open_region(&types).map_err(|error| self.text.error(error))?;
         self.values.extend(names.into_iter().zip(parameters));
         while !self.text.eat("yield") {
@@ -125,7 +131,11 @@ impl<'a> Parser<'a> {
         read(&mut self.text)
     }
 
-    fn attributes<T>(&mut self, key: &str, read: fn(&mut Cursor<'a>) -> Result<T>) -> Result<Vec<T>> {
+    fn attributes<T>(
+        &mut self,
+        key: &str,
+        read: fn(&mut Cursor<'a>) -> Result<T>,
+    ) -> Result<Vec<T>> {
         self.attribute(key, |_| Ok(()))?;
         self.text.list(SQUARE, read)
     }
@@ -155,7 +165,8 @@ impl<'a> Parser<'a> {
 
     fn constant(&mut self, ty: &TensorType) -> Result<Tensor> {
         let start = self.text.position();
-        let shape = ty.static_shape().ok_or_else(|| self.text.error("a constant has no symbols"))?;
+        let shape =
+            ty.static_shape().ok_or_else(|| self.text.error("a constant has no symbols"))?;
         let tensor = if self.text.eat("blake3") {
             let data = (self.weights)(&self.text.string()?);
             let data = data.map_err(|reason| self.text.error_at(start, reason))?;
@@ -190,7 +201,9 @@ impl<'a> Parser<'a> {
                 let starts = self.attributes("starts", Cursor::size)?;
                 let steps = self.attributes("steps", Cursor::number)?;
                 let axes = self.pairs(self.pairs(starts, steps)?, ty.shape.clone())?.into_iter();
-                Op::Slice(axes.map(|((start, step), size)| SliceAxis { start, size, step }).collect())
+                Op::Slice(
+                    axes.map(|((start, step), size)| SliceAxis { start, size, step }).collect(),
+                )
             }
             "pad" => Op::Pad(self.padding()?),
             "concat" => Op::Concat { axis: self.attribute("axis", Cursor::number)? },

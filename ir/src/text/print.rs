@@ -70,7 +70,11 @@ impl Printer<'_> {
     }
 
     fn uses(&self, values: &[ValueId]) -> String {
-        values.iter().map(|value| format!("%{}", self.numbers[value])).collect::<Vec<_>>().join(", ")
+        values
+            .iter()
+            .map(|value| format!("%{}", self.numbers[value]))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     fn nodes(&mut self, region: &Region, depth: usize) {

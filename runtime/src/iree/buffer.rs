@@ -24,16 +24,26 @@ impl Buffer {
     /// On the CPU, aligned data is shared and not copied. Mapped weights always are aligned.
     pub fn upload(device: &Arc<Device>, tensor: &Tensor) -> Result<Self> {
         let bytes = tensor.blob().bytes();
-        let in_place = device.backend == Backend::LlvmCpu && bytes.as_ptr().addr().is_multiple_of(ALIGNMENT);
+        let in_place =
+            device.backend == Backend::LlvmCpu && bytes.as_ptr().addr().is_multiple_of(ALIGNMENT);
         let buffer = if in_place { share(device, bytes)? } else { copy(device, bytes)? };
-        let shape: Vec<sys::iree_hal_dim_t> = tensor.shape().iter().map(|&size| size as _).collect();
+        let shape: Vec<sys::iree_hal_dim_t> =
+            tensor.shape().iter().map(|&size| size as _).collect();
         let encoding = sys::iree_hal_encoding_types_t_IREE_HAL_ENCODING_TYPE_DENSE_ROW_MAJOR;
         let element = element_type(tensor.element_type());
         // SAFETY: `shape` is alive for the call, and the view retains the buffer.
         let view = unsafe {
             Owned::create(sys::iree_hal_buffer_view_release, |out| {
                 let (rank, sizes) = (shape.len(), shape.as_ptr());
-                sys::iree_hal_buffer_view_create(buffer.pointer, rank, sizes, element, encoding, ALLOCATOR, out)
+                sys::iree_hal_buffer_view_create(
+                    buffer.pointer,
+                    rank,
+                    sizes,
+                    element,
+                    encoding,
+                    ALLOCATOR,
+                    out,
+                )
             })?
         };
         Ok(Self { view, device: Arc::clone(device) })
@@ -43,14 +53,18 @@ impl Buffer {
         // SAFETY: The view is alive.
         let length = unsafe { sys::iree_hal_buffer_view_byte_length(self.view.pointer) };
         let mut bytes = Vec::<u8>::new();
-        bytes.try_reserve_exact(length as _).map_err(|error| RuntimeError::Iree(error.to_string()))?;
+        bytes
+            .try_reserve_exact(length as _)
+            .map_err(|error| RuntimeError::Iree(error.to_string()))?;
         if length > 0 {
             // SAFETY: The vector has room for `length` bytes, and the transfer fills all of them
             // before it returns.
             unsafe {
                 let buffer = sys::iree_hal_buffer_view_buffer(self.view.pointer);
                 let (device, target) = (self.device.device.pointer, bytes.as_mut_ptr().cast());
-                check(sys::iree_hal_device_transfer_d2h(device, buffer, 0, target, length, 0, FOREVER))?;
+                check(sys::iree_hal_device_transfer_d2h(
+                    device, buffer, 0, target, length, 0, FOREVER,
+                ))?;
                 bytes.set_len(length as _);
             }
         }
@@ -87,11 +101,24 @@ fn copy(device: &Device, bytes: &[u8]) -> Result<Owned<sys::iree_hal_buffer_t>> 
     // SAFETY: The buffer has `length` bytes, and the transfer ends before it returns.
     unsafe {
         let buffer = Owned::create(sys::iree_hal_buffer_release, |out| {
-            sys::iree_hal_allocator_allocate_buffer(sys::iree_hal_device_allocator(device), parameters, length, out)
+            sys::iree_hal_allocator_allocate_buffer(
+                sys::iree_hal_device_allocator(device),
+                parameters,
+                length,
+                out,
+            )
         })?;
         if length > 0 {
             let source = bytes.as_ptr().cast();
-            check(sys::iree_hal_device_transfer_h2d(device, source, buffer.pointer, 0, length, 0, FOREVER))?;
+            check(sys::iree_hal_device_transfer_h2d(
+                device,
+                source,
+                buffer.pointer,
+                0,
+                length,
+                0,
+                FOREVER,
+            ))?;
         }
         Ok(buffer)
     }
@@ -116,7 +143,13 @@ fn share(device: &Device, bytes: &Bytes) -> Result<Owned<sys::iree_hal_buffer_t>
     unsafe {
         let allocator = sys::iree_hal_device_allocator(device.device.pointer);
         Owned::create(sys::iree_hal_buffer_release, |out| {
-            sys::iree_hal_allocator_import_buffer(allocator, parameters, &raw mut external, callback, out)
+            sys::iree_hal_allocator_import_buffer(
+                allocator,
+                parameters,
+                &raw mut external,
+                callback,
+                out,
+            )
         })
         .inspect_err(|_| release(owner, std::ptr::null_mut()))
     }

@@ -47,12 +47,22 @@ impl Context {
             let hal = Owned::create(sys::iree_vm_module_release, |out| {
                 let policy = sys::iree_hal_module_device_policy_default();
                 let sink = sys::iree_hal_module_debug_sink_null();
-                sys::iree_hal_module_create(instance, policy, device.group.pointer, flags, sink, ALLOCATOR, out)
+                sys::iree_hal_module_create(
+                    instance,
+                    policy,
+                    device.group.pointer,
+                    flags,
+                    sink,
+                    ALLOCATOR,
+                    out,
+                )
             })?;
             let mut modules = [hal.pointer, module.module.pointer];
             Owned::create(sys::iree_vm_context_release, |out| {
                 let (count, modules) = (modules.len(), modules.as_mut_ptr());
-                sys::iree_vm_context_create_with_modules(instance, 0, count, modules, ALLOCATOR, out)
+                sys::iree_vm_context_create_with_modules(
+                    instance, 0, count, modules, ALLOCATOR, out,
+                )
             })?
         };
         let function = format!("module.{function}");
@@ -72,14 +82,27 @@ impl Context {
                 sys::iree_vm_ref_release(&raw mut reference);
                 check(status)?;
             }
-            check(sys::iree_vm_context_resolve_function(context, string_view(&self.function), &raw mut function))?;
-            check(sys::iree_vm_invoke(context, function, 0, null(), inputs.pointer, outputs.pointer, ALLOCATOR))?;
+            check(sys::iree_vm_context_resolve_function(
+                context,
+                string_view(&self.function),
+                &raw mut function,
+            ))?;
+            check(sys::iree_vm_invoke(
+                context,
+                function,
+                0,
+                null(),
+                inputs.pointer,
+                outputs.pointer,
+                ALLOCATOR,
+            ))?;
         }
         // SAFETY: The list is alive.
         let count = unsafe { sys::iree_vm_list_size(outputs.pointer) };
         let result = |position| {
             // SAFETY: The position is in range. This gives a new reference, or null for another type.
-            let pointer = unsafe { sys::iree_vm_list_get_buffer_view_retain(outputs.pointer, position) };
+            let pointer =
+                unsafe { sys::iree_vm_list_get_buffer_view_retain(outputs.pointer, position) };
             if pointer.is_null() {
                 return Err(RuntimeError::Iree("a result is not a tensor".to_owned()));
             }

@@ -14,7 +14,7 @@ use eerie_sys::runtime as sys;
 use crate::RuntimeError;
 pub(crate) use buffer::Buffer;
 pub(crate) use context::{Context, Module};
-pub use device::{Device, MAX_THREADS};
+pub use device::{Device, MAX_SCRATCH_BYTES, MAX_THREADS};
 
 type Result<T, E = RuntimeError> = std::result::Result<T, E>;
 
@@ -105,7 +105,9 @@ fn instance() -> Result<*mut sys::iree_vm_instance_t> {
             sys::iree_vm_instance_create(capacity, ALLOCATOR, out)
         })?;
         check(sys::iree_hal_module_register_all_types(instance.pointer))?;
-        check(sys::iree_hal_register_all_available_drivers(sys::iree_hal_driver_registry_default()))?;
+        check(sys::iree_hal_register_all_available_drivers(
+            sys::iree_hal_driver_registry_default(),
+        ))?;
         Ok(instance)
     };
     match INSTANCE.get_or_init(|| create().map_err(|error: RuntimeError| error.to_string())) {

@@ -86,6 +86,10 @@ pub fn dropout(n: &mut Node) -> Outputs {
     {
         return Err(n.error("the training mode is not supported"));
     }
-    let kept = if n.opset < 10 { n.b.scalar_like(x, 1.0)? } else { n.b.constant(knok_run_ir::Tensor::scalar(true)) };
+    let kept = if n.opset < 10 {
+        n.b.scalar_like(x, 1.0)?
+    } else {
+        n.b.constant(knok_run_ir::Tensor::scalar(true))
+    };
     Ok(vec![x, n.b.broadcast(kept, n.shape(x))?])
 }

@@ -39,7 +39,8 @@ pub fn range(n: &mut Node) -> Outputs {
         return Err(n.error("only a stash_type of float is supported"));
     }
     let element = n.ty(bounds[0]).element;
-    let count = if element.is_float() { float_count(n, bounds)? } else { integer_count(n, bounds)? };
+    let count =
+        if element.is_float() { float_count(n, bounds)? } else { integer_count(n, bounds)? };
     let (start, step) = (n.widened(bounds[0])?, n.widened(bounds[2])?);
     let positions = n.b.iota(element.accumulator(), count)?;
     let offsets = n.b.mul(positions, step)?;
@@ -59,7 +60,8 @@ fn float_count(n: &mut Node, bounds: [ValueId; 3]) -> Result<Dim> {
     let element = n.ty(bounds[0]).element;
     let [start, limit, step] = bounds.map(|bound| n.exact("its length", bound));
     let [start, limit, step] = [start?, limit?, step?].map(|bound| bound.to_floats()[0]);
-    let distance = if element == ElementType::F64 { limit - start } else { f64::from((limit - start) as f32) };
+    let distance =
+        if element == ElementType::F64 { limit - start } else { f64::from((limit - start) as f32) };
     match (distance / step).ceil() {
         count if count.is_finite() => Ok((count.max(0.0) as i64).into()),
         _ => Err(n.error("the range has no end")),

@@ -58,7 +58,8 @@ pub fn modulo(n: &mut Node) -> Outputs {
     // Without `fmod` the result has the sign of the divisor.
     let zero = n.b.scalar_like(a, 0.0)?;
     let (negative, negative_divisor) = (n.b.less(remainder, zero)?, n.b.less(b, zero)?);
-    let (differs, nonzero) = (n.b.xor(negative, negative_divisor)?, n.b.not_equal(remainder, zero)?);
+    let (differs, nonzero) =
+        (n.b.xor(negative, negative_divisor)?, n.b.not_equal(remainder, zero)?);
     let (wrong_sign, shifted) = (n.b.and(differs, nonzero)?, n.b.add(remainder, b)?);
     Ok(vec![n.b.select(wrong_sign, shifted, remainder)?])
 }
@@ -93,7 +94,8 @@ fn snap_to_integer(n: &mut Node, x: ValueId) -> Result<ValueId> {
 
 pub fn cast(n: &mut Node) -> Outputs {
     let code = n.int("to")?;
-    let element = tensor::element_type(n.required("to", code)?).map_err(|reason| n.error(reason))?;
+    let element =
+        tensor::element_type(n.required("to", code)?).map_err(|reason| n.error(reason))?;
     convert(n, element)
 }
 

@@ -18,7 +18,8 @@ pub fn plain(n: &mut Node, reduction: Reduction, axes_input_since: i64) -> Outpu
 pub fn l2(n: &mut Node) -> Outputs {
     let x = n.input(0)?;
     let element = n.ty(x).element;
-    let x = n.b.convert(x, if element.is_float() { element.accumulator() } else { ElementType::F64 })?;
+    let x =
+        n.b.convert(x, if element.is_float() { element.accumulator() } else { ElementType::F64 })?;
     let squares = n.b.mul(x, x)?;
     let sum = reduce(n, squares, Reduction::Sum, 18)?;
     let norm = n.b.sqrt(sum)?;
@@ -31,7 +32,12 @@ pub fn global_pool(n: &mut Node, reduction: Reduction) -> Outputs {
     Ok(vec![n.b.reduce(reduction, x, &spatial, true)?])
 }
 
-fn reduce(n: &mut Node, x: ValueId, reduction: Reduction, axes_input_since: i64) -> Result<ValueId> {
+fn reduce(
+    n: &mut Node,
+    x: ValueId,
+    reduction: Reduction,
+    axes_input_since: i64,
+) -> Result<ValueId> {
     let keep_axes = n.flag("keepdims", true)?;
     let empty_means_none = n.opset >= axes_input_since && n.flag("noop_with_empty_axes", false)?;
     let mut axes = n.moved_ints("axes", axes_input_since, 1)?.unwrap_or_default();

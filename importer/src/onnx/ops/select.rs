@@ -94,7 +94,11 @@ pub fn pad(n: &mut Node) -> Outputs {
     let axes = n.moved_ints("axes", 11, 3)?.unwrap_or_else(|| (0..shape.len() as isize).collect());
     let axes = distinct_axes(n, x, &axes)?;
     if amounts.len() != 2 * axes.len() {
-        return Err(n.error(format!("expected {} pads, but got {}", 2 * axes.len(), amounts.len())));
+        return Err(n.error(format!(
+            "expected {} pads, but got {}",
+            2 * axes.len(),
+            amounts.len()
+        )));
     }
     let value = match n.optional_input(2).filter(|&value| !n.ty(value).is_empty()) {
         Some(value) => n.b.reshape(value, [0; 0])?,

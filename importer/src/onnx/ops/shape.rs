@@ -34,7 +34,9 @@ pub fn reshape(n: &mut Node) -> Outputs {
         for (axis, size) in shape.iter_mut().enumerate() {
             let kept = old.get(axis);
             if size.is(0) {
-                *size = kept.ok_or_else(|| n.error(format!("there is no axis {axis} to keep")))?.clone();
+                *size = kept
+                    .ok_or_else(|| n.error(format!("there is no axis {axis} to keep")))?
+                    .clone();
             } else if size.as_constant().is_none() && kept != Some(size) {
                 // Were it zero, it would stand for the old size.
                 n.b.assume(&1.into(), size, false)?;
@@ -72,7 +74,8 @@ pub fn unsqueeze(n: &mut Node) -> Outputs {
     let (x, axes) = (n.input(0)?, n.moved_ints("axes", 13, 1)?);
     let (axes, mut shape) = (n.required("axes", axes)?, n.shape(x));
     let rank = (shape.len() + axes.len()) as isize;
-    let mut places: Vec<isize> = axes.iter().map(|&axis| if axis < 0 { axis + rank } else { axis }).collect();
+    let mut places: Vec<isize> =
+        axes.iter().map(|&axis| if axis < 0 { axis + rank } else { axis }).collect();
     places.sort_unstable();
     if !places.is_sorted_by(|a, b| a < b) || places.iter().any(|place| !(0..rank).contains(place)) {
         return Err(n.error(format!("the axes {axes:?} repeat or are out of range")));

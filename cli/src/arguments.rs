@@ -1,0 +1,196 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use knok_run::{Backend, Options};
+
+/// Imports a model, compiles it with IREE (cached), runs it and summarises its outputs.
+#[derive(Parser)]
+#[command(name = "knok-run", version, arg_required_else_help = true)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub run: Run,
+    /// Print one JSON document on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a model (the default command)
+    Run(Run),
+    /// Write a .knok bundle, or an earlier stage of compilation
+    Compile(Compile),
+    /// Time whole calls, from host inputs to host outputs
+    Bench(Bench),
+    /// Run case folders in ONNX's test layout
+    Test(Test),
+    /// Install the pinned IREE compiler for this user
+    Setup,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// An .onnx, .kir or .knok file
+    #[arg(required = true)]
+    pub model: Option<PathBuf>,
+    #[command(flatten)]
+    pub inputs: Inputs,
+    /// Write output_0, output_1.. here, in the model's order
+    #[arg(long, value_name = "DIR")]
+    pub output_dir: Option<PathBuf>,
+    /// The format of the files in --output-dir
+    #[arg(long, value_name = "FORMAT", default_value = "npy", requires = "output_dir")]
+    pub output_format: OutputFormat,
+    #[command(flatten)]
+    pub execution: Execution,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum OutputFormat {
+    /// NumPy's array file
+    Npy,
+    /// ONNX's TensorProto, which carries every element type
+    Pb,
+}
+
+#[derive(Args)]
+pub struct Compile {
+    /// An .onnx, .kir or .knok file
+    pub model: PathBuf,
+    /// The file to write [default: the model's name, in the current folder; MLIR is printed]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// What to write
+    #[arg(long, value_name = "STAGE", default_value = "bundle")]
+    pub emit: Stage,
+    /// What to compile for. A bundle takes a comma list
+    #[arg(long, value_name = "NAME", default_value = "llvm-cpu", value_delimiter = ',', value_parser = backend())]
+    pub backend: Vec<Backend>,
+    #[command(flatten)]
+    pub compilation: Compilation,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Stage {
+    /// A .knok file that runs without the model and the compiler
+    Bundle,
+    /// The graph as a runnable .kir file, with its weights beside it
+    Ir,
+    /// The MLIR that IREE is given
+    Mlir,
+    /// The module that IREE gives, without weights
+    Vmfb,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    /// An .onnx, .kir or .knok file
+    pub model: PathBuf,
+    #[command(flatten)]
+    pub inputs: Inputs,
+    /// How many calls are timed
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+    pub iterations: u32,
+    /// How many calls come before them, besides the one that may compile
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    pub warm_up: u32,
+    #[command(flatten)]
+    pub execution: Execution,
+}
+
+#[derive(Args)]
+pub struct Test {
+    /// Case folders, or folders of them
+    #[arg(value_name = "DIR", required = true)]
+    pub folders: Vec<PathBuf>,
+    /// The relative tolerance. It is at least 2^-9 for f16 and 2^-6 for bf16 [default: 1e-3]
+    #[arg(long, value_parser = tolerance)]
+    pub rtol: Option<f64>,
+    /// The absolute tolerance [default: 1e-5]
+    #[arg(long, value_parser = tolerance)]
+    pub atol: Option<f64>,
+    #[command(flatten)]
+    pub execution: Execution,
+}
+
+#[derive(Args)]
+pub struct Inputs {
+    /// An .npy, .pb, .png, .jpg or .webp file. Unnamed ones fill the inputs in order
+    #[arg(long = "input", short, value_name = "[NAME=]FILE")]
+    pub files: Vec<OsString>,
+    /// The seed of the inputs that are made when none is given
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+}
+
+#[derive(Args)]
+pub struct Execution {
+    /// What to run on [default: llvm-cpu, or a bundle's first]
+    #[arg(long, value_name = "NAME", value_parser = backend())]
+    pub backend: Option<Backend>,
+    /// CPU worker threads [default: the cores that this process may use]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<usize>,
+    /// Compile once for all sizes, and not for each shape
+    #[arg(long)]
+    pub symbolic: bool,
+    #[command(flatten)]
+    pub compilation: Compilation,
+}
+
+#[derive(Args)]
+pub struct Compilation {
+    /// Pin a symbolic dimension
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = pinned_size)]
+    pub dims: Vec<(String, usize)>,
+    /// The CPU's instruction set: x86-64-v2, x86-64-v3, x86-64-v4 or aarch64 [default: this CPU's]
+    #[arg(long, value_name = "NAME")]
+    pub target: Option<String>,
+    /// Use plain linalg on the CPU, in place of the generated kernels
+    #[arg(long)]
+    pub no_kernels: bool,
+}
+
+impl Compilation {
+    pub fn options(&self) -> Options {
+        let options =
+            self.dims.iter().fold(Options::new(), |options, (name, size)| options.dim(name, *size));
+        self.target
+            .iter()
+            .fold(options, |options, name| options.target(name))
+            .kernels(!self.no_kernels)
+    }
+}
+
+impl Execution {
+    pub fn options(&self) -> Options {
+        let options = self.backend.into_iter().fold(self.compilation.options(), Options::backend);
+        self.threads.into_iter().fold(options, Options::threads).symbolic(self.symbolic)
+    }
+}
+
+fn backend() -> impl TypedValueParser<Value = Backend> {
+    PossibleValuesParser::new(Backend::ALL.iter().map(|backend| backend.name())).try_map(|name| {
+        Backend::ALL.iter().copied().find(|backend| backend.name() == name).ok_or("no such backend")
+    })
+}
+
+fn pinned_size(text: &str) -> Result<(String, usize), &'static str> {
+    let pair =
+        text.rsplit_once('=').and_then(|(name, size)| Some((name.to_owned(), size.parse().ok()?)));
+    pair.ok_or("expected a name, `=` and a size that is not negative")
+}
+
+fn tolerance(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|value| (0.0..f64::INFINITY).contains(value))
+        .ok_or("expected a number that is not negative")
+}

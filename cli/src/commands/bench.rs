@@ -1,0 +1,47 @@
+//! `knok-run bench`.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::arguments::Bench;
+use crate::console::{Console, Report};
+use crate::inputs;
+
+pub fn bench(bench: &Bench, console: &Console) -> Result<Report> {
+    let session = console
+        .during("preparing the model", || super::open_session(&bench.model, &bench.execution))?;
+    let inputs =
+        inputs::gather(&bench.inputs, &bench.execution.compilation, session.inputs(), console)?;
+    let call = || session.run(inputs.iter().map(|(name, tensor)| (name, tensor))).map(drop);
+    console.during("warming up", || (0..=bench.warm_up).try_for_each(|_| call()))?;
+
+    let bar = console.bar("timing", bench.iterations.into());
+    let mut times = Vec::new();
+    for _ in bar.wrap_iter(0..bench.iterations) {
+        let start = Instant::now();
+        call()?;
+        times.push(start.elapsed().as_secs_f64() * 1e3);
+    }
+    times.sort_by(f64::total_cmp);
+    let last = times.len() - 1;
+    let (median, min, max) =
+        (times[last / 2].midpoint(times[last.div_ceil(2)]), times[0], times[last]);
+
+    let (backend, threads, calls) = (session.backend(), session.threads(), times.len());
+    let text = format!(
+        "median {median:.3} ms, from {min:.3} to {max:.3} ({calls} calls, {backend}, {threads} threads)\n"
+    );
+    let json = json!({
+        "model": bench.model.to_string_lossy(),
+        "backend": backend.name(),
+        "threads": threads,
+        "iterations": calls,
+        "median_ms": median,
+        "mean_ms": times.iter().sum::<f64>() / calls as f64,
+        "min_ms": min,
+        "max_ms": max,
+    });
+    Ok(Report::done(text, json))
+}

@@ -1,0 +1,60 @@
+//! `knok-run compile`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use knok_run::{Model, Options};
+use knok_run_runtime::write_atomically;
+use serde_json::json;
+
+use crate::arguments::{Compile, Stage};
+use crate::console::{Console, Report};
+
+pub fn compile(compile: &Compile, console: &Console) -> Result<Report> {
+    ensure!(
+        compile.emit == Stage::Bundle || compile.backend.len() == 1,
+        "only a bundle holds more than one backend"
+    );
+    let options = compile.compilation.options().backend(compile.backend[0]);
+    let model = console.during("importing", || super::open_model(&compile.model))?;
+    if compile.emit == Stage::Mlir && compile.output.is_none() {
+        let mlir = console.during("compiling", || model.to_mlir(&options))?;
+        return Ok(Report::done(mlir.clone(), json!({ "mlir": mlir })));
+    }
+
+    let path = compile.output.clone().unwrap_or_else(|| default_path(compile));
+    let same_file = path
+        .canonicalize()
+        .is_ok_and(|path| compile.model.canonicalize().is_ok_and(|model| model == path));
+    // A bundle may replace itself: it keeps its graph, and that is how its code is renewed.
+    let renews = compile.emit == Stage::Bundle
+        && compile.output.is_some()
+        && path.extension().is_some_and(|end| end == "knok");
+    ensure!(!same_file || renews, "{path:?} is the model itself: name another file with -o");
+    console.during("compiling", || write(compile, &model, &options, &path))?;
+    let backends: Vec<&str> = compile.backend.iter().map(|backend| backend.name()).collect();
+    Ok(Report::done(
+        format!("wrote {path:?}\n"),
+        json!({ "file": path.to_string_lossy(), "backends": backends }),
+    ))
+}
+
+fn default_path(compile: &Compile) -> PathBuf {
+    Path::new(compile.model.file_name().unwrap_or_default()).with_extension(match compile.emit {
+        Stage::Bundle => "knok",
+        Stage::Ir => "kir",
+        Stage::Mlir => "mlir",
+        Stage::Vmfb => "vmfb",
+    })
+}
+
+fn write(compile: &Compile, model: &Model, options: &Options, path: &Path) -> Result<()> {
+    let bytes = match compile.emit {
+        Stage::Bundle => return Ok(model.save_bundle(path, &compile.backend, options)?),
+        Stage::Ir => return Ok(model.save_ir(path, options)?),
+        Stage::Mlir => model.to_mlir(options)?.into_bytes(),
+        Stage::Vmfb => model.to_vmfb(options)?,
+    };
+    write_atomically(path, |out| out.write_all(&bytes))
+        .with_context(|| format!("cannot write {path:?}"))
+}

@@ -1,0 +1,168 @@
+//! `knok-run test`: case folders in ONNX's test layout.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use knok_run::{ElementType, Tensor};
+use serde_json::{Value, json};
+
+use crate::arguments::Test;
+use crate::console::{Console, Report};
+use crate::{DIFFERENCE, exit_code, files};
+
+const MODEL: &str = "model.onnx";
+const DEFAULT_RELATIVE: f64 = 1e-3;
+const DEFAULT_ABSOLUTE: f64 = 1e-5;
+
+#[derive(Clone, Copy)]
+struct Tolerance {
+    relative: f64,
+    absolute: f64,
+}
+
+pub fn test(test: &Test, console: &Console) -> Result<Report> {
+    let cases =
+        test.folders.iter().map(|folder| cases(folder)).collect::<Result<Vec<_>>>()?.concat();
+    let (mut text, mut rows, mut codes) = (String::new(), Vec::new(), Vec::new());
+    for case in console.bar("testing", cases.len() as u64).wrap_iter(cases.iter()) {
+        let (status, code, detail) = match run_case(case, test) {
+            Ok(None) => ("pass", 0, None),
+            Ok(difference) => ("fail", DIFFERENCE, difference),
+            Err(error) => ("error", exit_code(&error), Some(format!("{error:#}"))),
+        };
+        text += &format!(
+            "{status:5} {case:?}{}\n",
+            detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default()
+        );
+        rows.push(json!({ "case": case.to_string_lossy(), "status": status, "detail": detail }));
+        codes.push(code);
+    }
+    let passed = codes.iter().filter(|&&code| code == 0).count();
+    let failed = codes.len() - passed;
+    text += &format!("{passed} passed, {failed} failed\n");
+    // A wrong result is the worst outcome, so no refusal may hide it.
+    let exit_code =
+        codes.into_iter().max_by_key(|&code| (code == DIFFERENCE, code)).unwrap_or_default();
+    Ok(Report {
+        text,
+        json: json!({ "passed": passed, "failed": failed, "cases": rows }),
+        exit_code,
+    })
+}
+
+fn subfolders(folder: &Path, wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
+    let entries =
+        folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> =
+        entries.with_context(|| format!("cannot read the folder {folder:?}"))?;
+    paths.retain(|path| path.is_dir() && wanted(path));
+    paths.sort();
+    Ok(paths)
+}
+
+fn cases(folder: &Path) -> Result<Vec<PathBuf>> {
+    if folder.join(MODEL).exists() {
+        return Ok(vec![folder.to_owned()]);
+    }
+    let cases = subfolders(folder, |path| path.join(MODEL).exists())?;
+    ensure!(
+        !cases.is_empty(),
+        "there is no {MODEL} in {folder:?}, or in a folder directly inside it"
+    );
+    Ok(cases)
+}
+
+/// The first difference, if there is one.
+fn run_case(case: &Path, test: &Test) -> Result<Option<String>> {
+    let is_data_set = |path: &Path| {
+        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("test_data_set_"))
+    };
+    let sets = subfolders(case, is_data_set)?;
+    ensure!(!sets.is_empty(), "it has no test_data_set_N folder");
+    let (tolerance, session) =
+        (tolerance(case, test)?, super::open_session(&case.join(MODEL), &test.execution)?);
+    for set in sets {
+        let expected = numbered(&set, "output")?;
+        ensure!(!expected.is_empty(), "{set:?} has no output_0.pb");
+        let outputs = session.run_in_order(numbered(&set, "input")?)?;
+        let set = set.file_name().unwrap_or_default();
+        if outputs.len() != expected.len() {
+            return Ok(Some(format!(
+                "{set:?}: expected {} outputs, but got {}",
+                expected.len(),
+                outputs.len()
+            )));
+        }
+        for ((name, value), expected) in outputs.iter().zip(&expected) {
+            if let Some(difference) = difference(&value.to_tensor()?, expected, tolerance) {
+                return Ok(Some(format!("{set:?}, output {name:?}: {difference}")));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// The flags come first, then the case's own `data.json`, then the defaults.
+fn tolerance(case: &Path, test: &Test) -> Result<Tolerance> {
+    let path = case.join("data.json");
+    let read = || -> Result<Value> {
+        Ok(serde_json::from_str(std::fs::read_to_string(&path)?.trim_start_matches('\u{feff}'))?)
+    };
+    let own = if path.exists() {
+        read().with_context(|| format!("cannot read {path:?}"))?
+    } else {
+        json!({})
+    };
+    let choose = |flag: Option<f64>, key: &str, default: f64| match (flag, own.get(key)) {
+        (None, Some(value)) => {
+            value.as_f64().with_context(|| format!("{key} in {path:?} is {value}, not a number"))
+        }
+        _ => Ok(flag.unwrap_or(default)),
+    };
+    Ok(Tolerance {
+        relative: choose(test.rtol, "rtol", DEFAULT_RELATIVE)?,
+        absolute: choose(test.atol, "atol", DEFAULT_ABSOLUTE)?,
+    })
+}
+
+fn numbered(set: &Path, kind: &str) -> Result<Vec<Tensor>> {
+    let paths = (0_usize..)
+        .map(|position| set.join(format!("{kind}_{position}.pb")))
+        .take_while(|path| path.exists());
+    paths
+        .map(|path| files::read_pb(&path).with_context(|| format!("cannot read {path:?}")))
+        .collect()
+}
+
+fn difference(found: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Option<String> {
+    if found.ty() != expected.ty() {
+        return Some(format!("expected {}, but got {}", expected.ty(), found.ty()));
+    }
+    if !found.element_type().is_float() {
+        return describe(&found.to_integers(), &expected.to_integers(), |a, b| a == b);
+    }
+    let relative = tolerance.relative.max(match found.element_type() {
+        ElementType::F16 => 2_f64.powi(-9),
+        ElementType::Bf16 => 2_f64.powi(-6),
+        _ => 0.0,
+    });
+    describe(&found.to_floats(), &expected.to_floats(), |a, b| {
+        a == b
+            || (a.is_nan() && b.is_nan())
+            || (b.is_finite() && (a - b).abs() <= tolerance.absolute + relative * b.abs())
+    })
+}
+
+fn describe<T: Copy + std::fmt::Debug>(
+    found: &[T],
+    expected: &[T],
+    agree: impl Fn(T, T) -> bool,
+) -> Option<String> {
+    let mut wrong =
+        (0..found.len()).filter(|&position| !agree(found[position], expected[position]));
+    let first = wrong.next()?;
+    let (count, total, a, b) = (1 + wrong.count(), found.len(), found[first], expected[first]);
+    Some(format!(
+        "{count} of {total} elements differ; element {first} is {a:?}, but {b:?} was expected"
+    ))
+}

@@ -1,0 +1,63 @@
+//! Results go to standard output. Notes and progress go to standard error.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// What a command has to show, in both forms.
+pub struct Report {
+    pub text: String,
+    pub json: serde_json::Value,
+    pub exit_code: u8,
+}
+
+impl Report {
+    pub fn done(text: String, json: serde_json::Value) -> Self {
+        Self { text, json, exit_code: 0 }
+    }
+}
+
+pub struct Console {
+    json: bool,
+}
+
+impl Console {
+    pub fn new(json: bool) -> Self {
+        Self { json }
+    }
+
+    pub fn say(&self, line: &str) {
+        // With standard error closed there is nowhere left to complain.
+        let _ = writeln!(io::stderr(), "{line}");
+    }
+
+    pub fn note(&self, message: &str) {
+        self.say(&format!("note: {message}"));
+    }
+
+    /// Shows a spinner while `work` runs. Like the bar, it draws only on a terminal.
+    pub fn during<T>(&self, message: &'static str, work: impl FnOnce() -> T) -> T {
+        let spinner =
+            styled(ProgressBar::new_spinner(), "{spinner} {msg} ({elapsed})").with_message(message);
+        spinner.enable_steady_tick(Duration::from_millis(100));
+        let result = work();
+        spinner.finish_and_clear();
+        result
+    }
+
+    pub fn bar(&self, message: &'static str, length: u64) -> ProgressBar {
+        styled(ProgressBar::new(length), "{msg} {wide_bar} {pos}/{len}").with_message(message)
+    }
+
+    pub fn finish(&self, report: &Report) -> io::Result<()> {
+        let mut out = io::stdout().lock();
+        if self.json { writeln!(out, "{}", report.json) } else { write!(out, "{}", report.text) }?;
+        out.flush()
+    }
+}
+
+fn styled(bar: ProgressBar, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the templates are constants");
+    bar.with_style(style).with_finish(ProgressFinish::AndClear)
+}

@@ -1,0 +1,142 @@
+//! The inputs of a call: from the files on the command line, or made from a seed.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use knok_run::{ElementType, Port, Tensor};
+use knok_run_ir::Bindings;
+
+use crate::arguments::{Compilation, Inputs};
+use crate::console::Console;
+use crate::files;
+
+/// Seeded inputs are for trying a model out, and a damaged one may declare terabytes.
+const MAX_SEEDED_ELEMENTS: usize = 1 << 28;
+
+/// The inputs by name. What is missing or does not fit is left for the session to report.
+pub fn gather(
+    inputs: &Inputs,
+    compilation: &Compilation,
+    ports: &[Port],
+    console: &Console,
+) -> Result<Vec<(String, Tensor)>> {
+    if inputs.files.is_empty() {
+        return seeded(ports, &compilation.dims, inputs.seed, console);
+    }
+    let arguments =
+        inputs.files.iter().map(|argument| split(argument, ports)).collect::<Result<Vec<_>>>()?;
+    let mut unnamed =
+        ports.iter().filter(|&port| arguments.iter().all(|(named, _)| *named != Some(port)));
+    let read = |&(port, path): &(Option<&Port>, &Path)| {
+        let port = port.or_else(|| unnamed.next());
+        let port =
+            port.with_context(|| format!("no input is left for {path:?}: {}", describe(ports)))?;
+        let tensor =
+            files::read(path, port, console).and_then(|tensor| converted(tensor, port, console));
+        Ok((
+            port.name.clone(),
+            tensor.with_context(|| format!("input {:?} from {path:?}", port.name))?,
+        ))
+    };
+    arguments.iter().map(read).collect()
+}
+
+fn describe(ports: &[Port]) -> String {
+    let inputs: Vec<String> =
+        ports.iter().map(|port| format!("{:?} {}", port.name, port.ty)).collect();
+    format!(
+        "the model takes {}",
+        if inputs.is_empty() { "no inputs".to_owned() } else { inputs.join(", ") }
+    )
+}
+
+/// Splits `[NAME=]FILE`. Names and paths may both contain `=`.
+fn split<'a>(argument: &'a OsStr, ports: &'a [Port]) -> Result<(Option<&'a Port>, &'a Path)> {
+    let text = argument.to_str().unwrap_or_default();
+    let named = ports
+        .iter()
+        .filter_map(|port| Some((port, text.strip_prefix(&port.name)?.strip_prefix('=')?)));
+    match (named.max_by_key(|(port, _)| port.name.len()), text.split_once('=')) {
+        (Some((port, path)), _) => Ok((Some(port), Path::new(path))),
+        (None, Some((name, _))) if !Path::new(argument).exists() => {
+            bail!("there is no input {name:?}: {}", describe(ports))
+        }
+        (None, _) => Ok((None, Path::new(argument))),
+    }
+}
+
+/// NumPy saves `f64` and `i64` unless told otherwise, so those are converted where nothing is lost
+/// but precision.
+fn converted(tensor: Tensor, port: &Port, console: &Console) -> Result<Tensor> {
+    let (from, to) = (tensor.element_type(), port.ty.element);
+    let result = if (from, to) == (ElementType::F64, ElementType::F32) {
+        let values = tensor.to_floats();
+        if let Some(value) =
+            values.iter().find(|value| value.is_finite() && (**value as f32).is_infinite())
+        {
+            bail!("expected {to}, but got {from} with the value {value:e}, which does not fit");
+        }
+        Tensor::from_floats(to, tensor.shape(), values)?
+    } else if from != to && from.is_integer() && to.is_integer() {
+        let (values, (low, high)) = (tensor.to_integers(), to.integer_range());
+        if let Some(value) = values.iter().find(|value| !(low..=high).contains(value)) {
+            bail!("expected {to}, but got {from} with the value {value}, which does not fit");
+        }
+        Tensor::from_integers(to, tensor.shape(), values)?
+    } else {
+        return Ok(tensor);
+    };
+    console.note(&format!("input {:?}: converted from {from} to {to}", port.name));
+    Ok(result)
+}
+
+fn seeded(
+    ports: &[Port],
+    pinned: &[(String, usize)],
+    seed: u64,
+    console: &Console,
+) -> Result<Vec<(String, Tensor)>> {
+    let symbols = ports.iter().flat_map(|port| &port.ty.shape).flat_map(|size| size.symbols());
+    let mut sizes: Bindings = symbols.map(|name| (name, 1)).collect();
+    let open: Vec<String> = sizes
+        .keys()
+        .filter(|name| pinned.iter().all(|pin| pin.0 != **name))
+        .map(|name| format!("{name:?}"))
+        .collect();
+    sizes.extend(pinned.iter().map(|(name, size)| (name.clone(), *size as i64)));
+
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut make = |port: &Port| {
+        let ty = port.ty.substitute(&sizes);
+        let shape = ty
+            .static_shape()
+            .with_context(|| format!("input {:?} has the type {ty}", port.name))?;
+        let count = Tensor::checked_len(&shape)?;
+        ensure!(
+            count <= MAX_SEEDED_ELEMENTS,
+            "input {:?} is {ty}, past the limit of {MAX_SEEDED_ELEMENTS} elements for seeded inputs",
+            port.name
+        );
+        // Zero and one are valid for nearly any index, mask or flag.
+        let draw = |_| {
+            if ty.element.is_float() {
+                2.0 * random.f64() - 1.0
+            } else {
+                f64::from(random.u8(0..2))
+            }
+        };
+        Ok((port.name.clone(), Tensor::from_floats(ty.element, &shape, (0..count).map(draw))?))
+    };
+    let inputs = ports.iter().map(&mut make).collect::<Result<Vec<_>>>()?;
+    if !ports.is_empty() {
+        console.note(&format!(
+            "no --input was given, so the inputs are seeded random values (seed {seed})"
+        ));
+    }
+    if !open.is_empty() {
+        console
+            .note(&format!("using a size of 1 for {}; --dim NAME=N sets another", open.join(", ")));
+    }
+    Ok(inputs)
+}

@@ -1,0 +1,74 @@
+//! The elementwise operations that a kernel applies to its results before it stores them.
+
+use knok_run_ir::{BinaryOp, Op, UnaryOp};
+
+use super::Frame;
+use super::frame::Mask;
+use crate::mlir::{self, Index, Number};
+
+/// An operand of a step. Side inputs are numbered after the kernel's own inputs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Term {
+    /// The kernel's result for zero, and otherwise the result of that step, counted from one.
+    Result(usize),
+    Constant(f64),
+    /// A side input with one element.
+    Scalar(usize),
+    /// A side input with one element for each column, such as a bias.
+    Column(usize),
+    /// A side input as large as the result, such as a residual.
+    Whole(usize),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Epilogue {
+    pub steps: Vec<(Op, Vec<Term>)>,
+    pub side_inputs: usize,
+}
+
+impl Epilogue {
+    /// Whether it is short enough to be written out for every accumulator of a tile.
+    pub fn is_light(&self) -> bool {
+        use BinaryOp::{Pow, Rem};
+        let is_cheap = |op: &Op| match op {
+            Op::Unary(op) => matches!(op, UnaryOp::Neg | UnaryOp::Abs),
+            op => !matches!(op, Op::Binary(Pow | Rem)),
+        };
+        self.steps.len() <= 6 && self.steps.iter().all(|(op, _)| is_cheap(op))
+    }
+
+    /// Finishes `vector`, which starts at `column` of the row that starts at `row`, and stores it.
+    pub fn store<'c>(
+        &self,
+        frame: &Frame<'c>,
+        row: Index<'c>,
+        column: Index<'c>,
+        mask: Mask<'c>,
+        vector: Number<'c>,
+    ) {
+        let side = &frame.inputs[frame.inputs.len() - self.side_inputs..];
+        let at = row + column;
+        let mut results = vec![vector];
+        for (op, terms) in &self.steps {
+            let operand = |term: &Term| match *term {
+                Term::Result(step) => results[step],
+                Term::Constant(value) => frame.splat(value),
+                Term::Scalar(input) => side[input].load_spread(frame.e.index(0)),
+                Term::Column(input) => side[input].load_masked(column, mask),
+                Term::Whole(input) => side[input].load_masked(at, mask),
+            };
+            let operands: Vec<_> = terms.iter().map(operand).collect();
+            results.push(match (op, &terms[..]) {
+                // A bound that is no NaN takes one instruction, where the general form takes five.
+                (Op::Binary(BinaryOp::Max), [_, Term::Constant(bound)]) if !bound.is_nan() => {
+                    operands[0].at_least(*bound)
+                }
+                (Op::Binary(BinaryOp::Min), [_, Term::Constant(bound)]) if !bound.is_nan() => {
+                    operands[0].at_most(*bound)
+                }
+                _ => mlir::apply(op, &operands),
+            });
+        }
+        frame.output.store_masked(at, mask, results[self.steps.len()]);
+    }
+}

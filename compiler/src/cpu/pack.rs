@@ -1,0 +1,76 @@
+//! Lays the right-hand side of a matrix product out in the order in which the kernel reads it.
+
+use knok_run_ir::{Dim, ElementType, Tensor};
+
+use super::{Frame, Kernel};
+
+/// From `[batches, depth, groups, columns]` to `[batches, groups, panels, depth, width]`. The last
+/// panel is filled up with zeros.
+#[derive(Debug)]
+pub(crate) struct Pack {
+    pub batches: Dim,
+    pub depth: Dim,
+    pub groups: usize,
+    pub columns: Dim,
+    pub width: usize,
+}
+
+impl Pack {
+    pub fn panels(&self) -> Dim {
+        self.columns.ceil_div(self.width)
+    }
+
+    pub fn length(&self) -> Dim {
+        &self.batches * self.groups * self.panels() * &self.depth * self.width
+    }
+
+    /// Packs a constant at compile time, if every size is known.
+    pub fn apply(&self, weights: &Tensor) -> Option<Tensor> {
+        let bytes = size_of::<f32>();
+        let (group_bytes, panel_bytes) = (self.columns.as_usize()? * bytes, self.width * bytes);
+        let row_bytes = self.groups * group_bytes;
+        let mut packed = Vec::with_capacity(self.length().as_usize()? * bytes);
+        for matrix in weights.as_bytes().chunks(self.depth.as_usize()? * row_bytes) {
+            for group in 0..self.groups {
+                for start in (0..group_bytes).step_by(panel_bytes) {
+                    let used = panel_bytes.min(group_bytes - start);
+                    for row in matrix.chunks(row_bytes) {
+                        packed.extend_from_slice(&row[group * group_bytes + start..][..used]);
+                        packed.resize(packed.len() + panel_bytes - used, 0);
+                    }
+                }
+            }
+        }
+        Tensor::from_bytes(ElementType::F32, [packed.len() / bytes], packed).ok()
+    }
+}
+
+impl Kernel for Pack {
+    fn name(&self) -> &'static str {
+        "pack"
+    }
+
+    fn grid(&self) -> [Dim; 2] {
+        [self.panels(), &self.batches * self.groups]
+    }
+
+    fn emit<'c>(&self, frame: &Frame<'c>) {
+        let (e, [panel, matrix]) = (frame.e, frame.workgroup);
+        let whole_panels =
+            self.columns.as_usize().is_some_and(|columns| columns.is_multiple_of(self.width));
+        e.each((0, &self.depth), 1, |k| {
+            let row = ((matrix / self.groups * &self.depth + k) * self.groups
+                + matrix % self.groups)
+                * &self.columns;
+            let target = ((matrix * &self.panels() + panel) * &self.depth + k) * self.width;
+            for offset in (0..self.width).step_by(frame.lanes) {
+                let column = panel * self.width + offset;
+                let mask =
+                    (!whole_panels).then(|| frame.first_lanes(e.index(&self.columns) - column));
+                frame
+                    .output
+                    .store(target + offset, frame.inputs[0].load_masked(row + column, mask));
+            }
+        });
+    }
+}

@@ -1,0 +1,229 @@
+//! Fusion: decides which nodes each kernel takes over.
+//!
+//! A kernel absorbs the elementwise nodes that follow it as its epilogue. Attention also absorbs the
+//! transposes and slices around it. Every other node is lowered to linalg, where IREE fuses it.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use knok_run_ir::{Dim, ElementType, Graph, Node, NodeId, Op, Region, ValueId};
+use knok_run_runtime::CpuTarget;
+
+use super::epilogue::{Epilogue, Term};
+use super::has_kernel;
+use super::view::View;
+
+/// Bounds the code size of an epilogue, and its share of a dispatch's bindings.
+const MAX_EPILOGUE_NODES: usize = 16;
+
+/// The nodes of one kernel call.
+#[derive(Clone)]
+pub(crate) struct Fusion {
+    /// The node that the kernel is for.
+    pub anchor: NodeId,
+    /// The only value that leaves the group.
+    pub result: ValueId,
+    pub epilogue: Epilogue,
+    pub side_inputs: Vec<ValueId>,
+    /// For attention: the tensors that its operands are read from.
+    pub viewed: Vec<ValueId>,
+    /// For attention: where the elements of each operand are, and then those of the result.
+    pub views: Vec<View>,
+}
+
+pub(crate) enum Step {
+    /// The last node of a group. All that the group reads exists by then.
+    Kernel(Fusion),
+    Absorbed,
+}
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    steps: HashMap<NodeId, Step>,
+}
+
+impl Plan {
+    pub fn new(graph: &Graph, cpu: &CpuTarget) -> Self {
+        let mut planner = Planner {
+            graph,
+            readers: HashMap::new(),
+            leaving: HashSet::new(),
+            plan: Self::default(),
+        };
+        let mut regions = vec![graph.body()];
+        regions.extend(graph.walk(graph.body()).into_iter().flat_map(|node| &node.regions));
+        for region in &regions {
+            planner.leaving.extend(&region.results);
+            for &id in &region.nodes {
+                for &operand in &graph.node(id).operands {
+                    planner.readers.entry(operand).or_default().push(id);
+                }
+            }
+        }
+        for region in regions {
+            for &id in &region.nodes {
+                let node = graph.node(id);
+                if !planner.plan.steps.contains_key(&id)
+                    && has_kernel(graph, &node.op, &node.operands, cpu)
+                {
+                    planner.fuse(id, region);
+                }
+            }
+        }
+        planner.plan
+    }
+
+    pub fn step(&self, node: NodeId) -> Option<&Step> {
+        self.steps.get(&node)
+    }
+}
+
+struct Planner<'g> {
+    graph: &'g Graph,
+    readers: HashMap<ValueId, Vec<NodeId>>,
+    /// The results of regions.
+    leaving: HashSet<ValueId>,
+    plan: Plan,
+}
+
+impl Planner<'_> {
+    fn fuse(&mut self, anchor: NodeId, region: &Region) {
+        let node = self.graph.node(anchor);
+        let fusion = Fusion {
+            anchor,
+            result: node.results[0],
+            epilogue: Epilogue::default(),
+            side_inputs: Vec::new(),
+            viewed: Vec::new(),
+            views: Vec::new(),
+        };
+        let (fusion, members) = match node.op {
+            Op::Attention { .. } => self.with_views(fusion, region),
+            _ => self.with_epilogue(fusion, region),
+        };
+        self.plan.steps.extend(members.into_iter().map(|member| (member, Step::Absorbed)));
+        self.plan
+            .steps
+            .extend(self.graph.producer_id(fusion.result).map(|last| (last, Step::Kernel(fusion))));
+    }
+
+    fn readers(&self, value: ValueId) -> &[NodeId] {
+        self.readers.get(&value).map_or(&[], Vec::as_slice)
+    }
+
+    fn only_reader(&self, value: ValueId) -> Option<NodeId> {
+        match self.readers(value) {
+            &[reader] if !self.leaving.contains(&value) => Some(reader),
+            _ => None,
+        }
+    }
+
+    fn is_free(&self, node: NodeId, region: &Region) -> bool {
+        !self.plan.steps.contains_key(&node) && region.nodes.binary_search(&node).is_ok()
+    }
+
+    /// Takes readers in program order, and keeps the longest run from which one value leaves.
+    fn with_epilogue(&self, mut fusion: Fusion, region: &Region) -> (Fusion, Vec<NodeId>) {
+        let anchor = self.graph.node(fusion.anchor);
+        // An elementwise kernel runs over flat memory, and knows no columns.
+        let columns =
+            self.graph.ty(fusion.result).shape.last().filter(|_| !anchor.op.is_elementwise());
+        let mut members = vec![fusion.anchor];
+        let mut best = (fusion.clone(), members.clone());
+        let mut inside = HashMap::from([(fusion.result, Term::Result(0))]);
+        let mut waiting = BTreeSet::from_iter(self.readers(fusion.result));
+        while let Some(&id) = waiting.pop_first() {
+            let node = self.graph.node(id);
+            let fits = self.is_free(id, region)
+                && members.len() <= MAX_EPILOGUE_NODES
+                && !self.leaving.contains(&fusion.result);
+            let Some(term) =
+                fits.then(|| self.add_step(&mut fusion, node, &inside, columns)).flatten()
+            else {
+                break;
+            };
+            fusion.result = node.results[0];
+            inside.insert(fusion.result, term);
+            members.push(id);
+            if waiting.is_empty() && self.graph.ty(fusion.result).element == ElementType::F32 {
+                best = (fusion.clone(), members.clone());
+            }
+            waiting.extend(self.readers(fusion.result));
+        }
+        best
+    }
+
+    /// Appends `node` to the epilogue if it can be part of one, and returns its result.
+    fn add_step(
+        &self,
+        fusion: &mut Fusion,
+        node: &Node,
+        inside: &HashMap<ValueId, Term>,
+        columns: Option<&Dim>,
+    ) -> Option<Term> {
+        let graph = self.graph;
+        match node.op {
+            Op::Reshape(_) => return inside.get(&node.operands[0]).copied(),
+            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select => {}
+            _ => return None,
+        }
+        let mut term = |&value: &ValueId| {
+            let source = graph.before_broadcast(value);
+            let (ty, small) = (graph.ty(value), graph.ty(source));
+            let is_row = small.shape.last() == columns
+                && ty.shape.last() == columns
+                && Some(&small.count()) == columns;
+            let kind = match graph.splat(value) {
+                _ if inside.contains_key(&value) => return inside.get(&value).copied(),
+                _ if ty.element != ElementType::F32 => return None,
+                Some(constant) => return Some(Term::Constant(constant)),
+                None if small.count().is(1) => Term::Scalar,
+                None if small.count() == ty.count() => Term::Whole,
+                None if is_row => Term::Column,
+                None => return None,
+            };
+            fusion.side_inputs.push(source);
+            Some(kind(fusion.side_inputs.len() - 1))
+        };
+        let terms = node.operands.iter().map(&mut term).collect::<Option<_>>()?;
+        fusion.epilogue.steps.push((node.op.clone(), terms));
+        fusion.epilogue.side_inputs = fusion.side_inputs.len();
+        Some(Term::Result(fusion.epilogue.steps.len()))
+    }
+
+    fn with_views(&self, mut fusion: Fusion, region: &Region) -> (Fusion, Vec<NodeId>) {
+        let graph = self.graph;
+        let mut members = vec![fusion.anchor];
+        for &operand in &graph.node(fusion.anchor).operands {
+            let (mut source, mut chain, mut exclusive) = (operand, Vec::new(), true);
+            while let Some((Op::Transpose(_) | Op::Slice(_) | Op::Broadcast(_), &[inner])) =
+                graph.definition(source)
+            {
+                // One that is in another group has no operand in memory.
+                let Some(id) =
+                    graph.producer_id(source).filter(|id| !self.plan.steps.contains_key(id))
+                else {
+                    break;
+                };
+                exclusive &= self.only_reader(source).is_some();
+                members.extend(exclusive.then_some(id));
+                chain.push(source);
+                source = inner;
+            }
+            let dense = View::dense(&graph.ty(source).shape);
+            fusion
+                .views
+                .push(chain.iter().rev().fold(dense, |view, &value| view.after(graph, value)));
+            fusion.viewed.push(source);
+        }
+        let mut result = View::dense(&graph.ty(fusion.result).shape);
+        if let Some(id) = self.only_reader(fusion.result).filter(|&id| self.is_free(id, region))
+            && let Op::Transpose(permutation) = &graph.node(id).op
+        {
+            fusion.result = graph.node(id).results[0];
+            result = View::dense(&graph.ty(fusion.result).shape).before_transpose(permutation);
+            members.push(id);
+        }
+        fusion.views.push(result);
+        (fusion, members)
+    }
+}

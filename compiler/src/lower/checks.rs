@@ -1,0 +1,61 @@
+//! Folds the faults that data can cause into the status word. The runtime's `Check` decodes it.
+
+use knok_run_ir::{BinaryOp, Comparison, ElementKind, ElementType, Graph, Node, Op, TensorType};
+use knok_run_runtime::{Check, Hazard};
+
+use super::Lowering;
+use super::generic::{Access, loops};
+
+/// What can go wrong with the second operand of `node`, unless that is a constant that is fine.
+fn hazard(graph: &Graph, node: &Node) -> Option<Hazard> {
+    let source = graph.before_broadcast(*node.operands.get(1)?);
+    let always = |fine: &dyn Fn(i128) -> bool| {
+        graph.constant(source).is_some_and(|tensor| tensor.to_integers().into_iter().all(fine))
+    };
+    match node.op {
+        Op::Gather { axis } => {
+            let size = graph.ty(node.operands[0]).shape[axis].clone();
+            let limit = i128::from(size.as_constant().unwrap_or(0));
+            (!always(&|index| (-limit..limit).contains(&index))).then_some(Hazard::Index { size })
+        }
+        Op::Binary(BinaryOp::Div | BinaryOp::Rem) if graph.ty(source).element.is_integer() => {
+            (!always(&|divisor| divisor != 0)).then_some(Hazard::ZeroDivisor)
+        }
+        _ => None,
+    }
+}
+
+impl Lowering<'_, '_> {
+    pub(super) fn start_status(&mut self) {
+        if self.graph.walk(self.graph.body()).iter().any(|node| hazard(self.graph, node).is_some())
+        {
+            let zero = self.e.splat(0.0, ElementType::I64, 1);
+            self.status = Some(self.filled(&TensorType::scalar(ElementType::I64), zero));
+        }
+    }
+
+    pub(super) fn check(&mut self, node: &Node) {
+        let Some((hazard, status)) = hazard(self.graph, node).zip(self.status) else { return };
+        let (e, code) = (self.e, Check::code(self.checks.len()));
+        let watched = self.graph.before_broadcast(node.operands[1]);
+        let rank = self.graph.ty(watched).rank();
+        let input = self.access(watched, loops(0..rank));
+        let output = Access { tensor: status, element: ElementType::I64, map: Vec::new() };
+        self.status = Some(self.accumulate(rank, &[input], output, |elements, status| {
+            let value = elements[0].convert(ElementType::I64);
+            let wrapped = elements[0].element.kind() == ElementKind::Unsigned;
+            let value = if wrapped { value.unless(value.less(0), i64::MAX) } else { value };
+            let fault = match &hazard {
+                Hazard::ZeroDivisor => value.equals(0),
+                Hazard::Index { size } => {
+                    let size = e.index(size).to_i64();
+                    value.less(-size) | value.compare(Comparison::GreaterOrEqual, size)
+                }
+            };
+            let reported =
+                value.at_most(Check::LARGEST_VALUE).at_least(-Check::LARGEST_VALUE) + code;
+            status.like(0).unless(fault, reported).binary("arith.maxsi", status)
+        }));
+        self.checks.push(Check { source: node.source.clone(), hazard });
+    }
+}

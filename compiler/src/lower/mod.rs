@@ -1,0 +1,161 @@
+//! Lowers an optimised graph to MLIR: linalg on tensors, with generated kernels in between.
+
+mod checks;
+mod control;
+mod dispatch;
+mod generic;
+mod kernels;
+mod movement;
+mod structured;
+mod values;
+
+use std::collections::HashMap;
+
+use knok_run_ir::{ElementType, Graph, GraphError, Node, Op, Region, Tensor, ValueId};
+use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT};
+
+use crate::cpu::{Plan, Step};
+use crate::mlir::{self, Emitter, Value, types_of};
+use crate::{CompileError, Target};
+
+pub(crate) struct Lowered {
+    pub mlir: String,
+    /// The arguments that follow the inputs. Keeping them out of the text keeps compiles short.
+    pub weights: Vec<Tensor>,
+    pub checks: Vec<Check>,
+}
+
+pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileError> {
+    if matches!(target, Target::Metal) {
+        refuse_f64(graph)?;
+    }
+    let plan = target.kernel_cpu().map(|cpu| Plan::new(graph, cpu)).unwrap_or_default();
+    let (mlir, (weights, checks)) = mlir::module(target.cpu().is_none(), |e| {
+        let mut lowering = Lowering {
+            e,
+            graph,
+            plan: &plan,
+            cpu: target.kernel_cpu(),
+            tensors: HashMap::new(),
+            weights: Vec::new(),
+            weight_arguments: HashMap::new(),
+            kernels: HashMap::new(),
+            checks: Vec::new(),
+            status: None,
+        };
+        lowering.entry_point();
+        (lowering.weights, lowering.checks)
+    })?;
+    Ok(Lowered { mlir, weights, checks })
+}
+
+fn refuse_f64(graph: &Graph) -> Result<(), GraphError> {
+    let uses_f64 = |node: &&Node| {
+        node.operands.iter().chain(&node.results).any(|&v| graph.ty(v).element == ElementType::F64)
+    };
+    match graph.walk(graph.body()).into_iter().find(uses_f64) {
+        Some(node) => Err(GraphError::new(&node.source, "Metal has no f64")),
+        None => Ok(()),
+    }
+}
+
+struct Lowering<'c, 'g> {
+    e: &'c Emitter<'c>,
+    graph: &'g Graph,
+    plan: &'g Plan,
+    cpu: Option<&'static CpuTarget>,
+    tensors: HashMap<ValueId, Value<'c>>,
+    weights: Vec<Tensor>,
+    /// By type and hash, so that equal weights are passed once.
+    weight_arguments: HashMap<String, Value<'c>>,
+    /// The kernels emitted so far, by their description. Equal layers share one.
+    kernels: HashMap<String, dispatch::Emitted>,
+    checks: Vec<Check>,
+    /// The status word so far, if the graph has anything to check.
+    status: Option<Value<'c>>,
+}
+
+impl<'c> Lowering<'c, '_> {
+    fn entry_point(&mut self) {
+        let (e, graph) = (self.e, self.graph);
+        let present = |values: &[ValueId]| -> Vec<ValueId> {
+            values.iter().copied().filter(|&value| !graph.ty(value).is_empty()).collect()
+        };
+        let (inputs, outputs) = (present(&graph.body().parameters), present(&graph.body().results));
+        let mut result_types = Vec::new();
+        let body = e.isolated(&self.tensor_types(&inputs), 0, |arguments| {
+            self.tensors.extend(inputs.iter().copied().zip(arguments.iter().copied()));
+            self.bind_symbols(&inputs);
+            self.start_status();
+            self.nodes(graph.body());
+            let results = self.yielded(&outputs);
+            result_types = types_of(&results);
+            e.op("func.return", &results).done();
+        });
+        e.function(ENTRY_POINT, body, &result_types);
+    }
+
+    fn bind_symbols(&mut self, inputs: &[ValueId]) {
+        for &input in inputs {
+            for (axis, size) in self.graph.ty(input).shape.iter().enumerate() {
+                if let Some(name) = size.as_symbol() {
+                    let operands = [self.tensors[&input], self.e.index(axis).value()];
+                    self.e.bind_symbol(
+                        name,
+                        self.e.op("tensor.dim", &operands).result(self.e.ty("index")),
+                    );
+                }
+            }
+        }
+    }
+
+    /// `values`, and the status word if there is one: what leaves a function or region.
+    fn yielded(&mut self, values: &[ValueId]) -> Vec<Value<'c>> {
+        let mut tensors: Vec<_> = values.iter().map(|&value| self.tensor(value)).collect();
+        tensors.extend(self.status);
+        tensors
+    }
+
+    fn nodes(&mut self, region: &Region) {
+        for &id in &region.nodes {
+            let node = self.graph.node(id);
+            self.e.locate(&node.source);
+            match self.plan.step(id).zip(self.cpu) {
+                Some((Step::Absorbed, _)) => {}
+                Some((Step::Kernel(fusion), cpu)) => {
+                    let result = self.kernel(fusion, cpu);
+                    self.tensors.insert(node.results[0], result);
+                }
+                None => self.plain(node),
+            }
+        }
+    }
+
+    fn plain(&mut self, node: &Node) {
+        self.check(node);
+        let ty = self.graph.ty(node.results[0]);
+        let result = match (&node.op, &node.operands[..]) {
+            // Made where they are used, which is often as no more than an indexing map.
+            (Op::Constant(_) | Op::Broadcast(_), _) => return,
+            (Op::If, _) => return self.branch(node),
+            (Op::While, _) => return self.repeat(node),
+            (Op::Size(size), _) => self.generate(ty, &[], |e, _| e.index(size).to_i64()),
+            (Op::Iota { axis, .. }, _) => self
+                .generate(ty, &[], |e, _| generic::position(e, *axis).to_i64().convert(ty.element)),
+            (Op::Reshape(_), &[x]) => self.reshaped(x, &ty.shape),
+            (Op::Transpose(permutation), &[x]) => self.transpose(x, permutation, ty),
+            (Op::Slice(axes), &[x]) => self.slice(x, axes, ty),
+            (Op::Pad(padding), &[x, value]) => self.pad(x, value, padding),
+            (Op::Concat { axis }, parts) => self.concat(parts, *axis, ty),
+            (Op::Gather { axis }, &[x, indices]) => self.gather(x, indices, *axis, ty),
+            (Op::Reduce { reduction, axes }, &[x]) => self.reduce(x, *reduction, axes, ty),
+            (Op::Pool { reduction, window, .. }, &[x]) => self.pool(x, *reduction, window, ty),
+            (Op::MatMul, &[a, b]) => self.matmul(a, b, ty),
+            (Op::Conv { window, groups, .. }, &[x, weights]) => {
+                self.conv(x, weights, window, *groups, ty)
+            }
+            (op, operands) => self.elementwise(op, operands, ty),
+        };
+        self.tensors.insert(node.results[0], result);
+    }
+}

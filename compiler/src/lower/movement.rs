@@ -1,0 +1,169 @@
+//! The plain lowering of operations that move elements.
+
+use knok_run_ir::{Dim, ElementType, SliceAxis, TensorType, ValueId, text};
+
+use super::Lowering;
+use super::generic::{extract, loops, position};
+use crate::mlir::{Number, Pending, Value};
+
+impl<'c> Lowering<'c, '_> {
+    pub(super) fn reshaped(&mut self, x: ValueId, shape: &[Dim]) -> Value<'c> {
+        let tensor = self.tensor(x);
+        self.reshape(tensor, self.graph.ty(x), shape)
+    }
+
+    pub(super) fn reshape(&self, tensor: Value<'c>, from: &TensorType, shape: &[Dim]) -> Value<'c> {
+        let (e, to) = (self.e, TensorType::new(from.element, shape));
+        if *from == to {
+            return tensor;
+        }
+        // IREE fuses across these two forms, and not across a general reshape.
+        if let Some(groups) = merged_axes(&from.shape, shape) {
+            let collapse =
+                e.op("tensor.collapse_shape", &[tensor]).attribute("reassociation", &groups);
+            return collapse.result(self.tensor_type(&to));
+        }
+        if let Some(groups) = merged_axes(shape, &from.shape) {
+            let sizes = self.mixed(shape);
+            let expand = e.op("tensor.expand_shape", &[&[tensor], &sizes.operands[..]].concat());
+            let expand = expand
+                .attribute("reassociation", &groups)
+                .attribute("static_output_shape", &sizes.attribute);
+            return expand.result(self.tensor_type(&to));
+        }
+        let (old, new) = (self.mixed(&from.shape).operands, self.mixed(shape).operands);
+        let reshape = e.op("flow.tensor.reshape", &[&[tensor], &old[..], &new[..]].concat());
+        reshape.segments(&[1, old.len(), new.len()]).result(self.tensor_type(&to))
+    }
+
+    pub(super) fn transpose(
+        &mut self,
+        x: ValueId,
+        permutation: &[usize],
+        ty: &TensorType,
+    ) -> Value<'c> {
+        let inverse =
+            (0..ty.rank()).filter_map(|axis| permutation.iter().position(|&source| source == axis));
+        let input = self.access(x, loops(inverse));
+        self.generate(ty, &[input], |_, elements| elements[0])
+    }
+
+    pub(super) fn slice(&mut self, x: ValueId, axes: &[SliceAxis], ty: &TensorType) -> Value<'c> {
+        let tensor = self.tensor(x);
+        if axes.iter().all(|axis| axis.step == 1) {
+            let starts: Vec<Dim> = axes.iter().map(|axis| axis.start.clone()).collect();
+            return self
+                .window_op("tensor.extract_slice", &[tensor], &starts, &ty.shape)
+                .result(self.tensor_type(ty));
+        }
+        self.generate(ty, &[], |e, _| {
+            let source = |(i, axis): (usize, &SliceAxis)| {
+                position(e, i) * &Dim::from(axis.step) + &axis.start
+            };
+            extract(e, tensor, ty.element, &axes.iter().enumerate().map(source).collect::<Vec<_>>())
+        })
+    }
+
+    pub(super) fn pad(&mut self, x: ValueId, value: ValueId, padding: &[(Dim, Dim)]) -> Value<'c> {
+        let value = self.scalar(value);
+        self.padded(x, value, padding).0
+    }
+
+    pub(super) fn padded(
+        &mut self,
+        x: ValueId,
+        value: Number<'c>,
+        padding: &[(Dim, Dim)],
+    ) -> (Value<'c>, TensorType) {
+        let (tensor, from) = (self.tensor(x), self.graph.ty(x));
+        let ty = TensorType::new(
+            from.element,
+            from.shape.iter().zip(padding).map(|(size, (a, b))| size + a + b),
+        );
+        if ty == *from {
+            return (tensor, ty);
+        }
+        let starts: Vec<Dim> = padding.iter().map(|(before, _)| before.clone()).collect();
+        let insert = self.window_op(
+            "tensor.insert_slice",
+            &[tensor, self.filled(&ty, value)],
+            &starts,
+            &from.shape,
+        );
+        (insert.result(self.tensor_type(&ty)), ty)
+    }
+
+    pub(super) fn concat(&mut self, parts: &[ValueId], axis: usize, ty: &TensorType) -> Value<'c> {
+        let mut whole = self.uninitialised(ty);
+        let mut starts = vec![Dim::from(0); ty.rank()];
+        for &part in parts {
+            let (tensor, shape) = (self.tensor(part), &self.graph.ty(part).shape);
+            whole = self
+                .window_op("tensor.insert_slice", &[tensor, whole], &starts, shape)
+                .result(self.tensor_type(ty));
+            starts[axis] = &starts[axis] + &shape[axis];
+        }
+        whole
+    }
+
+    pub(super) fn gather(
+        &mut self,
+        x: ValueId,
+        indices: ValueId,
+        axis: usize,
+        ty: &TensorType,
+    ) -> Value<'c> {
+        let (tensor, size) = (self.tensor(x), self.e.index(&self.graph.ty(x).shape[axis]));
+        let after = axis + self.graph.ty(indices).rank();
+        let indices = self.elements(indices, axis);
+        self.generate(ty, &[indices], |e, elements| {
+            let (index, size) = (elements[0].convert(ElementType::I64), size.to_i64());
+            // An index out of range has been reported. Here it must only not read out of bounds.
+            let index = index.unless(index.less(0), index + size).at_most(size - 1).at_least(0);
+            let mut place: Vec<_> =
+                (0..axis).chain(after..ty.rank()).map(|i| position(e, i)).collect();
+            place.insert(axis, index.to_index());
+            extract(e, tensor, ty.element, &place)
+        })
+    }
+
+    /// An operation on the box of `sizes` that begins at `starts`.
+    fn window_op(
+        &self,
+        name: &str,
+        tensors: &[Value<'c>],
+        starts: &[Dim],
+        sizes: &[Dim],
+    ) -> Pending<'c> {
+        let (steps, starts, sizes) =
+            (self.mixed(&vec![1.into(); sizes.len()]), self.mixed(starts), self.mixed(sizes));
+        let segments =
+            [&vec![1; tensors.len()][..], &[starts.operands.len(), sizes.operands.len(), 0]]
+                .concat();
+        self.e
+            .op(name, &[tensors, &starts.operands, &sizes.operands].concat())
+            .attribute("static_offsets", &starts.attribute)
+            .attribute("static_sizes", &sizes.attribute)
+            .attribute("static_strides", &steps.attribute)
+            .segments(&segments)
+    }
+}
+
+/// Which axes of `fine` make up each axis of `coarse`, if merging neighbours is all it takes.
+fn merged_axes(fine: &[Dim], coarse: &[Dim]) -> Option<String> {
+    if coarse.len() >= fine.len() {
+        return None;
+    }
+    let mut groups: Vec<Vec<usize>> = Vec::new();
+    let mut next = 0;
+    for size in coarse {
+        let end = (next + 1..=fine.len())
+            .find(|&end| knok_run_ir::element_count(&fine[next..end]) == *size)?;
+        groups.push((next..end).collect());
+        next = end;
+    }
+    if let Some(last) = groups.last_mut() {
+        last.extend(next..fine.len());
+    }
+    fine[next..].iter().all(|size| size.is(1)).then(|| text::list(groups.iter().map(text::list)))
+}

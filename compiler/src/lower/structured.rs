@@ -1,0 +1,149 @@
+//! The plain lowering of reductions, pools, products and convolutions. Channels are last here.
+
+use knok_run_ir::{Dim, Layout, Op, Reduction, TensorType, ValueId, WindowAxis};
+
+use super::Lowering;
+use super::generic::{Access, loops};
+use crate::mlir::{self, Number, Value};
+
+/// The place in the padded input, where loops `1..` are the result's positions.
+fn tap_positions(window: &[WindowAxis], first_tap: usize) -> Vec<String> {
+    let place = |(i, axis): (usize, &WindowAxis)| {
+        format!("d{} * {} + d{} * {}", 1 + i, axis.stride, first_tap + i, axis.dilation)
+    };
+    window.iter().enumerate().map(place).collect()
+}
+
+fn combine<'c>(reduction: Reduction) -> impl Fn(&[Number<'c>], Number<'c>) -> Number<'c> {
+    move |elements, so_far| mlir::apply(&Op::Binary(reduction.combiner()), &[elements[0], so_far])
+}
+
+fn multiply_add<'c>(factors: &[Number<'c>], sum: Number<'c>) -> Number<'c> {
+    sum + factors[0] * factors[1]
+}
+
+impl<'c> Lowering<'c, '_> {
+    fn identity(&self, reduction: Reduction, ty: &TensorType) -> Number<'c> {
+        self.e.splat(reduction.identity(ty.element), ty.element, 1)
+    }
+
+    /// The result before any element has been added, indexed by the first loops.
+    fn start(&self, reduction: Reduction, ty: &TensorType) -> Access<'c> {
+        Access {
+            tensor: self.filled(ty, self.identity(reduction, ty)),
+            element: ty.element,
+            map: loops(0..ty.rank()),
+        }
+    }
+
+    pub(super) fn reduce(
+        &mut self,
+        x: ValueId,
+        reduction: Reduction,
+        axes: &[usize],
+        ty: &TensorType,
+    ) -> Value<'c> {
+        let shape = &self.graph.ty(x).shape;
+        let input = self.access(x, loops(0..shape.len()));
+        let kept = loops((0..shape.len()).filter(|axis| !axes.contains(axis)));
+        let output = Access { map: kept, ..self.start(reduction, ty) };
+        let tensor = self.accumulate(shape.len(), &[input], output, combine(reduction));
+        if reduction != Reduction::Mean {
+            return tensor;
+        }
+        let count = axes.iter().fold(Dim::from(1), |count, &axis| count * &shape[axis]);
+        let sums = Access { tensor, element: ty.element, map: loops(0..ty.rank()) };
+        self.generate(ty, &[sums], |e, sums| sums[0] / e.index(&count).to_i64().convert(ty.element))
+    }
+
+    fn padded_for(
+        &mut self,
+        x: ValueId,
+        window: &[WindowAxis],
+        value: Number<'c>,
+    ) -> (Value<'c>, TensorType) {
+        let spatial: Vec<_> =
+            window.iter().map(|axis| (axis.before.clone(), axis.after.clone())).collect();
+        self.padded(
+            x,
+            value,
+            &Layout::ChannelsLast.join(Default::default(), &spatial, Default::default()),
+        )
+    }
+
+    pub(super) fn pool(
+        &mut self,
+        x: ValueId,
+        reduction: Reduction,
+        window: &[WindowAxis],
+        ty: &TensorType,
+    ) -> Value<'c> {
+        let (rank, element) = (ty.rank(), ty.element);
+        let (tensor, _) = self.padded_for(x, window, self.identity(reduction, ty));
+        let map = [loops([0]), tap_positions(window, rank), loops([rank - 1])].concat();
+        // Never read: it tells linalg how long the loops over the window are.
+        let extent =
+            self.uninitialised(&TensorType::new(element, window.iter().map(|axis| &axis.size)));
+        let inputs = [
+            Access { tensor, element, map },
+            Access { tensor: extent, element, map: loops(rank..rank + window.len()) },
+        ];
+        self.accumulate(rank + window.len(), &inputs, self.start(reduction, ty), combine(reduction))
+    }
+
+    pub(super) fn matmul(&mut self, a: ValueId, b: ValueId, ty: &TensorType) -> Value<'c> {
+        let (row, column, depth) = (ty.rank() - 2, ty.rank() - 1, ty.rank());
+        let batches = 0..self.graph.ty(b).rank() - 2;
+        let inputs = [
+            self.access(a, loops((0..=row).chain([depth]))),
+            self.access(b, loops(batches.chain([depth, column]))),
+        ];
+        self.accumulate(depth + 1, &inputs, self.start(Reduction::Sum, ty), multiply_add)
+    }
+
+    pub(super) fn conv(
+        &mut self,
+        x: ValueId,
+        weights: ValueId,
+        window: &[WindowAxis],
+        groups: usize,
+        ty: &TensorType,
+    ) -> Value<'c> {
+        // With groups, each channel axis is split in two, and the group is a loop of its own.
+        let split = |ty: &TensorType| {
+            let mut ty = ty.clone();
+            if groups > 1 {
+                let channels = ty.shape.remove(ty.rank() - 1);
+                ty.shape.extend([groups.into(), channels.floor_div(groups)]);
+            }
+            ty
+        };
+        let (result, element) = (split(ty), ty.element);
+        let (first_tap, input_channel) = (result.rank(), result.rank() + window.len());
+        let (group, output_channel) = (ty.rank() - 1..first_tap - 1, first_tap - 1);
+
+        let (padded, padded_type) = self.padded_for(x, window, self.e.splat(0.0, element, 1));
+        let data = Access {
+            tensor: self.reshape(padded, &padded_type, &split(&padded_type).shape),
+            element,
+            map: [
+                loops([0]),
+                tap_positions(window, first_tap),
+                loops(group.clone().chain([input_channel])),
+            ]
+            .concat(),
+        };
+        let weights = Access {
+            tensor: self.reshaped(weights, &split(self.graph.ty(weights)).shape),
+            element,
+            map: loops((first_tap..=input_channel).chain(group).chain([output_channel])),
+        };
+        let sums = self.accumulate(
+            input_channel + 1,
+            &[data, weights],
+            self.start(Reduction::Sum, &result),
+            multiply_add,
+        );
+        self.reshape(sums, &result, &ty.shape)
+    }
+}

@@ -1,0 +1,80 @@
+//! The MLIR tensor of each value, and its type.
+
+use knok_run_ir::{Dim, Op, Tensor, TensorType, ValueId};
+use melior::ir::Type;
+use melior::ir::attribute::DenseElementsAttribute;
+
+use super::Lowering;
+use crate::mlir::{Value, storage_name};
+
+/// Larger constants are arguments of the entry point.
+const MAX_INLINE_ELEMENTS: usize = 16;
+
+/// How MLIR marks a place in a list of constants whose value is an operand.
+const DYNAMIC: i64 = i64::MIN;
+
+/// A list of sizes as MLIR takes it: an attribute, and an operand for each that is not a constant.
+pub(super) struct Mixed<'c> {
+    pub attribute: String,
+    pub operands: Vec<Value<'c>>,
+}
+
+/// The `4x?x` in `tensor<4x?xf32>`.
+pub(super) fn shape_prefix(shape: &[Dim]) -> String {
+    shape
+        .iter()
+        .map(|size| size.as_constant().map_or("?x".to_owned(), |size| format!("{size}x")))
+        .collect()
+}
+
+impl<'c> Lowering<'c, '_> {
+    pub(super) fn tensor_type(&self, ty: &TensorType) -> Type<'c> {
+        self.e.ty(&format!("tensor<{}{}>", shape_prefix(&ty.shape), storage_name(ty.element)))
+    }
+
+    pub(super) fn tensor_types(&self, values: &[ValueId]) -> Vec<Type<'c>> {
+        values.iter().map(|&value| self.tensor_type(self.graph.ty(value))).collect()
+    }
+
+    pub(super) fn mixed(&self, sizes: &[Dim]) -> Mixed<'c> {
+        let constants: Vec<i64> =
+            sizes.iter().map(|size| size.as_constant().unwrap_or(DYNAMIC)).collect();
+        let dynamic = sizes.iter().filter(|size| size.as_constant().is_none());
+        Mixed {
+            attribute: crate::mlir::array("i64", &constants),
+            operands: dynamic.map(|size| self.e.index(size).value()).collect(),
+        }
+    }
+
+    pub(super) fn uninitialised(&self, ty: &TensorType) -> Value<'c> {
+        self.e.op("tensor.empty", &self.mixed(&ty.shape).operands).result(self.tensor_type(ty))
+    }
+
+    pub(super) fn tensor(&mut self, value: ValueId) -> Value<'c> {
+        let ty = self.graph.ty(value);
+        match self.graph.definition(value) {
+            _ if ty.is_empty() => self.uninitialised(ty),
+            Some((Op::Constant(tensor), _)) if tensor.len() > MAX_INLINE_ELEMENTS => {
+                self.weight(tensor)
+            }
+            Some((Op::Constant(tensor), _)) => {
+                let ty = self.tensor_type(ty);
+                let data = || DenseElementsAttribute::raw_buffer(ty, tensor.as_bytes()).into();
+                self.e.constant_with(format!("{ty} {:?}", tensor.as_bytes()), ty, data)
+            }
+            Some((Op::Broadcast(_), _)) => self.elementwise(&Op::Convert(ty.element), &[value], ty),
+            _ => self.tensors[&value],
+        }
+    }
+
+    /// The argument that holds `tensor`.
+    pub(super) fn weight(&mut self, tensor: &Tensor) -> Value<'c> {
+        let ty = self.tensor_type(&tensor.ty());
+        *self.weight_arguments.entry(format!("{ty} {}", tensor.blob().digest())).or_insert_with(
+            || {
+                self.weights.push(tensor.clone());
+                self.e.add_argument(ty)
+            },
+        )
+    }
+}

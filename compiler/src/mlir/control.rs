@@ -1,0 +1,59 @@
+//! Loops and conditions.
+
+use super::index::IntoIndex;
+use super::{Emitter, Index, Number, types_of};
+
+impl<'c> Emitter<'c> {
+    /// A loop from `start` up to `end` that carries `state` along. One of a single round is inlined.
+    pub fn fold(
+        &'c self,
+        (start, end): (impl IntoIndex<'c>, impl IntoIndex<'c>),
+        step: usize,
+        state: Vec<Number<'c>>,
+        body: impl FnOnce(Index<'c>, Vec<Number<'c>>) -> Vec<Number<'c>>,
+    ) -> Vec<Number<'c>> {
+        let (start, end) = (self.index(start), self.index(end));
+        match start.as_constant().zip(end.as_constant()).map(|(start, end)| end - start) {
+            Some(..=0) => return state,
+            Some(length) if length <= step as i64 => return body(start, state),
+            _ => {}
+        }
+        let typed = |values: &[_]| {
+            values.iter().zip(&state).map(|(&value, &old)| Number { value, ..old }).collect()
+        };
+        let mut operands = vec![start.value(), end.value(), self.index(step).value()];
+        operands.extend(state.iter().map(|number| number.value));
+        let types = types_of(&operands[2..]);
+        let region = self.region(&types, |arguments| {
+            let next = body(self.index(arguments[0]), typed(&arguments[1..]));
+            self.op("scf.yield", &next.iter().map(|number| number.value).collect::<Vec<_>>())
+                .done();
+        });
+        typed(&self.op("scf.for", &operands).region(region).results(&types[1..]))
+    }
+
+    pub fn each(
+        &'c self,
+        range: (impl IntoIndex<'c>, impl IntoIndex<'c>),
+        step: usize,
+        body: impl FnOnce(Index<'c>),
+    ) {
+        self.fold(range, step, Vec::new(), |position, state| {
+            body(position);
+            state
+        });
+    }
+
+    pub fn branch(&'c self, condition: Number<'c>, then: impl FnOnce(), otherwise: impl FnOnce()) {
+        let finish = || self.op("scf.yield", &[]).done();
+        let then = self.region(&[], |_| {
+            then();
+            finish();
+        });
+        let otherwise = self.region(&[], |_| {
+            otherwise();
+            finish();
+        });
+        self.op("scf.if", &[condition.value]).region(then).region(otherwise).done();
+    }
+}

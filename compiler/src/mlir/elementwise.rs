@@ -1,0 +1,123 @@
+//! The elementwise operations of the IR, on scalars in linalg bodies and on vectors in kernels.
+
+use knok_run_ir::{BinaryOp, ElementKind, ElementType, Op, UnaryOp};
+
+use super::{Number, math};
+
+/// Applies an elementwise `op`. 16-bit floats are computed as `f32`, and rounded once.
+pub(crate) fn apply<'c>(op: &Op, operands: &[Number<'c>]) -> Number<'c> {
+    let wide =
+        |position: usize| operands[position].convert(operands[position].element.accumulator());
+    match op {
+        Op::Unary(op) => unary(*op, wide(0)).convert(operands[0].element),
+        Op::Binary(op) => binary(*op, wide(0), wide(1)).convert(operands[0].element),
+        Op::Compare(comparison) => wide(0).compare(*comparison, wide(1)),
+        Op::Select => operands[2].unless(operands[0], operands[1]),
+        Op::Convert(element) => operands[0].convert(*element),
+        _ => unreachable!("{op:?} is not elementwise"),
+    }
+}
+
+fn unary(op: UnaryOp, x: Number) -> Number {
+    match op {
+        UnaryOp::Neg => -x,
+        UnaryOp::Abs => x.abs(),
+        UnaryOp::Sign => x.unless(x.greater(0), 1).unless(x.less(0), -1),
+        UnaryOp::Not => x.binary("arith.xori", -1),
+        UnaryOp::Floor => x.unary("math.floor"),
+        UnaryOp::Ceil => x.unary("math.ceil"),
+        UnaryOp::Round => math::round(x),
+        UnaryOp::Sqrt => x.unary("math.sqrt"),
+        UnaryOp::Exp => math::exp(x),
+        UnaryOp::Log => math::log(x),
+        UnaryOp::Sin => math::sine(x, 0),
+        UnaryOp::Cos => math::sine(x, 1),
+        UnaryOp::Tanh => math::tanh(x),
+        UnaryOp::Erf => math::erf(x),
+        UnaryOp::Sigmoid => math::sigmoid(x),
+        UnaryOp::Gelu => math::gelu(x),
+        UnaryOp::GeluTanh => math::gelu_tanh(x),
+    }
+}
+
+fn binary<'c>(op: BinaryOp, a: Number<'c>, b: Number<'c>) -> Number<'c> {
+    let float = a.element.is_float();
+    match op {
+        BinaryOp::Add => a + b,
+        BinaryOp::Sub => a - b,
+        BinaryOp::Mul => a * b,
+        BinaryOp::Div if float => a / b,
+        BinaryOp::Div if a.element.kind() == ElementKind::Signed => {
+            (a / safe_divisor(b)).unless(b.equals(-1), -a)
+        }
+        BinaryOp::Div => a / safe_divisor(b),
+        BinaryOp::Rem => a.by_kind(
+            ["arith.remf", "arith.remsi", "arith.remui"],
+            if float { b } else { safe_divisor(b) },
+        ),
+        BinaryOp::Pow if float => math::pow(a, b),
+        BinaryOp::Pow => integer_pow(a, b),
+        BinaryOp::Min => a.by_kind(["arith.minimumf", "arith.minsi", "arith.minui"], b),
+        BinaryOp::Max => a.by_kind(["arith.maximumf", "arith.maxsi", "arith.maxui"], b),
+        BinaryOp::And => a & b,
+        BinaryOp::Or => a | b,
+        BinaryOp::Xor => a.binary("arith.xori", b),
+    }
+}
+
+/// The CPU traps on a divisor of zero, and on the least integer divided by -1.
+fn safe_divisor(b: Number) -> Number {
+    let traps = if b.element.kind() == ElementKind::Signed {
+        b.equals(0) | b.equals(-1)
+    } else {
+        b.equals(0)
+    };
+    b.unless(traps, 1)
+}
+
+fn integer_pow<'c>(base: Number<'c>, exponent: Number<'c>) -> Number<'c> {
+    let (mut power, mut square) = (base.like(1), base);
+    for bit in 0..base.element.bits() {
+        power = (power * square).unless((exponent & (1_i64 << bit)).equals(0), power);
+        square = square * square;
+    }
+    power.unless(exponent.less(0) & base.abs().compare(knok_run_ir::Comparison::NotEqual, 1), 0)
+}
+
+impl Number<'_> {
+    /// As the IR's `convert`.
+    pub fn convert(self, to: ElementType) -> Self {
+        let (from, signed) = (self.element, self.element.kind() == ElementKind::Signed);
+        if from == to {
+            return self;
+        }
+        // CPUs and GPUs convert 16-bit floats only to and from `f32`.
+        if [from, to].iter().any(|element| element.accumulator() != *element)
+            && ![from, to].contains(&ElementType::F32)
+        {
+            return self.convert(ElementType::F32).convert(to);
+        }
+        match (from.is_float(), to.is_float()) {
+            _ if to == ElementType::Bool => self.compare(knok_run_ir::Comparison::NotEqual, 0),
+            _ if from == ElementType::Bool => self.e.splat(0.0, to, self.lanes).unless(self, 1),
+            (true, true) => {
+                self.cast(if to.bits() > from.bits() { "arith.extf" } else { "arith.truncf" }, to)
+            }
+            (true, false) => self.saturated(to),
+            (false, true) => self.cast(if signed { "arith.sitofp" } else { "arith.uitofp" }, to),
+            _ if to.bits() == from.bits() => Self { element: to, ..self },
+            _ if to.bits() < from.bits() => self.cast("arith.trunci", to),
+            _ => self.cast(if signed { "arith.extsi" } else { "arith.extui" }, to),
+        }
+    }
+
+    /// The plain conversion is undefined for NaN and for values out of range.
+    fn saturated(self, to: ElementType) -> Self {
+        let (low, high) = to.integer_range();
+        let too_high = self.compare(knok_run_ir::Comparison::GreaterOrEqual, (high + 1) as f64);
+        let inside = self.at_least(low as f64).unless(too_high | self.is_nan(), 0);
+        inside
+            .cast(if low < 0 { "arith.fptosi" } else { "arith.fptoui" }, to)
+            .unless(too_high, f64::INFINITY)
+    }
+}

@@ -1,0 +1,149 @@
+//! Sizes and positions. Each is a constant or a run-time value, and constants fold.
+
+use std::ops::{Add, Div, Mul, Rem, Sub};
+
+use knok_run_ir::{Dim, ElementType, SizeLeaf, SizeOp};
+
+use super::{Emitter, Number, Value};
+
+#[derive(Clone, Copy)]
+enum Known<'c> {
+    Constant(i64),
+    AtRunTime(Value<'c>),
+}
+
+/// A value of MLIR's `index` type. `/` and `%` are for operands that are not negative.
+#[derive(Clone, Copy)]
+pub(crate) struct Index<'c> {
+    pub e: &'c Emitter<'c>,
+    known: Known<'c>,
+}
+
+/// What can stand where an index is expected.
+pub(crate) trait IntoIndex<'c> {
+    fn into_index(self, e: &'c Emitter<'c>) -> Index<'c>;
+}
+
+impl<'c> IntoIndex<'c> for Index<'c> {
+    fn into_index(self, _: &'c Emitter<'c>) -> Index<'c> {
+        self
+    }
+}
+
+impl<'c> IntoIndex<'c> for usize {
+    fn into_index(self, e: &'c Emitter<'c>) -> Index<'c> {
+        Index { e, known: Known::Constant(self as i64) }
+    }
+}
+
+impl<'c> IntoIndex<'c> for Value<'c> {
+    fn into_index(self, e: &'c Emitter<'c>) -> Index<'c> {
+        Index { e, known: Known::AtRunTime(self) }
+    }
+}
+
+impl<'c> IntoIndex<'c> for &Dim {
+    fn into_index(self, e: &'c Emitter<'c>) -> Index<'c> {
+        let leaf = |leaf: SizeLeaf| match leaf {
+            SizeLeaf::Constant(value) => Index { e, known: Known::Constant(value) },
+            SizeLeaf::Symbol(name) => e.symbol(name).into_index(e),
+        };
+        self.fold(&leaf, &|op, a: Index<'c>, b| match op {
+            SizeOp::Add => a + b,
+            SizeOp::Mul => a * b,
+            SizeOp::FloorDiv => a.floor_div(b),
+            SizeOp::Min => a.min(b),
+            SizeOp::Max => a.max(b),
+        })
+    }
+}
+
+impl<'c> Emitter<'c> {
+    pub fn index(&'c self, value: impl IntoIndex<'c>) -> Index<'c> {
+        value.into_index(self)
+    }
+}
+
+impl<'c> Index<'c> {
+    pub fn as_constant(self) -> Option<i64> {
+        match self.known {
+            Known::Constant(value) => Some(value),
+            Known::AtRunTime(_) => None,
+        }
+    }
+
+    pub fn value(self) -> Value<'c> {
+        match self.known {
+            Known::Constant(value) => self.e.constant(&value.to_string(), "index"),
+            Known::AtRunTime(value) => value,
+        }
+    }
+
+    pub fn min(self, other: impl IntoIndex<'c>) -> Self {
+        self.combine("arith.minsi", other, |a, b| Some(a.min(b)))
+    }
+
+    pub fn max(self, other: impl IntoIndex<'c>) -> Self {
+        self.combine("arith.maxsi", other, |a, b| Some(a.max(b)))
+    }
+
+    pub fn div_ceil(self, divisor: impl IntoIndex<'c>) -> Self {
+        let divisor = self.e.index(divisor);
+        (self + (divisor - 1)) / divisor
+    }
+
+    /// Whether `0 <= self < limit`.
+    pub fn is_below(self, limit: impl IntoIndex<'c>) -> Number<'c> {
+        let operands = [self.value(), self.e.index(limit).value()];
+        let unsigned_less = self.e.op("arith.cmpi", &operands).attribute("predicate", "6");
+        self.e.number(unsigned_less.result(self.e.ty("i1")), ElementType::Bool, 1)
+    }
+
+    pub fn to_i64(self) -> Number<'c> {
+        let value = self.e.op("arith.index_cast", &[self.value()]).result(self.e.ty("i64"));
+        self.e.number(value, ElementType::I64, 1)
+    }
+
+    /// As [`Dim::floor_div`]: any dividend, and zero for a divisor below one.
+    fn floor_div(self, divisor: Self) -> Self {
+        let positive = divisor.max(1);
+        let rounded_down = self - (self.e.index(0) - self).max(0).min(1) * (positive - 1);
+        rounded_down.combine("arith.divsi", positive, i64::checked_div) * divisor.max(0).min(1)
+    }
+
+    fn combine(
+        self,
+        name: &str,
+        other: impl IntoIndex<'c>,
+        fold: fn(i64, i64) -> Option<i64>,
+    ) -> Self {
+        let (e, other) = (self.e, self.e.index(other));
+        match self.as_constant().zip(other.as_constant()).and_then(|(a, b)| fold(a, b)) {
+            Some(value) => Index { e, known: Known::Constant(value) },
+            None => e.index(e.op(name, &[self.value(), other.value()]).result(e.ty("index"))),
+        }
+    }
+}
+
+macro_rules! operator {
+    ($trait:ident, $method:ident, $name:literal, $fold:expr, |$a:ident, $b:ident| { $($pattern:pat => $shortcut:expr,)* }) => {
+        impl<'c, T: IntoIndex<'c>> $trait<T> for Index<'c> {
+            type Output = Self;
+            fn $method(self, other: T) -> Self {
+                let ($a, $b) = (self, self.e.index(other));
+                match ($a.as_constant(), $b.as_constant()) {
+                    $($pattern => $shortcut,)*
+                    _ => $a.combine($name, $b, $fold),
+                }
+            }
+        }
+    };
+}
+operator!(Add, add, "arith.addi", i64::checked_add, |a, b| { (_, Some(0)) => a, (Some(0), _) => b, });
+operator!(Sub, sub, "arith.subi", i64::checked_sub, |a, b| { (_, Some(0)) => a, });
+operator!(Mul, mul, "arith.muli", i64::checked_mul, |a, b| {
+    (_, Some(1)) | (Some(0), _) => a,
+    (Some(1), _) | (_, Some(0)) => b,
+});
+operator!(Div, div, "arith.divui", i64::checked_div, |a, b| { (_, Some(1)) => a, });
+operator!(Rem, rem, "arith.remui", i64::checked_rem, |a, b| { (_, Some(1)) => a.e.index(0), });

@@ -1,0 +1,232 @@
+//! Transcendental functions of `f32` and `f64`, from arithmetic alone.
+//!
+//! IREE cannot link most of them for `f64`, and its `f32` approximations mishandle some infinities,
+//! negative bases and large angles. `docs/operators.md` states the accuracy of these.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, FRAC_PI_2, LN_2, LOG2_E, SQRT_2};
+
+use knok_run_ir::{Comparison, ElementType};
+
+use super::Number;
+
+/// The layout of a float type, and the lengths of series that reach its precision.
+struct Format {
+    bits: ElementType,
+    fraction_bits: i64,
+    bias: i64,
+    exp_terms: usize,
+    log_terms: usize,
+    sine_terms: usize,
+}
+
+fn format(x: Number) -> Format {
+    match x.element {
+        ElementType::F64 => Format {
+            bits: ElementType::I64,
+            fraction_bits: 52,
+            bias: 1023,
+            exp_terms: 14,
+            log_terms: 11,
+            sine_terms: 9,
+        },
+        _ => Format {
+            bits: ElementType::I32,
+            fraction_bits: 23,
+            bias: 127,
+            exp_terms: 8,
+            log_terms: 5,
+            sine_terms: 5,
+        },
+    }
+}
+
+fn inverse_factorial(n: usize) -> f64 {
+    1.0 / (1..=n).map(|factor| factor as f64).product::<f64>()
+}
+
+fn series(terms: usize, coefficient: impl Fn(usize) -> f64) -> Vec<f64> {
+    (0..terms).map(coefficient).collect()
+}
+
+fn bits_of(x: Number) -> Number {
+    x.cast("arith.bitcast", format(x).bits)
+}
+
+fn with_sign_of<'c>(magnitude: Number<'c>, x: Number<'c>) -> Number<'c> {
+    magnitude.unless(bits_of(x).less(0), -magnitude)
+}
+
+/// Adding this leaves a number's nearest integer in the low bits of the sum.
+fn integer_shifter(x: Number) -> f64 {
+    1.5 * (1_i64 << format(x).fraction_bits) as f64
+}
+
+/// Rounds halves to even.
+pub(super) fn round(x: Number) -> Number {
+    if x.e.native_math {
+        return x.unary("math.roundeven");
+    }
+    let whole_from = (1_i64 << format(x).fraction_bits) as f64;
+    x.unless(x.abs().less(whole_from), with_sign_of(x.abs() + whole_from - whole_from, x))
+}
+
+/// `2^n` as a float like `like`, for an integer `n` within the exponent's range.
+fn power_of_two<'c>(n: Number<'c>, like: Number<'c>) -> Number<'c> {
+    let Format { fraction_bits, bias, .. } = format(like);
+    (n + bias).binary("arith.shli", fraction_bits).cast("arith.bitcast", like.element)
+}
+
+/// `ln(2)` in two parts, of which the first has so few bits that its products are exact.
+const LN_2_PARTS: [f64; 2] = [0.693_359_375, -2.121_944_400_546_905_8e-4];
+
+/// `exp(x)` as `fraction * 2^n`. The low bits of the second result hold `n`.
+fn exp_parts(x: Number, terms: usize) -> (Number, Number) {
+    let shifted = x.mul_add(LOG2_E, integer_shifter(x));
+    let n = shifted - integer_shifter(x);
+    let rest = n.mul_add(-LN_2_PARTS[1], n.mul_add(-LN_2_PARTS[0], x));
+    (rest.polynomial(&series(terms, inverse_factorial)), bits_of(shifted))
+}
+
+pub(super) fn exp(x: Number) -> Number {
+    if x.e.native_math {
+        return x.unary("math.exp");
+    }
+    let Format { bias, fraction_bits, exp_terms, .. } = format(x);
+    let limit = (bias + fraction_bits + 2) as f64 * LN_2;
+    let (fraction, shifted) = exp_parts(x.at_least(-limit).at_most(limit), exp_terms);
+    let n = shifted - bits_of(x.like(integer_shifter(x)));
+    // In two steps, so that results near either end of the range overflow or vanish properly.
+    let half = n.binary("arith.shrsi", 1);
+    fraction * power_of_two(half, x) * power_of_two(n - half, x)
+}
+
+/// A shorter `exp` for `x <= 0` or NaN. Results too small for a normal float are exactly zero.
+pub(crate) fn exp_of_nonpositive(x: Number) -> Number {
+    if x.e.native_math {
+        return exp(x);
+    }
+    let Format { bias, exp_terms, .. } = format(x);
+    let (fraction, shifted) = exp_parts(x.at_least(-bias as f64 * LN_2), exp_terms - 1);
+    fraction * power_of_two(shifted, x)
+}
+
+pub(super) fn log(x: Number) -> Number {
+    if x.e.native_math {
+        return x.unary("math.log");
+    }
+    let Format { fraction_bits, bias, log_terms, .. } = format(x);
+    // Subnormal numbers are scaled into the normal range first.
+    let tiny = x.less(2_f64.powi(1 - bias as i32));
+    let bits = bits_of(x.unless(tiny, x * (1_i64 << fraction_bits) as f64));
+    let exponent = (bits.binary("arith.shrsi", fraction_bits) - bias)
+        .convert(ElementType::I32)
+        .convert(x.element);
+    let exponent = exponent.unless(tiny, exponent - fraction_bits);
+    let fraction = ((bits & ((1_i64 << fraction_bits) - 1)) | (bias << fraction_bits))
+        .cast("arith.bitcast", x.element);
+    let high = fraction.greater(SQRT_2);
+    let (fraction, exponent) =
+        (fraction.unless(high, fraction * 0.5), exponent.unless(high, exponent + 1.0));
+
+    // log(f) = 2 atanh((f - 1) / (f + 1))
+    let ratio = (fraction - 1.0) / (fraction + 1.0);
+    let log_fraction =
+        ratio * (ratio * ratio).polynomial(&series(log_terms, |i| 2.0 / (2 * i + 1) as f64));
+    let finite = exponent.mul_add(LN_2_PARTS[0], exponent.mul_add(LN_2_PARTS[1], log_fraction));
+    finite
+        .unless(x.equals(f64::INFINITY) | x.is_nan(), x)
+        .unless(x.less(0.0), f64::NAN)
+        .unless(x.equals(0.0), f64::NEG_INFINITY)
+}
+
+/// C's `pow`, with its special cases.
+pub(super) fn pow<'c>(base: Number<'c>, exponent: Number<'c>) -> Number<'c> {
+    let is_whole = |x: Number<'c>| x.unary("math.floor").equals(x);
+    let is_not = |condition: Number<'c>| condition.equals(0);
+    let magnitude = exp(exponent * log(base.abs()))
+        .unless(base.abs().equals(1.0) & is_not(exponent.is_nan()), 1.0);
+    let odd = is_whole(exponent) & is_not(is_whole(exponent * 0.5));
+    let has_no_root = base.less(0.0) & base.greater(f64::NEG_INFINITY) & is_not(is_whole(exponent));
+    magnitude
+        .unless(odd, with_sign_of(magnitude, base))
+        .unless(has_no_root, f64::NAN)
+        .unless(exponent.equals(0.0) | base.equals(1.0), 1.0)
+}
+
+pub(super) fn sigmoid(x: Number) -> Number {
+    let small = exp_of_nonpositive(-x.abs());
+    x.like(1.0).unless(x.less(0.0), small) / (small + 1.0)
+}
+
+pub(super) fn tanh(x: Number) -> Number {
+    // tanh(|x|) = -m / (2 + m) for m = exp(-2|x|) - 1, which near zero needs a series of its own.
+    let y = x.abs() * -2.0;
+    let near_zero = y * y.polynomial(&series(format(x).exp_terms, |i| inverse_factorial(i + 1)));
+    let m = (exp_of_nonpositive(y) - 1.0).unless(y.greater(-0.5), near_zero);
+    with_sign_of(-m / (m + 2.0), x)
+}
+
+/// `erfc(x)` for `x >= 0`, to 1.5e-7 (Abramowitz and Stegun, formula 7.1.26).
+fn short_erfc(x: Number) -> Number {
+    let t = x.like(1.0) / x.mul_add(0.327_591_1, 1.0);
+    t * t.polynomial(&[0.254_829_592, -0.284_496_736, 1.421_413_741, -1.453_152_027, 1.061_405_429])
+        * exp_of_nonpositive(x * -x)
+}
+
+/// erf(x) = 2 / sqrt(pi) * exp(-x^2) * the sum of x (2 x^2)^i / (2 i + 1)!!, which never cancels.
+fn erf_series(x: Number, terms: usize) -> Number {
+    let coefficient = |i: usize| (1..=i).fold(FRAC_2_SQRT_PI, |c, j| c * 2.0 / (2 * j + 1) as f64);
+    x * (x * x).polynomial(&series(terms, coefficient)) * exp(x * -x)
+}
+
+pub(super) fn erf(x: Number) -> Number {
+    let size = x.abs();
+    let magnitude = match x.element {
+        ElementType::F64 => erf_series(size.at_most(6.0), 110).at_most(1.0),
+        _ => (x.like(1.0) - short_erfc(size)).unless(size.less(1.0), erf_series(size, 10)),
+    };
+    with_sign_of(magnitude, x)
+}
+
+pub(super) fn gelu(x: Number) -> Number {
+    if x.element == ElementType::F64 {
+        return x * erf(x * FRAC_1_SQRT_2).mul_add(0.5, 0.5);
+    }
+    let tail = short_erfc(x.abs() * FRAC_1_SQRT_2) * 0.5;
+    x * (x.like(1.0) - tail).unless(x.less(0.0), tail)
+}
+
+pub(super) fn gelu_tanh(x: Number) -> Number {
+    // (1 + tanh(y)) / 2 = sigmoid(2 y)
+    let slope = 2.0 * FRAC_2_PI.sqrt();
+    x * sigmoid(x * (x * x).mul_add(slope * 0.044715, slope))
+}
+
+/// `sin(x + quarter_turns * pi / 2)`. Past 2^31 turns an angle has no useful digits, and gives NaN.
+pub(super) fn sine(x: Number, quarter_turns: i64) -> Number {
+    if x.e.native_math {
+        return x.unary(if quarter_turns == 0 { "math.sin" } else { "math.cos" });
+    }
+    // pi / 2 in parts of 20 bits, whose products with a count of quarter turns are exact.
+    const PI_2_BEYOND_F64: f64 = 6.123_233_995_736_766e-17;
+    let leading = |value: f64| f64::from_bits(value.to_bits() & !((1 << 33) - 1));
+    let (first, rest) = (leading(FRAC_PI_2), FRAC_PI_2 - leading(FRAC_PI_2));
+    let parts = [first, leading(rest), rest - leading(rest), PI_2_BEYOND_F64];
+
+    let wide = x.convert(ElementType::F64);
+    let shifted = wide.mul_add(FRAC_2_PI, integer_shifter(wide));
+    let turns = shifted - integer_shifter(wide);
+    let angle =
+        parts.iter().fold(wide, |angle, part| turns.mul_add(-part, angle)).convert(x.element);
+    let quadrant = bits_of(shifted) + quarter_turns;
+
+    let alternating = |first: usize| {
+        let coefficient = |i: usize| {
+            inverse_factorial(2 * i + first) * if i.is_multiple_of(2) { 1.0 } else { -1.0 }
+        };
+        (angle * angle).polynomial(&series(format(x).sine_terms + 1 - first, coefficient))
+    };
+    let value = alternating(0).unless((quadrant & 1).equals(0), angle * alternating(1));
+    let too_large = turns.abs().compare(Comparison::GreaterOrEqual, 2_f64.powi(33));
+    (-value).unless((quadrant & 2).equals(0), value).unless(too_large, f64::NAN)
+}

@@ -1,0 +1,301 @@
+//! A thin layer over melior: operations, regions, and typed handles with arithmetic operators.
+
+mod control;
+mod elementwise;
+mod index;
+mod math;
+mod number;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+
+use knok_run_ir::{ElementType, Source};
+use melior::Context;
+use melior::dialect::DialectRegistry;
+use melior::ir::operation::{OperationBuilder, OperationLike, OperationPrintingFlags};
+use melior::ir::{
+    Attribute, Block, BlockLike, BlockRef, Identifier, Location, Module, Region, RegionLike, Type,
+    ValueLike,
+};
+
+use crate::CompileError;
+pub(crate) use elementwise::apply;
+pub(crate) use index::{Index, IntoIndex};
+pub(crate) use math::exp_of_nonpositive;
+pub(crate) use number::Number;
+
+pub(crate) type Value<'c> = melior::ir::Value<'c, 'c>;
+
+/// Builds a module with `build`, verifies it, and prints it.
+///
+/// The generic form is printed, since IREE's MLIR is newer and has changed some short forms.
+pub(crate) fn module<T>(
+    native_math: bool,
+    build: impl for<'c> FnOnce(&'c Emitter<'c>) -> T,
+) -> Result<(String, T), CompileError> {
+    let registry = DialectRegistry::new();
+    melior::utility::register_all_dialects(&registry);
+    let context = Context::new_with_registry(&registry, false);
+    for dialect in ["arith", "func", "linalg", "math", "memref", "scf", "tensor", "vector"] {
+        context.get_or_load_dialect(dialect);
+    }
+    // IREE's own `flow` and `stream`.
+    context.set_allow_unregistered_dialects(true);
+    let diagnostics = RefCell::new(Vec::new());
+    let handler = context.attach_diagnostic_handler(|diagnostic| {
+        diagnostics.borrow_mut().push(format!("{}: {diagnostic}", diagnostic.location()));
+        true
+    });
+
+    let module = Module::new(Location::unknown(&context));
+    let emitter = Emitter {
+        native_math,
+        context: &context,
+        top: module.body(),
+        block: Cell::new(module.body()),
+        location: Cell::new(Location::unknown(&context)),
+        function: RefCell::new(Function::new(module.body(), 0)),
+        types: RefCell::default(),
+    };
+    let built = build(&emitter);
+    let valid = module.as_operation().verify();
+    context.detach_diagnostic_handler(handler);
+    if !valid {
+        return Err(CompileError::InvalidMlir(diagnostics.take().join("; ")));
+    }
+    let flags =
+        OperationPrintingFlags::new().print_generic_operation_form().enable_debug_info(true, false);
+    let text = module.as_operation().to_string_with_flags(flags);
+    Ok((text.map_err(|error| CompileError::InvalidMlir(error.to_string()))?, built))
+}
+
+/// Appends operations to the current block.
+pub(crate) struct Emitter<'c> {
+    /// GPUs have instructions for `exp` and the like, and their compilers reorder the exact sums
+    /// that the expansions in `math` rely on.
+    native_math: bool,
+    context: &'c Context,
+    top: BlockRef<'c, 'c>,
+    block: Cell<BlockRef<'c, 'c>>,
+    location: Cell<Location<'c>>,
+    function: RefCell<Function<'c>>,
+    types: RefCell<HashMap<String, Type<'c>>>,
+}
+
+/// What is shared within a region that cannot see the values around it.
+struct Function<'c> {
+    entry: BlockRef<'c, 'c>,
+    constants: HashMap<String, Value<'c>>,
+    symbols: Vec<(String, Value<'c>)>,
+    /// A symbol that nothing has bound becomes an argument, from this position on.
+    symbol_arguments: usize,
+}
+
+impl<'c> Function<'c> {
+    fn new(entry: BlockRef<'c, 'c>, symbol_arguments: usize) -> Self {
+        Self { entry, constants: HashMap::new(), symbols: Vec::new(), symbol_arguments }
+    }
+}
+
+/// A region that sees nothing around it.
+pub(crate) struct Isolated<'c> {
+    pub region: Region<'c>,
+    /// Its arguments, with those that were added while it was built.
+    pub arguments: Vec<Type<'c>>,
+    /// The symbols that it uses, in order.
+    pub symbols: Vec<String>,
+}
+
+/// An operation that is being described.
+#[must_use]
+pub(crate) struct Pending<'c> {
+    e: &'c Emitter<'c>,
+    builder: OperationBuilder<'c>,
+}
+
+impl<'c> Pending<'c> {
+    /// `text` is in MLIR's syntax. It never holds anything from a model but numbers.
+    pub fn attribute(self, name: &str, text: &str) -> Self {
+        let value = Attribute::parse(self.e.context, text);
+        self.built_attribute(name, value.unwrap_or_else(|| panic!("{text} is no MLIR attribute")))
+    }
+
+    pub fn built_attribute(self, name: &str, value: Attribute<'c>) -> Self {
+        Self {
+            builder: self.builder.add_attributes(&[(Identifier::new(self.e.context, name), value)]),
+            ..self
+        }
+    }
+
+    /// How many operands each of the operation's operand lists takes.
+    pub fn segments(self, sizes: &[usize]) -> Self {
+        self.attribute("operandSegmentSizes", &array("i32", sizes))
+    }
+
+    pub fn region(self, region: Region<'c>) -> Self {
+        Self { builder: self.builder.add_regions([region]), ..self }
+    }
+
+    pub fn results(self, types: &[Type<'c>]) -> Vec<Value<'c>> {
+        let operation =
+            self.builder.add_results(types).build().expect("only type inference can fail");
+        self.e.block.get().append_operation(operation).results().map(Into::into).collect()
+    }
+
+    pub fn result(self, ty: Type<'c>) -> Value<'c> {
+        self.results(&[ty])[0]
+    }
+
+    /// Adds an operation that has no results.
+    pub fn done(self) {
+        self.results(&[]);
+    }
+}
+
+/// MLIR's `array<i64: 1, 2>`.
+pub(crate) fn array(element: &str, items: &[impl ToString]) -> String {
+    let items: Vec<String> = items.iter().map(ToString::to_string).collect();
+    format!("array<{element}{}{}>", if items.is_empty() { "" } else { ": " }, items.join(", "))
+}
+
+/// How an element is stored in a tensor. A `bool` takes a byte, and integers have no sign.
+pub(crate) fn storage_name(element: ElementType) -> String {
+    if element.is_float() { element.to_string() } else { format!("i{}", element.bits()) }
+}
+
+pub(crate) fn types_of<'c>(values: &[Value<'c>]) -> Vec<Type<'c>> {
+    values.iter().map(ValueLike::r#type).collect()
+}
+
+impl<'c> Emitter<'c> {
+    pub fn op(&'c self, name: &str, operands: &[Value<'c>]) -> Pending<'c> {
+        Pending {
+            e: self,
+            builder: OperationBuilder::new(name, self.location.get()).add_operands(operands),
+        }
+    }
+
+    pub fn ty(&self, text: &str) -> Type<'c> {
+        let parse =
+            || Type::parse(self.context, text).unwrap_or_else(|| panic!("{text} is no MLIR type"));
+        *self.types.borrow_mut().entry(text.to_owned()).or_insert_with(parse)
+    }
+
+    /// Names the operations that follow. MLIR's printer escapes the name.
+    pub fn locate(&self, source: &Source) {
+        let unknown = Location::unknown(self.context);
+        let name = source.name().filter(|name| !name.is_empty());
+        self.location.set(name.map_or(unknown, |name| Location::name(self.context, name, unknown)));
+    }
+
+    /// A region of one block. `body` gets its arguments, and must end it with a terminator.
+    pub fn region(&self, arguments: &[Type<'c>], body: impl FnOnce(&[Value<'c>])) -> Region<'c> {
+        let region = Region::new();
+        let location = self.location.get();
+        let block = region.append_block(Block::new(
+            &arguments.iter().map(|&ty| (ty, location)).collect::<Vec<_>>(),
+        ));
+        let outer = self.block.replace(block);
+        body(&block_arguments(block));
+        self.block.set(outer);
+        self.location.set(location);
+        region
+    }
+
+    /// Symbols that `body` uses without binding them become arguments at `symbol_arguments`.
+    pub fn isolated(
+        &self,
+        arguments: &[Type<'c>],
+        symbol_arguments: usize,
+        body: impl FnOnce(&[Value<'c>]),
+    ) -> Isolated<'c> {
+        let mut finished = (Vec::new(), Vec::new());
+        let region = self.region(arguments, |values| {
+            let outer = self.function.replace(Function::new(self.block.get(), symbol_arguments));
+            body(values);
+            let inner = self.function.replace(outer);
+            let symbols = inner.symbols.into_iter().map(|(name, _)| name).collect();
+            finished = (types_of(&block_arguments(inner.entry)), symbols);
+        });
+        Isolated { region, arguments: finished.0, symbols: finished.1 }
+    }
+
+    pub fn function(&'c self, name: &str, body: Isolated<'c>, results: &[Type<'c>]) {
+        let ty = melior::ir::r#type::FunctionType::new(self.context, &body.arguments, results);
+        self.op("func.func", &[])
+            .attribute("sym_name", &format!("\"{name}\""))
+            .built_attribute(
+                "function_type",
+                melior::ir::attribute::TypeAttribute::new(ty.into()).into(),
+            )
+            .region(body.region)
+            .done();
+    }
+
+    /// Runs `body` at the top level of the module.
+    pub fn at_top<T>(&self, body: impl FnOnce() -> T) -> T {
+        self.within(self.top, body)
+    }
+
+    /// Appends an argument to the current function.
+    pub fn add_argument(&self, ty: Type<'c>) -> Value<'c> {
+        self.function.borrow().entry.add_argument(ty, self.location.get())
+    }
+
+    /// A constant at the start of the current function, made once for each `key`.
+    pub fn constant_with(
+        &self,
+        key: String,
+        ty: Type<'c>,
+        value: impl FnOnce() -> Attribute<'c>,
+    ) -> Value<'c> {
+        let mut function = self.function.borrow_mut();
+        let entry = function.entry;
+        *function.constants.entry(key).or_insert_with(|| {
+            let operation =
+                OperationBuilder::new("arith.constant", Location::unknown(self.context))
+                    .add_attributes(&[(Identifier::new(self.context, "value"), value())])
+                    .add_results(&[ty])
+                    .build()
+                    .expect("only type inference can fail");
+            entry.insert_operation(0, operation).result(0).expect("a constant has a result").into()
+        })
+    }
+
+    fn constant(&self, literal: &str, ty: &str) -> Value<'c> {
+        let text = format!("{literal} : {ty}");
+        let parse = || {
+            Attribute::parse(self.context, &text).unwrap_or_else(|| panic!("{text} is no constant"))
+        };
+        self.constant_with(text.clone(), self.ty(ty), parse)
+    }
+
+    pub fn bind_symbol(&self, name: &str, size: Value<'c>) {
+        self.function.borrow_mut().symbols.push((name.to_owned(), size));
+    }
+
+    fn symbol(&self, name: &str) -> Value<'c> {
+        let mut function = self.function.borrow_mut();
+        if let Some((_, size)) = function.symbols.iter().find(|(known, _)| known == name) {
+            return *size;
+        }
+        let position = function.symbol_arguments + function.symbols.len();
+        let size = function.entry.insert_argument(position, self.ty("index"), self.location.get());
+        function.symbols.push((name.to_owned(), size));
+        size
+    }
+
+    fn within<T>(&self, block: BlockRef<'c, 'c>, body: impl FnOnce() -> T) -> T {
+        let outer = self.block.replace(block);
+        let result = body();
+        self.block.set(outer);
+        result
+    }
+}
+
+fn block_arguments<'c>(block: BlockRef<'c, 'c>) -> Vec<Value<'c>> {
+    (0..block.argument_count())
+        .filter_map(|position| block.argument(position).ok())
+        .map(Into::into)
+        .collect()
+}

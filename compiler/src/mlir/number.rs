@@ -1,0 +1,241 @@
+//! Scalars and vectors of any element type, with arithmetic that follows the type.
+
+use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Sub};
+
+use knok_run_ir::{Comparison, ElementKind, ElementType, Tensor};
+use melior::ir::Type;
+
+use super::{Emitter, Index, Value, storage_name};
+
+/// A scalar, or a vector of `lanes` elements. Here a `bool` is an `i1`.
+#[derive(Clone, Copy)]
+pub(crate) struct Number<'c> {
+    pub e: &'c Emitter<'c>,
+    pub value: Value<'c>,
+    pub element: ElementType,
+    pub lanes: usize,
+}
+
+/// A number, or a constant that takes the type of the other operand.
+pub(crate) trait Operand<'c> {
+    fn beside(self, other: Number<'c>) -> Number<'c>;
+}
+
+impl<'c> Operand<'c> for Number<'c> {
+    fn beside(self, _: Number<'c>) -> Number<'c> {
+        self
+    }
+}
+
+impl<'c> Operand<'c> for f64 {
+    fn beside(self, other: Number<'c>) -> Number<'c> {
+        other.e.splat(self, other.element, other.lanes)
+    }
+}
+
+impl<'c> Operand<'c> for i64 {
+    fn beside(self, other: Number<'c>) -> Number<'c> {
+        other.e.literal(
+            &Tensor::from_integers(other.element, &[], [self.into()]).expect("one element"),
+            other.lanes,
+        )
+    }
+}
+
+fn type_name(element: ElementType, lanes: usize) -> String {
+    let scalar = if element == ElementType::Bool { "i1".to_owned() } else { storage_name(element) };
+    if lanes == 1 { scalar } else { format!("vector<{lanes}x{scalar}>") }
+}
+
+impl<'c> Emitter<'c> {
+    pub fn number(&'c self, value: Value<'c>, element: ElementType, lanes: usize) -> Number<'c> {
+        Number { e: self, value, element, lanes }
+    }
+
+    pub fn number_type(&self, element: ElementType, lanes: usize) -> Type<'c> {
+        self.ty(&type_name(element, lanes))
+    }
+
+    /// `value` in every lane. It saturates to the range of an integer type.
+    pub fn splat(&'c self, value: f64, element: ElementType, lanes: usize) -> Number<'c> {
+        self.literal(&Tensor::from_floats(element, &[], [value]).expect("one element"), lanes)
+    }
+
+    /// The one element of `tensor`, in every lane.
+    pub fn literal(&'c self, tensor: &Tensor, lanes: usize) -> Number<'c> {
+        let element = tensor.element_type();
+        let digits: String =
+            tensor.as_bytes().iter().rev().map(|byte| format!("{byte:02X}")).collect();
+        let literal = if lanes == 1 { format!("0x{digits}") } else { format!("dense<0x{digits}>") };
+        self.number(self.constant(&literal, &type_name(element, lanes)), element, lanes)
+    }
+
+    /// An element as it comes out of a tensor.
+    pub fn unstored(&'c self, value: Value<'c>, element: ElementType) -> Number<'c> {
+        match element {
+            ElementType::Bool => {
+                self.number(value, ElementType::U8, 1).compare(Comparison::NotEqual, 0)
+            }
+            _ => self.number(value, element, 1),
+        }
+    }
+}
+
+impl<'c> Number<'c> {
+    /// The element as it goes into a tensor.
+    pub fn stored(self) -> Value<'c> {
+        if self.element == ElementType::Bool {
+            self.cast("arith.extui", ElementType::U8).value
+        } else {
+            self.value
+        }
+    }
+
+    pub fn like(self, constant: impl Operand<'c>) -> Self {
+        constant.beside(self)
+    }
+
+    /// The operation `name` of this number alone, with a result of type `element`.
+    pub fn cast(self, name: &str, element: ElementType) -> Self {
+        let value = self.e.op(name, &[self.value]).result(self.e.number_type(element, self.lanes));
+        Self { value, element, ..self }
+    }
+
+    pub fn unary(self, name: &str) -> Self {
+        self.cast(name, self.element)
+    }
+
+    pub fn binary(self, name: &str, other: impl Operand<'c>) -> Self {
+        self.with(name, &[self.value, self.like(other).value])
+    }
+
+    /// Picks the operation for floats, signed integers, or else unsigned ones and bools.
+    pub fn by_kind(self, [float, signed, unsigned]: [&str; 3], other: impl Operand<'c>) -> Self {
+        match self.element.kind() {
+            ElementKind::Float => self.binary(float, other),
+            ElementKind::Signed => self.binary(signed, other),
+            ElementKind::Unsigned | ElementKind::Bool => self.binary(unsigned, other),
+        }
+    }
+
+    /// `self * factor + addend`, as one instruction where the CPU has it.
+    pub fn mul_add(self, factor: impl Operand<'c>, addend: impl Operand<'c>) -> Self {
+        if self.lanes == 1 {
+            return self * factor + addend;
+        }
+        self.with("vector.fma", &[self.value, self.like(factor).value, self.like(addend).value])
+    }
+
+    /// The polynomial with these coefficients, lowest first.
+    pub fn polynomial(self, coefficients: &[f64]) -> Self {
+        let (&highest, rest) = coefficients.split_last().expect("a polynomial has a coefficient");
+        rest.iter()
+            .rev()
+            .fold(self.like(highest), |sum, &coefficient| sum.mul_add(self, coefficient))
+    }
+
+    pub fn compare(self, comparison: Comparison, other: impl Operand<'c>) -> Self {
+        // MLIR's predicates for floats, signed and unsigned integers.
+        let [float, signed, unsigned] = match comparison {
+            Comparison::Equal => [1, 0, 0],
+            Comparison::NotEqual => [13, 1, 1],
+            Comparison::Less => [4, 2, 6],
+            Comparison::LessOrEqual => [5, 3, 7],
+            Comparison::Greater => [2, 4, 8],
+            Comparison::GreaterOrEqual => [3, 5, 9],
+        };
+        let (name, predicate) = match self.element.kind() {
+            ElementKind::Float => ("arith.cmpf", float),
+            ElementKind::Signed => ("arith.cmpi", signed),
+            ElementKind::Unsigned | ElementKind::Bool => ("arith.cmpi", unsigned),
+        };
+        let pending = self.e.op(name, &[self.value, self.like(other).value]);
+        let ty = self.e.number_type(ElementType::Bool, self.lanes);
+        Self {
+            value: pending.attribute("predicate", &predicate.to_string()).result(ty),
+            element: ElementType::Bool,
+            ..self
+        }
+    }
+
+    pub fn equals(self, other: impl Operand<'c>) -> Self {
+        self.compare(Comparison::Equal, other)
+    }
+
+    pub fn less(self, other: impl Operand<'c>) -> Self {
+        self.compare(Comparison::Less, other)
+    }
+
+    pub fn greater(self, other: impl Operand<'c>) -> Self {
+        self.compare(Comparison::Greater, other)
+    }
+
+    pub fn is_nan(self) -> Self {
+        self.compare(Comparison::NotEqual, self)
+    }
+
+    /// `replacement` where `condition` holds, and this number elsewhere.
+    pub fn unless(self, condition: Self, replacement: impl Operand<'c>) -> Self {
+        self.with("arith.select", &[condition.value, self.like(replacement).value, self.value])
+    }
+
+    /// One instruction. A NaN in `self` stays, and one in `floor` is ignored.
+    pub fn at_least(self, floor: impl Operand<'c>) -> Self {
+        let floor = self.like(floor);
+        self.unless(self.less(floor), floor)
+    }
+
+    pub fn at_most(self, ceiling: impl Operand<'c>) -> Self {
+        let ceiling = self.like(ceiling);
+        self.unless(self.greater(ceiling), ceiling)
+    }
+
+    pub fn abs(self) -> Self {
+        match self.element.kind() {
+            ElementKind::Float => self.unary("math.absf"),
+            ElementKind::Signed => self.unless(self.less(0), -self),
+            ElementKind::Unsigned | ElementKind::Bool => self,
+        }
+    }
+
+    /// A scalar in every lane.
+    pub fn spread(self, lanes: usize) -> Self {
+        Self { lanes, ..self }.with("vector.broadcast", &[self.value])
+    }
+
+    /// The `i64` scalar as a position.
+    pub fn to_index(self) -> Index<'c> {
+        self.e.index(self.e.op("arith.index_cast", &[self.value]).result(self.e.ty("index")))
+    }
+
+    fn with(self, name: &str, operands: &[Value<'c>]) -> Self {
+        Self {
+            value: self.e.op(name, operands).result(self.e.number_type(self.element, self.lanes)),
+            ..self
+        }
+    }
+}
+
+macro_rules! operator {
+    ($trait:ident, $method:ident, $names:expr) => {
+        impl<'c, T: Operand<'c>> $trait<T> for Number<'c> {
+            type Output = Self;
+            fn $method(self, other: T) -> Self {
+                self.by_kind($names, other)
+            }
+        }
+    };
+}
+operator!(Add, add, ["arith.addf", "arith.addi", "arith.addi"]);
+operator!(Sub, sub, ["arith.subf", "arith.subi", "arith.subi"]);
+operator!(Mul, mul, ["arith.mulf", "arith.muli", "arith.muli"]);
+operator!(Div, div, ["arith.divf", "arith.divsi", "arith.divui"]);
+operator!(BitAnd, bitand, ["arith.andi"; 3]);
+operator!(BitOr, bitor, ["arith.ori"; 3]);
+
+impl Neg for Number<'_> {
+    type Output = Self;
+    fn neg(self) -> Self {
+        if self.element.is_float() { self.unary("arith.negf") } else { self.like(0) - self }
+    }
+}

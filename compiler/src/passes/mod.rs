@@ -1,0 +1,27 @@
+//! Rewrites of the graph before it is lowered.
+
+mod attention;
+mod expand;
+mod gelu;
+mod layer_norm;
+mod layout;
+mod pattern;
+mod simplify;
+mod widen;
+
+use knok_run_ir::rewrite::rewrite;
+use knok_run_ir::{Graph, Result};
+
+use crate::Target;
+
+/// Runs every pass. What remains is what the lowering for `target` handles.
+pub fn optimise(graph: &Graph, target: &Target) -> Result<Graph> {
+    let graph = simplify::run(graph)?;
+    let graph = rewrite(&graph, &mut gelu::recognise)?;
+    let graph = rewrite(&graph, &mut layer_norm::recognise)?;
+    let graph = rewrite(&graph, &mut attention::recognise)?;
+    let graph = rewrite(&graph, &mut widen::rule)?;
+    let graph = expand::run(&graph, target)?;
+    let graph = layout::run(&graph)?;
+    simplify::run(&graph)
+}

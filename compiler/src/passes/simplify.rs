@@ -1,0 +1,180 @@
+//! Constant folding, and the removal of operations that do nothing or could do less.
+
+use std::collections::HashSet;
+
+use knok_run_ir::eval::apply;
+use knok_run_ir::rewrite::rewrite;
+use knok_run_ir::{
+    BinaryOp, Dim, Graph, GraphBuilder, Op, Reduction, Result, Tensor, TensorType, ValueId,
+};
+
+/// A fold may grow its operands up to this many elements. Beyond that it only replaces them.
+const FREELY_FOLDED_ELEMENTS: usize = 1 << 16;
+
+/// The evaluator is slow, so products and pools above this many steps are left to the device.
+const MAX_FOLDED_STEPS: usize = 1 << 22;
+
+pub(super) fn run(graph: &Graph) -> Result<Graph> {
+    rewrite(graph, &mut |b, op, operands| build(b, op.clone(), operands).map(Some))
+}
+
+/// Adds an operation in its simplest form.
+fn build(b: &mut GraphBuilder, op: Op, operands: &[ValueId]) -> Result<ValueId> {
+    let plain = b.op(op.clone(), operands)?;
+    let ty = b.graph().ty(plain).clone();
+    if matches!(op, Op::Constant(_)) {
+        return Ok(plain);
+    }
+    if let Some(value) = without_empty(b, &op, operands, &ty)? {
+        return Ok(value);
+    }
+    if let Some(value) = shortcut(b, &op, operands, &ty)? {
+        return Ok(value);
+    }
+    Ok(fold(b.graph(), &op, operands, &ty).map_or(plain, |tensor| b.constant(tensor)))
+}
+
+fn filled(b: &mut GraphBuilder, ty: &TensorType, value: f64) -> Result<ValueId> {
+    let scalar = b.constant(Tensor::from_floats(ty.element, &[], [value])?);
+    b.broadcast(scalar, &ty.shape)
+}
+
+/// Afterwards, no operation that computes anything reads or writes a tensor with no elements.
+fn without_empty(
+    b: &mut GraphBuilder,
+    op: &Op,
+    operands: &[ValueId],
+    ty: &TensorType,
+) -> Result<Option<ValueId>> {
+    if ty.is_empty() {
+        return filled(b, ty, 0.0).map(Some);
+    }
+    let present: Vec<_> =
+        operands.iter().copied().filter(|&v| !b.graph().ty(v).is_empty()).collect();
+    if present.len() == operands.len() {
+        return Ok(None);
+    }
+    match op {
+        Op::Concat { .. } if !present.is_empty() => build(b, op.clone(), &present),
+        Op::Pad(_) => build(b, Op::Broadcast(ty.shape.clone()), &present),
+        Op::Reduce { reduction: Reduction::Mean, .. } => filled(b, ty, f64::NAN),
+        Op::Reduce { reduction, .. } | Op::Pool { reduction, .. } => {
+            filled(b, ty, reduction.identity(ty.element))
+        }
+        // The `expand` pass takes it apart first.
+        Op::Attention { .. } => return Ok(None),
+        _ => filled(b, ty, 0.0),
+    }
+    .map(Some)
+}
+
+fn shortcut(
+    b: &mut GraphBuilder,
+    op: &Op,
+    operands: &[ValueId],
+    ty: &TensorType,
+) -> Result<Option<ValueId>> {
+    if op.is_elementwise() {
+        return elementwise(b, op, operands, ty);
+    }
+    let Some(&x) = operands.first() else { return Ok(None) };
+    let graph = b.graph();
+    let (source, unchanged) = (graph.before_broadcast(x), graph.ty(x) == ty);
+    let uniform = graph.ty(source).count().is(1) && source != x;
+    let inner = graph.definition(x).map(|(op, operands)| (op.clone(), operands.first().copied()));
+    match (op, inner) {
+        (Op::Reshape(_) | Op::Broadcast(_) | Op::Pad(_), _) if unchanged => Ok(x),
+        (Op::Concat { .. }, _) if operands.len() == 1 => Ok(x),
+        (Op::Slice(axes), _) if unchanged && axes.iter().all(|axis| axis.step == 1) => Ok(x),
+        (Op::Reshape(_) | Op::Slice(_), _) if uniform => {
+            let scalar = build(b, Op::Reshape(Vec::new()), &[source])?;
+            build(b, Op::Broadcast(ty.shape.clone()), &[scalar])
+        }
+        (Op::Reshape(_), Some((Op::Reshape(_), Some(first))))
+        | (Op::Broadcast(_), Some((Op::Broadcast(_), Some(first)))) => {
+            build(b, op.clone(), &[first])
+        }
+        (Op::Transpose(second), Some((Op::Transpose(first), Some(operand)))) => {
+            build(b, Op::Transpose(second.iter().map(|&axis| first[axis]).collect()), &[operand])
+        }
+        (Op::Transpose(_), Some((Op::Broadcast(_), _))) => {
+            let mut shape = vec![Dim::from(1); ty.rank() - graph.ty(source).rank()];
+            shape.extend(graph.ty(source).shape.clone());
+            let source = build(b, Op::Reshape(shape), &[source])?;
+            let source = build(b, op.clone(), &[source])?;
+            build(b, Op::Broadcast(ty.shape.clone()), &[source])
+        }
+        (Op::Transpose(axes), _)
+            if axes.iter().filter(|&&axis| !graph.ty(x).shape[axis].is(1)).is_sorted() =>
+        {
+            build(b, Op::Reshape(ty.shape.clone()), &[x])
+        }
+        _ => return Ok(None),
+    }
+    .map(Some)
+}
+
+fn elementwise(
+    b: &mut GraphBuilder,
+    op: &Op,
+    operands: &[ValueId],
+    ty: &TensorType,
+) -> Result<Option<ValueId>> {
+    // Computing before a broadcast is less work, and keeps constants small enough to fold.
+    let sources: Vec<_> = operands.iter().map(|&value| b.graph().before_broadcast(value)).collect();
+    let shape = sources
+        .iter()
+        .try_fold(Vec::new(), |shape, &v| b.common_shape(&shape, &b.graph().ty(v).shape));
+    if let Some(shape) = shape.ok().filter(|shape| *shape != ty.shape) {
+        let small = sources
+            .iter()
+            .map(|&source| b.broadcast(source, &shape))
+            .collect::<Result<Vec<_>>>()?;
+        let result = build(b, op.clone(), &small)?;
+        return build(b, Op::Broadcast(ty.shape.clone()), &[result]).map(Some);
+    }
+    let multiply =
+        |b: &mut GraphBuilder, left| build(b, Op::Binary(BinaryOp::Mul), &[left, operands[0]]);
+    match (op, operands.get(1).and_then(|&value| b.graph().splat(value))) {
+        (Op::Convert(_), _) if b.graph().ty(operands[0]) == ty => Ok(operands[0]),
+        (Op::Binary(BinaryOp::Pow), Some(2.0)) => multiply(b, operands[0]),
+        (Op::Binary(BinaryOp::Pow), Some(3.0)) => {
+            multiply(b, operands[0]).and_then(|square| multiply(b, square))
+        }
+        _ => return Ok(None),
+    }
+    .map(Some)
+}
+
+/// The result, if the operands are constant and computing it now is cheap enough.
+///
+/// A node that fails to evaluate stays: it may be in a branch that never runs.
+fn fold(graph: &Graph, op: &Op, operands: &[ValueId], ty: &TensorType) -> Option<Tensor> {
+    if matches!(op, Op::Broadcast(_)) {
+        return None;
+    }
+    let count = |ty: &TensorType| ty.count().as_usize();
+    let sources: HashSet<_> = operands.iter().map(|&value| graph.before_broadcast(value)).collect();
+    let stored: usize =
+        sources.iter().map(|&v| graph.constant(v).map(Tensor::len)).sum::<Option<_>>()?;
+    let types = operands.iter().map(|&value| graph.ty(value)).chain([ty]);
+    let largest = types.map(count).collect::<Option<Vec<_>>>()?.into_iter().max()?;
+    let steps = match op {
+        Op::MatMul => count(ty)?.saturating_mul(graph.ty(operands[0]).shape.last()?.as_usize()?),
+        Op::Pool { window, .. } => window.iter().try_fold(count(ty)?, |steps, axis| {
+            Some(steps.saturating_mul(axis.size.as_usize()?))
+        })?,
+        Op::Conv { .. } | Op::Attention { .. } => {
+            count(ty)?.saturating_mul(count(graph.ty(operands[1]))?)
+        }
+        _ => 0,
+    };
+    if largest > stored.max(FREELY_FOLDED_ELEMENTS) || steps > MAX_FOLDED_STEPS {
+        return None;
+    }
+    let whole = |&value: &ValueId| match graph.definition(value)? {
+        (Op::Constant(tensor), _) => Some(tensor.clone()),
+        (broadcast, operands) => apply(broadcast, &[graph.constant(operands[0])?.clone()]).ok(),
+    };
+    apply(op, &operands.iter().map(whole).collect::<Option<Vec<_>>>()?).ok()
+}

@@ -1,0 +1,26 @@
+//! Makes operations that sum 16-bit floats do so in `f32`.
+
+use knok_run_ir::{GraphBuilder, Op, Result, ValueId};
+
+pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Result<Option<ValueId>> {
+    use Op::{Attention, Conv, LayerNorm, MatMul, Pool, Reduce, Softmax};
+    if !matches!(
+        op,
+        Reduce { .. }
+            | Pool { .. }
+            | MatMul
+            | Conv { .. }
+            | Softmax { .. }
+            | LayerNorm { .. }
+            | Attention { .. }
+    ) {
+        return Ok(None);
+    }
+    let element = b.ty(operands[0])?.element;
+    let wide = operands
+        .iter()
+        .map(|&value| b.convert(value, element.accumulator()))
+        .collect::<Result<Vec<_>>>()?;
+    let result = b.op(op.clone(), &wide)?;
+    b.convert(result, element).map(Some)
+}

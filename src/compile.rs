@@ -1,0 +1,111 @@
+//! Everything that needs the compiler.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use knok_run_compiler::{Cache, CompileError, Target};
+use knok_run_importer::ImportError;
+use knok_run_ir::Graph;
+use knok_run_runtime::{Backend, CpuTarget, Program, bundle, write_atomically};
+
+use crate::specialise::Specialiser;
+use crate::{Error, Model, Options, Result, Session};
+
+const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(600);
+
+/// Installs the pinned IREE compiler for this user, unless it is there, and returns its path.
+///
+/// It is downloaded with `python3 -m pip`.
+pub fn install_compiler() -> Result<PathBuf> {
+    let compiler =
+        knok_run_toolchain::install().map_err(|error| Error::Compiler(error.to_string()))?;
+    Ok(compiler.path().to_owned())
+}
+
+impl Model {
+    /// [`Self::compile_with`] with the default options.
+    pub fn compile(&self, backend: Backend) -> Result<Session> {
+        self.compile_with(&Options::new().backend(backend))
+    }
+
+    /// Opens the device, and compiles the model or finds it in the cache.
+    ///
+    /// A model with symbolic sizes is compiled by the first call with each shape, unless
+    /// [`Options::symbolic`] is set.
+    pub fn compile_with(&self, options: &Options) -> Result<Session> {
+        let backend = options.backend.unwrap_or_default();
+        target(backend, options)?;
+        let device = options.open_device(backend)?;
+        let graph = self.pinned(options);
+        let waits_for_call = match &graph {
+            Ok(graph) => !graph.signature().symbols().is_empty(),
+            Err(error) => matches!(error, Error::Import(ImportError::Undecided { .. })),
+        };
+        if waits_for_call && !options.symbolic {
+            return Ok(Session::from_specialiser(Specialiser::new(self, options), device));
+        }
+        Session::from_program(program(&graph?, backend, options)?, device)
+    }
+
+    /// Writes a bundle with code for each of `backends`. Sizes that are not pinned stay symbolic.
+    pub fn save_bundle(
+        &self,
+        path: impl AsRef<Path>,
+        backends: &[Backend],
+        options: &Options,
+    ) -> Result<()> {
+        let (path, graph) = (path.as_ref(), self.pinned(options)?);
+        let programs = backends.iter().map(|&backend| program(&graph, backend, options));
+        let programs = programs.collect::<Result<Vec<_>>>()?;
+        write_atomically(path, |out| bundle::write(out, &graph, &programs))
+            .map_err(Error::file("write", path))
+    }
+
+    /// The MLIR that IREE's compiler is given. It is for reading, and changes between releases.
+    pub fn to_mlir(&self, options: &Options) -> Result<String> {
+        let target = target(options.backend.unwrap_or_default(), options)?;
+        knok_run_compiler::emit_mlir(&self.pinned(options)?, &target).map_err(convert)
+    }
+
+    /// The module that IREE's compiler gives. It holds no weights, and changes between releases.
+    pub fn to_vmfb(&self, options: &Options) -> Result<Vec<u8>> {
+        Ok(program(&self.pinned(options)?, options.backend.unwrap_or_default(), options)?
+            .code
+            .bytes()
+            .to_vec())
+    }
+}
+
+pub(crate) fn program(graph: &Graph, backend: Backend, options: &Options) -> Result<Program> {
+    let (target, limit) =
+        (target(backend, options)?, options.compile_time_limit.unwrap_or(DEFAULT_TIME_LIMIT));
+    match options.cache_dir.clone().or_else(Cache::default_folder) {
+        Some(folder) => Cache::new(folder).compile(graph, &target, limit),
+        None => knok_run_compiler::compile(graph, &target, limit),
+    }
+    .map_err(convert)
+}
+
+fn target(backend: Backend, options: &Options) -> Result<Target> {
+    if backend == Backend::MetalSpirv {
+        return Ok(Target::Metal);
+    }
+    let names: Vec<&str> = CpuTarget::ALL.iter().map(|target| target.name).collect();
+    let cpu = match &options.target {
+        Some(name) => CpuTarget::named(name)
+            .ok_or_else(|| Error::Options(format!("the target {name:?} is none of {names:?}"))),
+        None => {
+            CpuTarget::host().ok_or_else(|| Error::Device(format!("this CPU is none of {names:?}")))
+        }
+    };
+    Ok(Target::Cpu { cpu: cpu?, kernels: !options.plain })
+}
+
+fn convert(error: CompileError) -> Error {
+    match error {
+        CompileError::Graph(error) => error.into(),
+        CompileError::Toolchain(_) | CompileError::InvalidMlir(_) => {
+            Error::Compiler(error.to_string())
+        }
+    }
+}

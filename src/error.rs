@@ -1,0 +1,69 @@
+//! The library's error.
+
+use std::path::{Path, PathBuf};
+
+use knok_run_importer::ImportError;
+use knok_run_ir::{GraphError, InputError, TensorError};
+use knok_run_runtime::RuntimeError;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Anything that can go wrong. [`Error::Compiler`] and [`Error::Device`] are faults of the machine,
+/// and the others of the call, the model or the inputs.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A model cannot be read, or uses something that is not supported.
+    #[error(transparent)]
+    Import(#[from] ImportError),
+    /// A node does not fit its operands, or failed on the values of a call.
+    #[error(transparent)]
+    Graph(#[from] GraphError),
+    /// The inputs of a call do not fit the model.
+    #[error(transparent)]
+    Input(#[from] InputError),
+    /// A tensor could not be made or read.
+    #[error(transparent)]
+    Tensor(#[from] TensorError),
+    /// An option has a value that cannot be used.
+    #[error("{0}")]
+    Options(String),
+    /// A bundle is damaged, foreign, or lacks the code that was asked for.
+    #[error("{0}")]
+    Bundle(String),
+    /// A file cannot be read or written.
+    #[error("cannot {action} {path:?}: {cause}")]
+    #[non_exhaustive]
+    File {
+        /// "read" or "write".
+        action: &'static str,
+        /// The file.
+        path: PathBuf,
+        /// What the system reported.
+        cause: std::io::Error,
+    },
+    /// IREE's compiler is missing, or failed.
+    #[error("{0}")]
+    Compiler(String),
+    /// The device is missing, or failed.
+    #[error("{0}")]
+    Device(String),
+}
+
+impl Error {
+    pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(std::io::Error) -> Self {
+        move |cause| Self::File { action, path: path.to_owned(), cause }
+    }
+
+    pub(crate) fn from_runtime(error: RuntimeError) -> Self {
+        match error {
+            RuntimeError::Input(error) => error.into(),
+            RuntimeError::Data(error) => error.into(),
+            RuntimeError::Bundle(message) => Self::Bundle(message),
+            RuntimeError::NoDevice { .. } | RuntimeError::Iree(_) => {
+                Self::Device(error.to_string())
+            }
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Models, and the files that they come from.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use knok_run_importer::ImportError;
+use knok_run_importer::onnx::OnnxModel;
+use knok_run_ir::archive::Archive;
+use knok_run_ir::mapped::map_file;
+use knok_run_ir::{Bindings, Graph, Port, Tensor, rewrite, text};
+use knok_run_runtime::bundle::Bundle;
+use knok_run_runtime::write_atomically;
+
+use crate::{Error, Options, Result};
+
+/// An imported or hand-written model. Clones share it.
+#[derive(Clone)]
+pub struct Model(Arc<Origin>);
+
+enum Origin {
+    /// Imported again for each set of sizes, since ONNX's rules can depend on them.
+    Onnx(Box<OnnxModel>),
+    Graph(Box<Graph>),
+}
+
+/// Imports an ONNX file. The file is mapped, and must not change while the model is in use.
+pub fn import_onnx(path: impl AsRef<Path>) -> Result<Model> {
+    Model::from_onnx(OnnxModel::open(path.as_ref())?)
+}
+
+/// Imports an ONNX model that has no external data.
+pub fn import_onnx_bytes(bytes: impl Into<Vec<u8>>) -> Result<Model> {
+    Model::from_onnx(OnnxModel::parse(bytes.into().into(), None)?)
+}
+
+impl Model {
+    /// Reads a `.knok` bundle or a `.kir` graph by its extension, and anything else as ONNX.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        match path.extension().and_then(|extension| extension.to_str()) {
+            Some("knok") => Ok(open_bundle(path)?.graph().map_err(Error::from_runtime)?.into()),
+            Some("kir") => Ok(read_text(path)?.into()),
+            Some("mlir" | "mlirbc") => {
+                Err(ImportError::Invalid("MLIR files are not supported".to_owned()).into())
+            }
+            _ => import_onnx(path),
+        }
+    }
+
+    /// The names and types of the inputs.
+    pub fn inputs(&self) -> &[Port] {
+        match &*self.0 {
+            Origin::Onnx(model) => model.inputs(),
+            Origin::Graph(graph) => graph.inputs(),
+        }
+    }
+
+    /// The model's graph. It fails for a model whose inputs decide a shape or an axis.
+    pub fn graph(&self) -> Result<Graph> {
+        self.specialised(&Bindings::new(), &BTreeMap::new())
+    }
+
+    /// Writes the graph as text, and its large constants to `path` with `.weights` appended.
+    ///
+    /// Of the options, only the pinned sizes matter.
+    pub fn save_ir(&self, path: impl AsRef<Path>, options: &Options) -> Result<()> {
+        let (path, graph) = (path.as_ref(), self.pinned(options)?);
+        let (weights, beside) = (text::weights(&graph), weights_path(path));
+        if !weights.is_empty() {
+            write_atomically(&beside, |out| Archive::write(out, &weights))
+                .map_err(Error::file("write", &beside))?;
+        }
+        write_atomically(path, |out| write!(out, "{graph}")).map_err(Error::file("write", path))
+    }
+
+    pub(crate) fn specialised(
+        &self,
+        sizes: &Bindings,
+        values: &BTreeMap<usize, Tensor>,
+    ) -> Result<Graph> {
+        Ok(match &*self.0 {
+            Origin::Onnx(model) => model.import(sizes, values)?,
+            Origin::Graph(graph) => rewrite::pin(graph, sizes)?,
+        })
+    }
+
+    /// The graph with the sizes that `options` pins.
+    pub(crate) fn pinned(&self, options: &Options) -> Result<Graph> {
+        let symbols: Vec<&str> = self
+            .inputs()
+            .iter()
+            .flat_map(|port| &port.ty.shape)
+            .filter_map(|size| size.as_symbol())
+            .collect();
+        if let Some(name) = options.dims.keys().find(|name| !symbols.contains(&name.as_str())) {
+            let known = std::collections::BTreeSet::from_iter(symbols);
+            return Err(Error::Options(format!(
+                "the model has no symbolic size {name:?}, only {known:?}"
+            )));
+        }
+        self.specialised(&options.dims, &BTreeMap::new())
+    }
+
+    fn from_onnx(model: OnnxModel) -> Result<Self> {
+        let model = Self(Arc::new(Origin::Onnx(Box::new(model))));
+        match model.graph() {
+            Ok(_) | Err(Error::Import(ImportError::Undecided { .. })) => Ok(model),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl From<Graph> for Model {
+    fn from(graph: Graph) -> Self {
+        Self(Arc::new(Origin::Graph(Box::new(graph))))
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Model").field("inputs", &self.inputs()).finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn open_bundle(path: &Path) -> Result<Bundle> {
+    Bundle::open(&map_file(path).map_err(Error::file("read", path))?).map_err(Error::from_runtime)
+}
+
+fn weights_path(text: &Path) -> PathBuf {
+    text.with_added_extension("weights")
+}
+
+fn read_text(path: &Path) -> Result<Graph> {
+    let source = std::fs::read_to_string(path).map_err(Error::file("read", path))?;
+    let beside = weights_path(path);
+    let archive = map_file(&beside).map_err(|error| error.to_string());
+    let archive = archive.and_then(|file| Archive::open(&file).map_err(|error| error.to_string()));
+    let weight = |digest: &str| {
+        let blob = archive.as_ref().map_err(String::clone);
+        let blob = blob.and_then(|archive| archive.get(digest).map_err(|error| error.to_string()));
+        blob.map_err(|reason| format!("cannot read the weights in {beside:?}: {reason}"))
+    };
+    Ok(text::parse(&source, &weight)?)
+}

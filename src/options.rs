@@ -1,0 +1,90 @@
+//! How a model is compiled and run.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use knok_run_ir::Bindings;
+use knok_run_runtime::{Backend, Device, MAX_THREADS};
+
+use crate::{Error, Result};
+
+/// How a model is compiled and run. Each method sets one option.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+#[cfg_attr(not(feature = "compile"), allow(dead_code))]
+pub struct Options {
+    pub(crate) backend: Option<Backend>,
+    pub(crate) threads: Option<usize>,
+    pub(crate) dims: Bindings,
+    pub(crate) symbolic: bool,
+    pub(crate) plain: bool,
+    pub(crate) target: Option<String>,
+    pub(crate) cache_dir: Option<PathBuf>,
+    pub(crate) compile_time_limit: Option<Duration>,
+}
+
+impl Options {
+    /// The defaults: the CPU with all its cores, generated kernels, and the user's cache.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What to compile for. The default is the CPU, or for a bundle its first backend.
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.backend = Some(backend);
+        self
+    }
+
+    /// The number of CPU workers, from 1 to 64. The default is one for each usable core.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
+    /// Pins a symbolic size.
+    pub fn dim(mut self, name: &str, size: usize) -> Self {
+        self.dims.insert(name.to_owned(), i64::try_from(size).unwrap_or(i64::MAX));
+        self
+    }
+
+    /// Compiles once for all sizes of the symbols that are not pinned, and not for each shape.
+    pub fn symbolic(mut self, symbolic: bool) -> Self {
+        self.symbolic = symbolic;
+        self
+    }
+
+    /// Whether the CPU gets generated kernels. Without them it runs plain linalg, which is slower.
+    pub fn kernels(mut self, kernels: bool) -> Self {
+        self.plain = !kernels;
+        self
+    }
+
+    /// The CPU's instruction set: `x86-64-v2`, `x86-64-v3`, `x86-64-v4` or `aarch64`. The default
+    /// is the best that this machine has.
+    pub fn target(mut self, name: &str) -> Self {
+        self.target = Some(name.to_owned());
+        self
+    }
+
+    /// Where compiled programs are kept, in place of `KNOK_CACHE_DIR` or the user's cache.
+    pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cache_dir = Some(folder.into());
+        self
+    }
+
+    /// How long IREE's compiler may run. The default is ten minutes.
+    pub fn compile_time_limit(mut self, limit: Duration) -> Self {
+        self.compile_time_limit = Some(limit);
+        self
+    }
+
+    pub(crate) fn open_device(&self, backend: Backend) -> Result<Arc<Device>> {
+        if let Some(threads) = self.threads.filter(|threads| !(1..=MAX_THREADS).contains(threads)) {
+            return Err(Error::Options(format!(
+                "the thread count must be 1 to {MAX_THREADS}, not {threads}"
+            )));
+        }
+        Device::open(backend, self.threads).map(Arc::new).map_err(Error::from_runtime)
+    }
+}

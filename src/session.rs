@@ -1,0 +1,111 @@
+//! A model that is ready to be called.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use knok_run_ir::{Port, Signature, Tensor};
+use knok_run_runtime::{Backend, Device, Executable, Program};
+
+use crate::model::open_bundle;
+#[cfg(feature = "compile")]
+use crate::specialise::Specialiser;
+use crate::{Error, Options, Outputs, Result, Value};
+
+/// A compiled model on its device. Any number of threads may call it at once.
+pub struct Session {
+    code: Code,
+    device: Arc<Device>,
+}
+
+enum Code {
+    Loaded(Arc<Executable>),
+    #[cfg(feature = "compile")]
+    PerCall(Box<Specialiser>),
+}
+
+impl Session {
+    /// Loads the first backend of a `.knok` bundle. This needs no compiler.
+    ///
+    /// A bundle holds native code, so trust it as you would a program.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with(path, &Options::new())
+    }
+
+    /// [`Self::load`] with a choice of backend and threads. Other options were fixed at compile time.
+    pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
+        let program =
+            open_bundle(path.as_ref())?.program(options.backend).map_err(Error::from_runtime)?;
+        let device = options.open_device(program.backend)?;
+        Self::from_program(program, device)
+    }
+
+    /// The names and types of the inputs.
+    pub fn inputs(&self) -> &[Port] {
+        &self.signature().inputs
+    }
+
+    /// What the model runs on.
+    pub fn backend(&self) -> Backend {
+        self.device.backend()
+    }
+
+    /// The number of CPU workers.
+    pub fn threads(&self) -> usize {
+        self.device.threads()
+    }
+
+    /// Checks the named inputs against the signature, and runs the model.
+    pub fn run(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
+    ) -> Result<Outputs> {
+        self.run_in_order(self.signature().arrange(inputs)?)
+    }
+
+    /// [`Self::run`] with inputs in the order of [`Self::inputs`].
+    pub fn run_in_order(
+        &self,
+        inputs: impl IntoIterator<Item = impl Into<Value>>,
+    ) -> Result<Outputs> {
+        let inputs = inputs
+            .into_iter()
+            .map(|input| input.into().to_tensor())
+            .collect::<Result<Vec<Tensor>>>()?;
+        let executable = match &self.code {
+            Code::Loaded(executable) => Arc::clone(executable),
+            #[cfg(feature = "compile")]
+            Code::PerCall(specialiser) => specialiser.executable(&inputs, &self.device)?,
+        };
+        let tensors = executable.run(&inputs).map_err(Error::from_runtime)?;
+        Ok(Outputs::new(&executable.signature().outputs, tensors))
+    }
+
+    pub(crate) fn from_program(program: Program, device: Arc<Device>) -> Result<Self> {
+        let executable = Executable::load(program, &device).map_err(Error::from_runtime)?;
+        Ok(Self { code: Code::Loaded(Arc::new(executable)), device })
+    }
+
+    #[cfg(feature = "compile")]
+    pub(crate) fn from_specialiser(specialiser: Specialiser, device: Arc<Device>) -> Self {
+        Self { code: Code::PerCall(Box::new(specialiser)), device }
+    }
+
+    fn signature(&self) -> &Signature {
+        match &self.code {
+            Code::Loaded(executable) => executable.signature(),
+            #[cfg(feature = "compile")]
+            Code::PerCall(specialiser) => &specialiser.signature,
+        }
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut fields = f.debug_struct("Session");
+        fields
+            .field("backend", &self.backend())
+            .field("inputs", &self.inputs())
+            .finish_non_exhaustive()
+    }
+}
