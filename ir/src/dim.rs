@@ -11,7 +11,7 @@ use crate::types::MAX_ELEMENTS;
 pub type Bindings = BTreeMap<String, i64>;
 
 /// Bounds the work and the recursion of every operation on a `Dim`.
-const MAX_LEAVES: usize = 256;
+const MAX_LEAVES: usize = 1024;
 
 /// A size: a constant, or an expression over symbols that the inputs bind at run time.
 ///

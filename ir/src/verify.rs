@@ -61,6 +61,8 @@ impl Verifier<'_> {
             let fits = !size.overflowed();
             require!(fits && self.at_most(&0.into(), size), "{ty} has a size out of range");
         }
+        let too_complex = extent.overflowed() && ty.static_shape().is_none();
+        require!(!too_complex, "the sizes of {ty} are too complex: pin some of their symbols");
         require!(
             self.at_most(&extent, &MAX_ELEMENTS.into()),
             "{ty} is past the limit of {MAX_ELEMENTS} elements"

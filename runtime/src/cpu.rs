@@ -49,6 +49,12 @@ impl CpuTarget {
         Self::ALL.iter().rfind(|target| target.missing_on_host().is_empty())
     }
 
+    /// This instruction set with the kernels of `other`. LLVM splits vectors that are too wide, so
+    /// the kernels of every target can be tested on any machine.
+    pub fn with_kernels_of(&self, other: &Self) -> Self {
+        Self { lanes: other.lanes, registers: other.registers, ..*self }
+    }
+
     /// What this machine lacks in order to run the target's code.
     pub fn missing_on_host(&self) -> Vec<&'static str> {
         if self.architecture != std::env::consts::ARCH {

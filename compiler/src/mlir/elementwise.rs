@@ -51,10 +51,8 @@ fn binary<'c>(op: BinaryOp, a: Number<'c>, b: Number<'c>) -> Number<'c> {
             (a / safe_divisor(b)).unless(b.equals(-1), -a)
         }
         BinaryOp::Div => a / safe_divisor(b),
-        BinaryOp::Rem => a.by_kind(
-            ["arith.remf", "arith.remsi", "arith.remui"],
-            if float { b } else { safe_divisor(b) },
-        ),
+        BinaryOp::Rem if float => math::remainder(a, b),
+        BinaryOp::Rem => a.by_kind(["arith.remf", "arith.remsi", "arith.remui"], safe_divisor(b)),
         BinaryOp::Pow if float => math::pow(a, b),
         BinaryOp::Pow => integer_pow(a, b),
         BinaryOp::Min => a.by_kind(["arith.minimumf", "arith.minsi", "arith.minui"], b),
@@ -100,6 +98,11 @@ impl Number<'_> {
         match (from.is_float(), to.is_float()) {
             _ if to == ElementType::Bool => self.compare(knok_run_ir::Comparison::NotEqual, 0),
             _ if from == ElementType::Bool => self.e.splat(0.0, to, self.lanes).unless(self, 1),
+            _ if from == ElementType::Bf16 => self
+                .cast("arith.extui", ElementType::U32)
+                .binary("arith.shli", 16)
+                .cast("arith.bitcast", to),
+            _ if to == ElementType::Bf16 => self.rounded_to_bf16(),
             (true, true) => {
                 self.cast(if to.bits() > from.bits() { "arith.extf" } else { "arith.truncf" }, to)
             }
@@ -109,6 +112,14 @@ impl Number<'_> {
             _ if to.bits() < from.bits() => self.cast("arith.trunci", to),
             _ => self.cast(if signed { "arith.extsi" } else { "arith.extui" }, to),
         }
+    }
+
+    /// The high half of an `f32`, rounded to the nearest even.
+    fn rounded_to_bf16(self) -> Self {
+        let bits = self.cast("arith.bitcast", ElementType::U32);
+        let rounded =
+            (bits + 0x7fff + (bits.binary("arith.shrui", 16) & 1)).binary("arith.shrui", 16);
+        rounded.unless(self.is_nan(), 0x7fc0).cast("arith.trunci", ElementType::Bf16)
     }
 
     /// The plain conversion is undefined for NaN and for values out of range.

@@ -44,6 +44,7 @@ impl<'c> IntoIndex<'c> for Value<'c> {
 
 impl<'c> IntoIndex<'c> for &Dim {
     fn into_index(self, e: &'c Emitter<'c>) -> Index<'c> {
+        e.size_overflowed.set(e.size_overflowed.get() || self.overflowed());
         let leaf = |leaf: SizeLeaf| match leaf {
             SizeLeaf::Constant(value) => Index { e, known: Known::Constant(value) },
             SizeLeaf::Symbol(name) => e.symbol(name).into_index(e),

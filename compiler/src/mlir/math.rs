@@ -153,6 +153,22 @@ pub(super) fn pow<'c>(base: Number<'c>, exponent: Number<'c>) -> Number<'c> {
         .unless(exponent.equals(0.0) | base.equals(1.0), 1.0)
 }
 
+/// C's `fmod`. IREE links it for `f32` only, so `f64` takes a long division, which is exact.
+pub(super) fn remainder<'c>(a: Number<'c>, b: Number<'c>) -> Number<'c> {
+    if a.element != ElementType::F64 {
+        return a.binary("arith.remf", b);
+    }
+    let exponent = |x: Number<'c>| bits_of(x.abs()).binary("arith.shrsi", format(x).fraction_bits);
+    let steps = (exponent(a) - exponent(b)).at_least(0);
+    let half = steps.binary("arith.shrsi", 1);
+    let aligned = b.abs() * power_of_two(half, b) * power_of_two(steps - half, b);
+    let state = a.e.fold((0, steps.to_index() + 1), 1, vec![a.abs(), aligned], |_, state| {
+        let (rest, multiple) = (state[0], state[1]);
+        vec![(rest - multiple).unless(rest.less(multiple), rest), multiple * 0.5]
+    });
+    with_sign_of(state[0], a).unless(a.abs().equals(f64::INFINITY) | b.equals(0.0), f64::NAN)
+}
+
 pub(super) fn sigmoid(x: Number) -> Number {
     let small = exp_of_nonpositive(-x.abs());
     x.like(1.0).unless(x.less(0.0), small) / (small + 1.0)
@@ -166,11 +182,18 @@ pub(super) fn tanh(x: Number) -> Number {
     with_sign_of(-m / (m + 2.0), x)
 }
 
-/// `erfc(x)` for `x >= 0`, to 1.5e-7 (Abramowitz and Stegun, formula 7.1.26).
-fn short_erfc(x: Number) -> Number {
+/// `erfc(x)` for `x >= 0`. For `f32` the absolute error is 1.5e-7 (Abramowitz and Stegun, formula
+/// 7.1.26). For `f64`, Laplace's continued fraction takes over from the series at two.
+fn erfc(x: Number) -> Number {
+    let bell = exp_of_nonpositive(x * -x);
+    if x.element == ElementType::F64 {
+        let fraction = (1..=56).rev().fold(x, |tail, n| x + x.like(f64::from(n) / 2.0) / tail);
+        let far = bell * (FRAC_2_SQRT_PI / 2.0) / fraction;
+        return far.unless(x.less(2.0), x.like(1.0) - erf_series(x, 32));
+    }
     let t = x.like(1.0) / x.mul_add(0.327_591_1, 1.0);
     t * t.polynomial(&[0.254_829_592, -0.284_496_736, 1.421_413_741, -1.453_152_027, 1.061_405_429])
-        * exp_of_nonpositive(x * -x)
+        * bell
 }
 
 /// erf(x) = 2 / sqrt(pi) * exp(-x^2) * the sum of x (2 x^2)^i / (2 i + 1)!!, which never cancels.
@@ -181,18 +204,12 @@ fn erf_series(x: Number, terms: usize) -> Number {
 
 pub(super) fn erf(x: Number) -> Number {
     let size = x.abs();
-    let magnitude = match x.element {
-        ElementType::F64 => erf_series(size.at_most(6.0), 110).at_most(1.0),
-        _ => (x.like(1.0) - short_erfc(size)).unless(size.less(1.0), erf_series(size, 10)),
-    };
-    with_sign_of(magnitude, x)
+    let near_zero = erf_series(size, if x.element == ElementType::F64 { 19 } else { 10 });
+    with_sign_of((x.like(1.0) - erfc(size)).unless(size.less(1.0), near_zero), x)
 }
 
 pub(super) fn gelu(x: Number) -> Number {
-    if x.element == ElementType::F64 {
-        return x * erf(x * FRAC_1_SQRT_2).mul_add(0.5, 0.5);
-    }
-    let tail = short_erfc(x.abs() * FRAC_1_SQRT_2) * 0.5;
+    let tail = erfc(x.abs() * FRAC_1_SQRT_2) * 0.5;
     x * (x.like(1.0) - tail).unless(x.less(0.0), tail)
 }
 

@@ -9,7 +9,7 @@ mod number;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use knok_run_ir::{ElementType, Source};
+use knok_run_ir::{ElementType, GraphError, Source};
 use melior::Context;
 use melior::dialect::DialectRegistry;
 use melior::ir::operation::{OperationBuilder, OperationLike, OperationPrintingFlags};
@@ -56,10 +56,15 @@ pub(crate) fn module<T>(
         location: Cell::new(Location::unknown(&context)),
         function: RefCell::new(Function::new(module.body(), 0)),
         types: RefCell::default(),
+        size_overflowed: Cell::new(false),
     };
     let built = build(&emitter);
     let valid = module.as_operation().verify();
     context.detach_diagnostic_handler(handler);
+    if emitter.size_overflowed.get() {
+        let message = "a size is too large or too complex to compile: pin some of its symbols";
+        return Err(GraphError::new(&Source::default(), message).into());
+    }
     if !valid {
         return Err(CompileError::InvalidMlir(diagnostics.take().join("; ")));
     }
@@ -80,6 +85,8 @@ pub(crate) struct Emitter<'c> {
     location: Cell<Location<'c>>,
     function: RefCell<Function<'c>>,
     types: RefCell<HashMap<String, Type<'c>>>,
+    /// Whether a size that a lowering derived was past what a `Dim` holds.
+    size_overflowed: Cell<bool>,
 }
 
 /// What is shared within a region that cannot see the values around it.
@@ -159,8 +166,11 @@ pub(crate) fn array(element: &str, items: &[impl ToString]) -> String {
 }
 
 /// How an element is stored in a tensor. A `bool` takes a byte, and integers have no sign.
+///
+/// A `bf16` is stored as its bits, since IREE cannot link LLVM's conversion to it.
 pub(crate) fn storage_name(element: ElementType) -> String {
-    if element.is_float() { element.to_string() } else { format!("i{}", element.bits()) }
+    let native = element.is_float() && element != ElementType::Bf16;
+    if native { element.to_string() } else { format!("i{}", element.bits()) }
 }
 
 pub(crate) fn types_of<'c>(values: &[Value<'c>]) -> Vec<Type<'c>> {

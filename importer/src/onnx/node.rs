@@ -112,8 +112,9 @@ impl Node<'_, '_> {
                 ("the sizes of the inputs".to_owned(), Vec::new())
             }
             _ => {
-                return self
-                    .error(format!("{what} must be integers or scalars that data does not decide"));
+                return self.error(format!(
+                    "{what} must be integers or scalars that data does not decide"
+                ));
             }
         };
         let cause = GraphError::new(&self.source, format!("{reason} decide {what}"));

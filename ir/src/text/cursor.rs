@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use crate::{Dim, ElementType, GraphError, Result, SizeOp, Source, TensorType};
 
-const MAX_SIZE_DEPTH: usize = 256;
+const MAX_SIZE_DEPTH: usize = 512;
 
 pub(super) struct Cursor<'a> {
     text: &'a str,

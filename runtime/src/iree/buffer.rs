@@ -72,11 +72,11 @@ impl Buffer {
     }
 }
 
-/// Compiled code has no signed, unsigned or boolean types, only integers of a width.
+/// To compiled code, `bool`, `bf16` and integers of either sign are all integers of a width.
 fn element_type(element: ElementType) -> sys::iree_hal_element_type_t {
     match (element, element.bits()) {
         (ElementType::F16, _) => sys::iree_hal_element_types_t_IREE_HAL_ELEMENT_TYPE_FLOAT_16,
-        (ElementType::Bf16, _) => sys::iree_hal_element_types_t_IREE_HAL_ELEMENT_TYPE_BFLOAT_16,
+
         (ElementType::F32, _) => sys::iree_hal_element_types_t_IREE_HAL_ELEMENT_TYPE_FLOAT_32,
         (ElementType::F64, _) => sys::iree_hal_element_types_t_IREE_HAL_ELEMENT_TYPE_FLOAT_64,
         (_, 8) => sys::iree_hal_element_types_t_IREE_HAL_ELEMENT_TYPE_INT_8,

@@ -32,11 +32,24 @@ pub fn log_softmax(b: &mut GraphBuilder, x: ValueId, axis: isize) -> Result<Valu
     let x = b.convert(x, element.accumulator())?;
     let greatest = b.reduce_max(x, &[axis], true)?;
     let shifted = b.sub(x, greatest)?;
-    let powers = b.exp(shifted)?;
-    let total = b.reduce_sum(powers, &[axis], true)?;
-    let logarithm = b.log(total)?;
+    let logarithm = log_of_sum_of_exp(b, shifted, axis)?;
     let result = b.sub(shifted, logarithm)?;
     b.convert(result, element)
+}
+
+/// For elements whose greatest is zero. That one adds a one to the sum, beside which small terms
+/// would be rounded away, so they are summed apart.
+fn log_of_sum_of_exp(b: &mut GraphBuilder, x: ValueId, axis: isize) -> Result<ValueId, GraphError> {
+    let (zero, powers) = (b.scalar_like(x, 0.0)?, b.exp(x)?);
+    let is_greatest = b.equal(x, zero)?;
+    let (large, small) =
+        (b.select(is_greatest, powers, zero)?, b.select(is_greatest, zero, powers)?);
+    let (large, small) = (b.reduce_sum(large, &[axis], true)?, b.reduce_sum(small, &[axis], true)?);
+    let total = b.add(large, small)?;
+    let kept = b.sub(total, large)?;
+    let lost = b.sub(small, kept)?;
+    let (logarithm, correction) = (b.log(total)?, b.div(lost, total)?);
+    b.add(logarithm, correction)
 }
 
 pub fn layer_normalization(n: &mut Node) -> Outputs {

@@ -1,0 +1,131 @@
+# Sourced by the other scripts. Each `need_` function installs what is missing, and is quick
+# when nothing is. All of their output goes to standard error.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+target=${CARGO_TARGET_DIR:-$root/target}
+# Tools and models that only a checkout needs.
+store=${KNOK_DEV_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/knok-run-dev}
+
+CMAKE_VERSION=4.5.1
+
+say() { echo "knok-run: $*" >&2; }
+
+fail() {
+    say "$@"
+    exit 3
+}
+
+have() { command -v "$1" >/dev/null; }
+
+need_debian_packages() {
+    local package missing=() sudo=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID)); then
+        have sudo || fail "as root, run: apt-get install ${missing[*]}"
+        sudo=(sudo)
+    fi
+    say "installing ${missing[*]}"
+    # One broken source must not stop an installation that the others can serve.
+    "${sudo[@]}" apt-get update -qq >&2 </dev/null || true
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -y --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}" >&2 </dev/null ||
+        fail "cannot install them. If this release has no LLVM 22, add the LLVM project's APT repository"
+}
+
+need_llvm() {
+    local prefix=${MLIR_SYS_220_PREFIX:-}
+    if [[ -n $prefix ]]; then
+        [[ -x $prefix/bin/llvm-config ]] || fail "MLIR_SYS_220_PREFIX is set, but $prefix has no bin/llvm-config"
+    elif have apt-get; then
+        need_debian_packages build-essential libmlir-22-dev mlir-22-tools llvm-22-dev libclang-22-dev \
+            libpolly-22-dev libzstd-dev zlib1g-dev libxml2-dev clang-22
+        prefix=/usr/lib/llvm-22
+    elif have brew; then
+        # Untested: this has never run on a Mac.
+        prefix=$(brew --prefix llvm@22)
+        [[ -d $prefix ]] || brew install llvm@22 zstd >&2
+        export LIBRARY_PATH=${LIBRARY_PATH:+$LIBRARY_PATH:}$(brew --prefix)/lib
+    else
+        fail "install LLVM 22 with MLIR and libclang, and set MLIR_SYS_220_PREFIX to its prefix"
+    fi
+    export MLIR_SYS_220_PREFIX=$prefix TABLEGEN_220_PREFIX=$prefix LIBCLANG_PATH=${LIBCLANG_PATH:-$prefix/lib}
+}
+
+# need_python MODULE: `python3` can import it.
+need_python() {
+    python3 -c "import $1" 2>/dev/null && return
+    if have apt-get; then
+        need_debian_packages python3 python3-pip python3-venv
+    elif have brew; then
+        brew install python >&2
+    else
+        fail "install Python 3 with pip and venv"
+    fi
+}
+
+# IREE's runtime needs CMake 3.26, which is newer than Debian 12's.
+need_cmake() {
+    local own=$store/cmake-$CMAKE_VERSION
+    if [[ ! -d $own ]]; then
+        [[ $(cmake --version 2>/dev/null) =~ ([0-9]+)\.([0-9]+) ]] &&
+            ((BASH_REMATCH[1] * 100 + BASH_REMATCH[2] >= 326)) && return
+        say "installing CMake $CMAKE_VERSION"
+        need_python pip
+        python3 -m pip install --quiet --no-deps --upgrade --target "$own.partial" "cmake==$CMAKE_VERSION" >&2 ||
+            fail "cannot install CMake"
+        mv "$own.partial" "$own"
+    fi
+    export CMAKE=$own/cmake/data/bin/cmake
+}
+
+# need_environment NAME: a Python environment in $store/NAME with scripts/requirements/NAME.txt.
+need_environment() {
+    local folder=$store/$1 wanted=$root/scripts/requirements/$1.txt
+    cmp -s "$wanted" "$folder/requirements.txt" && return
+    say "installing the Python packages in scripts/requirements/$1.txt"
+    need_python ensurepip
+    python3 -m venv --clear "$folder" >&2 &&
+        "$folder/bin/python" -m pip install --quiet --retries 2 --requirement "$wanted" >&2 &&
+        cp "$wanted" "$folder/requirements.txt"
+}
+
+need_build_tools() {
+    have cargo || fail "install Rust 1.95 or later with rustup"
+    need_llvm
+    need_cmake
+}
+
+# The build script of eerie-sys watches a folder that it writes, and so would run CMake again for
+# every cargo command. Dating its output back stops that.
+settle_eerie() {
+    local build
+    for build in "$target"/*/build/eerie-sys-*; do
+        if [[ -d $build/out && -f $build/output ]]; then
+            find "$build/out" -newer "$build/invoked.timestamp" -exec touch -h -r "$build/invoked.timestamp" {} +
+        fi
+    done
+}
+
+run_cargo() {
+    local status=0
+    (cd "$root" && CARGO_TARGET_DIR=$target cargo "$@") || status=$?
+    settle_eerie
+    return $status
+}
+
+# Builds $binary, and installs the compiler that it runs.
+need_binary() {
+    need_build_tools
+    binary=$target/release/knok-run
+    local quiet=--quiet
+    [[ -x $binary ]] || quiet=
+    run_cargo build --release --locked --package knok-run-cli $quiet >&2 || fail "the build failed"
+    if [[ -z ${KNOK_IREE_COMPILE:-} ]]; then
+        have python3 && [[ -n $quiet ]] || need_python pip
+        "$binary" setup >/dev/null
+    fi
+}

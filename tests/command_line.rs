@@ -1,0 +1,419 @@
+//! The `knok-run` binary, as a user runs it.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use knok_run::Tensor;
+use knok_run_importer::onnx::decode_tensor;
+use protobuf::Message;
+use serde_json::{Value, json};
+
+use crate::support::onnx::{Onnx, tensor_proto};
+use crate::support::{assert_mentions, cache_dir, counting, floats, repository};
+
+/// A folder to work in, with the quick-start model and its picture.
+struct Shell {
+    folder: tempfile::TempDir,
+    variables: Vec<(&'static str, PathBuf)>,
+}
+
+struct Finished {
+    code: Option<i32>,
+    out: String,
+    err: String,
+}
+
+impl Shell {
+    fn new() -> Self {
+        let shell = Self {
+            folder: tempfile::tempdir().unwrap(),
+            variables: vec![("KNOK_CACHE_DIR", cache_dir())],
+        };
+        for name in ["digits.onnx", "seven.png"] {
+            shell.write(name, std::fs::read(repository().join("models").join(name)).unwrap());
+        }
+        shell
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), bytes).unwrap();
+    }
+
+    fn write_pb(&self, name: &str, tensor: &Tensor) {
+        self.write(name, tensor_proto("", tensor).write_to_bytes().unwrap());
+    }
+
+    /// Writes the format by hand, so that the reader is not checked against its own library.
+    fn write_npy(&self, name: &str, header: &str, data: &[u8]) {
+        let header = format!("{{{header}}}\n");
+        self.write(
+            name,
+            [
+                b"\x93NUMPY\x01\x00",
+                &(header.len() as u16).to_le_bytes()[..],
+                header.as_bytes(),
+                data,
+            ]
+            .concat(),
+        );
+    }
+
+    /// Points a variable at a place in the folder.
+    fn set(&mut self, variable: &'static str, name: &str) {
+        self.variables.push((variable, self.path(name)));
+    }
+
+    fn use_compiler(&mut self, script: &str) {
+        self.write("compiler", format!("#!/bin/sh\n{script}\n"));
+        std::fs::set_permissions(self.path("compiler"), PermissionsExt::from_mode(0o755)).unwrap();
+        self.set("KNOK_IREE_COMPILE", "compiler");
+    }
+
+    fn run(&self, arguments: &str) -> Finished {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_knok-run"));
+        let output = command
+            .args(arguments.split(' '))
+            .current_dir(&self.folder)
+            .envs(self.variables.clone())
+            .output()
+            .unwrap();
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Finished { code: output.status.code(), out, err }
+    }
+
+    #[track_caller]
+    fn succeeds(&self, arguments: &str) -> Finished {
+        let finished = self.run(arguments);
+        assert_eq!(finished.code, Some(0), "{}{}", finished.out, finished.err);
+        finished
+    }
+
+    #[track_caller]
+    fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.succeeds(&format!("{arguments} --json")).out).unwrap()
+    }
+
+    #[track_caller]
+    fn fails(&self, arguments: &str, code: i32, parts: &[&str]) {
+        let finished = self.run(arguments);
+        assert_eq!(finished.code, Some(code), "{}{}", finished.out, finished.err);
+        assert_mentions(finished.out + &finished.err, parts);
+    }
+
+    fn class(&self, model: &str, picture: &str) -> Value {
+        self.json(&format!("{model} --input {picture}"))["outputs"][0]["top"][0]["class"].clone()
+    }
+
+    /// What a model that returns its input of type `ty` makes of a file.
+    fn read_as(&self, ty: &str, file: &str) -> Tensor {
+        self.write("identity.onnx", Onnx::new(17).input("x", ty).output("x").bytes());
+        self.succeeds(&format!("identity.onnx --input {file} --output-dir out --output-format pb"));
+        read_pb(&self.path("out/output_0.pb"))
+    }
+}
+
+fn read_pb(path: &Path) -> Tensor {
+    decode_tensor(std::fs::read(path).unwrap().into()).unwrap()
+}
+
+fn subtraction() -> Vec<u8> {
+    Onnx::new(17)
+        .input("a", "f32[n]")
+        .input("b", "f32[n]")
+        .nodes("../y = Sub(a, b)")
+        .output("../y")
+        .bytes()
+}
+
+#[test]
+fn the_readme_s_first_command_classifies_its_picture() {
+    let readme = std::fs::read_to_string(repository().join("README.md")).unwrap();
+    let command = readme.lines().find_map(|line| line.strip_prefix("scripts/run ")).unwrap();
+    let finished = Shell::new().succeeds(&command.replace("models/", ""));
+    assert_mentions(&finished.out, &["top     class 7 "]);
+    assert_eq!(
+        finished.err.lines().count(),
+        1,
+        "one note, and no progress off a terminal: {}",
+        finished.err
+    );
+}
+
+#[test]
+fn pictures_are_read_as_a_viewer_shows_them() {
+    let shell = Shell::new();
+    let grey = image::open(shell.path("seven.png")).unwrap();
+    grey.to_rgb8().save(shell.path("colour.JPG")).unwrap();
+    grey.to_luma16().save(shell.path("deep.png")).unwrap();
+    let ink = |x, y| image::Rgba([0, 0, 0, 255 - grey.as_luma8().unwrap()[(x, y)][0]]);
+    image::RgbaImage::from_fn(grey.width(), grey.height(), ink)
+        .save(shell.path("clear.webp"))
+        .unwrap();
+    for picture in ["colour.JPG", "deep.png", "clear.webp"] {
+        assert_eq!(shell.class("digits.onnx", picture), 7, "{picture}");
+    }
+
+    image::RgbImage::from_raw(2, 1, vec![255, 0, 0, 0, 51, 255])
+        .unwrap()
+        .save(shell.path("two.png"))
+        .unwrap();
+    assert_eq!(
+        shell.read_as("f32[n,3,h,w]", "two.png"),
+        floats(&[1, 3, 1, 2], &[1.0, 0.0, 0.0, 0.2, 0.0, 1.0])
+    );
+    assert_eq!(shell.read_as("u8[1,h,w,3]", "two.png").as_bytes(), [255, 0, 0, 0, 51, 255]);
+}
+
+#[test]
+fn arrays_are_read_as_numpy_saves_them() {
+    let shell = Shell::new();
+    let expected = counting(&[2, 3]);
+    let big_endian: Vec<u8> =
+        [0.0_f64, 3.0, 1.0, 4.0, 2.0, 5.0].iter().flat_map(|value| value.to_be_bytes()).collect();
+    shell.write_npy(
+        "plain.npy",
+        "'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), ",
+        expected.as_bytes(),
+    );
+    shell.write_npy(
+        "odd=one.npy",
+        "'descr': '>f8', 'fortran_order': True, 'shape': (2, 3), ",
+        &big_endian,
+    );
+    assert_eq!(shell.read_as("f32[2,3]", "x=plain.npy"), expected);
+    assert_eq!(shell.read_as("f32[2,3]", "odd=one.npy"), expected);
+    assert_mentions(
+        shell.succeeds("identity.onnx --input odd=one.npy --output-dir again").err,
+        &["converted from f64 to f32"],
+    );
+    assert_eq!(shell.read_as("f32[2,3]", "again/output_0.npy"), expected);
+
+    shell.write_npy(
+        "short.npy",
+        "'descr': '<f4', 'fortran_order': False, 'shape': (99999, 99999), ",
+        &[],
+    );
+    shell.fails("identity.onnx --input short.npy", 2, &["short.npy", "truncated"]);
+    shell.write_pb("wide.pb", &Tensor::new([2], [-3_i64, 300]).unwrap());
+    assert_eq!(shell.read_as("i32[2]", "wide.pb").as_slice::<i32>().unwrap(), [-3, 300]);
+    shell.write("narrow.onnx", Onnx::new(17).input("x", "i8[2]").output("x").bytes());
+    shell.fails("narrow.onnx --input wide.pb", 2, &["input \"x\"", "300", "does not fit"]);
+}
+
+#[test]
+fn named_inputs_go_first_and_outputs_are_written_by_position() {
+    let shell = Shell::new();
+    shell.write("model.onnx", subtraction());
+    shell.write_pb("ten.pb", &floats(&[1], &[10.0]));
+    shell.write_pb("one.pb", &floats(&[1], &[1.0]));
+    let report = shell
+        .json("model.onnx --input one.pb --input a=ten.pb --output-dir out --output-format pb");
+    assert_eq!(read_pb(&shell.path("out/output_0.pb")), floats(&[1], &[9.0]));
+    let output = &report["outputs"][0];
+    assert_eq!(
+        [&output["name"], &output["shape"], &output["file"]],
+        [&json!("../y"), &json!([1]), &json!("out/output_0.pb")]
+    );
+}
+
+#[test]
+fn without_inputs_seeded_ones_are_made_and_that_is_said() {
+    let shell = Shell::new();
+    shell.write("model.onnx", subtraction());
+    let finished = shell.succeeds("model.onnx");
+    assert_mentions(&finished.err, &["seeded", "size of 1 for \"n\""]);
+    assert_eq!(finished.out, shell.succeeds("model.onnx").out);
+    assert_ne!(finished.out, shell.succeeds("model.onnx --seed 1").out);
+    assert_eq!(shell.json("model.onnx --dim n=5")["outputs"][0]["shape"], json!([5]));
+}
+
+#[test]
+fn a_wrong_call_model_or_input_exits_2() {
+    let shell = Shell::new();
+    shell.write("notes.onnx", "These are my notes.\n");
+    shell.write("model.onnx", subtraction());
+    shell.write_pb("small.pb", &counting(&[1, 1, 8, 8]));
+    shell.fails("absent.onnx", 2, &["absent.onnx", "No such file"]);
+    shell.fails("notes.onnx", 2, &["notes.onnx", "not an ONNX model"]);
+    shell.fails("seven.png", 2, &["not an ONNX model"]);
+    shell.fails(
+        "digits.onnx --input small.pb",
+        2,
+        &["input \"picture\": expected f32[1,1,16,16], but got f32[1,1,8,8]"],
+    );
+    shell.fails("digits.onnx --input absent.npy", 2, &["absent.npy", "No such file"]);
+    shell.fails("digits.onnx --input photo=seven.png", 2, &["no input \"photo\"", "\"picture\""]);
+    shell.fails("digits.onnx --input seven.png --input seven.png", 2, &["no input is left"]);
+    shell.fails("model.onnx --input small.pb", 2, &["input \"b\" is missing"]);
+    shell.fails("model.onnx --input seven.png", 2, &["expected f32[n], but got a picture"]);
+    shell.fails("digits.onnx --backend abacus", 2, &["llvm-cpu, metal-spirv"]);
+    shell.fails("digits.onnx --dim n=1", 2, &["no symbolic size \"n\""]);
+    shell.fails("compile digits.onnx -o digits.onnx", 2, &["the model itself"]);
+    let report: Value = serde_json::from_str(&shell.run("absent.onnx --json").out).unwrap();
+    assert_eq!(report["exit_code"], 2);
+}
+
+#[test]
+fn a_missing_or_failing_compiler_exits_3() {
+    let mut shell = Shell::new();
+    shell.set("KNOK_CACHE_DIR", "cache");
+    shell.set("KNOK_IREE_COMPILE", "nowhere");
+    shell.fails("digits.onnx", 3, &["KNOK_IREE_COMPILE", "nowhere"]);
+    shell.use_compiler("echo 'IREE compiler version 2.0.0'");
+    shell.fails("digits.onnx", 3, &["is not release", "knok-run setup"]);
+    shell.use_compiler(&format!(
+        "[ \"$1\" = --version ] && echo 'version {}' || kill -SEGV $$",
+        knok_run_toolchain::IREE_VERSION
+    ));
+    shell.fails("digits.onnx", 3, &["SIGSEGV"]);
+
+    shell.variables.push(("KNOK_IREE_COMPILE", PathBuf::new()));
+    for variable in ["HOME", "XDG_DATA_HOME", "PATH"] {
+        shell.set(variable, "empty");
+    }
+    shell.fails("digits.onnx", 3, &["was not found", "knok-run setup"]);
+}
+
+#[test]
+fn a_second_run_starts_no_compiler_unless_the_cache_is_damaged() {
+    let mut shell = Shell::new();
+    let real = knok_run_toolchain::IreeCompiler::find().unwrap();
+    shell.set("KNOK_CACHE_DIR", "cache");
+    shell.use_compiler(&format!("echo >> starts; exec '{}' \"$@\"", real.path().display()));
+    let starts_compiler = |arguments: &str| {
+        shell.write("starts", "");
+        assert_eq!(shell.class(arguments, "seven.png"), 7);
+        shell.path("starts").metadata().unwrap().len() > 0
+    };
+    assert!(starts_compiler("digits.onnx"));
+    assert!(!starts_compiler("digits.onnx"));
+    assert!(!starts_compiler("digits.onnx --threads 1"));
+
+    let blobs = shell.path("cache/blobs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let largest = blobs.max_by_key(|path| path.metadata().unwrap().len()).unwrap();
+    std::fs::write(&largest, vec![0; largest.metadata().unwrap().len() as usize]).unwrap();
+    assert!(starts_compiler("digits.onnx"));
+    assert!(!starts_compiler("digits.onnx"));
+    assert!(starts_compiler("digits.onnx --no-kernels"));
+}
+
+#[test]
+fn other_weights_are_another_cache_entry_and_an_unusable_cache_is_skipped() {
+    let mut shell = Shell::new();
+    let first_value = |shell: &Shell, weight: f32| {
+        let model = Onnx::new(17).constant("w", floats(&[40], &[weight; 40])).output("w");
+        shell.write("model.onnx", model.bytes());
+        shell.json("model.onnx")["outputs"][0]["first"][0].clone()
+    };
+    assert_eq!([first_value(&shell, 1.0), first_value(&shell, 2.0)], [1.0, 2.0]);
+    shell.set("KNOK_CACHE_DIR", "seven.png");
+    assert_eq!(first_value(&shell, 3.0), 3.0);
+}
+
+#[test]
+fn compile_writes_each_stage_and_a_bundle_needs_no_compiler() {
+    let mut shell = Shell::new();
+    shell.succeeds("compile digits.onnx --emit ir -o graph.kir");
+    assert_eq!(shell.class("graph.kir", "seven.png"), 7);
+    assert_mentions(
+        shell.succeeds("compile digits.onnx --emit mlir").out,
+        &["\"flow.dispatch\"", "\"vector.fma\"", "Conv\")"],
+    );
+    shell.succeeds("compile digits.onnx --emit vmfb");
+    assert!(shell.path("digits.vmfb").is_file());
+
+    shell.succeeds("compile digits.onnx --backend llvm-cpu,metal-spirv -o both.knok");
+    assert!(
+        String::from_utf8_lossy(&std::fs::read(shell.path("both.knok")).unwrap())
+            .contains("#include <metal_stdlib>")
+    );
+    shell.set("KNOK_IREE_COMPILE", "nowhere");
+    shell.set("KNOK_CACHE_DIR", "cache");
+    assert_eq!(shell.class("both.knok", "seven.png"), 7);
+}
+
+#[test]
+#[cfg(not(target_os = "macos"))]
+fn running_on_metal_without_a_device_exits_3() {
+    let shell = Shell::new();
+    shell.fails("digits.onnx --backend metal-spirv", 3, &["no Metal device"]);
+    shell.succeeds("compile digits.onnx --backend metal-spirv");
+    shell.fails("digits.knok", 3, &["no Metal device"]);
+}
+
+#[test]
+fn bench_reports_its_settings_and_times() {
+    let report = Shell::new().json("bench digits.onnx --iterations 4 --threads 1");
+    assert_eq!([&report["iterations"], &report["threads"]], [4, 1]);
+    assert!(
+        [0.0, report["min_ms"].as_f64().unwrap(), report["median_ms"].as_f64().unwrap()]
+            .is_sorted()
+    );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn threads_sets_the_number_of_workers() {
+    let shell = Shell::new();
+    shell.succeeds("digits.onnx");
+    for threads in [1, 5] {
+        // The run waits at this pipe for its input, with its device open.
+        let pipe = shell.path(&format!("{threads}.npy"));
+        assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+        let mut command = Command::new(env!("CARGO_BIN_EXE_knok-run"));
+        command
+            .arg(shell.path("digits.onnx"))
+            .arg(format!("--threads={threads}"))
+            .arg("--input")
+            .arg(&pipe);
+        let mut child = command.envs(shell.variables.clone()).spawn().unwrap();
+        let tasks = format!("/proc/{}/task", child.id());
+        let workers = || {
+            let names = std::fs::read_dir(&tasks)
+                .unwrap()
+                .filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("comm")).ok());
+            names.filter(|name| name.starts_with("iree-worker")).count()
+        };
+        let pause = || std::thread::sleep(std::time::Duration::from_millis(100));
+        (0..600).take_while(|_| workers() < threads).for_each(|_| pause());
+        pause();
+        let found = workers();
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert_eq!(found, threads);
+    }
+}
+
+#[test]
+fn test_tells_a_pass_from_a_difference_and_a_refusal() {
+    let shell = Shell::new();
+    for (case, expected) in
+        [("right", [2.0, f32::NAN]), ("near", [2.01, f32::NAN]), ("lost_nan", [2.0, 0.0])]
+    {
+        shell.write(&format!("cases/{case}/model.onnx"), subtraction());
+        for (file, values) in
+            [("input_0", [3.0, f32::NAN]), ("input_1", [1.0, 1.0]), ("output_0", expected)]
+        {
+            shell.write_pb(
+                &format!("cases/{case}/test_data_set_0/{file}.pb"),
+                &floats(&[2], &values),
+            );
+        }
+    }
+    shell.write("cases/empty/model.onnx", subtraction());
+    assert_eq!(shell.json("test cases/right")["passed"], 1);
+    shell.fails("test cases/near", 1, &["output \"../y\"", "element 0 is 2.0"]);
+    shell.succeeds("test cases/near --rtol 0.01");
+    shell.fails("test cases/lost_nan --atol 100", 1, &["element 1 is NaN"]);
+    shell.fails("test cases/empty", 2, &["no test_data_set_N"]);
+    shell.fails("test cases", 1, &["1 passed, 3 failed"]);
+    shell.write("cases/near/data.json", "\u{feff}{\"rtol\": 0.01}\r\n");
+    shell.succeeds("test cases/near");
+}

@@ -1,0 +1,143 @@
+//! Compiled elementwise operations agree with the evaluator, on every type and on awkward values.
+
+use std::f64::consts::PI;
+
+use knok_run::ElementType::{self, Bf16, Bool, F16, F32, F64};
+use knok_run::{Dim, Tensor};
+use knok_run_ir::{BinaryOp, Comparison, Op, UnaryOp};
+
+use crate::support::trial::{Route, Trial, compare};
+use crate::support::{Built, Tolerance};
+
+fn awkward(element: ElementType) -> Tensor {
+    if element.is_float() {
+        let sizes = [
+            0.0,
+            1e-4,
+            0.3,
+            0.5,
+            1.0,
+            1.5,
+            2.0,
+            2.5,
+            3.0,
+            PI,
+            7.0,
+            20.0,
+            80.0,
+            300.0,
+            6e4,
+            3e9,
+            f64::INFINITY,
+        ];
+        let values: Vec<f64> =
+            sizes.iter().flat_map(|&size| [size, -size]).chain([f64::NAN]).collect();
+        return Tensor::from_floats(element, &[values.len()], values).unwrap();
+    }
+    let (low, high) = element.integer_range();
+    let values = [0, 1, -1, 2, -2, 3, 7, -7, 64, 100, low, low + 1, high, high - 1, high / 3];
+    Tensor::from_integers(element, &[values.len()], values).unwrap()
+}
+
+/// A few roundings of the type. Results below the normal range may be flushed to zero.
+fn tolerance(element: ElementType, roundings: f64) -> Tolerance {
+    match element {
+        F16 => Tolerance::OfEach(1e-3, 1e-7),
+        Bf16 => Tolerance::OfEach(8e-3, 2e-38),
+        F64 => Tolerance::OfEach(roundings * f64::EPSILON, f64::MIN_POSITIVE),
+        _ => Tolerance::OfEach(roundings * f64::from(f32::EPSILON), 2e-38),
+    }
+}
+
+fn check_unary(t: &mut Trial, x: knok_run::ValueId) -> Built<()> {
+    let element = t.b.ty(x)?.element;
+    for &op in UnaryOp::ALL {
+        let Ok(y) = t.b.op(Op::Unary(op), &[x]) else { continue };
+        let tolerance = match (op, tolerance(element, 4.0)) {
+            // The far tail is accurate in absolute terms, as it is in `x / 2 * (1 + erf(..))`.
+            (UnaryOp::Gelu | UnaryOp::GeluTanh, Tolerance::OfEach(fraction, _)) => {
+                Tolerance::OfEach(fraction, fraction.min(5e-7))
+            }
+            (UnaryOp::Erf, _) => tolerance(element, if element == F64 { 32.0 } else { 4.0 }),
+            (_, tolerance) => tolerance,
+        };
+        t.check_within(op.word(), y, tolerance)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn unary_operations_on_awkward_values() {
+    compare(&[Route::Plain], ElementType::ALL.len(), |t, case| {
+        let values = awkward(ElementType::ALL[case]);
+        let x = t.given(&[values.len().into()], values)?;
+        check_unary(t, x)
+    });
+}
+
+#[test]
+fn functions_are_accurate_over_their_range() {
+    compare(&[Route::Plain, Route::SymbolicKernels], 2, |t, case| {
+        let shape = [t.size(4001)];
+        let draw = |random: &mut fastrand::Rng, _| {
+            (2.0 * random.f64() - 1.0) * 2_f64.powi(random.i32(-12..8))
+        };
+        let x = t.input_of([F32, F64][case], &shape, draw)?;
+        check_unary(t, x)
+    });
+}
+
+#[test]
+fn binary_operations_on_every_pair_of_awkward_values() {
+    compare(&[Route::Plain], ElementType::ALL.len(), |t, case| {
+        let (element, values) = (ElementType::ALL[case], awkward(ElementType::ALL[case]));
+        let b = t.given(&[values.len().into()], values)?;
+        let a = t.b.reshape(b, [-1, 1])?;
+        let (zero, one) = (t.b.scalar_like(b, 0.0)?, t.b.scalar_like(b, 1.0)?);
+        let is_zero = t.b.equal(b, zero)?;
+        let divisor = if element.is_float() { b } else { t.b.select(is_zero, one, b)? };
+        for &op in BinaryOp::ALL {
+            let right = if matches!(op, BinaryOp::Div | BinaryOp::Rem) { divisor } else { b };
+            let Ok(y) = t.b.elementwise(Op::Binary(op), &[a, right]) else { continue };
+            // The error of a power grows with the logarithm of its result.
+            let roundings = if op == BinaryOp::Pow { 16.0 * element.bits() as f64 } else { 1.0 };
+            t.check_within(op.word(), y, tolerance(element, roundings))?;
+        }
+        for &comparison in Comparison::ALL {
+            let y = t.b.elementwise(Op::Compare(comparison), &[a, b])?;
+            t.check(&format!("{} of {element}", comparison.word()), y)?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn conversions_between_all_types() {
+    compare(&[Route::Plain], ElementType::ALL.len(), |t, case| {
+        let (from, values) = (ElementType::ALL[case], awkward(ElementType::ALL[case]));
+        let x = t.given(&[values.len().into()], values)?;
+        ElementType::ALL.iter().try_for_each(|&to| {
+            let y = t.b.convert(x, to)?;
+            t.check_within(&format!("from {from}"), y, Tolerance::OfEach(0.0, 0.0))
+        })
+    });
+}
+
+#[test]
+fn operands_broadcast_as_in_numpy() {
+    compare(Route::PLAIN, 16, |t, _| {
+        let shape: Vec<Dim> = (0..t.pick(..5)).map(|_| t.any_size(1..6)).collect();
+        let element = t.one_of(ElementType::ALL);
+        let [condition, a, b] = [Bool, element, element].map(|element| {
+            let own = shape[t.pick(..=shape.len())..]
+                .iter()
+                .map(|size| if t.pick(..3) == 0 { 1.into() } else { size.clone() });
+            let own: Vec<Dim> = own.collect();
+            t.input(element, &own).unwrap()
+        });
+        let (greater, less) = (t.b.max(a, b)?, t.b.less(a, b)?);
+        let either = t.b.xor(condition, less)?;
+        let y = t.b.select(either, greater, b)?;
+        t.check("select", y)
+    });
+}

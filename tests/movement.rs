@@ -1,0 +1,135 @@
+//! Compiled shape operations and control flow agree with the evaluator.
+
+use knok_run::ElementType::{self, Bool, F32, I32, I64};
+use knok_run::{Dim, ValueId, Window};
+
+use crate::support::Built;
+use crate::support::trial::{Route, Trial, compare};
+
+fn moved(t: &mut Trial, x: ValueId) -> Built {
+    let ty = t.b.ty(x)?.clone();
+    let (shape, rank) = (ty.shape.clone(), ty.rank());
+    let axis = t.pick(..rank);
+    let size = t.value_of(&shape[axis]);
+    match t.pick(..8) {
+        0 => {
+            let mut order: Vec<usize> = (0..rank).collect();
+            t.random.shuffle(&mut order);
+            t.b.transpose(x, &order)
+        }
+        1 => {
+            let (step, start) = (t.one_of(&[1, 1, 2, -1, -3_i64]), t.pick(..size));
+            let room = if step > 0 { size - 1 - start } else { start };
+            let count = t.pick(1..=room / step.unsigned_abs() as usize + 1);
+            let (start, count) = (t.size(start), t.size(count));
+            t.b.slice(x, axis as isize, start, count, step)
+        }
+        2 => {
+            let mut padding: Vec<(Dim, Dim)> =
+                (0..rank).map(|_| (t.pick(..2).into(), t.pick(..2).into())).collect();
+            padding[axis] = (t.any_size(..3), t.any_size(..3));
+            let value = t.input(ty.element, &[])?;
+            t.b.pad(x, padding, value)
+        }
+        3 => {
+            let mut other = shape.clone();
+            other[axis] = t.any_size(..4);
+            let other = t.input(ty.element, &other)?;
+            t.b.concat(&[other, x, x], axis as isize)
+        }
+        4 if rank < 5 => {
+            let (own, element): (Vec<Dim>, _) =
+                ((0..t.pick(1..3)).map(|_| t.any_size(1..4)).collect(), t.one_of(&[I32, I64]));
+            let indices = t.input_of(element, &own, |random, _| {
+                random.isize(-(size as isize)..size as isize) as f64
+            })?;
+            t.b.gather(x, indices, axis as isize)
+        }
+        5 if rank < 5 => {
+            let (mut narrow, mut wide) = (shape.clone(), shape);
+            narrow.insert(axis, 1.into());
+            wide.insert(axis, t.any_size(1..4));
+            let x = t.b.reshape(x, narrow)?;
+            t.b.broadcast(x, wide)
+        }
+        6 => t.b.reshape(x, shape.into_iter().rev()),
+        _ => t.b.reshape(x, [(-1).into(), shape[axis].clone()]),
+    }
+}
+
+#[test]
+fn chains_of_shape_operations() {
+    compare(Route::PLAIN, 24, |t, case| {
+        let shape: Vec<Dim> = (0..t.pick(1..4)).map(|_| t.any_size(1..7)).collect();
+        let element = t.one_of(ElementType::ALL);
+        let mut x = t.input(element, &shape)?;
+        for _ in 0..t.pick(1..5) {
+            x = moved(t, x)?;
+        }
+        t.check(&format!("case {case}"), x)
+    });
+}
+
+#[test]
+fn sizes_and_positions_as_data() {
+    compare(Route::PLAIN, 4, |t, _| {
+        let (a, b) = (t.any_size(1..50), t.any_size(1..9));
+        let size =
+            t.b.size((&b - &a).floor_div(&b).maximum(-3) * &a + a.ceil_div(4).minimum(&b))?;
+        let positions = t.b.iota(I64, a)?;
+        let y = t.b.add(positions, size)?;
+        t.check("size", y)
+    });
+}
+
+#[test]
+fn tensors_with_no_elements() {
+    compare(Route::ALL, 1, |t, _| {
+        let none = t.size(0);
+        let (empty, full) =
+            (t.input(F32, &[3.into(), none.clone()])?, t.input(F32, &[3.into(), 2.into()])?);
+        let (rows, value) = (t.b.transpose(empty, &[1, 0])?, t.b.scalar_like(full, 7.0)?);
+        let pictures = t.input(F32, &[none.clone(), 2.into(), 3.into(), 3.into()])?;
+        let (weights, keys) =
+            (t.weights(&[4, 2, 2, 2].map(Dim::from))?, t.input(F32, &[none, 2.into()])?);
+        let results = [
+            empty,
+            t.b.concat(&[empty, full, empty], 1)?,
+            t.b.matmul(empty, rows)?,
+            t.b.matmul(rows, full)?,
+            t.b.reduce_max(empty, &[1], false)?,
+            t.b.reduce_mean(empty, &[1], true)?,
+            t.b.pad(empty, [(0, 1), (1, 0)], value)?,
+            t.b.softmax(empty, 1)?,
+            t.b.conv2d(pictures, weights, None, &Window::new(), 1)?,
+            t.b.attention([full, keys, keys], None, 1.0)?,
+        ];
+        results.into_iter().enumerate().try_for_each(|(i, y)| t.check(&format!("result {i}"), y))
+    });
+}
+
+#[test]
+fn branches_and_loops_use_outer_values() {
+    compare(&Route::ALL[3..], 2, |t, case| {
+        let shape = [t.any_size(1..9), 5.into()];
+        let (x, weights) = (t.input(F32, &shape)?, t.weights(&[5.into(), 5.into()])?);
+        let (flag, rounds) =
+            (t.input_of(Bool, &[], |_, _| case as f64)?, t.input_of(I64, &[], |_, _| 3.0)?);
+        let order = t.input_of(I64, &[5.into()], |_, i| 4.0 - i as f64)?;
+        let (zero, one) = (t.b.scalar_like(rounds, 0.0)?, t.b.scalar_like(rounds, 1.0)?);
+        let state = t.b.while_loop(
+            &[zero, x],
+            |b, state| b.less(state[0], rounds),
+            |b, state| {
+                let product = b.matmul(state[1], weights)?;
+                let next = b.if_else(
+                    flag,
+                    |b| Ok(vec![b.tanh(product)?]),
+                    |b| Ok(vec![b.gather(product, order, 1)?]),
+                )?;
+                Ok(vec![b.add(state[0], one)?, b.add(next[0], x)?])
+            },
+        )?;
+        state.into_iter().try_for_each(|y| t.check("state", y))
+    });
+}
