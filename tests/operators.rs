@@ -106,6 +106,28 @@ fn split_leaves_the_remainder_to_the_last_part() {
 }
 
 #[test]
+fn gathers_check_each_index_against_its_own_axis() {
+    let x = || counting(&[2, 3]);
+    let indices = [integers(&[2, 2], &[2, -3, 0, 1])];
+    let y = node(13, "y = GatherElements(x, a)", &[("axis", Int(1))], x(), &indices);
+    assert_eq!(y, floats(&[2, 2], &[2.0, 0.0, 3.0, 4.0]));
+    assert_eq!(
+        node(13, "y = GatherND(x, a)", &[], x(), &[integers(&[2, 2], &[1, -1, 0, 1])]),
+        row(&[5.0, 1.0])
+    );
+    let by_batch = [integers(&[2, 1], &[2, 0])];
+    assert_eq!(
+        node(13, "y = GatherND(x, a)", &[("batch_dims", Int(1))], x(), &by_batch),
+        row(&[2.0, 3.0])
+    );
+
+    let model =
+        Onnx::new(13).input("x", "f32[2,3]").list("at", &[0, 3]).nodes("y = GatherND(x, at)");
+    let error = model.output("y").import().unwrap().graph().unwrap().evaluate(&[x()]).unwrap_err();
+    crate::support::assert_mentions(error, &["index 3 is out of range for an axis of size 3"]);
+}
+
+#[test]
 fn shape_operators() {
     let shape = |opset, text, attributes: &[_], constants: &[_]| {
         node(opset, text, attributes, counting(&[2, 1, 3]), constants).shape().to_vec()

@@ -4,7 +4,7 @@ use knok_run_ir::{BinaryOp, Comparison, Reduction, UnaryOp};
 
 use super::node::{Node, Outputs};
 use super::ops::{
-    activation, constant, control, elementwise, linear, norm, reduce, select, shape, window,
+    activation, constant, control, elementwise, gather, linear, norm, parts, reduce, shape, window,
 };
 
 /// A later opset of the default domain may have changed any operator's meaning.
@@ -29,7 +29,7 @@ const OPERATORS: &[(&str, &str, i64, Operator)] = &[
     ("", "Ceil", 6, |n| elementwise::unary(n, UnaryOp::Ceil)),
     ("", "Clip", 6, activation::clip_by_attributes),
     ("", "Clip", 11, activation::clip),
-    ("", "Concat", 4, select::concat),
+    ("", "Concat", 4, parts::concat),
     ("", "Constant", 1, constant::constant),
     ("", "ConstantOfShape", 9, constant::constant_of_shape),
     ("", "Conv", 1, window::conv),
@@ -42,7 +42,9 @@ const OPERATORS: &[(&str, &str, i64, Operator)] = &[
     ("", "Expand", 8, shape::expand),
     ("", "Flatten", 1, shape::flatten),
     ("", "Floor", 6, |n| elementwise::unary(n, UnaryOp::Floor)),
-    ("", "Gather", 1, select::gather),
+    ("", "Gather", 1, gather::gather),
+    ("", "GatherElements", 11, gather::gather_elements),
+    ("", "GatherND", 11, gather::gather_nd),
     ("", "Gelu", 20, activation::gelu),
     ("", "Gemm", 7, linear::gemm),
     ("", "GlobalAveragePool", 1, |n| reduce::global_pool(n, Reduction::Mean)),
@@ -72,7 +74,7 @@ const OPERATORS: &[(&str, &str, i64, Operator)] = &[
     ("", "Not", 1, |n| elementwise::unary(n, UnaryOp::Not)),
     ("", "Or", 7, |n| elementwise::binary(n, BinaryOp::Or)),
     ("", "PRelu", 7, activation::prelu),
-    ("", "Pad", 2, select::pad),
+    ("", "Pad", 2, parts::pad),
     ("", "Pow", 7, elementwise::pow),
     ("", "Range", 11, constant::range),
     ("", "Reciprocal", 6, elementwise::reciprocal),
@@ -90,10 +92,10 @@ const OPERATORS: &[(&str, &str, i64, Operator)] = &[
     ("", "Sign", 9, |n| elementwise::unary(n, UnaryOp::Sign)),
     ("", "Sin", 7, |n| elementwise::unary(n, UnaryOp::Sin)),
     ("", "Size", 1, shape::size),
-    ("", "Slice", 1, select::slice),
+    ("", "Slice", 1, parts::slice),
     ("", "Softmax", 1, |n| norm::over_trailing_axes(n, knok_run_ir::GraphBuilder::softmax)),
     ("", "Softmax", 13, |n| norm::over_one_axis(n, knok_run_ir::GraphBuilder::softmax)),
-    ("", "Split", 2, select::split),
+    ("", "Split", 2, parts::split),
     ("", "Sqrt", 6, |n| elementwise::unary(n, UnaryOp::Sqrt)),
     ("", "Squeeze", 1, shape::squeeze),
     ("", "Sub", 7, |n| elementwise::binary(n, BinaryOp::Sub)),

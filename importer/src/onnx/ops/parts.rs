@@ -1,4 +1,4 @@
-//! Operators that pick, join or surround elements.
+//! Operators that cut, join or surround elements.
 
 use knok_run_ir::{Dim, MAX_ELEMENTS, ValueId};
 
@@ -8,11 +8,6 @@ use crate::onnx::node::{Node, Outputs};
 pub fn concat(n: &mut Node) -> Outputs {
     let (parts, axis) = (n.inputs()?, n.int("axis")?);
     Ok(vec![n.b.concat(&parts, n.required("axis", axis)? as isize)?])
-}
-
-pub fn gather(n: &mut Node) -> Outputs {
-    let (x, indices, axis) = (n.input(0)?, n.input(1)?, n.axis(0)?);
-    Ok(vec![n.b.gather(x, indices, axis)?])
 }
 
 pub fn split(n: &mut Node) -> Outputs {
