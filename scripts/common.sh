@@ -125,7 +125,7 @@ need_binary() {
     [[ -x $binary ]] || quiet=
     run_cargo build --release --locked --package knok-run-cli $quiet >&2 || fail "the build failed"
     if [[ -z ${KNOK_IREE_COMPILE:-} ]]; then
-        have python3 && [[ -n $quiet ]] || need_python pip
+        need_python pip
         "$binary" setup >/dev/null
     fi
 }

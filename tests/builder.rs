@@ -99,7 +99,7 @@ fn the_verifier_says_what_does_not_fit() {
         (&["f32[2,3]"], |b, x| b.reshape(x[0], [-1, -1]), "ambiguous"),
         (&["f32[2,3]"], |b, x| b.reshape(x[0], [-2, -3]), "out of range"),
         (&["f32[2,3]"], |b, x| b.broadcast(x[0], [4, 3]), "cannot broadcast"),
-        (&["f32[]"], |b, x| b.broadcast(x[0], [1_i64 << 40, 1 << 40]), "past the limit"),
+        (&["f32[]"], |b, x| b.broadcast(x[0], [1 << 20, 1 << 20]), "past the limit"),
         (&["f32[2,3]"], |b, x| b.transpose(x[0], &[0, 0]), "no order of the axes"),
         (&["f32[2,3]"], |b, x| b.softmax(x[0], 2), "has no axis 2"),
         (&["f32[2,3]"], |b, x| b.slice(x[0], 1, 1, 2, 2), "do not fit"),

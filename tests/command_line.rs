@@ -350,7 +350,8 @@ fn running_on_metal_without_a_device_exits_3() {
 
 #[test]
 fn bench_reports_its_settings_and_times() {
-    let report = Shell::new().json("bench digits.onnx --iterations 4 --threads 1");
+    let finished = Shell::new().succeeds("--json bench digits.onnx --iterations 4 --threads 1");
+    let report: Value = serde_json::from_str(&finished.out).unwrap();
     assert_eq!([&report["iterations"], &report["threads"]], [4, 1]);
     assert!(
         [0.0, report["min_ms"].as_f64().unwrap(), report["median_ms"].as_f64().unwrap()]

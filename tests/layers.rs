@@ -84,12 +84,13 @@ fn convolutions() {
     });
 }
 
-/// Sizes at which a product is cut into many workgroups, in both loop orders.
+/// Sizes at which a product is cut into many workgroups, in both loop orders, and into passes.
 #[test]
 fn large_convolutions() {
-    compare(&Route::ALL[1..4], 3, |t, case| {
+    compare(&Route::ALL[1..4], 5, |t, case| {
         let (side, inputs, outputs, size) =
-            [(29, 5, 37, 3), (7, 131, 70, 3), (15, 67, 130, 1)][case];
+            [(29, 5, 37, 3), (7, 131, 70, 3), (15, 67, 130, 1), (3, 480, 35, 3), (3, 4400, 64, 1)]
+                [case];
         let (height, width) = (t.size(side), t.size(side + 2));
         let x = t.data(&[1.into(), inputs.into(), height, width])?;
         let weights = t.weights(&dims(&[outputs, inputs, size, size]))?;

@@ -182,6 +182,15 @@ fn same_padding_puts_the_odd_element_where_it_says() {
     };
     assert_eq!(conv("SAME_UPPER").to_floats(), [21.0, 2.0]);
     assert_eq!(conv("SAME_LOWER").to_floats(), [10.0, 21.0]);
+
+    let attributes =
+        [("auto_pad", Text("SAME_UPPER")), ("kernel_shape", Ints(&[3])), ("strides", Ints(&[2]))];
+    let model =
+        Onnx::new(17).input("x", "f32[1,1,n]").node("y = MaxPool(x)", &attributes).output("y");
+    assert_eq!(
+        model.import().unwrap().graph().unwrap().outputs()[0].ty.to_string(),
+        "f32[1,1,div(n+1,2)]"
+    );
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use knok_run::{Backend, Error, GraphBuilder, ImportError, InputError, Model, Session, Tensor};
 
+use crate::support::onnx::Attribute::{Int, Ints};
 use crate::support::onnx::{Onnx, exported_transformer_layer};
 use crate::support::{
     assert_close, assert_mentions, counting, floats, graph, integers, noise, options, ty,
@@ -80,6 +81,36 @@ fn by_default_each_shape_is_compiled_once_and_shares_the_weights() {
     });
     // A second shape adds its manifest and its code.
     assert_eq!(counts[1..], [(2, counts[0].1 + 2); 2]);
+}
+
+#[test]
+fn an_input_with_no_elements_still_binds_its_symbols() {
+    let model =
+        Model::from(graph(&["f32[n,0]"], |b, x| b.reduce_product(x[0], &[1], false)).unwrap());
+    let session = model.compile_with(&options().symbolic(true)).unwrap();
+    assert_eq!(
+        session.run_in_order([counting(&[2, 0])]).unwrap()[0].as_slice::<f32>().unwrap(),
+        [1.0; 2]
+    );
+}
+
+#[test]
+fn sizes_too_complex_to_stay_symbolic_are_pinned_by_the_call() {
+    let mut model = Onnx::new(17).input("x0", "f32[1,1,n]");
+    for layer in 0..12 {
+        let attributes = [
+            ("kernel_shape", Ints(&[3])),
+            ("strides", Ints(&[2])),
+            ("pads", Ints(&[1, 2])),
+            ("ceil_mode", Int(1)),
+        ];
+        model = model.node(&format!("x{} = MaxPool(x{layer})", layer + 1), &attributes);
+    }
+    let model = model.output("x12").import().unwrap();
+    assert_mentions(model.graph().unwrap_err(), &["too complex"]);
+    let outputs =
+        model.compile_with(&options()).unwrap().run_in_order([counting(&[1, 1, 100])]).unwrap();
+    assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [99.0; 2]);
 }
 
 #[test]

@@ -21,6 +21,18 @@ pub struct Arguments {
     pub json: bool,
 }
 
+impl Arguments {
+    pub fn from_process() -> Self {
+        let mut words: Vec<OsString> = std::env::args_os().collect();
+        // After any flag, clap would take the name of a command for the model.
+        let is_command = |word: &OsString| word.to_str().is_some_and(Command::has_subcommand);
+        if matches!(&words[..], [_, flag, next, ..] if flag == "--json" && is_command(next)) {
+            words.swap(1, 2);
+        }
+        Self::parse_from(words)
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a model (the default command)

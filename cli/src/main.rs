@@ -9,7 +9,6 @@ mod summary;
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use serde_json::json;
 
 use arguments::{Arguments, Command};
@@ -27,7 +26,7 @@ fn exit_code(error: &anyhow::Error) -> u8 {
 }
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = Arguments::from_process();
     let console = Console::new(arguments.json);
     let outcome = match &arguments.command {
         None => commands::run(&arguments.run, &console),

@@ -1,5 +1,6 @@
 //! Sizes that are constants or expressions over named symbols.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::{Add, Mul, Neg, Sub};
@@ -17,7 +18,7 @@ const MAX_LEAVES: usize = 1024;
 ///
 /// Expressions are kept as sorted sums of products, so `a * b` equals `b * a`. Arithmetic never
 /// panics. A result that is too large is marked, and no graph accepts it.
-#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Dim {
     /// Coefficients by product. The empty product holds the constant part.
     terms: BTreeMap<Vec<Factor>, i64>,
@@ -27,7 +28,23 @@ pub struct Dim {
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Factor {
     Symbol(Arc<str>),
-    Call(SizeOp, Arc<(Dim, Dim)>),
+    Call(SizeOp, Arc<Operands>),
+}
+
+/// Ordered by spelling, to sort products. `Dim` has no such order, which would pass for a numeric one.
+#[derive(PartialEq, Eq, Hash)]
+struct Operands(Dim, Dim);
+
+impl Ord for Operands {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (&self.0.terms, &self.1.terms).cmp(&(&other.0.terms, &other.1.terms))
+    }
+}
+
+impl PartialOrd for Operands {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 /// An operation in a size expression.
@@ -198,7 +215,7 @@ impl Dim {
     }
 
     fn call(op: SizeOp, left: Dim, right: Dim) -> Self {
-        Self::from_factor(Factor::Call(op, Arc::new((left, right))))
+        Self::from_factor(Factor::Call(op, Arc::new(Operands(left, right))))
     }
 
     /// Sums terms. A missing coefficient is one that overflowed.
@@ -242,7 +259,7 @@ impl Dim {
             pick(self, &other)
         } else if other.always_at_most(self) {
             pick(&other, self)
-        } else if *self < other {
+        } else if self.terms < other.terms {
             Self::call(op, self.clone(), other)
         } else {
             Self::call(op, other, self.clone())

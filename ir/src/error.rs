@@ -11,6 +11,7 @@ pub type Result<T, E = GraphError> = std::result::Result<T, E>;
 pub struct GraphError {
     node: Source,
     message: String,
+    size_overflowed: bool,
 }
 
 impl GraphError {
@@ -21,7 +22,17 @@ impl GraphError {
 
     #[doc(hidden)]
     pub fn new(node: &Source, message: impl Into<String>) -> Self {
-        Self { node: node.clone(), message: message.into() }
+        Self { node: node.clone(), message: message.into(), size_overflowed: false }
+    }
+
+    pub(crate) fn with_size_overflowed(self, size_overflowed: bool) -> Self {
+        Self { size_overflowed, ..self }
+    }
+
+    /// Whether a size outgrew what a `Dim` holds. With its symbols pinned it may fit.
+    #[doc(hidden)]
+    pub fn size_overflowed(&self) -> bool {
+        self.size_overflowed
     }
 
     #[doc(hidden)]

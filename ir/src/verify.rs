@@ -2,8 +2,8 @@
 
 use crate::text::list;
 use crate::{
-    BinaryOp, Condition, Dim, ElementKind, ElementType, Layout, MAX_ELEMENTS, MAX_RANK, Op,
-    Reduction, SliceAxis, Source, TensorType, UnaryOp, WindowAxis, element_count,
+    BinaryOp, Condition, Dim, ElementKind, ElementType, GraphError, Layout, MAX_ELEMENTS, MAX_RANK,
+    Op, Reduction, SliceAxis, Source, TensorType, UnaryOp, WindowAxis, element_count,
 };
 
 type Verdict<T = ()> = Result<T, String>;
@@ -24,11 +24,26 @@ pub(crate) struct RegionType {
 
 /// Verifies one node, and collects what can only be checked once the symbols have sizes.
 pub(crate) struct Verifier<'a> {
-    pub source: &'a Source,
+    source: &'a Source,
     pub conditions: Vec<Condition>,
+    size_overflowed: bool,
 }
 
-impl Verifier<'_> {
+impl<'a> Verifier<'a> {
+    pub fn new(source: &'a Source) -> Self {
+        Self { source, conditions: Vec::new(), size_overflowed: false }
+    }
+
+    /// The error for a reason that this verifier gave.
+    pub fn error(&self, reason: String) -> GraphError {
+        let reason = if self.size_overflowed {
+            "a size is too large, or too complex a formula".to_owned()
+        } else {
+            reason
+        };
+        GraphError::new(self.source, reason).with_size_overflowed(self.size_overflowed)
+    }
+
     /// The types of the node's results.
     pub fn node(
         &mut self,
@@ -36,10 +51,8 @@ impl Verifier<'_> {
         operands: &[&TensorType],
         regions: &[RegionType],
     ) -> Verdict<Vec<TensorType>> {
-        require!(
-            !op.clone().sizes_mut().iter().any(|size| size.overflowed()),
-            "a size is too large"
-        );
+        self.size_overflowed |= op.clone().sizes_mut().iter().any(|size| size.overflowed());
+        require!(!self.size_overflowed, "a size is out of range");
         let results = match op {
             Op::If => branch(operands, regions)?,
             Op::While => repeat(operands, regions)?,
@@ -58,20 +71,16 @@ impl Verifier<'_> {
         require!(ty.rank() <= MAX_RANK, "{ty} is past the limit of {MAX_RANK} axes");
         let extent = ty.shape.iter().filter(|size| !size.is(0)).fold(Dim::from(1), |a, b| a * b);
         for size in &ty.shape {
-            let fits = !size.overflowed();
-            require!(fits && self.at_most(&0.into(), size), "{ty} has a size out of range");
+            require!(self.at_most(&0.into(), size), "{ty} has a size out of range");
         }
-        let too_complex = extent.overflowed() && ty.static_shape().is_none();
-        require!(!too_complex, "the sizes of {ty} are too complex: pin some of their symbols");
-        require!(
-            self.at_most(&extent, &MAX_ELEMENTS.into()),
-            "{ty} is past the limit of {MAX_ELEMENTS} elements"
-        );
+        let within_limit = self.at_most(&extent, &MAX_ELEMENTS.into());
+        require!(within_limit, "{ty} is past the limit of {MAX_ELEMENTS} elements");
         Ok(())
     }
 
     /// False if the relation cannot hold. If the symbols decide, it is noted for the call.
     pub fn assume(&mut self, left: &Dim, right: &Dim, equal: bool) -> bool {
+        self.size_overflowed |= left.overflowed() || right.overflowed();
         let source = self.source.clone();
         let condition = Condition { left: left.clone(), right: right.clone(), equal, source };
         condition.decide().unwrap_or_else(|| {

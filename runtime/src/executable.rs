@@ -49,7 +49,7 @@ impl Executable {
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>, RuntimeError> {
         let bindings = self.signature.bind(&inputs.iter().map(Tensor::ty).collect::<Vec<_>>())?;
         let passed =
-            inputs.iter().zip(&self.signature.inputs).filter(|(_, port)| !port.ty.is_empty());
+            inputs.iter().zip(&self.signature.inputs).filter(|(_, port)| Program::takes(&port.ty));
         let buffers = passed.map(|(tensor, _)| Buffer::upload(&self.device, tensor));
         let mut results = self.call(&buffers.collect::<Result<Vec<_>, _>>()?)?;
 

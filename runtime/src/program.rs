@@ -15,7 +15,8 @@ pub const ENTRY_POINT: &str = "main";
 /// A graph compiled for one backend.
 ///
 /// The entry point takes the inputs and then the weights. It returns the outputs, and then the
-/// status word if there are checks. Inputs and outputs whose type has no elements are left out.
+/// status word if there are checks. Outputs whose type has no elements are left out, and so
+/// are such inputs unless they have a symbol to bind.
 #[derive(Clone)]
 pub struct Program {
     pub backend: Backend,
@@ -40,6 +41,11 @@ pub struct Manifest {
 }
 
 impl Program {
+    /// Whether the entry point takes an input of this type.
+    pub fn takes(input: &TensorType) -> bool {
+        !input.is_empty() || input.static_shape().is_none()
+    }
+
     pub fn manifest(&self) -> Manifest {
         Manifest {
             backend: self.backend,

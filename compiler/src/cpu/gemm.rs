@@ -34,25 +34,35 @@ pub(crate) struct Gemm {
     epilogue: Epilogue,
 }
 
+/// A product before it is scheduled.
+struct Product {
+    batches: Dim,
+    groups: usize,
+    columns: Dim,
+    group_stride: Dim,
+    row_starts: Axes,
+    rows: Dim,
+    /// Where each element of a row is, from the row's start.
+    depth: Axes,
+    /// The input elements that each further row brings in. Rows of a convolution overlap.
+    fresh_per_row: Dim,
+}
+
 impl Gemm {
     pub fn matmul(left: &[Dim], right: &[Dim], epilogue: Epilogue, cpu: &CpuTarget) -> Self {
         let (outer, depth) = (&left[..left.len() - 1], &left[left.len() - 1]);
         let (batch, columns) = (&right[..right.len() - 2], &right[right.len() - 1]);
-        let (batches, rows) = (element_count(batch), element_count(&outer[batch.len()..]));
-        let sizes =
-            GemmSizes { matrices: &batches, rows: &rows, columns, depth, fresh_per_row: depth };
-        Self {
-            schedule: GemmSchedule::new(&sizes, cpu),
-            batches,
-            rows,
+        let product = Product {
+            batches: element_count(batch),
             groups: 1,
             columns: columns.clone(),
             group_stride: 0.into(),
             row_starts: Axes::merged([(element_count(outer), depth.clone())]),
-            taps: Axes(Vec::new()),
-            run: depth.clone(),
-            epilogue,
-        }
+            rows: element_count(&outer[batch.len()..]),
+            depth: Axes::merged([(depth.clone(), 1.into())]),
+            fresh_per_row: depth.clone(),
+        };
+        Self::scheduled(product, epilogue, cpu)
     }
 
     /// `padded` is the shape of the input with its padding. Channels are last.
@@ -73,28 +83,53 @@ impl Gemm {
         let row_starts =
             Axes::merged([(padded[0].clone(), strides[0].clone())].into_iter().chain(positions));
         let taps = spatial().map(|((axis, _), stride)| (axis.size.clone(), stride * axis.dilation));
-        let mut taps = Axes::merged(taps.chain([(channels.clone(), 1.into())]));
-        let run = taps.0.pop_if(|(_, stride)| stride.is(1)).map_or(1.into(), |(count, _)| count);
+        let product = Product {
+            batches: 1.into(),
+            groups,
+            columns: outputs.floor_div(groups),
+            group_stride: channels.clone(),
+            rows: row_starts.count(),
+            row_starts,
+            depth: Axes::merged(taps.chain([(channels.clone(), 1.into())])),
+            fresh_per_row: window.iter().fold(channels.clone(), |fresh, axis| {
+                fresh * estimate(&axis.size).min(axis.stride)
+            }),
+        };
+        Self::scheduled(product, epilogue, cpu)
+    }
 
-        let (rows, columns, depth) =
-            (row_starts.count(), outputs.floor_div(groups), taps.count() * &run);
-        let fresh = window
-            .iter()
-            .fold(channels.clone(), |fresh, axis| fresh * estimate(&axis.size).min(axis.stride));
+    fn scheduled(product: Product, epilogue: Epilogue, cpu: &CpuTarget) -> Self {
+        let Product {
+            batches,
+            groups,
+            columns,
+            group_stride,
+            row_starts,
+            rows,
+            depth: mut taps,
+            fresh_per_row,
+        } = product;
+        let mut run =
+            taps.0.pop_if(|(_, stride)| stride.is(1)).map_or(1.into(), |(count, _)| count);
         let sizes = GemmSizes {
-            matrices: &groups.into(),
+            matrices: &(&batches * groups),
             rows: &rows,
             columns: &columns,
-            depth: &depth,
-            fresh_per_row: &fresh,
+            taps: &taps.count(),
+            run: &run,
+            fresh_per_row: &fresh_per_row,
         };
         let schedule = GemmSchedule::new(&sizes, cpu);
+        if schedule.run_pieces > 1 {
+            run = run.floor_div(schedule.run_pieces);
+            taps.0.push((schedule.run_pieces.into(), run.clone()));
+        }
         Self {
-            batches: 1.into(),
+            batches,
             rows,
             groups,
             columns,
-            group_stride: channels.clone(),
+            group_stride,
             row_starts,
             taps,
             run,
@@ -133,7 +168,8 @@ impl Kernel for Gemm {
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
-        let GemmSchedule { tile, block_rows, block_panels, rows_outermost } = self.schedule;
+        let GemmSchedule { tile, block_rows, block_panels, rows_outermost, passes, .. } =
+            self.schedule;
         let (e, row_blocks) = (frame.e, self.row_blocks());
         let (matrix, row_block) =
             (frame.workgroup[1] / &row_blocks, frame.workgroup[1] % &row_blocks);
@@ -141,16 +177,25 @@ impl Kernel for Gemm {
         let first_row = batch_start + row_block * block_rows;
         let rows = (first_row, (first_row + block_rows).min(batch_start + &self.rows));
         let panels = frame.share(0, block_panels, &self.packing().panels());
-        let whole_panels =
-            self.columns.as_usize().is_some_and(|columns| columns.is_multiple_of(tile.width()));
-        let spill = (!whole_panels || !self.epilogue.is_light())
-            .then(|| frame.scratch(tile.rows * tile.width()));
-        let block = Block { gemm: self, frame, matrix, rows, spill };
+        let spilled_rows = if passes > 1 { block_rows } else { tile.rows };
+        let block = Block {
+            gemm: self,
+            frame,
+            matrix,
+            rows,
+            spill: frame.scratch(spilled_rows * tile.width()),
+        };
 
         if rows_outermost {
-            e.each(rows, tile.rows, |row| e.each(panels, 1, |panel| block.tile(row, panel)));
+            e.each(rows, tile.rows, |row| {
+                e.each(panels, 1, |panel| block.tile(row, panel, e.index(0)))
+            });
         } else {
-            e.each(panels, 1, |panel| e.each(rows, tile.rows, |row| block.tile(row, panel)));
+            e.each(panels, 1, |panel| {
+                e.each((0, passes), 1, |pass| {
+                    e.each(rows, tile.rows, |row| block.tile(row, panel, pass))
+                });
+            });
         }
     }
 }
@@ -162,74 +207,93 @@ struct Block<'a, 'c> {
     /// Counts batches and groups.
     matrix: Index<'c>,
     rows: (Index<'c>, Index<'c>),
-    /// Holds a tile while it is finished in a loop, which keeps the code short.
-    spill: Option<Memory<'c>>,
+    /// Holds the sums between passes, and those that are finished in a loop.
+    spill: Memory<'c>,
 }
 
 impl<'c> Block<'_, 'c> {
-    fn tile(&self, first_row: Index<'c>, panel: Index<'c>) {
-        let (gemm, frame, e) = (self.gemm, self.frame, self.frame.e);
-        let (tile, pack) = (gemm.schedule.tile, gemm.packing());
-        let (input, weights) = (frame.inputs[0], frame.inputs[1]);
+    fn tile(&self, first_row: Index<'c>, panel: Index<'c>, pass: Index<'c>) {
+        let (gemm, e, zero) = (self.gemm, self.frame.e, self.frame.splat(0.0));
+        let GemmSchedule { tile, passes, .. } = gemm.schedule;
         let rows = tile.rows_from(first_row, self.rows.1);
+        let spilled =
+            if passes > 1 { (first_row - self.rows.0) * tile.width() } else { e.index(0) };
+        let slots = || (0..tile.sums()).map(|position| spilled + position * tile.lanes);
+        let so_far = |slot| {
+            if passes > 1 { self.spill.load(slot).unless(pass.is_below(1), zero) } else { zero }
+        };
+        let sums = self.add_products(slots().map(so_far).collect(), &rows, panel, pass);
+
+        let whole_panels =
+            gemm.columns.as_usize().is_some_and(|columns| columns.is_multiple_of(tile.width()));
+        if passes == 1 && whole_panels && gemm.epilogue.is_light() {
+            for (position, &sum) in sums.iter().enumerate() {
+                let column = panel * tile.width() + position % tile.vectors * tile.lanes;
+                self.store(rows[position / tile.vectors], column, None, sum);
+            }
+            return;
+        }
+        for (slot, sum) in slots().zip(sums) {
+            self.spill.store(slot, sum);
+        }
+        e.branch(
+            pass.is_below(passes - 1),
+            || (),
+            || self.finish_in_loop(spilled, first_row, panel),
+        );
+    }
+
+    /// Adds one pass's part of the depth to `sums`.
+    fn add_products(
+        &self,
+        sums: Vec<Number<'c>>,
+        rows: &[Index<'c>],
+        panel: Index<'c>,
+        pass: Index<'c>,
+    ) -> Vec<Number<'c>> {
+        let (gemm, e, tile) = (self.gemm, self.frame.e, self.gemm.schedule.tile);
+        let (input, weights) = (self.frame.inputs[0], self.frame.inputs[1]);
         let group_start = self.matrix % gemm.groups * &gemm.group_stride;
         let row_starts: Vec<_> =
             rows.iter().map(|&row| gemm.row_starts.offset(row) + group_start).collect();
-        let (run, panel_length) = (e.index(&gemm.run), e.index(&pack.depth) * tile.width());
-        let panel_start = (self.matrix * &pack.panels() + panel) * panel_length;
+        let (run, taps) = (e.index(&gemm.run), e.index(&gemm.taps.count()) / gemm.schedule.passes);
+        let length = taps * run * tile.width();
+        let start = ((self.matrix * &gemm.packing().panels() + panel) * gemm.schedule.passes
+            + pass)
+            * length;
 
-        let zeros = vec![frame.splat(0.0); tile.sums()];
-        let sums = e.fold((0, &gemm.taps.count()), 1, zeros, |tap, sums| {
-            let tap_offset = gemm.taps.offset(tap);
+        e.fold((0, taps), 1, sums, |tap, sums| {
+            let tap_offset = gemm.taps.offset(pass * taps + tap);
             let starts: Vec<_> = row_starts.iter().map(|&start| start + tap_offset).collect();
-            let tap_weights = panel_start + tap * run * tile.width();
+            let tap_weights = start + tap * run * tile.width();
             tile.accumulate(
                 sums,
                 run,
                 |row, k| input.load_spread(starts[row] + k),
                 |k, column| weights.load(tap_weights + k * tile.width() + column),
-                |k| self.prefetch(panel_start + panel_length, first_row, tap * run + k),
+                |k| self.prefetch(start + length, rows[0], taps * run, tap * run + k),
             )
-        });
-        match self.spill {
-            Some(spill) => self.finish_in_loop(spill, first_row, panel, &sums),
-            None => {
-                for (position, &sum) in sums.iter().enumerate() {
-                    let column = panel * tile.width() + position % tile.vectors * tile.lanes;
-                    self.store(rows[position / tile.vectors], column, None, sum);
-                }
-            }
-        }
+        })
     }
 
-    /// Weights come from main memory, so each tile fetches its share of the panel after this one.
-    fn prefetch(&self, next_panel: Index<'c>, first_row: Index<'c>, k: Index<'c>) {
+    /// Weights come from main memory, so each tile fetches its share of those of the next pass.
+    fn prefetch(&self, next: Index<'c>, first_row: Index<'c>, depth: Index<'c>, k: Index<'c>) {
         let GemmSchedule { tile, block_rows, rows_outermost, .. } = self.gemm.schedule;
-        let (e, tiles) = (self.frame.e, block_rows / tile.rows);
+        let tiles = block_rows / tile.rows;
         if rows_outermost || tiles < 2 {
             return;
         }
         let per_step = tile.width().div_ceil(tiles);
-        let share = e.index(&self.gemm.packing().depth) * per_step;
-        let start = next_panel + (first_row - self.rows.0) / tile.rows * share + k * per_step;
-        for line in
-            (0..per_step * Tile::unroll(e.index(&self.gemm.run))).step_by(CACHE_LINE_ELEMENTS)
-        {
+        let start = next + ((first_row - self.rows.0) / tile.rows * depth + k) * per_step;
+        let per_round = per_step * Tile::unroll(self.frame.e.index(&self.gemm.run));
+        for line in (0..per_round).step_by(CACHE_LINE_ELEMENTS) {
             self.frame.inputs[1].prefetch(start + line);
         }
     }
 
-    fn finish_in_loop(
-        &self,
-        spill: Memory<'c>,
-        first_row: Index<'c>,
-        panel: Index<'c>,
-        sums: &[Number<'c>],
-    ) {
+    /// A loop keeps the code of a long epilogue short, and leaves room for a masked last panel.
+    fn finish_in_loop(&self, spilled: Index<'c>, first_row: Index<'c>, panel: Index<'c>) {
         let (frame, e, tile) = (self.frame, self.frame.e, self.gemm.schedule.tile);
-        for (position, &sum) in sums.iter().enumerate() {
-            spill.store(e.index(position * tile.lanes), sum);
-        }
         let first_column = panel * tile.width();
         let finish = |vectors: std::ops::Range<usize>, masked: bool| {
             e.each((0, (self.rows.1 - first_row).min(tile.rows)), 1, |row| {
@@ -241,7 +305,7 @@ impl<'c> Block<'_, 'c> {
                         first_row + row,
                         column,
                         mask,
-                        spill.load(row * tile.width() + offset),
+                        self.spill.load(spilled + row * tile.width() + offset),
                     );
                 }
             });

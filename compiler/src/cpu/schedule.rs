@@ -1,4 +1,5 @@
-//! Tile sizes, blocking and the split over threads. These change speed, and never results.
+//! Tile sizes, blocking and the split over threads. These change speed, and no more than
+//! the rounding of results.
 
 use knok_run_ir::Dim;
 use knok_run_runtime::CpuTarget;
@@ -10,6 +11,13 @@ const TYPICAL_SIZE: i64 = 64;
 
 /// Elements that stay in the second-level cache of any current core, beside what streams through.
 const CACHED_ELEMENTS: usize = 32 << 10;
+
+/// The weights of one pass. Those of the next are fetched beside them.
+const PASS_ELEMENTS: usize = 32 << 10;
+
+/// Tiles of rows that share one reading of the weights. The upper bound also limits the scratch.
+const LEAST_BLOCK_TILES: usize = 24;
+const MOST_BLOCK_TILES: usize = 48;
 
 /// Enough workgroups that threads finish together, whatever their number.
 const WANTED_WORKGROUPS: usize = 64;
@@ -42,7 +50,8 @@ pub(super) fn tile(
     cpu: &CpuTarget,
 ) -> Tile {
     // A run-time size is taken to be large, since no remainder can be planned for.
-    let known = |size: &Dim| size.as_usize().unwrap_or(1680 * cpu.lanes);
+    let multiple_of_every_tile = 840 * cpu.lanes;
+    let known = |size: &Dim| size.as_usize().unwrap_or(multiple_of_every_tile);
     let (rows, columns) = (known(rows), known(columns).div_ceil(cpu.lanes));
     let cost = |tile: &Tile| {
         // In tenths of a load or multiply-add, of which a core starts two a cycle. A sum is ready
@@ -67,25 +76,28 @@ pub(super) struct GemmSchedule {
     pub block_panels: usize,
     /// Whether each tile of rows meets all panels in turn, and not each panel all rows.
     pub rows_outermost: bool,
+    /// A deep panel is taken in several passes over the rows, so that each part stays cached.
+    pub passes: usize,
+    /// Each run is cut into this many taps, so that a pass can be a whole number of taps.
+    pub run_pieces: usize,
 }
 
 pub(super) struct GemmSizes<'a> {
     pub matrices: &'a Dim,
     pub rows: &'a Dim,
     pub columns: &'a Dim,
-    pub depth: &'a Dim,
-    /// The input elements that each further row brings in. Rows of a convolution overlap.
+    /// The depth is `taps` runs of `run` elements.
+    pub taps: &'a Dim,
+    pub run: &'a Dim,
     pub fresh_per_row: &'a Dim,
 }
 
 impl GemmSchedule {
     pub fn new(sizes: &GemmSizes, cpu: &CpuTarget) -> Self {
         let tile = tile(sizes.rows, sizes.columns, 1..=MAX_TILE_VECTORS, cpu);
-        let (tiles, panels) = (
-            estimate(sizes.rows).div_ceil(tile.rows),
-            estimate(sizes.columns).div_ceil(tile.width()),
-        );
-        let panel = estimate(sizes.depth) * tile.width();
+        let tiles = estimate(sizes.rows).div_ceil(tile.rows);
+        let panels = estimate(sizes.columns).div_ceil(tile.width());
+        let panel = estimate(&(sizes.taps * sizes.run)) * tile.width();
         let all_tiles = (tiles * panels).saturating_mul(estimate(sizes.matrices));
         let workgroup_tiles =
             (all_tiles / WANTED_WORKGROUPS).max(LEAST_PRODUCTS.div_ceil(panel * tile.rows));
@@ -97,11 +109,33 @@ impl GemmSchedule {
             (even_share(tiles, workgroup_tiles / panels), panels)
         } else {
             let cached_tiles = 2 * CACHED_ELEMENTS / (estimate(sizes.fresh_per_row) * tile.rows);
-            let block_tiles = even_share(tiles, cached_tiles.clamp(24, 48));
+            let block_tiles =
+                even_share(tiles, cached_tiles.clamp(LEAST_BLOCK_TILES, MOST_BLOCK_TILES));
             (block_tiles, even_share(panels, workgroup_tiles / block_tiles))
         };
-        Self { tile, block_rows: block_tiles * tile.rows, block_panels, rows_outermost }
+        let is_reread = !rows_outermost && block_tiles > 1;
+        let (passes, run_pieces) =
+            cut_depth(sizes, PASS_ELEMENTS / tile.width()).filter(|_| is_reread).unwrap_or((1, 1));
+        Self {
+            tile,
+            block_rows: block_tiles * tile.rows,
+            block_panels,
+            rows_outermost,
+            passes,
+            run_pieces,
+        }
     }
+}
+
+/// The passes and run pieces that cut a constant depth into equal parts of at most `most`.
+fn cut_depth(sizes: &GemmSizes, most: usize) -> Option<(usize, usize)> {
+    let (taps, run) = (sizes.taps.as_usize()?, sizes.run.as_usize()?);
+    if run <= most {
+        let taps_per_pass = (1..=most / run.max(1)).rfind(|&count| taps.is_multiple_of(count))?;
+        return Some((taps / taps_per_pass, 1));
+    }
+    let piece = (most / 4..=most).rfind(|&length| run.is_multiple_of(length))?;
+    Some((taps * (run / piece), run / piece))
 }
 
 /// A share of at most `most` that cuts `total` into parts as equal as can be.

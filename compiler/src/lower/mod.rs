@@ -12,7 +12,7 @@ mod values;
 use std::collections::HashMap;
 
 use knok_run_ir::{ElementType, Graph, GraphError, Node, Op, Region, Tensor, ValueId};
-use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT};
+use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT, Program};
 
 use crate::cpu::{Plan, Step};
 use crate::mlir::{self, Emitter, Value, types_of};
@@ -78,10 +78,10 @@ struct Lowering<'c, 'g> {
 impl<'c> Lowering<'c, '_> {
     fn entry_point(&mut self) {
         let (e, graph) = (self.e, self.graph);
-        let present = |values: &[ValueId]| -> Vec<ValueId> {
-            values.iter().copied().filter(|&value| !graph.ty(value).is_empty()).collect()
-        };
-        let (inputs, outputs) = (present(&graph.body().parameters), present(&graph.body().results));
+        let (mut inputs, mut outputs) =
+            (graph.body().parameters.clone(), graph.body().results.clone());
+        inputs.retain(|&value| Program::takes(graph.ty(value)));
+        outputs.retain(|&value| !graph.ty(value).is_empty());
         let mut result_types = Vec::new();
         let body = e.isolated(&self.tensor_types(&inputs), 0, |arguments| {
             self.tensors.extend(inputs.iter().copied().zip(arguments.iter().copied()));

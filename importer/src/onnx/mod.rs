@@ -14,6 +14,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use bytes::Bytes;
+use knok_run_ir::archive::Archive;
 use knok_run_ir::mapped::map_file;
 use knok_run_ir::{Bindings, Dim, Graph, Port, Tensor, TensorType};
 use prost::Message;
@@ -73,6 +74,10 @@ impl OnnxModel {
 fn not_a_model(bytes: &[u8], detail: &str) -> ImportError {
     ImportError::NotAModel(match bytes {
         [] => "the file is empty".to_owned(),
+        _ if Archive::recognises(bytes) => {
+            "the file was written by knok-run, and the name of a bundle must end in .knok"
+                .to_owned()
+        }
         _ if bytes.starts_with(b"version https://git-lfs") => {
             "the file is a Git LFS pointer; get the model with `git lfs pull`".to_owned()
         }

@@ -101,15 +101,14 @@ impl Node<'_, '_> {
 
     /// The error for something that must be known at import, and is not.
     pub fn unknown(&self, what: &str, fact: Option<Fact>) -> ImportError {
-        let symbolic = !self.b.graph().signature().symbols().is_empty();
         let (reason, inputs) = match fact {
             Some(Fact::Awaits(inputs)) if !inputs.is_empty() => {
                 let name = |&position: &usize| &self.translation.model.inputs[position].name;
                 let names: Vec<_> = inputs.iter().map(name).collect();
                 (format!("the values of the inputs {names:?}"), inputs.into_iter().collect())
             }
-            Some(Fact::Awaits(_) | Fact::Sizes(_)) if symbolic => {
-                ("the sizes of the inputs".to_owned(), Vec::new())
+            Some(Fact::Awaits(_) | Fact::Sizes(_)) if self.has_symbols() => {
+                ("input sizes that are not pinned".to_owned(), Vec::new())
             }
             _ => {
                 return self.error(format!(
@@ -173,6 +172,10 @@ impl Node<'_, '_> {
         }
     }
 
+    fn has_symbols(&self) -> bool {
+        !self.b.graph().signature().symbols().is_empty()
+    }
+
     fn check_complete(&self, outputs: usize) -> Result<()> {
         if let Some(position) = self.attributes_read.iter().position(|read| !read) {
             let name = &self.proto.attribute[position].name;
@@ -198,6 +201,10 @@ impl Node<'_, '_> {
         let ImportError::Node(cause) = &error else { return error };
         if cause.node().is_some_and(|name| Some(name) != self.source.name()) {
             return error;
+        }
+        if cause.size_overflowed() && self.has_symbols() {
+            return self
+                .unknown("its shape, by too complex a formula", Some(Fact::Sizes(Vec::new())));
         }
         let named = self.proto.input.iter().zip(&self.inputs);
         let inputs =

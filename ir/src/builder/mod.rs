@@ -188,9 +188,9 @@ impl GraphBuilder {
             })
             .collect();
         let operand_types = operands.iter().map(|&v| self.ty(v)).collect::<Result<Vec<_>>>()?;
-        let mut verifier = Verifier { source: &self.source, conditions: Vec::new() };
+        let mut verifier = Verifier::new(&self.source);
         let results = verifier.node(&op, &operand_types, &region_types);
-        let results = results.map_err(|reason| self.error(reason))?;
+        let results = results.map_err(|reason| verifier.error(reason))?;
         self.remember(verifier.conditions);
         Ok(self.append(op, operands, regions, results))
     }
@@ -246,8 +246,8 @@ impl GraphBuilder {
 
 impl GraphBuilder {
     fn verified(&mut self, check: impl FnOnce(&mut Verifier) -> Result<(), String>) -> Result<()> {
-        let mut verifier = Verifier { source: &self.source, conditions: Vec::new() };
-        check(&mut verifier).map_err(|reason| self.error(reason))?;
+        let mut verifier = Verifier::new(&self.source);
+        check(&mut verifier).map_err(|reason| verifier.error(reason))?;
         self.remember(verifier.conditions);
         Ok(())
     }

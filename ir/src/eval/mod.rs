@@ -63,7 +63,8 @@ pub fn apply(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
         return Err(failure("a size is not known"));
     }
     let types: Vec<_> = operands.iter().map(Tensor::ty).collect();
-    let mut verifier = Verifier { source: &Source::default(), conditions: Vec::new() };
+    let unnamed = Source::default();
+    let mut verifier = Verifier::new(&unnamed);
     let ty = verifier.node(op, &types.iter().collect::<Vec<_>>(), &[]).map_err(failure)?.remove(0);
     let shape: Vec<usize> = ty.shape.iter().map(|size| constant(size) as usize).collect();
     match (op, Tensor::checked_len(&shape)?) {

@@ -94,8 +94,11 @@ fn window_axes(n: &mut Node, x: ValueId, sizes: Vec<Dim>) -> Result<Vec<WindowAx
         let (before, after) = (pads[i].into(), pads[rank + i].into());
         let axis = WindowAxis { size, stride: strides[i], dilation: dilations[i], before, after };
         let reach = (shape[i + 2].ceil_div(axis.stride) - 1) * axis.stride + axis.extent();
-        let total = (reach - &shape[i + 2]).maximum(0);
-        let (less, more) = (total.floor_div(2), total.ceil_div(2));
+        // Spelled so that the padded size of a symbolic input simplifies to `reach`.
+        let total = reach - &shape[i + 2];
+        let may_be_negative = !Dim::from(axis.stride).always_at_most(&axis.extent());
+        let total = if may_be_negative { total.maximum(0) } else { total };
+        let (less, more) = (total.floor_div(2), &total - total.floor_div(2));
         match mode {
             "VALID" => WindowAxis { before: 0.into(), after: 0.into(), ..axis },
             "SAME_UPPER" => WindowAxis { before: less, after: more, ..axis },
