@@ -55,7 +55,11 @@ def time_peer(session: Any, feeds: Feeds, calls: int) -> float:
 
 def call_binary(command: list[str]) -> Any:
     done = subprocess.run(
-        [*command, "--json"], capture_output=True, text=True, timeout=TIME_LIMIT_SECONDS, check=False
+        [*command, "--json"],
+        capture_output=True,
+        text=True,
+        timeout=TIME_LIMIT_SECONDS,
+        check=False,
     )
     if done.returncode != 0:
         sys.exit(done.stderr)

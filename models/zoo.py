@@ -25,7 +25,7 @@ def read_manifest() -> dict[str, Entry]:
 
 
 def make_input(recipe: Entry, random: np.random.Generator) -> NDArray[Any]:
-    shape = recipe["shape"]
+    shape: list[int] = recipe["shape"]
     match recipe["fill"]:
         case "normal":
             return random.standard_normal(shape, dtype=np.float32)

@@ -102,6 +102,20 @@ fn large_convolutions() {
 }
 
 #[test]
+fn windows_that_fit_once_and_leave_a_rest() {
+    compare(Route::PLAIN, 4, |t, case| {
+        let (size, dilation) = (1 + case % 2, 1 + case / 2);
+        let shape =
+            [t.any_size(1..3), 4.into(), t.any_size(3..6), ((size - 1) * dilation + 3).into()];
+        let (x, weights) = (t.input(F32, &shape)?, t.weights(&dims(&[6, 2, 2, size]))?);
+        let window = Window::new().strides([1, 3]).dilations([1, dilation]);
+        let results =
+            [t.b.conv2d(x, weights, None, &window, 2)?, t.b.sum_pool(x, &[2, size], &window)?];
+        results.into_iter().try_for_each(|y| t.check("window", y))
+    });
+}
+
+#[test]
 fn pools() {
     compare(Route::ALL, 8, |t, _| {
         let rank = t.one_of(&[1, 2, 2, 3]);

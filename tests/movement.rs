@@ -3,8 +3,8 @@
 use knok_run::ElementType::{self, Bool, F32, I32, I64};
 use knok_run::{Dim, ValueId, Window};
 
-use crate::support::Built;
 use crate::support::trial::{Route, Trial, compare};
+use crate::support::{Built, Tolerance};
 
 fn moved(t: &mut Trial, x: ValueId) -> Built {
     let ty = t.b.ty(x)?.clone();
@@ -57,6 +57,30 @@ fn moved(t: &mut Trial, x: ValueId) -> Built {
     }
 }
 
+/// One of the operations that IREE fuses with the moves around it.
+fn computed(t: &mut Trial, x: ValueId) -> Built {
+    let shape = t.b.ty(x)?.shape.clone();
+    let axis = t.pick(..shape.len());
+    match t.pick(..6) {
+        0 => t.b.tanh(x),
+        1 => t.b.softmax(x, axis as isize),
+        2 => t.b.reduce_max(x, &[axis as isize], shape.len() == 1),
+        3 => {
+            let mean = t.b.reduce_mean(x, &[axis as isize], true)?;
+            t.b.sub(x, mean)
+        }
+        4 => {
+            let matrix = [shape[shape.len() - 1].clone(), t.any_size(1..20)];
+            let weights = t.weights(&matrix)?;
+            t.b.matmul(x, weights)
+        }
+        _ => {
+            let other = t.weights(&shape[axis..])?;
+            t.b.mul(other, x)
+        }
+    }
+}
+
 #[test]
 fn chains_of_shape_operations() {
     compare(Route::PLAIN, 24, |t, case| {
@@ -67,6 +91,45 @@ fn chains_of_shape_operations() {
             x = moved(t, x)?;
         }
         t.check(&format!("case {case}"), x)
+    });
+}
+
+#[test]
+fn moves_mixed_with_arithmetic() {
+    compare(&Route::ALL[3..], 10, |t, case| {
+        let mut shape: Vec<Dim> = (0..t.pick(..3)).map(|_| t.any_size(1..7)).collect();
+        shape.insert(t.pick(..=shape.len()), t.any_size(1..70));
+        let mut x = t.input(F32, &shape)?;
+        for _ in 0..t.pick(2..7) {
+            x = if t.random.bool() { moved(t, x)? } else { computed(t, x)? };
+        }
+        t.check_within(&format!("case {case}"), x, Tolerance::OfEach(1e-4, 1e-4))
+    });
+}
+
+#[test]
+fn gathers_and_reversals_of_a_slice() {
+    compare(Route::PLAIN, 3, |t, case| {
+        let rows = t.size(6);
+        let (x, count) = (t.input(F32, &[rows.clone(), 9.into()])?, t.any_size(3..20));
+        let columns = t.b.slice(x, 1, 2, 1 + case, 1)?;
+        let indices = t.input_of(I32, &[count], |random, _| random.i32(-6..6).into())?;
+        let results =
+            [t.b.gather(columns, indices, 0)?, t.b.slice(columns, 0, &rows - 1, rows, -1)?];
+        results.into_iter().try_for_each(|y| t.check("of a slice", y))
+    });
+}
+
+#[test]
+fn paddings_and_joins_of_each_other() {
+    compare(Route::PLAIN, 4, |t, case| {
+        let shape = [t.any_size(1..4), t.any_size(1..4)];
+        let (x, value) = (t.input(F32, &shape)?, t.input(F32, &[])?);
+        let mut y = t.b.neg(x)?;
+        for pads in [case % 2 == 0, case / 2 == 0] {
+            y = if pads { t.b.pad(y, [(1, 0), (2, 1)], value)? } else { t.b.concat(&[y, y], 1)? };
+        }
+        t.check("nested", y)
     });
 }
 

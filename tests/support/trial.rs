@@ -3,10 +3,13 @@
 //! Many cases go into one graph, so that one compile serves them all. `KNOK_TEST_SEED` gives others.
 
 use std::ops::RangeBounds;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use knok_run::{Backend, Dim, ElementType, GraphBuilder, Tensor, TensorType, ValueId};
+use knok_run::{
+    Backend, Dim, ElementType, Graph, GraphBuilder, Model, Options, Tensor, TensorType, ValueId,
+};
 use knok_run_compiler::Target;
 use knok_run_ir::Bindings;
 use knok_run_runtime::{CpuTarget, Device, Executable};
@@ -191,7 +194,7 @@ impl Trial {
         let program =
             match knok_run_compiler::compile(&graph, &route.target(), Duration::from_secs(600)) {
                 Ok(program) => program,
-                Err(error) => return vec![error.to_string()],
+                Err(error) => return vec![error.to_string(), keep(graph)],
             };
         let found = Executable::load(program, device).unwrap().run(&self.inputs).unwrap();
         assert!(!found.is_empty() && found.len() == expected.len());
@@ -204,6 +207,16 @@ impl Trial {
                 difference(&found[i], &expected[i], self.tolerances[i])?
             ))
         };
-        (0..found.len()).filter_map(failure).collect()
+        let mut failures: Vec<String> = (0..found.len()).filter_map(failure).collect();
+        failures.extend((!failures.is_empty()).then(|| keep(graph)));
+        failures
     }
+}
+
+/// Saves a graph that failed, so that it can be cut down and run by itself.
+fn keep(graph: Graph) -> String {
+    let path =
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("failed-{}.kir", fastrand::u32(..)));
+    Model::from(graph).save_ir(&path, &Options::new()).unwrap();
+    format!("the graph is in {path:?}")
 }

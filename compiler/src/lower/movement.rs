@@ -1,6 +1,6 @@
 //! The plain lowering of operations that move elements.
 
-use knok_run_ir::{Dim, ElementType, SliceAxis, TensorType, ValueId, text};
+use knok_run_ir::{Dim, ElementType, Op, SliceAxis, TensorType, ValueId, text};
 
 use super::Lowering;
 use super::generic::{extract, loops, position};
@@ -49,19 +49,24 @@ impl<'c> Lowering<'c, '_> {
     }
 
     pub(super) fn slice(&mut self, x: ValueId, axes: &[SliceAxis], ty: &TensorType) -> Value<'c> {
-        let tensor = self.tensor(x);
         if axes.iter().all(|axis| axis.step == 1) {
             let starts: Vec<Dim> = axes.iter().map(|axis| axis.start.clone()).collect();
-            return self
-                .window_op("tensor.extract_slice", &[tensor], &starts, &ty.shape)
-                .result(self.tensor_type(ty));
+            let tensor = self.tensor(x);
+            return self.part(tensor, &starts, ty);
         }
+        let tensor = self.indexable(x);
         self.generate(ty, &[], |e, _| {
             let source = |(i, axis): (usize, &SliceAxis)| {
                 position(e, i) * &Dim::from(axis.step) + &axis.start
             };
             extract(e, tensor, ty.element, &axes.iter().enumerate().map(source).collect::<Vec<_>>())
         })
+    }
+
+    /// The box of type `ty` that begins at `starts`.
+    pub(super) fn part(&self, tensor: Value<'c>, starts: &[Dim], ty: &TensorType) -> Value<'c> {
+        self.window_op("tensor.extract_slice", &[tensor], starts, &ty.shape)
+            .result(self.tensor_type(ty))
     }
 
     pub(super) fn pad(&mut self, x: ValueId, value: ValueId, padding: &[(Dim, Dim)]) -> Value<'c> {
@@ -75,14 +80,15 @@ impl<'c> Lowering<'c, '_> {
         value: Number<'c>,
         padding: &[(Dim, Dim)],
     ) -> (Value<'c>, TensorType) {
-        let (tensor, from) = (self.tensor(x), self.graph.ty(x));
+        let from = self.graph.ty(x);
         let ty = TensorType::new(
             from.element,
             from.shape.iter().zip(padding).map(|(size, (a, b))| size + a + b),
         );
         if ty == *from {
-            return (tensor, ty);
+            return (self.tensor(x), ty);
         }
+        let tensor = self.insertable(x);
         let starts: Vec<Dim> = padding.iter().map(|(before, _)| before.clone()).collect();
         let insert = self.window_op(
             "tensor.insert_slice",
@@ -97,7 +103,7 @@ impl<'c> Lowering<'c, '_> {
         let mut whole = self.uninitialised(ty);
         let mut starts = vec![Dim::from(0); ty.rank()];
         for &part in parts {
-            let (tensor, shape) = (self.tensor(part), &self.graph.ty(part).shape);
+            let (tensor, shape) = (self.insertable(part), &self.graph.ty(part).shape);
             whole = self
                 .window_op("tensor.insert_slice", &[tensor, whole], &starts, shape)
                 .result(self.tensor_type(ty));
@@ -113,7 +119,7 @@ impl<'c> Lowering<'c, '_> {
         axis: usize,
         ty: &TensorType,
     ) -> Value<'c> {
-        let (tensor, size) = (self.tensor(x), self.e.index(&self.graph.ty(x).shape[axis]));
+        let (tensor, size) = (self.indexable(x), self.e.index(&self.graph.ty(x).shape[axis]));
         let after = axis + self.graph.ty(indices).rank();
         let indices = self.elements(indices, axis);
         self.generate(ty, &[indices], |e, elements| {
@@ -125,6 +131,35 @@ impl<'c> Lowering<'c, '_> {
             place.insert(axis, index.to_index());
             extract(e, tensor, ty.element, &place)
         })
+    }
+
+    /// The tensor of `x`, for inserting into a larger one. IREE fuses an insertion with one that it
+    /// came from, and then cannot compile the two.
+    fn insertable(&mut self, x: ValueId) -> Value<'c> {
+        self.unfused(x, |op| matches!(op, Op::Pad(_) | Op::Concat { .. }))
+    }
+
+    /// The tensor of `x`, for reading at computed positions. IREE would read a slice in place, and
+    /// cannot gather from strided memory.
+    fn indexable(&mut self, x: ValueId) -> Value<'c> {
+        self.unfused(x, |op| matches!(op, Op::Slice(_)))
+    }
+
+    /// The tensor of `x`, cloned if it is a view of the result of an operation that `must_stay_apart`.
+    fn unfused(&mut self, x: ValueId, must_stay_apart: fn(&Op) -> bool) -> Value<'c> {
+        let (tensor, ty) = (self.tensor(x), self.graph.ty(x));
+        let mut source = x;
+        loop {
+            match self.graph.definition(source) {
+                Some((op, _)) if must_stay_apart(op) => break,
+                Some((Op::Reshape(_) | Op::Slice(_) | Op::Broadcast(_), &[inner])) => {
+                    source = inner
+                }
+                _ => return tensor,
+            }
+        }
+        let operands = [vec![tensor], self.mixed(&ty.shape).operands].concat();
+        self.e.op("flow.tensor.clone", &operands).result(self.tensor_type(ty))
     }
 
     /// An operation on the box of `sizes` that begins at `starts`.

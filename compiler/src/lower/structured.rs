@@ -56,6 +56,10 @@ impl<'c> Lowering<'c, '_> {
         self.generate(ty, &[sums], |e, sums| sums[0] / e.index(&count).to_i64().convert(ty.element))
     }
 
+    /// The input with its padding, cut to what the windows reach.
+    ///
+    /// Where one window fits an axis, IREE would take the axis's size for the window's, and read
+    /// past the weights.
     fn padded_for(
         &mut self,
         x: ValueId,
@@ -64,11 +68,18 @@ impl<'c> Lowering<'c, '_> {
     ) -> (Value<'c>, TensorType) {
         let spatial: Vec<_> =
             window.iter().map(|axis| (axis.before.clone(), axis.after.clone())).collect();
-        self.padded(
-            x,
-            value,
-            &Layout::ChannelsLast.join(Default::default(), &spatial, Default::default()),
-        )
+        let padding = Layout::ChannelsLast.join(Default::default(), &spatial, Default::default());
+        let (tensor, padded) = self.padded(x, value, &padding);
+        let (batch, sizes, channels) = Layout::ChannelsLast.split(&self.graph.ty(x).shape);
+        let reach = |(axis, size): (&WindowAxis, &Dim)| {
+            (axis.positions(size) - 1) * axis.stride + axis.extent()
+        };
+        let reached: Vec<Dim> = window.iter().zip(sizes).map(reach).collect();
+        let ty = TensorType::new(
+            padded.element,
+            Layout::ChannelsLast.join(batch.clone(), &reached, channels.clone()),
+        );
+        (if ty == padded { tensor } else { self.part(tensor, &vec![0.into(); ty.rank()], &ty) }, ty)
     }
 
     pub(super) fn pool(
