@@ -8,6 +8,9 @@ store=${KNOK_DEV_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/knok-run-dev}
 
 CMAKE_VERSION=4.5.1
 
+# pip only ever installs into folders of this project's own.
+export PIP_ROOT_USER_ACTION=ignore
+
 say() { echo "knok-run: $*" >&2; }
 
 fail() {

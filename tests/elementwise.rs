@@ -58,7 +58,7 @@ fn check_unary(t: &mut Trial, x: knok_run::ValueId) -> Built<()> {
             (UnaryOp::Gelu | UnaryOp::GeluTanh, Tolerance::OfEach(fraction, _)) => {
                 Tolerance::OfEach(fraction, fraction.min(5e-7))
             }
-            (UnaryOp::Erf, _) => tolerance(element, if element == F64 { 32.0 } else { 4.0 }),
+
             (_, tolerance) => tolerance,
         };
         t.check_within(op.word(), y, tolerance)?;

@@ -135,7 +135,7 @@ pub struct Test {
 #[derive(Args)]
 pub struct Inputs {
     /// An .npy, .pb, .png, .jpg or .webp file. Unnamed ones fill the inputs in order
-    #[arg(long = "input", short, value_name = "[NAME=]FILE")]
+    #[arg(long = "input", value_name = "[NAME=]FILE")]
     pub files: Vec<OsString>,
     /// The seed of the inputs that are made when none is given
     #[arg(long, value_name = "N", default_value_t = 0)]
