@@ -88,12 +88,7 @@ impl Model {
 
     /// The graph with the sizes that `options` pins.
     pub(crate) fn pinned(&self, options: &Options) -> Result<Graph> {
-        let symbols: Vec<&str> = self
-            .inputs()
-            .iter()
-            .flat_map(|port| &port.ty.shape)
-            .filter_map(|size| size.as_symbol())
-            .collect();
+        let symbols = Port::symbols(self.inputs());
         if let Some(name) = options.dims.keys().find(|name| !symbols.contains(&name.as_str())) {
             let known = std::collections::BTreeSet::from_iter(symbols);
             return Err(Error::Options(format!(

@@ -20,6 +20,18 @@ impl Port {
     pub fn new(name: &str, ty: TensorType) -> Self {
         Self { name: name.to_owned(), ty }
     }
+
+    /// The symbols that are the size of an axis of `ports`, in the order of their first use.
+    #[doc(hidden)]
+    pub fn symbols(ports: &[Port]) -> Vec<&str> {
+        let mut symbols = Vec::new();
+        for symbol in ports.iter().flat_map(|port| &port.ty.shape).filter_map(Dim::as_symbol) {
+            if !symbols.contains(&symbol) {
+                symbols.push(symbol);
+            }
+        }
+        symbols
+    }
 }
 
 /// A fact about symbolic sizes that a node relies on: `left == right`, or `left <= right`.
@@ -183,13 +195,6 @@ impl Signature {
 
     /// The symbols that the inputs bind, in the order of their first use.
     pub fn symbols(&self) -> Vec<&str> {
-        let mut symbols = Vec::new();
-        for symbol in self.inputs.iter().flat_map(|port| &port.ty.shape).filter_map(Dim::as_symbol)
-        {
-            if !symbols.contains(&symbol) {
-                symbols.push(symbol);
-            }
-        }
-        symbols
+        Port::symbols(&self.inputs)
     }
 }

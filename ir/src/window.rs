@@ -81,6 +81,11 @@ impl WindowAxis {
         (self.padded(input) - self.extent()).floor_div(self.stride) + 1
     }
 
+    /// How much of a padded axis `count` windows cover.
+    pub fn reach(&self, count: Dim) -> Dim {
+        (count - 1) * self.stride + self.extent()
+    }
+
     pub fn is_padded(&self) -> bool {
         !(self.before.is(0) && self.after.is(0))
     }

@@ -8,7 +8,7 @@ mod test;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use knok_run::{Model, Session};
+use knok_run::{Model, Port, Session};
 use serde_json::json;
 
 use crate::arguments::Execution;
@@ -42,12 +42,9 @@ fn open_session(path: &Path, execution: &Execution) -> Result<Session> {
     );
     let session = Session::load_with(path, &execution.options())
         .with_context(|| format!("cannot load {path:?}"))?;
+    let symbols = Port::symbols(session.inputs());
     for (name, _) in &fixed.dims {
-        let mut sizes = session.inputs().iter().flat_map(|port| &port.ty.shape);
-        ensure!(
-            sizes.any(|size| size.as_symbol() == Some(name)),
-            "the bundle has no symbolic size {name:?}"
-        );
+        ensure!(symbols.contains(&name.as_str()), "the bundle has no symbolic size {name:?}");
     }
     Ok(session)
 }

@@ -224,9 +224,7 @@ impl<'c> Block<'_, 'c> {
         };
         let sums = self.add_products(slots().map(so_far).collect(), &rows, panel, pass);
 
-        let whole_panels =
-            gemm.columns.as_usize().is_some_and(|columns| columns.is_multiple_of(tile.width()));
-        if passes == 1 && whole_panels && gemm.epilogue.is_light() {
+        if passes == 1 && gemm.packing().has_whole_panels() && gemm.epilogue.is_light() {
             for (position, &sum) in sums.iter().enumerate() {
                 let column = panel * tile.width() + position % tile.vectors * tile.lanes;
                 self.store(rows[position / tile.vectors], column, None, sum);

@@ -20,6 +20,11 @@ impl Pack {
         self.columns.ceil_div(self.width)
     }
 
+    /// Whether the columns are known to fill the last panel, so that it needs no mask.
+    pub fn has_whole_panels(&self) -> bool {
+        self.columns.as_usize().is_some_and(|columns| columns.is_multiple_of(self.width))
+    }
+
     pub fn length(&self) -> Dim {
         &self.batches * self.groups * self.panels() * &self.depth * self.width
     }
@@ -56,8 +61,7 @@ impl Kernel for Pack {
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
         let (e, [panel, matrix]) = (frame.e, frame.workgroup);
-        let whole_panels =
-            self.columns.as_usize().is_some_and(|columns| columns.is_multiple_of(self.width));
+        let whole_panels = self.has_whole_panels();
         e.each((0, &self.depth), 1, |k| {
             let row = ((matrix / self.groups * &self.depth + k) * self.groups
                 + matrix % self.groups)

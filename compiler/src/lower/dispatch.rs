@@ -13,7 +13,6 @@ use crate::mlir::Value;
 pub(super) type Operand<'c> = (Value<'c>, Vec<Dim>);
 
 /// An emitted kernel.
-#[derive(Clone)]
 pub(super) struct Emitted {
     name: String,
     /// The symbols whose sizes follow the input buffers as arguments.

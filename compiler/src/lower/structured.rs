@@ -71,9 +71,7 @@ impl<'c> Lowering<'c, '_> {
         let padding = Layout::ChannelsLast.join(Default::default(), &spatial, Default::default());
         let (tensor, padded) = self.padded(x, value, &padding);
         let (batch, sizes, channels) = Layout::ChannelsLast.split(&self.graph.ty(x).shape);
-        let reach = |(axis, size): (&WindowAxis, &Dim)| {
-            (axis.positions(size) - 1) * axis.stride + axis.extent()
-        };
+        let reach = |(axis, size): (&WindowAxis, &Dim)| axis.reach(axis.positions(size));
         let reached: Vec<Dim> = window.iter().zip(sizes).map(reach).collect();
         let ty = TensorType::new(
             padded.element,

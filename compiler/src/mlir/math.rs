@@ -1,7 +1,7 @@
 //! Transcendental functions of `f32` and `f64`, from arithmetic alone.
 //!
-//! IREE cannot link most of them for `f64`, and its `f32` approximations mishandle some infinities,
-//! negative bases and large angles. `docs/operators.md` states the accuracy of these.
+//! IREE lacks library functions for `f64`, and one expansion serves both types.
+//! `docs/operators.md` states the accuracy of these.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, FRAC_PI_2, LN_2, LOG2_E, SQRT_2};
 

@@ -244,7 +244,10 @@ impl<'c> Emitter<'c> {
 
     /// Runs `body` at the top level of the module.
     pub fn at_top<T>(&self, body: impl FnOnce() -> T) -> T {
-        self.within(self.top, body)
+        let outer = self.block.replace(self.top);
+        let result = body();
+        self.block.set(outer);
+        result
     }
 
     /// Appends an argument to the current function.
@@ -293,13 +296,6 @@ impl<'c> Emitter<'c> {
         let size = function.entry.insert_argument(position, self.ty("index"), self.location.get());
         function.symbols.push((name.to_owned(), size));
         size
-    }
-
-    fn within<T>(&self, block: BlockRef<'c, 'c>, body: impl FnOnce() -> T) -> T {
-        let outer = self.block.replace(block);
-        let result = body();
-        self.block.set(outer);
-        result
     }
 }
 

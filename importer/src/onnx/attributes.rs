@@ -47,6 +47,14 @@ impl<'m> Node<'_, 'm> {
         Ok(self.int("axis")?.map_or(default, |axis| axis as isize))
     }
 
+    /// Reads `stash_type`, the type of intermediate results.
+    pub fn require_float_stash(&mut self) -> Result<()> {
+        if self.int("stash_type")?.is_some_and(|code| code != 1) {
+            return Err(self.error("only a stash_type of float is supported"));
+        }
+        Ok(())
+    }
+
     pub fn ints(&mut self, name: &str) -> Result<Option<Vec<i64>>> {
         Ok(self.attribute(name, AttributeKind::Ints)?.map(|attribute| attribute.ints.clone()))
     }

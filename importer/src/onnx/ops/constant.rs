@@ -35,9 +35,7 @@ pub fn range(n: &mut Node) -> Outputs {
     if bounds.iter().any(|&bound| !n.ty(bound).count().is(1)) {
         return Err(n.error("the start, limit and step must be scalars"));
     }
-    if n.int("stash_type")?.is_some_and(|code| code != 1) {
-        return Err(n.error("only a stash_type of float is supported"));
-    }
+    n.require_float_stash()?;
     let element = n.ty(bounds[0]).element;
     let count =
         if element.is_float() { float_count(n, bounds)? } else { integer_count(n, bounds)? };

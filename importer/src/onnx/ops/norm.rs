@@ -55,9 +55,7 @@ fn log_of_sum_of_exp(b: &mut GraphBuilder, x: ValueId, axis: isize) -> Result<Va
 pub fn layer_normalization(n: &mut Node) -> Outputs {
     let (x, scale, bias) = (n.input(0)?, n.input(1)?, n.optional_input(2));
     let (axis, epsilon) = (n.axis(-1)?, n.float_or("epsilon", 1e-5)?);
-    if n.int("stash_type")?.is_some_and(|code| code != 1) {
-        return Err(n.error("only a stash_type of float is supported"));
-    }
+    n.require_float_stash()?;
     let rows = merge_trailing_axes(n, x, axis)?;
     let normal = n.b.layer_norm(rows, epsilon)?;
     let normal = n.b.reshape(normal, n.shape(x))?;

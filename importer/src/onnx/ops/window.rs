@@ -67,8 +67,7 @@ impl Pool {
                 let rounded_up = (axis.padded(size) - axis.extent()).ceil_div(axis.stride) + 1;
                 // A window that would start in the padding at the end does not count.
                 let count = rounded_up.minimum((size + &axis.before).ceil_div(axis.stride));
-                let reach = (count - 1) * axis.stride + axis.extent();
-                axis.after = (reach - size - &axis.before).maximum(0);
+                axis.after = (axis.reach(count) - size - &axis.before).maximum(0);
             }
         }
         Ok(Self { sizes, declared, extended })
@@ -93,7 +92,7 @@ fn window_axes(n: &mut Node, x: ValueId, sizes: Vec<Dim>) -> Result<Vec<WindowAx
     let axis = |(i, size): (usize, Dim)| {
         let (before, after) = (pads[i].into(), pads[rank + i].into());
         let axis = WindowAxis { size, stride: strides[i], dilation: dilations[i], before, after };
-        let reach = (shape[i + 2].ceil_div(axis.stride) - 1) * axis.stride + axis.extent();
+        let reach = axis.reach(shape[i + 2].ceil_div(axis.stride));
         // Spelled so that the padded size of a symbolic input simplifies to `reach`.
         let total = reach - &shape[i + 2];
         let may_be_negative = !Dim::from(axis.stride).always_at_most(&axis.extent());
