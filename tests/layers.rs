@@ -102,6 +102,19 @@ fn large_convolutions() {
 }
 
 #[test]
+fn a_weight_that_is_not_finite_meets_the_padding() {
+    compare(Route::ALL, 2, |t, case| {
+        let shape = [1.into(), 2.into(), t.any_size(3..6)];
+        let x = t.input(F32, &shape)?;
+        let values = crate::support::floats(&[2, 1, 2], &[f32::NAN, 1.0, 1.0, f32::INFINITY]);
+        let weights =
+            if case == 0 { t.b.constant(values) } else { t.given(&dims(&[2, 1, 2]), values)? };
+        let y = t.b.conv(x, weights, None, &Window::new().padding([(1, 1)]), 2)?;
+        t.check("depthwise", y)
+    });
+}
+
+#[test]
 fn windows_that_fit_once_and_leave_a_rest() {
     compare(Route::PLAIN, 4, |t, case| {
         let (size, dilation) = (1 + case % 2, 1 + case / 2);

@@ -23,8 +23,9 @@ impl<'c> Lowering<'c, '_> {
                 (Box::new(gemm), inputs)
             }
             Op::Conv { window, groups, .. } if is_depthwise(shape(1), *groups) => {
-                let sliding = Sliding::new(SlidingOp::Depthwise, shape(0), window, epilogue);
-                (Box::new(sliding), vec![self.operand(x), self.operand(node.operands[1])])
+                let (input, window) = self.depthwise_input(x, node.operands[1], window);
+                let sliding = Sliding::new(SlidingOp::Depthwise, &input.1, &window, epilogue);
+                (Box::new(sliding), vec![input, self.operand(node.operands[1])])
             }
             Op::Conv { window, groups, .. } => {
                 let padded = self.zero_padded(x, window);
@@ -82,6 +83,23 @@ impl<'c> Lowering<'c, '_> {
                 self.dispatch(&pack, &[input], &shape)
             }
         }
+    }
+
+    /// The depthwise kernel skips padding, which equals multiplying by zero only for finite weights.
+    /// Any others get an input that holds its padding, and a window that adds none.
+    fn depthwise_input(
+        &mut self,
+        x: ValueId,
+        weights: ValueId,
+        window: &[WindowAxis],
+    ) -> (Operand<'c>, Vec<WindowAxis>) {
+        let constant = self.graph.constant(weights);
+        if constant.is_some_and(|tensor| tensor.to_floats().into_iter().all(f64::is_finite)) {
+            return (self.operand(x), window.to_vec());
+        }
+        let bare =
+            |axis: &WindowAxis| WindowAxis { before: 0.into(), after: 0.into(), ..axis.clone() };
+        (self.zero_padded(x, window), window.iter().map(bare).collect())
     }
 
     fn zero_padded(&mut self, x: ValueId, window: &[WindowAxis]) -> Operand<'c> {
