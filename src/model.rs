@@ -1,15 +1,14 @@
 //! Models, and the files that they come from.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use knok_run_importer::ImportError;
-use knok_run_importer::onnx::OnnxModel;
+use knok_run_importer::onnx::{Given, OnnxModel};
 use knok_run_ir::archive::Archive;
 use knok_run_ir::mapped::map_file;
-use knok_run_ir::{Bindings, Graph, Port, Tensor, rewrite, text};
+use knok_run_ir::{Graph, Port, rewrite, text};
 use knok_run_runtime::bundle::Bundle;
 use knok_run_runtime::write_atomically;
 
@@ -57,9 +56,10 @@ impl Model {
         }
     }
 
-    /// The model's graph. It fails for a model whose inputs decide a shape or an axis.
+    /// The model's graph. It fails for a model whose inputs decide a shape or an axis, or are not
+    /// all plain tensors.
     pub fn graph(&self) -> Result<Graph> {
-        self.specialised(&Bindings::new(), &BTreeMap::new())
+        self.specialised(&Given::default())
     }
 
     /// Writes the graph as text, and its large constants to `path` with `.weights` appended.
@@ -75,14 +75,10 @@ impl Model {
         write_atomically(path, |out| write!(out, "{graph}")).map_err(Error::file("write", path))
     }
 
-    pub(crate) fn specialised(
-        &self,
-        sizes: &Bindings,
-        values: &BTreeMap<usize, Tensor>,
-    ) -> Result<Graph> {
+    pub(crate) fn specialised(&self, given: &Given) -> Result<Graph> {
         Ok(match &*self.0 {
-            Origin::Onnx(model) => model.import(sizes, values)?,
-            Origin::Graph(graph) => rewrite::pin(graph, sizes)?,
+            Origin::Onnx(model) => model.import(given)?,
+            Origin::Graph(graph) => rewrite::pin(graph, &given.sizes)?,
         })
     }
 
@@ -95,7 +91,7 @@ impl Model {
                 "the model has no symbolic size {name:?}, only {known:?}"
             )));
         }
-        self.specialised(&options.dims, &BTreeMap::new())
+        self.specialised(&Given { sizes: options.dims.clone(), ..Given::default() })
     }
 
     fn from_onnx(model: OnnxModel) -> Result<Self> {

@@ -55,12 +55,14 @@ impl Session {
         self.device.threads()
     }
 
-    /// Checks the named inputs against the signature, and runs the model.
+    /// Checks the named inputs against the signature, and runs the model. Optional inputs may be
+    /// left out.
     pub fn run(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
     ) -> Result<Outputs> {
-        self.run_in_order(self.signature().arrange(inputs)?)
+        let named = inputs.into_iter().map(|(name, value)| (name, value.into()));
+        self.run_in_order(self.signature().arrange(named, Value::none)?)
     }
 
     /// [`Self::run`] with inputs in the order of [`Self::inputs`].
@@ -68,17 +70,17 @@ impl Session {
         &self,
         inputs: impl IntoIterator<Item = impl Into<Value>>,
     ) -> Result<Outputs> {
-        let inputs = inputs
-            .into_iter()
-            .map(|input| input.into().to_tensor())
-            .collect::<Result<Vec<Tensor>>>()?;
-        let executable = match &self.code {
-            Code::Loaded(executable) => Arc::clone(executable),
+        let values: Vec<Value> = inputs.into_iter().map(Into::into).collect();
+        let (executable, inputs) = match &self.code {
+            Code::Loaded(executable) => (
+                Arc::clone(executable),
+                values.iter().map(Value::to_tensor).collect::<Result<Vec<Tensor>>>()?,
+            ),
             #[cfg(feature = "compile")]
-            Code::PerCall(specialiser) => specialiser.executable(&inputs, &self.device)?,
+            Code::PerCall(specialiser) => specialiser.prepare(&values, &self.device)?,
         };
         let tensors = executable.run(&inputs).map_err(Error::from_runtime)?;
-        Ok(Outputs::new(&executable.signature().outputs, tensors))
+        Ok(Outputs::new(executable.signature(), tensors))
     }
 
     pub(crate) fn from_program(program: Program, device: Arc<Device>) -> Result<Self> {

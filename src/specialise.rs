@@ -1,13 +1,14 @@
 //! Compiles a model for each shape that it meets, and for each value of an input that decides one.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use knok_run_importer::ImportError;
-use knok_run_ir::{Bindings, Port, Signature, Tensor};
+use knok_run_importer::onnx::Given;
+use knok_run_ir::{Port, Signature, Tensor};
 use knok_run_runtime::{Device, Executable};
 
-use crate::{Error, Model, Options, Result, compile};
+use crate::{Error, Model, Options, Result, Value, compile};
 
 /// The least recently used beyond these are unloaded. They stay in the cache on disk.
 const MAX_LOADED: usize = 32;
@@ -17,68 +18,87 @@ pub(crate) struct Specialiser {
     options: Options,
     /// Only the inputs: the rest is not known before a call.
     pub signature: Signature,
+    /// Those of the inputs that are plain tensors, and bind the symbols.
+    plain: Signature,
     /// The most recently used comes first.
-    loaded: Mutex<VecDeque<Variant>>,
+    loaded: Mutex<VecDeque<(Given, Arc<Executable>)>>,
     /// Held while compiling, so that threads that meet a new shape together compile it once.
     compiling: Mutex<()>,
 }
 
-struct Variant {
-    sizes: Bindings,
-    /// By position, the inputs whose values decided a shape or an axis.
-    values: BTreeMap<usize, Tensor>,
-    executable: Arc<Executable>,
-}
-
 impl Specialiser {
     pub fn new(model: &Model, options: &Options) -> Self {
-        let inputs = model
-            .inputs()
-            .iter()
-            .map(|port| Port::new(&port.name, port.ty.substitute(&options.dims)));
+        let mut inputs = model.inputs().to_vec();
+        inputs.iter_mut().for_each(|port| port.ty = port.ty.substitute(&options.dims));
+        let plain = inputs.iter().filter(|port| port.is_plain()).cloned().collect();
         Self {
             model: model.clone(),
             options: options.clone(),
-            signature: Signature { inputs: inputs.collect(), ..Signature::default() },
+            signature: Signature { inputs, ..Signature::default() },
+            plain: Signature { inputs: plain, ..Signature::default() },
             loaded: Mutex::default(),
             compiling: Mutex::default(),
         }
     }
 
-    pub fn executable(&self, inputs: &[Tensor], device: &Arc<Device>) -> Result<Arc<Executable>> {
-        let mut sizes = self.signature.bind(&inputs.iter().map(Tensor::ty).collect::<Vec<_>>())?;
-        sizes.extend(self.options.dims.clone());
-        if let Some(executable) = self.find(&sizes, inputs) {
-            return Ok(executable);
+    /// The code for a call, and the tensors that it takes.
+    pub fn prepare(
+        &self,
+        values: &[Value],
+        device: &Arc<Device>,
+    ) -> Result<(Arc<Executable>, Vec<Tensor>)> {
+        let (given, inputs) = self.take_apart(values)?;
+        if let Some(executable) = self.find(&given, &inputs) {
+            return Ok((executable, inputs));
         }
         let _compiling = self.compiling.lock().unwrap_or_else(PoisonError::into_inner);
-        self.find(&sizes, inputs).map_or_else(|| self.compile(sizes, inputs, device), Ok)
+        let executable =
+            self.find(&given, &inputs).map_or_else(|| self.compile(given, &inputs, device), Ok)?;
+        Ok((executable, inputs))
     }
 
-    fn find(&self, sizes: &Bindings, inputs: &[Tensor]) -> Option<Arc<Executable>> {
+    fn take_apart(&self, values: &[Value]) -> Result<(Given, Vec<Tensor>)> {
+        self.signature.check_count(values.len())?;
+        let (mut given, mut plain, mut inputs) = (Given::default(), Vec::new(), Vec::new());
+        for (port, value) in self.signature.inputs.iter().zip(values) {
+            let tensors = tensors_of(port, value)?;
+            let types =
+                tensors.as_ref().map(|tensors| tensors.iter().map(Tensor::ty).collect::<Vec<_>>());
+            if port.is_plain() {
+                plain.extend(types.into_iter().flatten());
+            } else {
+                types.iter().flatten().try_for_each(|ty| port.check_alone(ty))?;
+                given.contents.push(types);
+            }
+            inputs.extend(tensors.into_iter().flatten());
+        }
+        given.sizes = self.plain.bind(&plain)?;
+        given.sizes.extend(self.options.dims.clone());
+        Ok((given, inputs))
+    }
+
+    fn find(&self, call: &Given, inputs: &[Tensor]) -> Option<Arc<Executable>> {
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        let fits = |variant: &Variant| {
-            variant.sizes == *sizes
-                && variant.values.iter().all(|(&position, value)| inputs[position] == *value)
-        };
-        let position = loaded.iter().position(fits)?;
+        let position = loaded.iter().position(|(given, _)| {
+            (&given.sizes, &given.contents) == (&call.sizes, &call.contents)
+                && given.values.iter().all(|(&position, value)| inputs[position] == *value)
+        })?;
         loaded.make_contiguous()[..=position].rotate_right(1);
-        Some(Arc::clone(&loaded[0].executable))
+        Some(Arc::clone(&loaded[0].1))
     }
 
     fn compile(
         &self,
-        sizes: Bindings,
+        mut given: Given,
         inputs: &[Tensor],
         device: &Arc<Device>,
     ) -> Result<Arc<Executable>> {
-        let mut values = BTreeMap::new();
         let graph = loop {
-            match self.model.specialised(&sizes, &values) {
+            match self.model.specialised(&given) {
                 Err(Error::Import(ImportError::Undecided { inputs: deciding, .. }))
-                    if deciding.iter().any(|position| !values.contains_key(position)) =>
+                    if deciding.iter().any(|position| !given.values.contains_key(position)) =>
                 {
-                    values.extend(
+                    given.values.extend(
                         deciding.into_iter().map(|position| (position, inputs[position].clone())),
                     );
                 }
@@ -89,8 +109,18 @@ impl Specialiser {
             compile::program(&graph, self.options.backend.unwrap_or_default(), &self.options)?;
         let executable = Arc::new(Executable::load(program, device).map_err(Error::from_runtime)?);
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        loaded.push_front(Variant { sizes, values, executable: Arc::clone(&executable) });
+        loaded.push_front((given, Arc::clone(&executable)));
         loaded.truncate(MAX_LOADED);
         Ok(executable)
+    }
+}
+
+/// The tensors that `value` gives to `port`, or nothing for an optional that is left out.
+fn tensors_of(port: &Port, value: &Value) -> Result<Option<Vec<Tensor>>> {
+    match value.as_sequence() {
+        _ if value.is_none() && port.is_optional() => Ok(None),
+        Some(tensors) if port.is_sequence() => Ok(Some(tensors.to_vec())),
+        None if !port.is_sequence() && !value.is_none() => Ok(Some(vec![value.to_tensor()?])),
+        _ => Err(port.wrong_kind().into()),
     }
 }

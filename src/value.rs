@@ -2,40 +2,85 @@
 
 use std::ops::Index;
 
-use knok_run_ir::{Element, Port, Tensor};
+use knok_run_ir::{Element, OutputGroup, Signature, Tensor, TensorError};
 
 use crate::Result;
 
-/// An input or output of a call. Today it is always a tensor in host memory.
+/// An input or output of a call: a tensor, a sequence of tensors, or an optional that holds nothing.
+///
+/// An optional that holds something is that thing.
 #[derive(Clone, Debug)]
-pub struct Value(Tensor);
+pub struct Value {
+    content: Content,
+    optional: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Content {
+    Tensor(Tensor),
+    Sequence(Vec<Tensor>),
+    Nothing,
+}
 
 impl Value {
-    /// The size of each axis.
-    pub fn shape(&self) -> &[usize] {
-        self.0.shape()
+    /// A sequence of tensors.
+    pub fn sequence(tensors: impl IntoIterator<Item = Tensor>) -> Self {
+        Self { content: Content::Sequence(tensors.into_iter().collect()), optional: false }
     }
 
-    /// The elements in row-major order. `T` must be their own type.
+    /// An optional that holds nothing.
+    pub fn none() -> Self {
+        Self { content: Content::Nothing, optional: true }
+    }
+
+    /// The size of each axis of a tensor. Other values have no axes.
+    pub fn shape(&self) -> &[usize] {
+        self.tensor().map_or(&[], Tensor::shape)
+    }
+
+    /// The elements of a tensor in row-major order. `T` must be their own type.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
-        Ok(self.0.as_slice()?)
+        Ok(self.tensor()?.as_slice()?)
     }
 
     /// The value as a tensor in host memory. The data is shared, not copied.
     pub fn to_tensor(&self) -> Result<Tensor> {
-        Ok(self.0.clone())
+        Ok(self.tensor()?.clone())
+    }
+
+    /// The tensors, if this is a sequence.
+    pub fn as_sequence(&self) -> Option<&[Tensor]> {
+        if let Content::Sequence(tensors) = &self.content { Some(tensors) } else { None }
+    }
+
+    /// Whether this is an optional that holds nothing.
+    pub fn is_none(&self) -> bool {
+        matches!(self.content, Content::Nothing)
+    }
+
+    /// Whether the model gives this as an optional, be it empty or not.
+    pub fn is_optional(&self) -> bool {
+        self.optional
+    }
+
+    fn tensor(&self) -> Result<&Tensor, TensorError> {
+        match &self.content {
+            Content::Tensor(tensor) => Ok(tensor),
+            Content::Sequence(_) => Err(TensorError::NotATensor("a sequence")),
+            Content::Nothing => Err(TensorError::NotATensor("an optional that holds nothing")),
+        }
     }
 }
 
 impl From<Tensor> for Value {
     fn from(tensor: Tensor) -> Self {
-        Self(tensor)
+        Self { content: Content::Tensor(tensor), optional: false }
     }
 }
 
 impl From<&Tensor> for Value {
     fn from(tensor: &Tensor) -> Self {
-        Self(tensor.clone())
+        tensor.clone().into()
     }
 }
 
@@ -50,14 +95,21 @@ impl From<&Value> for Value {
 pub struct Outputs(Vec<(String, Value)>);
 
 impl Outputs {
-    pub(crate) fn new(ports: &[Port], tensors: Vec<Tensor>) -> Self {
-        Self(
-            ports
-                .iter()
-                .zip(tensors)
-                .map(|(port, tensor)| (port.name.clone(), Value(tensor)))
-                .collect(),
-        )
+    pub(crate) fn new(signature: &Signature, tensors: Vec<Tensor>) -> Self {
+        let mut tensors = tensors.into_iter();
+        if signature.groups.is_empty() {
+            let names = signature.outputs.iter().map(|port| port.name.clone());
+            return Self(names.zip(tensors.map(Value::from)).collect());
+        }
+        let value = |group: &OutputGroup| {
+            let mut own = tensors.by_ref().take(group.length);
+            let content = match group.sequence {
+                true => Content::Sequence(own.collect()),
+                false => own.next().map_or(Content::Nothing, Content::Tensor),
+            };
+            (group.name.clone(), Value { content, optional: group.optional })
+        };
+        Self(signature.groups.iter().map(value).collect())
     }
 
     /// The first output of this name. Names can repeat.

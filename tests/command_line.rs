@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use knok_run::Tensor;
-use knok_run_importer::onnx::decode_tensor;
+use knok_run_importer::onnx::files::decode_tensor;
 use protobuf::Message;
 use serde_json::{Value, json};
 

@@ -68,8 +68,8 @@ fn check_unary(t: &mut Trial, x: knok_run::ValueId) -> Built<()> {
 
 #[test]
 fn unary_operations_on_awkward_values() {
-    compare(&[Route::Plain], ElementType::ALL.len(), |t, case| {
-        let values = awkward(ElementType::ALL[case]);
+    compare(&[Route::Plain], ElementType::ORDINARY.len(), |t, case| {
+        let values = awkward(ElementType::ORDINARY[case]);
         let x = t.given(&[values.len().into()], values)?;
         check_unary(t, x)
     });
@@ -89,8 +89,8 @@ fn functions_are_accurate_over_their_range() {
 
 #[test]
 fn binary_operations_on_every_pair_of_awkward_values() {
-    compare(&[Route::Plain], ElementType::ALL.len(), |t, case| {
-        let (element, values) = (ElementType::ALL[case], awkward(ElementType::ALL[case]));
+    compare(&[Route::Plain], ElementType::ORDINARY.len(), |t, case| {
+        let (element, values) = (ElementType::ORDINARY[case], awkward(ElementType::ORDINARY[case]));
         let b = t.given(&[values.len().into()], values)?;
         let a = t.b.reshape(b, [-1, 1])?;
         let (zero, one) = (t.b.scalar_like(b, 0.0)?, t.b.scalar_like(b, 1.0)?);
@@ -113,10 +113,10 @@ fn binary_operations_on_every_pair_of_awkward_values() {
 
 #[test]
 fn conversions_between_all_types() {
-    compare(&[Route::Plain], ElementType::ALL.len(), |t, case| {
-        let (from, values) = (ElementType::ALL[case], awkward(ElementType::ALL[case]));
+    compare(&[Route::Plain], ElementType::ORDINARY.len(), |t, case| {
+        let (from, values) = (ElementType::ORDINARY[case], awkward(ElementType::ORDINARY[case]));
         let x = t.given(&[values.len().into()], values)?;
-        ElementType::ALL.iter().try_for_each(|&to| {
+        ElementType::ORDINARY.iter().try_for_each(|&to| {
             let y = t.b.convert(x, to)?;
             t.check_within(&format!("from {from}"), y, Tolerance::OfEach(0.0, 0.0))
         })
@@ -127,7 +127,7 @@ fn conversions_between_all_types() {
 fn operands_broadcast_as_in_numpy() {
     compare(Route::PLAIN, 16, |t, _| {
         let shape: Vec<Dim> = (0..t.pick(..5)).map(|_| t.any_size(1..6)).collect();
-        let element = t.one_of(ElementType::ALL);
+        let element = t.one_of(ElementType::ORDINARY);
         let [condition, a, b] = [Bool, element, element].map(|element| {
             let own = shape[t.pick(..=shape.len())..]
                 .iter()

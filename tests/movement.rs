@@ -85,7 +85,7 @@ fn computed(t: &mut Trial, x: ValueId) -> Built {
 fn chains_of_shape_operations() {
     compare(Route::PLAIN, 24, |t, case| {
         let shape: Vec<Dim> = (0..t.pick(1..4)).map(|_| t.any_size(1..7)).collect();
-        let element = t.one_of(ElementType::ALL);
+        let element = t.one_of(ElementType::ORDINARY);
         let mut x = t.input(element, &shape)?;
         for _ in 0..t.pick(1..5) {
             x = moved(t, x)?;

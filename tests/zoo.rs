@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use knok_run::{Backend, Model, Options, Tensor};
-use knok_run_importer::onnx::decode_tensor;
+use knok_run_importer::onnx::files::decode_tensor;
 
 use crate::support::{Tolerance, assert_mentions, difference, integers, options, repository};
 

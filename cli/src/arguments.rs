@@ -68,7 +68,7 @@ pub struct Run {
 pub enum OutputFormat {
     /// NumPy's array file
     Npy,
-    /// ONNX's TensorProto, which carries every element type
+    /// ONNX's messages, which carry every element type, sequences and optionals
     Pb,
 }
 

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use knok_run::{ElementType, Port, Tensor};
+use knok_run::{ElementType, Port, Tensor, Value};
 use knok_run_ir::Bindings;
 
 use crate::arguments::{Compilation, Inputs};
@@ -20,7 +20,7 @@ pub fn gather(
     compilation: &Compilation,
     ports: &[Port],
     console: &Console,
-) -> Result<Vec<(String, Tensor)>> {
+) -> Result<Vec<(String, Value)>> {
     if inputs.files.is_empty() {
         return seeded(ports, &compilation.dims, inputs.seed, console);
     }
@@ -32,11 +32,13 @@ pub fn gather(
         let port = port.or_else(|| unnamed.next());
         let port =
             port.with_context(|| format!("no input is left for {path:?}: {}", describe(ports)))?;
-        let tensor =
-            files::read(path, port, console).and_then(|tensor| converted(tensor, port, console));
+        let value = files::read(path, port, console).and_then(|value| match value.to_tensor() {
+            Ok(tensor) => converted(tensor, port, console).map(Value::from),
+            Err(_) => Ok(value),
+        });
         Ok((
             port.name.clone(),
-            tensor.with_context(|| format!("input {:?} from {path:?}", port.name))?,
+            value.with_context(|| format!("input {:?} from {path:?}", port.name))?,
         ))
     };
     arguments.iter().map(read).collect()
@@ -96,7 +98,7 @@ fn seeded(
     pinned: &[(String, usize)],
     seed: u64,
     console: &Console,
-) -> Result<Vec<(String, Tensor)>> {
+) -> Result<Vec<(String, Value)>> {
     let symbols = ports.iter().flat_map(|port| &port.ty.shape).flat_map(|size| size.symbols());
     let mut sizes: Bindings = symbols.map(|name| (name, 1)).collect();
     let open: Vec<String> = sizes
@@ -126,7 +128,11 @@ fn seeded(
                 f64::from(random.u8(0..2))
             }
         };
-        Ok((port.name.clone(), Tensor::from_floats(ty.element, &shape, (0..count).map(draw))?))
+        let tensor = Tensor::from_floats(ty.element, &shape, (0..count).map(draw))?;
+        Ok((
+            port.name.clone(),
+            if port.is_sequence() { Value::sequence([tensor]) } else { tensor.into() },
+        ))
     };
     let inputs = ports.iter().map(&mut make).collect::<Result<Vec<_>>>()?;
     if !ports.is_empty() {

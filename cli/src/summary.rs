@@ -7,7 +7,21 @@ const FIRST_SHOWN: usize = 8;
 const TOP_SHOWN: usize = 3;
 
 /// The summary as text and as JSON.
-pub fn summarise(name: &str, tensor: &Tensor) -> (String, Value) {
+pub fn summarise(name: &str, value: &knok_run::Value) -> (String, Value) {
+    if let Ok(tensor) = value.to_tensor() {
+        return of_tensor(name, &tensor);
+    }
+    let Some(tensors) = value.as_sequence() else {
+        return (format!("{name:?}: nothing\n"), json!({ "name": name, "none": true }));
+    };
+    let parts =
+        tensors.iter().enumerate().map(|(i, tensor)| of_tensor(&format!("{name}[{i}]"), tensor));
+    let (texts, summaries): (Vec<_>, Vec<_>) = parts.unzip();
+    let text = format!("{name:?}: a sequence of {}\n{}", tensors.len(), texts.concat());
+    (text, json!({ "name": name, "sequence": summaries }))
+}
+
+fn of_tensor(name: &str, tensor: &Tensor) -> (String, Value) {
     let (values, is_float) = (tensor.to_floats(), tensor.element_type().is_float());
     let mut text = format!("{name:?}: {}\n", tensor.ty());
     let mut json = json!({ "name": name, "element_type": tensor.element_type().to_string(), "shape": tensor.shape() });

@@ -51,6 +51,8 @@ pub fn compile(
         cpu: target.cpu().map(|cpu| cpu.name.to_owned()),
         signature: graph.signature().clone(),
         checks: lowered.checks,
+        requirements: lowered.requirements,
+        counts_calls: lowered.counts_calls,
         code: Blob::new(compiler.compile(&lowered.mlir, &target.iree_flags(), time_limit)?),
         weights: lowered.weights,
     })

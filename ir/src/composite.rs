@@ -52,3 +52,16 @@ fn attention(
     let weights = b.softmax(scores, -1)?;
     b.op(Op::MatMul, &[weights, v])
 }
+
+/// `log(sum(exp(x)))` for elements whose greatest is zero, with `axes` kept.
+///
+/// The greatest adds a one to the sum, beside which small terms would be rounded away.
+pub fn log_of_sum_of_exp(b: &mut GraphBuilder, x: ValueId, axes: &[isize]) -> Result<ValueId> {
+    let (zero, one, powers) = (b.scalar_like(x, 0.0)?, b.scalar_like(x, 1.0)?, b.exp(x)?);
+    let is_greatest = b.equal(x, zero)?;
+    let (large, small) = (b.select(is_greatest, one, zero)?, b.select(is_greatest, zero, powers)?);
+    let (large, small) = (b.reduce_sum(large, axes, true)?, b.reduce_sum(small, axes, true)?);
+    let ties = b.sub(large, one)?;
+    let excess = b.add(ties, small)?;
+    b.op(Op::Unary(crate::UnaryOp::Log1p), &[excess])
+}

@@ -21,6 +21,20 @@ pub enum ElementType {
     Bf16,
     F32,
     F64,
+    /// This and the following types are narrow: they can be stored, moved and converted, but take
+    /// no part in arithmetic. Each element takes a byte.
+    I2,
+    I4,
+    U2,
+    U4,
+    F4E2M1,
+    F6E2M3,
+    F6E3M2,
+    F8E4M3Fn,
+    F8E4M3Fnuz,
+    F8E5M2,
+    F8E5M2Fnuz,
+    F8E8M0,
 }
 
 /// How the bits of an element are read.
@@ -33,9 +47,9 @@ pub enum ElementKind {
 }
 
 impl ElementType {
-    /// The width of one stored element. A `bool` takes a byte.
+    /// The width of one stored element. A `bool` and a narrow type take a byte.
     pub fn bits(self) -> usize {
-        self.row().2
+        self.value_bits().max(8)
     }
 
     /// Whether this is a floating-point type.
@@ -64,16 +78,43 @@ impl ElementType {
             Self::Bf16 => ("bf16", Float, 16),
             Self::F32 => ("f32", Float, 32),
             Self::F64 => ("f64", Float, 64),
+            Self::I2 => ("i2", Signed, 2),
+            Self::I4 => ("i4", Signed, 4),
+            Self::U2 => ("u2", Unsigned, 2),
+            Self::U4 => ("u4", Unsigned, 4),
+            Self::F4E2M1 => ("f4e2m1", Float, 4),
+            Self::F6E2M3 => ("f6e2m3", Float, 6),
+            Self::F6E3M2 => ("f6e3m2", Float, 6),
+            Self::F8E4M3Fn => ("f8e4m3fn", Float, 8),
+            Self::F8E4M3Fnuz => ("f8e4m3fnuz", Float, 8),
+            Self::F8E5M2 => ("f8e5m2", Float, 8),
+            Self::F8E5M2Fnuz => ("f8e5m2fnuz", Float, 8),
+            Self::F8E8M0 => ("f8e8m0", Float, 8),
         }
     }
 }
 
 #[doc(hidden)]
 impl ElementType {
-    pub const ALL: &[Self] = {
+    /// The types that take part in arithmetic.
+    pub const ORDINARY: &[Self] = {
         use ElementType::*;
         &[Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64]
     };
+
+    pub const NARROW: &[Self] = {
+        use ElementType::*;
+        &[I2, I4, U2, U4, F4E2M1, F6E2M3, F6E3M2, F8E4M3Fn, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F8E8M0]
+    };
+
+    pub fn is_narrow(self) -> bool {
+        Self::NARROW.contains(&self)
+    }
+
+    /// The bits that make up a value. Signed integers fill the rest of their byte with their sign.
+    pub fn value_bits(self) -> usize {
+        self.row().2
+    }
 
     pub fn kind(self) -> ElementKind {
         self.row().1
@@ -89,15 +130,16 @@ impl ElementType {
 
     /// The type in which sums of this type are formed.
     pub fn accumulator(self) -> Self {
-        if matches!(self, Self::F16 | Self::Bf16) { Self::F32 } else { self }
+        if self.is_float() && self.bits() < 32 { Self::F32 } else { self }
     }
 
     /// The least and greatest value of an integer or `bool` type.
     pub fn integer_range(self) -> (i128, i128) {
+        let bits = self.value_bits();
         match self.kind() {
             ElementKind::Bool => (0, 1),
-            ElementKind::Unsigned => (0, (1 << self.bits()) - 1),
-            _ => (-(1 << (self.bits() - 1)), (1 << (self.bits() - 1)) - 1),
+            ElementKind::Unsigned => (0, (1 << bits) - 1),
+            _ => (-(1 << (bits - 1)), (1 << (bits - 1)) - 1),
         }
     }
 }

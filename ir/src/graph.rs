@@ -53,6 +53,8 @@ pub struct Node {
     pub operands: Vec<ValueId>,
     pub results: Vec<ValueId>,
     pub regions: Vec<Region>,
+    /// The symbols that get their sizes from this node.
+    pub binds: Vec<String>,
     pub source: Source,
 }
 
@@ -86,7 +88,7 @@ impl Graph {
         &self.signature.inputs
     }
 
-    /// The names and types of the outputs.
+    /// The names and types of the outputs. Each tensor of a sequence is one.
     pub fn outputs(&self) -> &[Port] {
         &self.signature.outputs
     }
@@ -113,6 +115,10 @@ impl Graph {
 
     pub fn ty(&self, value: ValueId) -> &TensorType {
         &self.values[value.index as usize].ty
+    }
+
+    pub fn types(&self, values: &[ValueId]) -> Vec<TensorType> {
+        values.iter().map(|&value| self.ty(value).clone()).collect()
     }
 
     pub fn producer_id(&self, value: ValueId) -> Option<NodeId> {

@@ -12,6 +12,7 @@ mod error;
 pub mod eval;
 mod graph;
 pub mod mapped;
+mod minifloat;
 mod op;
 pub mod rewrite;
 mod signature;
@@ -21,14 +22,17 @@ mod types;
 mod verify;
 mod window;
 
-pub use builder::GraphBuilder;
+pub use builder::{Checkpoint, GraphBuilder};
 pub use dim::{Bindings, Dim, SizeLeaf, SizeOp};
 pub use element::{Element, ElementKind, ElementType};
 pub use error::{GraphError, Result};
 pub use graph::{Graph, Node, NodeId, Region, Source, ValueId};
 pub use half::{bf16, f16};
+pub use minifloat::Minifloat;
 pub use op::{BinaryOp, Comparison, Layout, Op, Reduction, SliceAxis, UnaryOp};
-pub use signature::{Condition, InputError, Port, Signature};
+pub use signature::{Condition, InputError, OutputGroup, Port, Signature, Structure};
 pub use tensor::{Tensor, TensorError};
-pub use types::{MAX_ELEMENTS, MAX_RANK, TensorType, element_count, row_major_strides};
+pub use types::{
+    MAX_ELEMENTS, MAX_MEASURED, MAX_RANK, TensorType, element_count, row_major_strides,
+};
 pub use window::{Window, WindowAxis};

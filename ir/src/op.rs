@@ -49,6 +49,11 @@ worded! {
         Sigmoid = "sigmoid",
         Gelu = "gelu",
         GeluTanh = "gelu_tanh",
+/// `log(1 + x)`.
+        Log1p = "log1p",
+        /// `exp(x) - 1`.
+        Expm1 = "expm1",
+        Atan = "atan",
     }
 }
 
@@ -70,6 +75,10 @@ worded! {
         And = "and",
         Or = "or",
         Xor = "xor",
+/// A shift by less than zero, or by the width or more, moves every bit out.
+        ShiftLeft = "shift_left",
+        /// Fills with the sign of a signed integer.
+        ShiftRight = "shift_right",
     }
 }
 
@@ -177,6 +186,17 @@ pub enum Op {
     Constant(Tensor),
     /// A size, as an `i64` scalar.
     Size(Dim),
+    /// Gives the value of its `i64` scalar to a new symbol, for the rest of its region. The result
+    /// is the operand.
+    Measure(String),
+    /// Fails the call unless the sizes are equal, or else unless `left <= right`. It has no result.
+    Require {
+        left: Dim,
+        right: Dim,
+        equal: bool,
+    },
+    /// How many calls came before this one, as a `u64` scalar. Random numbers differ by it.
+    CallNumber,
     /// Each element is its own position along `axis`.
     Iota {
         ty: TensorType,
@@ -188,6 +208,8 @@ pub enum Op {
     /// Operands: condition, value if true, value if false.
     Select,
     Convert(ElementType),
+    /// The same bits as another type.
+    Bitcast(ElementType),
     /// Adds leading axes, and repeats axes whose size is the constant one.
     Broadcast(Vec<Dim>),
     Reshape(Vec<Dim>),
@@ -201,6 +223,20 @@ pub enum Op {
     },
     /// Operands: data, and indices whose shape replaces `axis`. Negative ones count from the end.
     Gather {
+        axis: usize,
+    },
+    /// Operands: data, indices into its first axis, and a row of updates for each index. In the
+    /// order of the indices, each row replaces the one there or is combined with it.
+    Scatter(Option<BinaryOp>),
+    /// The `i64` positions of the first `count` elements in the order of the last axis. Equal ones
+    /// keep their order, and NaN is the greatest.
+    Sort {
+        descending: bool,
+        count: Dim,
+    },
+    /// Each element is combined with all before it along `axis`.
+    Cumulate {
+        combiner: BinaryOp,
         axis: usize,
     },
     /// Removes `axes`, which ascend.
@@ -234,21 +270,37 @@ pub enum Op {
         scale: f64,
     },
     /// Runs its first region if the scalar operand is true, and otherwise its second.
-    If,
+    ///
+    /// It holds the types of its results. A new symbol in them takes the size that turns out.
+    If(Vec<TensorType>),
     /// Replaces its operands by the results of its second region while its first gives true.
-    While,
+    ///
+    /// It holds the types of that state. A new symbol in them takes a size in each round.
+    While(Vec<TensorType>),
 }
 
 impl Op {
     /// Whether each result element depends only on the operands' elements at the same position.
     pub fn is_elementwise(&self) -> bool {
-        matches!(self, Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert(_))
+        matches!(
+            self,
+            Op::Unary(_)
+                | Op::Binary(_)
+                | Op::Compare(_)
+                | Op::Select
+                | Op::Convert(_)
+                | Op::Bitcast(_)
+        )
     }
 
     /// Every size that the operation itself holds.
     pub fn sizes_mut(&mut self) -> Vec<&mut Dim> {
         match self {
-            Op::Size(size) => vec![size],
+            Op::Size(size) | Op::Sort { count: size, .. } => vec![size],
+            Op::Require { left, right, .. } => vec![left, right],
+            Op::If(types) | Op::While(types) => {
+                types.iter_mut().flat_map(|ty| &mut ty.shape).collect()
+            }
             Op::Iota { ty, .. } => ty.shape.iter_mut().collect(),
             Op::Broadcast(shape) | Op::Reshape(shape) => shape.iter_mut().collect(),
             Op::Slice(axes) => axes.iter_mut().flat_map(|a| [&mut a.start, &mut a.size]).collect(),
@@ -267,6 +319,11 @@ impl Op {
             *size = size.substitute(bindings);
         }
         op
+    }
+
+    /// The symbols in the sizes that the operation holds.
+    pub fn symbols(&self) -> Vec<String> {
+        self.clone().sizes_mut().into_iter().flat_map(|size| size.symbols()).collect()
     }
 
     /// Whether every size that the operation holds is a constant.

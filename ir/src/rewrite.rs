@@ -7,7 +7,7 @@ use crate::{Bindings, Graph, GraphBuilder, GraphError, Op, Region, Result, Sourc
 /// Gets an operation and its operands in the new graph, and may build a replacement of its type.
 pub type Rule<'a> = dyn FnMut(&mut GraphBuilder, &Op, &[ValueId]) -> Result<Option<ValueId>> + 'a;
 
-/// Applies `rule` to each node without regions, in order, and drops what is no longer needed.
+/// Applies `rule` to each node without regions or new symbols, in order, and drops what is no longer needed.
 pub fn rewrite(graph: &Graph, rule: &mut Rule) -> Result<Graph> {
     copy(graph, &Bindings::new(), rule)
 }
@@ -34,6 +34,7 @@ fn copy(graph: &Graph, bindings: &Bindings, rule: &mut Rule) -> Result<Graph> {
     for (port, value) in graph.outputs().iter().zip(results) {
         b.output(&port.name, value)?;
     }
+    b.group_outputs(graph.signature().groups.clone())?;
     b.finish()
 }
 
@@ -56,6 +57,10 @@ impl Copier<'_, '_> {
         for node in region.nodes.iter().map(|&id| graph.node(id)) {
             b.set_source(node.source.clone());
             let op = node.op.substitute(bindings);
+            if let Op::Require { left, right, equal } = &op {
+                b.assume(left, right, *equal)?;
+                continue;
+            }
             let operands = self.copies_of(&node.operands);
             let mut regions = Vec::new();
             for inner in &node.regions {
@@ -63,8 +68,11 @@ impl Copier<'_, '_> {
                     inner.parameters.iter().map(|&p| graph.ty(p).substitute(bindings)).collect();
                 regions.push(b.region(&types, |b, parameters| self.region(b, inner, parameters))?);
             }
-            let replacement =
-                if regions.is_empty() { (self.rule)(b, &op, &operands)? } else { None };
+            let replacement = if regions.is_empty() && node.binds.is_empty() {
+                (self.rule)(b, &op, &operands)?
+            } else {
+                None
+            };
             let results = match replacement {
                 // Sizes that are only assumed equal may be spelled differently in a replacement.
                 Some(value) => vec![b.reshape(value, &graph.ty(node.results[0]).shape)?],

@@ -12,13 +12,56 @@ use crate::{Bindings, Dim, Source, TensorType};
 pub struct Port {
     pub name: String,
     #[serde(rename = "type")]
+    /// For a sequence, the type of its tensors.
     pub ty: TensorType,
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub structure: Structure,
+}
+
+/// How an input differs from one tensor of a declared rank. A graph's own ports never do.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Structure {
+    pub sequence: bool,
+    pub optional: bool,
+    pub any_rank: bool,
 }
 
 impl Port {
+    /// Whether the input is a sequence of tensors.
+    pub fn is_sequence(&self) -> bool {
+        self.structure.sequence
+    }
+
+    /// Whether the input may be left out.
+    pub fn is_optional(&self) -> bool {
+        self.structure.optional
+    }
+
+    /// Whether the input is always one tensor of the type [`Self::ty`].
+    pub fn is_plain(&self) -> bool {
+        self.structure == Structure::default()
+    }
+
     #[doc(hidden)]
     pub fn new(name: &str, ty: TensorType) -> Self {
-        Self { name: name.to_owned(), ty }
+        Self { name: name.to_owned(), ty, structure: Structure::default() }
+    }
+
+    /// Checks a tensor for a port that is not plain. Its symbols are its own, and the tensors of
+    /// a sequence may have any shapes.
+    #[doc(hidden)]
+    pub fn check_alone(&self, found: &TensorType) -> Result<(), InputError> {
+        let any_shape = self.structure.any_rank || self.is_sequence();
+        let ty = if any_shape { found.with_element(self.ty.element) } else { self.ty.clone() };
+        let alone = Signature { inputs: vec![Self::new(&self.name, ty)], ..Signature::default() };
+        alone.bind(std::slice::from_ref(found)).map(drop)
+    }
+
+    #[doc(hidden)]
+    pub fn wrong_kind(&self) -> InputError {
+        let expected = if self.is_sequence() { "a sequence" } else { "a tensor" };
+        InputError::Kind { name: self.name.clone(), expected }
     }
 
     /// The symbols that are the size of an axis of `ports`, in the order of their first use.
@@ -104,6 +147,9 @@ pub enum InputError {
     #[error("input {name:?}: expected {expected}, but got {found} ({reason})")]
     #[non_exhaustive]
     Type { name: String, expected: TensorType, found: TensorType, reason: String },
+    #[error("input {name:?} must be {expected}")]
+    #[non_exhaustive]
+    Kind { name: String, expected: &'static str },
     #[error("{0}")]
     Condition(String),
 }
@@ -119,13 +165,27 @@ pub struct Signature {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub conditions: Vec<Condition>,
+    /// The model's outputs, which take the graph's in order. Empty if they are all plain tensors.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<OutputGroup>,
+}
+
+/// An output of a model, as the graph's outputs that make it up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutputGroup {
+    pub name: String,
+    pub optional: bool,
+    pub sequence: bool,
+    /// How many tensors it has. An optional that holds nothing is no sequence, and has none.
+    pub length: usize,
 }
 
 impl Signature {
-    /// Puts named inputs into the signature's order.
+    /// Puts named inputs into the signature's order. `absent` stands for an optional one left out.
     pub fn arrange<T>(
         &self,
         named: impl IntoIterator<Item = (impl AsRef<str>, T)>,
+        absent: fn() -> T,
     ) -> Result<Vec<T>, InputError> {
         let mut slots: Vec<Option<T>> = self.inputs.iter().map(|_| None).collect();
         for (name, value) in named {
@@ -144,15 +204,20 @@ impl Signature {
         slots
             .into_iter()
             .zip(&self.inputs)
-            .map(|(slot, port)| slot.ok_or_else(|| missing(port)))
+            .map(|(slot, port)| {
+                slot.or_else(|| port.is_optional().then(absent)).ok_or_else(|| missing(port))
+            })
             .collect()
+    }
+
+    pub fn check_count(&self, found: usize) -> Result<(), InputError> {
+        let fits = found == self.inputs.len();
+        fits.then_some(()).ok_or_else(|| InputError::Count { expected: self.inputs.clone(), found })
     }
 
     /// Checks the static types of a call's inputs, and returns the size of each symbol.
     pub fn bind(&self, given: &[TensorType]) -> Result<Bindings, InputError> {
-        if given.len() != self.inputs.len() {
-            return Err(InputError::Count { expected: self.inputs.clone(), found: given.len() });
-        }
+        self.check_count(given.len())?;
         let mismatch = |port: &Port, found: &TensorType, reason: String| InputError::Type {
             name: port.name.clone(),
             expected: port.ty.clone(),

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use half::{bf16, f16};
 
 use crate::archive::Blob;
-use crate::{Element, ElementType, MAX_ELEMENTS, MAX_RANK, TensorType};
+use crate::{Element, ElementType, MAX_ELEMENTS, MAX_RANK, Minifloat, TensorType};
 
 /// An immutable row-major tensor in host memory. Clones share their data.
 #[derive(Clone)]
@@ -31,6 +31,8 @@ pub enum TensorError {
     #[error("the tensor holds {found}, not {expected}")]
     #[non_exhaustive]
     ElementType { expected: ElementType, found: ElementType },
+    #[error("the value is {0}, not a tensor")]
+    NotATensor(&'static str),
 }
 
 struct Elements<T>(Vec<T>);
@@ -59,7 +61,7 @@ impl Tensor {
         Self::unchecked(T::TYPE, Vec::new(), Blob::new(into_bytes([value])))
     }
 
-    /// A tensor of little-endian elements in row-major order.
+    /// A tensor of little-endian elements in row-major order. A narrow one is the low bits of a byte.
     pub fn from_bytes(
         element: ElementType,
         shape: impl Into<Vec<usize>>,
@@ -140,6 +142,14 @@ impl Tensor {
         if element == ElementType::Bool && data.bytes().iter().any(|&byte| byte > 1) {
             data = Blob::new(into_bytes(data.bytes().iter().map(|&byte| byte != 0)));
         }
+        let spare = element.bits() - element.value_bits();
+        let filled = |&byte: &u8| match element.kind() {
+            crate::ElementKind::Signed => ((byte << spare) as i8 >> spare) as u8,
+            _ => byte << spare >> spare,
+        };
+        if spare > 0 && data.bytes().iter().any(|byte| filled(byte) != *byte) {
+            data = Blob::new(into_bytes(data.bytes().iter().map(filled)));
+        }
         Ok(Self::unchecked(element, shape, data))
     }
 
@@ -160,6 +170,9 @@ impl Tensor {
             ElementType::F32 => into_bytes(values.map(|value| value as f32)),
             ElementType::F64 => into_bytes(values),
             ElementType::Bool => into_bytes(values.map(|value| value != 0.0)),
+            _ if let Some(format) = Minifloat::of(element) => {
+                into_bytes(values.map(|value| format.encode(value as f32)))
+            }
             _ => {
                 let (low, high) = element.integer_range();
                 let values: Vec<_> = values.map(|value| (value as i128).clamp(low, high)).collect();
@@ -178,14 +191,16 @@ impl Tensor {
         let values = values.into_iter();
         let bytes = match element {
             ElementType::Bool => into_bytes(values.map(|value| value != 0)),
-            ElementType::I8 | ElementType::U8 => into_bytes(values.map(|value| value as u8)),
+
             ElementType::I16 | ElementType::U16 => into_bytes(values.map(|value| value as u16)),
             ElementType::I32 | ElementType::U32 => into_bytes(values.map(|value| value as u32)),
             ElementType::I64 | ElementType::U64 => into_bytes(values.map(|value| value as u64)),
-            ElementType::F16 => into_bytes(values.map(|value| f16::from_f32(value as f32))),
-            ElementType::Bf16 => into_bytes(values.map(|value| bf16::from_f32(value as f32))),
-            ElementType::F32 => into_bytes(values.map(|value| value as f32)),
             ElementType::F64 => into_bytes(values.map(|value| value as f64)),
+            _ if element.is_float() => {
+                let values: Vec<_> = values.map(|value| f64::from(value as f32)).collect();
+                return Self::from_floats(element, shape, values);
+            }
+            _ => into_bytes(values.map(|value| value as u8)),
         };
         Self::from_blob(element, shape.to_vec(), Blob::new(bytes))
     }
@@ -196,17 +211,22 @@ impl Tensor {
             ElementType::Bf16 => self.decode(bf16::to_f64),
             ElementType::F32 => self.decode::<f32, _>(f64::from),
             ElementType::F64 => self.decode(|value: f64| value),
+            element if let Some(format) = Minifloat::of(element) => {
+                self.decode(|code| format.decode(code))
+            }
             _ => self.to_integers().into_iter().map(|value| value as f64).collect(),
         }
     }
 
     pub fn to_integers(&self) -> Vec<i128> {
         match self.element {
-            ElementType::Bool | ElementType::U8 => self.decode::<u8, _>(i128::from),
+            ElementType::Bool | ElementType::U2 | ElementType::U4 | ElementType::U8 => {
+                self.decode::<u8, _>(i128::from)
+            }
             ElementType::U16 => self.decode::<u16, _>(i128::from),
             ElementType::U32 => self.decode::<u32, _>(i128::from),
             ElementType::U64 => self.decode::<u64, _>(i128::from),
-            ElementType::I8 => self.decode::<i8, _>(i128::from),
+            ElementType::I2 | ElementType::I4 | ElementType::I8 => self.decode::<i8, _>(i128::from),
             ElementType::I16 => self.decode::<i16, _>(i128::from),
             ElementType::I32 => self.decode::<i32, _>(i128::from),
             ElementType::I64 => self.decode::<i64, _>(i128::from),

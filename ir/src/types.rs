@@ -10,6 +10,9 @@ pub const MAX_RANK: usize = 16;
 /// The most elements that a tensor may have, and so the largest size of one axis.
 pub const MAX_ELEMENTS: i64 = 1 << 36;
 
+/// The largest size that data may decide. The product of two still fits an `i64`.
+pub const MAX_MEASURED: i64 = i32::MAX as i64;
+
 /// An element type and a shape, printed as `f32[batch,3,224,224]`.
 #[derive(Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -53,6 +56,11 @@ impl TensorType {
 
     pub fn with_element(&self, element: ElementType) -> Self {
         Self { element, shape: self.shape.clone() }
+    }
+
+    /// The axes whose size is one bare symbol, with its name.
+    pub fn symbolic_axes(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.shape.iter().enumerate().filter_map(|(axis, size)| Some((axis, size.as_symbol()?)))
     }
 
     pub fn substitute(&self, bindings: &Bindings) -> Self {

@@ -1,5 +1,7 @@
 //! The type rule of each operation. Every node passes through here when it is made.
 
+use std::collections::HashMap;
+
 use crate::text::list;
 use crate::{
     BinaryOp, Condition, Dim, ElementKind, ElementType, GraphError, Layout, MAX_ELEMENTS, MAX_RANK,
@@ -44,18 +46,22 @@ impl<'a> Verifier<'a> {
         GraphError::new(self.source, reason).with_size_overflowed(self.size_overflowed)
     }
 
-    /// The types of the node's results.
+    /// The types of the node's results. `is_new` tells the symbols that have no size yet.
     pub fn node(
         &mut self,
         op: &Op,
         operands: &[&TensorType],
         regions: &[RegionType],
+        is_new: &dyn Fn(&str) -> bool,
     ) -> Verdict<Vec<TensorType>> {
         self.size_overflowed |= op.clone().sizes_mut().iter().any(|size| size.overflowed());
         require!(!self.size_overflowed, "a size is out of range");
         let results = match op {
-            Op::If => branch(operands, regions)?,
-            Op::While => repeat(operands, regions)?,
+            Op::If(types) => return branch(types, operands, regions, is_new),
+            Op::While(types) => return repeat(types, operands, regions, is_new),
+            Op::Measure(name) if !is_new(name) => {
+                return Err(format!("{name:?} has a size already"));
+            }
             _ => {
                 require!(regions.is_empty(), "this operation takes no regions");
                 vec![self.single(op, operands)?]
@@ -101,6 +107,8 @@ impl<'a> Verifier<'a> {
         Ok(match (op, operands) {
             (Op::Constant(tensor), []) => tensor.ty(),
             (Op::Size(_), []) => TensorType::scalar(ElementType::I64),
+            (Op::Measure(_), &[x]) => same_type(x, &TensorType::scalar(ElementType::I64))?,
+            (Op::CallNumber, []) => TensorType::scalar(ElementType::U64),
             (Op::Iota { ty, axis }, []) => {
                 has_axis(ty, *axis)?;
                 numeric(ty)?;
@@ -108,13 +116,20 @@ impl<'a> Verifier<'a> {
             }
             (Op::Unary(op), &[x]) => unary(*op, x)?,
             (Op::Binary(op), &[a, b]) => binary(*op, a, b)?,
-            (Op::Compare(_), &[a, b]) => same_type(a, b)?.with_element(ElementType::Bool),
+            (Op::Compare(_), &[a, b]) => {
+                ordinary(&same_type(a, b)?)?.with_element(ElementType::Bool)
+            }
             (Op::Select, &[condition, a, b]) => {
                 let expected = a.with_element(ElementType::Bool);
                 require!(*condition == expected, "the condition is {condition}, not {expected}");
                 same_type(a, b)?
             }
             (Op::Convert(element), &[x]) => x.with_element(*element),
+            (Op::Bitcast(element), &[x]) => {
+                let fits = element.value_bits() == x.element.value_bits();
+                require!(fits, "{element} has not the width of the elements of {x}");
+                x.with_element(*element)
+            }
             (Op::Broadcast(shape), &[x]) => self.broadcast(x, shape)?,
             (Op::Reshape(shape), &[x]) => {
                 let fits = self.equal(&x.count(), &element_count(shape));
@@ -131,13 +146,26 @@ impl<'a> Verifier<'a> {
             (Op::Slice(axes), &[x]) => self.slice(x, axes)?,
             (Op::Pad(padding), &[x, value]) => self.pad(x, value, padding)?,
             (Op::Concat { axis }, [first, rest @ ..]) => self.concat(first, rest, *axis)?,
-            (Op::Gather { axis }, &[x, indices]) => {
+            (Op::Gather { axis }, &[x, indices]) => self.gather(x, indices, *axis)?,
+            (Op::Scatter(combiner), &[x, indices, updates]) => {
+                let rows = self.gather(x, indices, 0)?;
+                require!(*updates == rows, "the updates are {updates}, not {rows}");
+                let divides = matches!(combiner, Some(BinaryOp::Div | BinaryOp::Rem));
+                require!(!divides, "a scatter cannot divide");
+                combiner.map_or_else(|| Ok(x.clone()), |op| binary(op, x, x))?
+            }
+            (Op::Sort { count, .. }, &[x]) => {
+                has_axis(&ordinary(x)?, 0)?;
+                let mut positions = x.with_element(ElementType::I64);
+                let size = std::mem::replace(&mut positions.shape[x.rank() - 1], count.clone());
+                require!(self.at_most(count, &size), "{x} has no {count} elements to a row");
+                positions
+            }
+            (Op::Cumulate { combiner, axis }, &[x]) => {
                 has_axis(x, *axis)?;
-                require!(indices.element.is_integer(), "the indices are {indices}, not integers");
-                let has_choice = self.at_most(&indices.count().minimum(1), &x.shape[*axis]);
-                require!(has_choice, "axis {axis} of {x} has nothing to gather");
-                let shape = [&x.shape[..*axis], &indices.shape, &x.shape[axis + 1..]].concat();
-                TensorType::new(x.element, shape)
+                let known = Reduction::ALL.iter().any(|known| known.combiner() == *combiner);
+                require!(known, "cannot cumulate with {}", combiner.word());
+                binary(*combiner, x, x)?
             }
             (Op::Reduce { reduction, axes }, &[x]) => {
                 reducible(*reduction, x)?;
@@ -169,6 +197,17 @@ impl<'a> Verifier<'a> {
             (Op::Attention { .. }, &[q, k, v, mask]) => self.attention(q, k, v, Some(mask))?,
             _ => return Err(format!("this operation cannot take {} operands", operands.len())),
         })
+    }
+
+    fn gather(&mut self, x: &TensorType, indices: &TensorType, axis: usize) -> Verdict<TensorType> {
+        has_axis(x, axis)?;
+        require!(indices.element.is_integer(), "the indices are {indices}, not integers");
+        let has_choice = self.at_most(&indices.count().minimum(1), &x.shape[axis]);
+        require!(has_choice, "axis {axis} of {x} has nothing to gather");
+        Ok(TensorType::new(
+            x.element,
+            [&x.shape[..axis], &indices.shape, &x.shape[axis + 1..]].concat(),
+        ))
     }
 
     fn broadcast(&mut self, x: &TensorType, shape: &[Dim]) -> Verdict<TensorType> {
@@ -328,19 +367,24 @@ fn same_type(a: &TensorType, b: &TensorType) -> Verdict<TensorType> {
     Ok(a.clone())
 }
 
+fn ordinary(x: &TensorType) -> Verdict<TensorType> {
+    require!(!x.element.is_narrow(), "{x} must be converted before it is computed with");
+    Ok(x.clone())
+}
+
 fn float(x: &TensorType) -> Verdict<TensorType> {
     require!(x.element.is_float(), "expected floats, but got {x}");
-    Ok(x.clone())
+    ordinary(x)
 }
 
 fn numeric(x: &TensorType) -> Verdict<TensorType> {
     require!(x.element.kind() != ElementKind::Bool, "expected numbers, but got {x}");
-    Ok(x.clone())
+    ordinary(x)
 }
 
 fn bits(x: &TensorType) -> Verdict<TensorType> {
     require!(!x.element.is_float(), "expected bools or integers, but got {x}");
-    Ok(x.clone())
+    ordinary(x)
 }
 
 fn unary(op: UnaryOp, x: &TensorType) -> Verdict<TensorType> {
@@ -355,7 +399,8 @@ fn binary(op: BinaryOp, a: &TensorType, b: &TensorType) -> Verdict<TensorType> {
     let ty = same_type(a, b)?;
     match op {
         BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => bits(&ty),
-        BinaryOp::Min | BinaryOp::Max => Ok(ty),
+        BinaryOp::ShiftLeft | BinaryOp::ShiftRight => bits(&numeric(&ty)?),
+        BinaryOp::Min | BinaryOp::Max => ordinary(&ty),
         _ => numeric(&ty),
     }
 }
@@ -367,7 +412,29 @@ fn reducible(reduction: Reduction, x: &TensorType) -> Verdict<TensorType> {
     }
 }
 
-fn branch(operands: &[&TensorType], regions: &[RegionType]) -> Verdict<Vec<TensorType>> {
+/// Whether `actual` is `declared` for some sizes of its new symbols.
+fn fits(declared: &[TensorType], actual: &[TensorType], is_new: &dyn Fn(&str) -> bool) -> bool {
+    let alike = |(a, b): (&TensorType, &TensorType)| a.element == b.element && a.rank() == b.rank();
+    let sizes =
+        |types: &[TensorType]| types.iter().flat_map(|ty| ty.shape.clone()).collect::<Vec<_>>();
+    let mut chosen = HashMap::new();
+    declared.len() == actual.len()
+        && declared.iter().zip(actual).all(alike)
+        && sizes(declared).into_iter().zip(sizes(actual)).all(|(wanted, size)| {
+            if wanted.as_symbol().is_some_and(is_new) {
+                *chosen.entry(wanted).or_insert_with(|| size.clone()) == size
+            } else {
+                wanted == size
+            }
+        })
+}
+
+fn branch(
+    types: &[TensorType],
+    operands: &[&TensorType],
+    regions: &[RegionType],
+    is_new: &dyn Fn(&str) -> bool,
+) -> Verdict<Vec<TensorType>> {
     let ([condition], [then, otherwise]) = (operands, regions) else {
         return Err("a branch takes one condition and two regions".to_owned());
     };
@@ -378,19 +445,30 @@ fn branch(operands: &[&TensorType], regions: &[RegionType]) -> Verdict<Vec<Tenso
         "branches take nothing"
     );
     let (a, b) = (&then.results, &otherwise.results);
-    require!(a == b, "the branches give different types: {} and {}", list(a), list(b));
-    Ok(a.clone())
+    let agree = fits(types, a, is_new) && fits(types, b, is_new);
+    require!(agree, "the branches give different types: {} and {}", list(a), list(b));
+    Ok(types.to_vec())
 }
 
-fn repeat(operands: &[&TensorType], regions: &[RegionType]) -> Verdict<Vec<TensorType>> {
+fn repeat(
+    state: &[TensorType],
+    operands: &[&TensorType],
+    regions: &[RegionType],
+    is_new: &dyn Fn(&str) -> bool,
+) -> Verdict<Vec<TensorType>> {
     let [condition, body] = regions else {
         return Err("a loop takes two regions".to_owned());
     };
-    let state: Vec<TensorType> = operands.iter().copied().cloned().collect();
+    let start: Vec<TensorType> = operands.iter().copied().cloned().collect();
     let flag = [TensorType::scalar(ElementType::Bool)];
     require!(condition.results == flag, "the condition gives {}", list(&condition.results));
-    for types in [&condition.parameters, &body.parameters, &body.results] {
-        require!(*types == state, "the loop's state is {}, not {}", list(&state), list(types));
+    for (types, agree) in [
+        (&start, fits(state, &start, is_new)),
+        (&condition.parameters, condition.parameters == state),
+        (&body.parameters, body.parameters == state),
+        (&body.results, fits(state, &body.results, is_new)),
+    ] {
+        require!(agree, "the loop's state is {}, not {}", list(state), list(types));
     }
-    Ok(state)
+    Ok(state.to_vec())
 }

@@ -56,3 +56,22 @@ impl Check {
         GraphError::new(&check.source, message)
     }
 }
+
+/// A rule about sizes that compiled code checks itself. Where it is broken, the call stops.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Requirement {
+    pub source: Source,
+    pub rule: String,
+}
+
+impl Requirement {
+    /// What IREE's error holds when requirement number `position` is broken.
+    pub fn marker(position: usize) -> String {
+        format!("[requirement {position}]")
+    }
+
+    pub(crate) fn explain(requirements: &[Self], error: &str) -> Option<GraphError> {
+        let position = (0..requirements.len()).find(|&i| error.contains(&Self::marker(i)))?;
+        Some(GraphError::new(&requirements[position].source, &requirements[position].rule))
+    }
+}

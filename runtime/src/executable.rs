@@ -1,16 +1,20 @@
 //! A program that is loaded on a device, and the validation around each call.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use knok_run_ir::{Bindings, ElementType, Signature, Tensor, TensorType};
 
 use crate::iree::{Buffer, Context, Device, Module};
-use crate::{Check, CpuTarget, ENTRY_POINT, Program, RuntimeError};
+use crate::{Check, CpuTarget, ENTRY_POINT, Program, Requirement, RuntimeError};
 
 /// A program with its weights on a device. Any number of threads may call it at once.
 pub struct Executable {
     signature: Signature,
     checks: Vec<Check>,
+    requirements: Vec<Requirement>,
+    /// The calls so far, if the program asks.
+    calls: Option<AtomicU64>,
     /// A context serves one call at a time, so there are as many as calls have overlapped.
     idle: Mutex<Vec<Context>>,
     weights: Vec<Buffer>,
@@ -36,6 +40,8 @@ impl Executable {
             idle: Mutex::new(vec![Context::new(device, &module, ENTRY_POINT)?]),
             signature: program.signature,
             checks: program.checks,
+            requirements: program.requirements,
+            calls: program.counts_calls.then(AtomicU64::default),
             module,
             device: Arc::clone(device),
         })
@@ -50,8 +56,13 @@ impl Executable {
         let bindings = self.signature.bind(&inputs.iter().map(Tensor::ty).collect::<Vec<_>>())?;
         let passed =
             inputs.iter().zip(&self.signature.inputs).filter(|(_, port)| Program::takes(&port.ty));
-        let buffers = passed.map(|(tensor, _)| Buffer::upload(&self.device, tensor));
-        let mut results = self.call(&buffers.collect::<Result<Vec<_>, _>>()?)?;
+        let number =
+            self.calls.as_ref().map(|calls| Tensor::scalar(calls.fetch_add(1, Ordering::Relaxed)));
+        let tensors = passed.map(|(tensor, _)| tensor).chain(&number);
+        let buffers = tensors.map(|tensor| Buffer::upload(&self.device, tensor));
+        let mut results = self.call(&buffers.collect::<Result<Vec<_>, _>>()?).map_err(|error| {
+            Requirement::explain(&self.requirements, &error.to_string()).map_or(error, Into::into)
+        })?;
 
         if !self.checks.is_empty() {
             let status = download(results.pop(), &TensorType::scalar(ElementType::I64), &bindings)?;
@@ -62,7 +73,8 @@ impl Executable {
         }
         let mut results = results.into_iter();
         let outputs = self.signature.outputs.iter().map(|port| {
-            download(if port.ty.is_empty() { None } else { results.next() }, &port.ty, &bindings)
+            let returned = Program::returns(&port.ty, &self.signature);
+            download(if returned { results.next() } else { None }, &port.ty, &bindings)
         });
         outputs.collect()
     }
@@ -85,8 +97,9 @@ fn download(
     bindings: &Bindings,
 ) -> Result<Tensor, RuntimeError> {
     let ty = ty.substitute(bindings);
+    // Where data decides a size, only the buffer knows it.
+    let shape = ty.static_shape().or_else(|| buffer.as_ref().map(Buffer::shape));
     let bytes = buffer.map_or_else(|| Ok(Vec::new()), |buffer| buffer.download())?;
-    let tensor =
-        ty.static_shape().and_then(|shape| Tensor::from_bytes(ty.element, shape, bytes).ok());
+    let tensor = shape.and_then(|shape| Tensor::from_bytes(ty.element, shape, bytes).ok());
     tensor.ok_or_else(|| RuntimeError::Iree(format!("a result is not the promised {ty}")))
 }

@@ -16,6 +16,8 @@ pub fn write_atomically(
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return buffered(&std::fs::File::create(path)?);
     }
+    // Renaming would also replace a symbolic link, and not the file that it names.
+    let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
     // Made with `create_new`, to get the user's usual permissions in place of private ones.
     let folder = path.parent().unwrap_or(Path::new("."));
     let draft = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;

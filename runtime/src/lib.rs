@@ -13,7 +13,7 @@ mod iree;
 mod program;
 
 pub use backend::Backend;
-pub use check::{Check, Hazard};
+pub use check::{Check, Hazard, Requirement};
 pub use cpu::CpuTarget;
 pub use error::RuntimeError;
 pub use executable::Executable;

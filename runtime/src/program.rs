@@ -4,7 +4,7 @@ use knok_run_ir::archive::Blob;
 use knok_run_ir::{Signature, Tensor, TensorType};
 use serde::{Deserialize, Serialize};
 
-use crate::{Backend, Check};
+use crate::{Backend, Check, Requirement};
 
 /// The release of IREE whose runtime is linked.
 pub const IREE_VERSION: &str = "3.13.0";
@@ -14,9 +14,8 @@ pub const ENTRY_POINT: &str = "main";
 
 /// A graph compiled for one backend.
 ///
-/// The entry point takes the inputs and then the weights. It returns the outputs, and then the
-/// status word if there are checks. Outputs whose type has no elements are left out, and so
-/// are such inputs unless they have a symbol to bind.
+/// The entry point takes the inputs, the call's number if it counts calls, and the weights. It
+/// returns the outputs, and then the status word if there are checks.
 #[derive(Clone)]
 pub struct Program {
     pub backend: Backend,
@@ -24,6 +23,8 @@ pub struct Program {
     pub cpu: Option<String>,
     pub signature: Signature,
     pub checks: Vec<Check>,
+    pub requirements: Vec<Requirement>,
+    pub counts_calls: bool,
     pub code: Blob,
     pub weights: Vec<Tensor>,
 }
@@ -36,14 +37,25 @@ pub struct Manifest {
     cpu: Option<String>,
     signature: Signature,
     checks: Vec<Check>,
+    #[serde(default)]
+    requirements: Vec<Requirement>,
+    #[serde(default)]
+    counts_calls: bool,
     code: String,
     weights: Vec<(TensorType, String)>,
 }
 
 impl Program {
-    /// Whether the entry point takes an input of this type.
+    /// Whether the entry point takes an input of this type: unless it is empty and binds no symbol.
     pub fn takes(input: &TensorType) -> bool {
         !input.is_empty() || input.static_shape().is_none()
+    }
+
+    /// Whether the entry point returns an output of this type: unless it is empty and the inputs
+    /// tell its shape.
+    pub fn returns(output: &TensorType, signature: &Signature) -> bool {
+        let mut symbols = output.shape.iter().flat_map(|size| size.symbols());
+        !output.is_empty() || symbols.any(|name| !signature.symbols().contains(&name.as_str()))
     }
 
     pub fn manifest(&self) -> Manifest {
@@ -53,6 +65,8 @@ impl Program {
             cpu: self.cpu.clone(),
             signature: self.signature.clone(),
             checks: self.checks.clone(),
+            requirements: self.requirements.clone(),
+            counts_calls: self.counts_calls,
             code: self.code.digest(),
             weights: self
                 .weights
@@ -82,6 +96,8 @@ impl Manifest {
             cpu: self.cpu,
             signature: self.signature,
             checks: self.checks,
+            requirements: self.requirements,
+            counts_calls: self.counts_calls,
         })
     }
 }

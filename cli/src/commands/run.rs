@@ -15,16 +15,11 @@ pub fn run(run: &Run, console: &Console) -> Result<Report> {
     let inputs =
         inputs::gather(&run.inputs, &run.execution.compilation, session.inputs(), console)?;
     let outputs = console.during("running", || session.run(inputs))?;
-    let tensors = outputs
-        .iter()
-        .map(|(name, value)| Ok((name, value.to_tensor()?)))
-        .collect::<Result<Vec<_>>>()?;
-
     let (texts, mut summaries): (Vec<_>, Vec<_>) =
-        tensors.iter().map(|(name, tensor)| summarise(name, tensor)).unzip();
+        outputs.iter().map(|(name, value)| summarise(name, value)).unzip();
     if let Some(folder) = &run.output_dir {
         for (summary, file) in
-            summaries.iter_mut().zip(files::write_outputs(folder, run.output_format, &tensors)?)
+            summaries.iter_mut().zip(files::write_outputs(folder, run.output_format, &outputs)?)
         {
             console.note(&format!("wrote {file:?}"));
             summary["file"] = file.into();

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use knok_run::{ElementType, Tensor};
-use serde_json::{Value, json};
+use knok_run::{ElementType, Tensor, Value};
+use serde_json::json;
 
 use crate::arguments::Test;
 use crate::console::{Console, Report};
-use crate::{DIFFERENCE, exit_code, files};
+use crate::files::pb::{self, Message};
+use crate::{DIFFERENCE, exit_code};
 
 const MODEL: &str = "model.onnx";
 const DEFAULT_RELATIVE: f64 = 1e-3;
@@ -34,7 +35,7 @@ pub fn test(test: &Test, console: &Console) -> Result<Report> {
             "{status:5} {case:?}{}\n",
             detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default()
         );
-        rows.push(json!({ "case": case.to_string_lossy(), "status": status, "detail": detail }));
+        rows.push(json!({ "case": case.to_string_lossy(), "status": status, "exit_code": code, "detail": detail }));
         codes.push(code);
     }
     let passed = codes.iter().filter(|&&code| code == 0).count();
@@ -82,9 +83,11 @@ fn run_case(case: &Path, test: &Test) -> Result<Option<String>> {
     let (tolerance, session) =
         (tolerance(case, test)?, super::open_session(&case.join(MODEL), &test.execution)?);
     for set in sets {
-        let expected = numbered(&set, "output")?;
-        ensure!(!expected.is_empty(), "{set:?} has no output_0.pb");
-        let outputs = session.run_in_order(numbered(&set, "input")?)?;
+        ensure!(set.join("output_0.pb").exists(), "{set:?} has no output_0.pb");
+        let inputs = numbered(&set, "input", session.inputs().iter().map(Message::of_input))?;
+        let outputs = session.run_in_order(inputs)?;
+        let expected =
+            numbered(&set, "output", outputs.iter().map(|(_, value)| Message::of_output(value)))?;
         let set = set.file_name().unwrap_or_default();
         if outputs.len() != expected.len() {
             return Ok(Some(format!(
@@ -94,7 +97,7 @@ fn run_case(case: &Path, test: &Test) -> Result<Option<String>> {
             )));
         }
         for ((name, value), expected) in outputs.iter().zip(&expected) {
-            if let Some(difference) = difference(&value.to_tensor()?, expected, tolerance) {
+            if let Some(difference) = value_difference(value, expected, tolerance) {
                 return Ok(Some(format!("{set:?}, output {name:?}: {difference}")));
             }
         }
@@ -105,7 +108,7 @@ fn run_case(case: &Path, test: &Test) -> Result<Option<String>> {
 /// The flags come first, then the case's own `data.json`, then the defaults.
 fn tolerance(case: &Path, test: &Test) -> Result<Tolerance> {
     let path = case.join("data.json");
-    let read = || -> Result<Value> {
+    let read = || -> Result<serde_json::Value> {
         Ok(serde_json::from_str(std::fs::read_to_string(&path)?.trim_start_matches('\u{feff}'))?)
     };
     let own = if path.exists() {
@@ -125,13 +128,30 @@ fn tolerance(case: &Path, test: &Test) -> Result<Tolerance> {
     })
 }
 
-fn numbered(set: &Path, kind: &str) -> Result<Vec<Tensor>> {
+fn numbered(set: &Path, kind: &str, messages: impl Iterator<Item = Message>) -> Result<Vec<Value>> {
     let paths = (0_usize..)
         .map(|position| set.join(format!("{kind}_{position}.pb")))
         .take_while(|path| path.exists());
     paths
-        .map(|path| files::read_pb(&path).with_context(|| format!("cannot read {path:?}")))
+        .zip(messages.chain(std::iter::repeat(Message::Tensor)))
+        .map(|(path, message)| {
+            pb::read(&path, message).with_context(|| format!("cannot read {path:?}"))
+        })
         .collect()
+}
+
+fn value_difference(found: &Value, expected: &Value, tolerance: Tolerance) -> Option<String> {
+    let tensors = |value: &Value| {
+        value.as_sequence().map_or_else(|| Vec::from_iter(value.to_tensor()), <[_]>::to_vec)
+    };
+    let form = |value: &Value| match value.as_sequence() {
+        Some(tensors) => format!("a sequence of {}", tensors.len()),
+        None => if value.is_none() { "nothing" } else { "a tensor" }.to_owned(),
+    };
+    if form(found) != form(expected) {
+        return Some(format!("expected {}, but got {}", form(expected), form(found)));
+    }
+    tensors(found).iter().zip(&tensors(expected)).find_map(|(a, b)| difference(a, b, tolerance))
 }
 
 fn difference(found: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Option<String> {

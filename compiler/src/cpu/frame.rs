@@ -29,10 +29,6 @@ impl<'c> Memory<'c> {
         Self { e, memref, lanes }
     }
 
-    pub fn lanes(self) -> usize {
-        self.lanes
-    }
-
     pub fn load(self, at: Index<'c>) -> Number<'c> {
         self.read("vector.load", &[self.memref, at.value()], self.lanes)
     }

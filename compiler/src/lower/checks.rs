@@ -12,12 +12,14 @@ fn hazard(graph: &Graph, node: &Node) -> Option<Hazard> {
     let always = |fine: &dyn Fn(i128) -> bool| {
         graph.constant(source).is_some_and(|tensor| tensor.to_integers().into_iter().all(fine))
     };
+    let index = |axis: usize| {
+        let size = graph.ty(node.operands[0]).shape[axis].clone();
+        let limit = i128::from(size.as_constant().unwrap_or(0));
+        (!always(&|index| (-limit..limit).contains(&index))).then_some(Hazard::Index { size })
+    };
     match node.op {
-        Op::Gather { axis } => {
-            let size = graph.ty(node.operands[0]).shape[axis].clone();
-            let limit = i128::from(size.as_constant().unwrap_or(0));
-            (!always(&|index| (-limit..limit).contains(&index))).then_some(Hazard::Index { size })
-        }
+        Op::Gather { axis } => index(axis),
+        Op::Scatter(_) => index(0),
         Op::Binary(BinaryOp::Div | BinaryOp::Rem) if graph.ty(source).element.is_integer() => {
             (!always(&|divisor| divisor != 0)).then_some(Hazard::ZeroDivisor)
         }

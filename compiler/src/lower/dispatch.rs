@@ -7,7 +7,7 @@ use knok_run_ir::{Dim, ElementType, TensorType};
 use super::Lowering;
 use super::values::shape_prefix;
 use crate::cpu::{Frame, Kernel, Memory};
-use crate::mlir::Value;
+use crate::mlir::{Index, Value, storage_name};
 
 /// A tensor of `f32` with its shape. The kernel sees it as flat memory.
 pub(super) type Operand<'c> = (Value<'c>, Vec<Dim>);
@@ -19,6 +19,21 @@ pub(super) struct Emitted {
     symbols: Vec<String>,
 }
 
+/// A kernel's place in the program.
+pub(super) struct Launch<'c> {
+    pub name: &'static str,
+    /// Launches with the same name, description and types share their code.
+    pub description: String,
+    pub grid: [Dim; 2],
+    pub inputs: Vec<(Value<'c>, TensorType)>,
+    pub result: TensorType,
+    /// Whether the result is the first input, changed where it is. It then has no buffer of its own.
+    pub in_place: bool,
+}
+
+/// Writes one workgroup's work, given the flat buffers of the inputs and the result.
+type Body<'a, 'c> = &'a dyn Fn(&[Value<'c>], [Index<'c>; 2]);
+
 impl<'c> Lowering<'c, '_> {
     pub(super) fn dispatch(
         &mut self,
@@ -26,47 +41,73 @@ impl<'c> Lowering<'c, '_> {
         inputs: &[Operand<'c>],
         shape: &[Dim],
     ) -> Operand<'c> {
-        let e = self.e;
-        let shapes = inputs.iter().map(|(_, shape)| &shape[..]).chain([shape]);
-        let lengths: Vec<Dim> = shapes.map(knok_run_ir::element_count).collect();
-        let key = format!("{kernel:?} {lengths:?}");
+        let (e, lanes) = (self.e, self.cpu.map_or(1, |cpu| cpu.lanes));
+        let floats = |shape: &[Dim]| TensorType::new(ElementType::F32, shape);
+        let launch = Launch {
+            name: kernel.name(),
+            description: format!("{kernel:?}"),
+            grid: kernel.grid(),
+            inputs: inputs.iter().map(|(tensor, shape)| (*tensor, floats(shape))).collect(),
+            result: floats(shape),
+            in_place: false,
+        };
+        let result = self.launch(&launch, &|buffers, workgroup| {
+            let mut inputs: Vec<_> =
+                buffers.iter().map(|&memref| Memory::new(e, memref, lanes)).collect();
+            let output = inputs.remove(buffers.len() - 1);
+            kernel.emit(&Frame { e, inputs, output, workgroup, lanes });
+        });
+        (result, shape.to_vec())
+    }
+
+    pub(super) fn launch(&mut self, launch: &Launch<'c>, body: Body<'_, 'c>) -> Value<'c> {
+        let (e, inputs) = (self.e, &launch.inputs);
+        let types =
+            inputs.iter().map(|(_, ty)| ty).chain((!launch.in_place).then_some(&launch.result));
+        let buffers: Vec<_> = types.map(|ty| TensorType::new(ty.element, [ty.count()])).collect();
+        let key = format!("{} {} {buffers:?}", launch.name, launch.description);
         if !self.kernels.contains_key(&key) {
-            let emitted = e.at_top(|| self.executable(kernel, &lengths));
+            let emitted = e.at_top(|| self.executable(launch, &buffers, body));
             self.kernels.insert(key.clone(), emitted);
         }
         let Emitted { name, symbols } = &self.kernels[&key];
 
-        let grid = kernel.grid().map(|count| e.index(&count).value());
+        let grid = launch.grid.each_ref().map(|count| e.index(count).value());
         let mut arguments: Vec<_> = inputs.iter().map(|(tensor, _)| *tensor).collect();
         arguments.extend(symbols.iter().map(|name| e.index(&Dim::symbol(name)).value()));
         let input_sizes: Vec<_> =
-            inputs.iter().flat_map(|(_, shape)| self.mixed(shape).operands).collect();
-        let result_sizes = self.mixed(shape).operands;
+            inputs.iter().flat_map(|(_, ty)| self.mixed(&ty.shape).operands).collect();
+        let result_sizes = self.mixed(&launch.result.shape).operands;
         let lists = [&grid[..], &arguments, &input_sizes, &result_sizes];
-        let result = e
-            .op("flow.dispatch", &lists.concat())
+        e.op("flow.dispatch", &lists.concat())
             .attribute("entry_points", &format!("[@{name}::@{name}]"))
-            .attribute("tied_operands", "[-1 : index]")
+            .attribute(
+                "tied_operands",
+                if launch.in_place { "[0 : index]" } else { "[-1 : index]" },
+            )
             .segments(&lists.map(<[_]>::len))
-            .result(self.tensor_type(&TensorType::new(ElementType::F32, shape)));
-        (result, shape.to_vec())
+            .result(self.tensor_type(&launch.result))
     }
 
-    /// `lengths` are those of the inputs, and then of the result.
-    fn executable(&self, kernel: &dyn Kernel, lengths: &[Dim]) -> Emitted {
+    fn executable(
+        &self,
+        launch: &Launch<'c>,
+        buffers: &[TensorType],
+        body: Body<'_, 'c>,
+    ) -> Emitted {
         let (e, index) = (self.e, self.e.ty("index"));
-        let name = format!("{}_{}", kernel.name(), self.kernels.len());
+        let name = format!("{}_{}", launch.name, self.kernels.len());
         let quoted = format!("\"{name}\"");
         let grid = e.isolated(&[index; 2], 0, |counts| {
             e.op("stream.return", &[counts[0], counts[1], e.index(1).value()]).done()
         });
 
-        let inputs = lengths.len() - 1;
-        let body = e.isolated(&vec![e.ty("!stream.binding"); lengths.len()], inputs, |bindings| {
-            let mut buffers: Vec<_> = bindings
+        let bindings = vec![e.ty("!stream.binding"); buffers.len()];
+        let body = e.isolated(&bindings, launch.inputs.len(), |bindings| {
+            let memrefs: Vec<_> = bindings
                 .iter()
-                .zip(lengths)
-                .map(|(&binding, length)| self.memory(binding, length))
+                .zip(buffers)
+                .map(|(&binding, ty)| self.memref(binding, ty))
                 .collect();
             let workgroup = [0, 1].map(|axis| {
                 let id = e
@@ -74,8 +115,7 @@ impl<'c> Lowering<'c, '_> {
                     .attribute("dimension", &format!("{axis} : index"));
                 e.index(id.result(index))
             });
-            let output = buffers.remove(inputs);
-            kernel.emit(&Frame { e, inputs: buffers, output, workgroup, lanes: output.lanes() });
+            body(&memrefs, workgroup);
             e.op("func.return", &[]).done();
         });
         let symbols = body.symbols.clone();
@@ -95,12 +135,10 @@ impl<'c> Lowering<'c, '_> {
         Emitted { name, symbols }
     }
 
-    fn memory(&self, binding: Value<'c>, length: &Dim) -> Memory<'c> {
-        let (e, length) = (self.e, std::slice::from_ref(length));
-        let operands = [vec![binding, e.index(0).value()], self.mixed(length).operands].concat();
-        let memref = e
-            .op("stream.binding.subspan", &operands)
-            .result(e.ty(&format!("memref<{}f32>", shape_prefix(length))));
-        Memory::new(e, memref, self.cpu.map_or(1, |cpu| cpu.lanes))
+    fn memref(&self, binding: Value<'c>, ty: &TensorType) -> Value<'c> {
+        let e = self.e;
+        let operands = [vec![binding, e.index(0).value()], self.mixed(&ty.shape).operands].concat();
+        let memref = format!("memref<{}{}>", shape_prefix(&ty.shape), storage_name(ty.element));
+        e.op("stream.binding.subspan", &operands).result(e.ty(&memref))
     }
 }

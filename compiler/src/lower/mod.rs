@@ -6,13 +6,15 @@ mod dispatch;
 mod generic;
 mod kernels;
 mod movement;
+mod serial;
+mod sizes;
 mod structured;
 mod values;
 
 use std::collections::HashMap;
 
 use knok_run_ir::{ElementType, Graph, GraphError, Node, Op, Region, Tensor, ValueId};
-use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT, Program};
+use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT, Program, Requirement};
 
 use crate::cpu::{Plan, Step};
 use crate::mlir::{self, Emitter, Value, types_of};
@@ -23,6 +25,8 @@ pub(crate) struct Lowered {
     /// The arguments that follow the inputs. Keeping them out of the text keeps compiles short.
     pub weights: Vec<Tensor>,
     pub checks: Vec<Check>,
+    pub requirements: Vec<Requirement>,
+    pub counts_calls: bool,
 }
 
 pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileError> {
@@ -30,7 +34,8 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileEr
         refuse_f64(graph)?;
     }
     let plan = target.kernel_cpu().map(|cpu| Plan::new(graph, cpu)).unwrap_or_default();
-    let (mlir, (weights, checks)) = mlir::module(target.cpu().is_none(), |e| {
+    let counts_calls = graph.walk(graph.body()).iter().any(|node| node.op == Op::CallNumber);
+    let (mlir, (weights, checks, requirements)) = mlir::module(target.cpu().is_none(), |e| {
         let mut lowering = Lowering {
             e,
             graph,
@@ -41,12 +46,14 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileEr
             weight_arguments: HashMap::new(),
             kernels: HashMap::new(),
             checks: Vec::new(),
+            requirements: Vec::new(),
+            call_number: None,
             status: None,
         };
-        lowering.entry_point();
-        (lowering.weights, lowering.checks)
+        lowering.entry_point(counts_calls);
+        (lowering.weights, lowering.checks, lowering.requirements)
     })?;
-    Ok(Lowered { mlir, weights, checks })
+    Ok(Lowered { mlir, weights, checks, requirements, counts_calls })
 }
 
 fn refuse_f64(graph: &Graph) -> Result<(), GraphError> {
@@ -71,47 +78,37 @@ struct Lowering<'c, 'g> {
     /// The kernels emitted so far, by their description. Equal layers share one.
     kernels: HashMap<String, dispatch::Emitted>,
     checks: Vec<Check>,
+    requirements: Vec<Requirement>,
+    call_number: Option<Value<'c>>,
     /// The status word so far, if the graph has anything to check.
     status: Option<Value<'c>>,
 }
 
 impl<'c> Lowering<'c, '_> {
-    fn entry_point(&mut self) {
+    fn entry_point(&mut self, counts_calls: bool) {
         let (e, graph) = (self.e, self.graph);
         let (mut inputs, mut outputs) =
             (graph.body().parameters.clone(), graph.body().results.clone());
         inputs.retain(|&value| Program::takes(graph.ty(value)));
-        outputs.retain(|&value| !graph.ty(value).is_empty());
+        outputs.retain(|&value| Program::returns(graph.ty(value), graph.signature()));
         let mut result_types = Vec::new();
         let body = e.isolated(&self.tensor_types(&inputs), 0, |arguments| {
             self.tensors.extend(inputs.iter().copied().zip(arguments.iter().copied()));
             self.bind_symbols(&inputs);
+            self.call_number = counts_calls.then(|| e.add_argument(e.ty("tensor<i64>")));
             self.start_status();
             self.nodes(graph.body());
-            let results = self.yielded(&outputs);
+            let results = self.yielded(&outputs, &outputs);
             result_types = types_of(&results);
             e.op("func.return", &results).done();
         });
         e.function(ENTRY_POINT, body, &result_types);
     }
 
-    fn bind_symbols(&mut self, inputs: &[ValueId]) {
-        for &input in inputs {
-            for (axis, size) in self.graph.ty(input).shape.iter().enumerate() {
-                if let Some(name) = size.as_symbol() {
-                    let operands = [self.tensors[&input], self.e.index(axis).value()];
-                    self.e.bind_symbol(
-                        name,
-                        self.e.op("tensor.dim", &operands).result(self.e.ty("index")),
-                    );
-                }
-            }
-        }
-    }
-
-    /// `values`, and the status word if there is one: what leaves a function or region.
-    fn yielded(&mut self, values: &[ValueId]) -> Vec<Value<'c>> {
-        let mut tensors: Vec<_> = values.iter().map(|&value| self.tensor(value)).collect();
+    /// What leaves a function or region: `values` in the types of `places`, and any status word.
+    fn yielded(&mut self, values: &[ValueId], places: &[ValueId]) -> Vec<Value<'c>> {
+        let pairs = values.iter().zip(self.graph.types(places));
+        let mut tensors: Vec<_> = pairs.map(|(&value, ty)| self.loosened(value, &ty)).collect();
         tensors.extend(self.status);
         tensors
     }
@@ -132,13 +129,25 @@ impl<'c> Lowering<'c, '_> {
     }
 
     fn plain(&mut self, node: &Node) {
+        match &node.op {
+            Op::If(_) => self.branch(node),
+            Op::While(_) => self.repeat(node),
+            Op::Require { left, right, equal } => self.require(node, left, right, *equal),
+            // Made where they are used, which is often as no more than an indexing map.
+            Op::Constant(_) | Op::Broadcast(_) => {}
+            _ => self.single(node),
+        }
+    }
+
+    fn single(&mut self, node: &Node) {
         self.check(node);
         let ty = self.graph.ty(node.results[0]);
         let result = match (&node.op, &node.operands[..]) {
-            // Made where they are used, which is often as no more than an indexing map.
-            (Op::Constant(_) | Op::Broadcast(_), _) => return,
-            (Op::If, _) => return self.branch(node),
-            (Op::While, _) => return self.repeat(node),
+            (Op::Measure(name), _) => self.measure(node, name),
+            (Op::CallNumber, _) if let Some(argument) = self.call_number => argument,
+            (Op::Scatter(combiner), _) => self.scatter(node, *combiner),
+            (Op::Sort { descending, count }, _) => self.sort(node, *descending, count),
+            (Op::Cumulate { combiner, axis }, _) => self.cumulate(node, *combiner, *axis),
             (Op::Size(size), _) => self.generate(ty, &[], |e, _| e.index(size).to_i64()),
             (Op::Iota { axis, .. }, _) => self
                 .generate(ty, &[], |e, _| generic::position(e, *axis).to_i64().convert(ty.element)),

@@ -4,7 +4,7 @@ use knok_run_ir::{Dim, ElementType, Op, SliceAxis, TensorType, ValueId, text};
 
 use super::Lowering;
 use super::generic::{extract, loops, position};
-use crate::mlir::{Number, Pending, Value};
+use crate::mlir::{Index, Number, Pending, Value};
 
 impl<'c> Lowering<'c, '_> {
     pub(super) fn reshaped(&mut self, x: ValueId, shape: &[Dim]) -> Value<'c> {
@@ -123,12 +123,9 @@ impl<'c> Lowering<'c, '_> {
         let after = axis + self.graph.ty(indices).rank();
         let indices = self.elements(indices, axis);
         self.generate(ty, &[indices], |e, elements| {
-            let (index, size) = (elements[0].convert(ElementType::I64), size.to_i64());
-            // An index out of range has been reported. Here it must only not read out of bounds.
-            let index = index.unless(index.less(0), index + size).at_most(size - 1).at_least(0);
             let mut place: Vec<_> =
                 (0..axis).chain(after..ty.rank()).map(|i| position(e, i)).collect();
-            place.insert(axis, index.to_index());
+            place.insert(axis, place_within(elements[0], size));
             extract(e, tensor, ty.element, &place)
         })
     }
@@ -182,6 +179,13 @@ impl<'c> Lowering<'c, '_> {
             .attribute("static_strides", &steps.attribute)
             .segments(&segments)
     }
+}
+
+/// An index counted from the start. One that is out of range has been reported, and here must only
+/// stay in bounds.
+pub(super) fn place_within<'c>(index: Number<'c>, size: Index<'c>) -> Index<'c> {
+    let (index, size) = (index.convert(ElementType::I64), size.to_i64());
+    index.unless(index.less(0), index + size).at_most(size - 1).at_least(0).to_index()
 }
 
 /// Which axes of `fine` make up each axis of `coarse`, if merging neighbours is all it takes.

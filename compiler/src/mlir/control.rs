@@ -44,6 +44,23 @@ impl<'c> Emitter<'c> {
         });
     }
 
+    /// Replaces `state` by the second result of `body` until its first is false.
+    pub fn repeat(
+        &'c self,
+        state: Index<'c>,
+        body: impl FnOnce(Index<'c>) -> (Number<'c>, Index<'c>),
+    ) -> Index<'c> {
+        let index = [self.ty("index")];
+        let work = self.region(&index, |state| {
+            let (again, next) = body(self.index(state[0]));
+            self.op("scf.condition", &[again.value, next.value()]).done();
+        });
+        let pass_on = self.region(&index, |state| self.op("scf.yield", state).done());
+        self.index(
+            self.op("scf.while", &[state.value()]).region(work).region(pass_on).result(index[0]),
+        )
+    }
+
     pub fn branch(&'c self, condition: Number<'c>, then: impl FnOnce(), otherwise: impl FnOnce()) {
         let finish = || self.op("scf.yield", &[]).done();
         let then = self.region(&[], |_| {

@@ -14,6 +14,7 @@ pub(crate) fn apply<'c>(op: &Op, operands: &[Number<'c>]) -> Number<'c> {
         Op::Compare(comparison) => wide(0).compare(*comparison, wide(1)),
         Op::Select => operands[2].unless(operands[0], operands[1]),
         Op::Convert(element) => operands[0].convert(*element),
+        Op::Bitcast(element) => operands[0].reinterpreted(*element),
         _ => unreachable!("{op:?} is not elementwise"),
     }
 }
@@ -30,6 +31,9 @@ fn unary(op: UnaryOp, x: Number) -> Number {
         UnaryOp::Sqrt => x.unary("math.sqrt"),
         UnaryOp::Exp => math::exp(x),
         UnaryOp::Log => math::log(x),
+        UnaryOp::Log1p => math::log1p(x),
+        UnaryOp::Expm1 => math::expm1(x),
+        UnaryOp::Atan => math::atan(x),
         UnaryOp::Sin => math::sine(x, 0),
         UnaryOp::Cos => math::sine(x, 1),
         UnaryOp::Tanh => math::tanh(x),
@@ -60,7 +64,19 @@ fn binary<'c>(op: BinaryOp, a: Number<'c>, b: Number<'c>) -> Number<'c> {
         BinaryOp::And => a & b,
         BinaryOp::Or => a | b,
         BinaryOp::Xor => a.binary("arith.xori", b),
+        BinaryOp::ShiftLeft => shift("arith.shli", a, b),
+        BinaryOp::ShiftRight if a.element.kind() == ElementKind::Signed => {
+            shift("arith.shrsi", a, b)
+        }
+        BinaryOp::ShiftRight => shift("arith.shrui", a, b),
     }
+}
+
+/// The plain shift is undefined from the width on.
+fn shift<'c>(name: &str, a: Number<'c>, b: Number<'c>) -> Number<'c> {
+    let most = a.element.bits() as i64 - 1;
+    let too_far = b.less(0) | b.greater(most);
+    a.binary(name, b.unless(too_far, most)).binary(name, b.like(0).unless(too_far, 1))
 }
 
 /// The CPU traps on a divisor of zero, and on the least integer divided by -1.
@@ -88,6 +104,12 @@ impl Number<'_> {
         let (from, signed) = (self.element, self.element.kind() == ElementKind::Signed);
         if from == to {
             return self;
+        }
+        if from.is_narrow() {
+            return self.widened().convert(to);
+        }
+        if to.is_narrow() {
+            return self.narrowed(to);
         }
         // CPUs and GPUs convert 16-bit floats only to and from `f32`.
         if [from, to].iter().any(|element| element.accumulator() != *element)
@@ -123,7 +145,7 @@ impl Number<'_> {
     }
 
     /// The plain conversion is undefined for NaN and for values out of range.
-    fn saturated(self, to: ElementType) -> Self {
+    pub(super) fn saturated(self, to: ElementType) -> Self {
         let (low, high) = to.integer_range();
         let too_high = self.compare(knok_run_ir::Comparison::GreaterOrEqual, (high + 1) as f64);
         let inside = self.at_least(low as f64).unless(too_high | self.is_nan(), 0);

@@ -3,7 +3,9 @@
 //! IREE lacks library functions for `f64`, and one expansion serves both types.
 //! `docs/operators.md` states the accuracy of these.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, FRAC_PI_2, LN_2, LOG2_E, SQRT_2};
+use std::f64::consts::{
+    FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, SQRT_2,
+};
 
 use knok_run_ir::{Comparison, ElementType};
 
@@ -17,6 +19,7 @@ struct Format {
     exp_terms: usize,
     log_terms: usize,
     sine_terms: usize,
+    atan_terms: usize,
 }
 
 fn format(x: Number) -> Format {
@@ -28,6 +31,7 @@ fn format(x: Number) -> Format {
             exp_terms: 14,
             log_terms: 11,
             sine_terms: 9,
+            atan_terms: 20,
         },
         _ => Format {
             bits: ElementType::I32,
@@ -36,6 +40,7 @@ fn format(x: Number) -> Format {
             exp_terms: 8,
             log_terms: 5,
             sine_terms: 5,
+            atan_terms: 9,
         },
     }
 }
@@ -139,6 +144,35 @@ pub(super) fn log(x: Number) -> Number {
         .unless(x.equals(0.0), f64::NEG_INFINITY)
 }
 
+pub(super) fn log1p(x: Number) -> Number {
+    if x.e.native_math {
+        return x.unary("math.log1p");
+    }
+    // The quotient makes up for what the sum rounded away.
+    let sum = x + 1.0;
+    (log(sum) * (x / (sum - 1.0))).unless(sum.equals(1.0) | sum.equals(f64::INFINITY), x)
+}
+
+/// `exp(x) - 1` for `|x| <= 0.5`.
+fn expm1_near_zero(x: Number) -> Number {
+    x * x.polynomial(&series(format(x).exp_terms, |i| inverse_factorial(i + 1)))
+}
+
+pub(super) fn expm1(x: Number) -> Number {
+    (exp(x) - 1.0).unless(x.abs().less(0.5), expm1_near_zero(x))
+}
+
+pub(super) fn atan(x: Number) -> Number {
+    // Turning by an eighth or a quarter of a circle leaves a tangent of at most sqrt(2) - 1.
+    let size = x.abs();
+    let (middle, far) = (size.greater(SQRT_2 - 1.0), size.greater(SQRT_2 + 1.0));
+    let rise = size.unless(middle, size - 1.0).unless(far, -1.0);
+    let rest = rise / x.like(1.0).unless(middle, size + 1.0).unless(far, size);
+    let coefficient = |i: usize| (-1_f64).powi(i as i32) / (2 * i + 1) as f64;
+    let angle = rest * (rest * rest).polynomial(&series(format(x).atan_terms, coefficient));
+    with_sign_of(angle + x.like(0.0).unless(middle, FRAC_PI_4).unless(far, FRAC_PI_2), x)
+}
+
 /// C's `pow`, with its special cases.
 pub(super) fn pow<'c>(base: Number<'c>, exponent: Number<'c>) -> Number<'c> {
     let is_whole = |x: Number<'c>| x.unary("math.floor").equals(x);
@@ -177,8 +211,7 @@ pub(super) fn sigmoid(x: Number) -> Number {
 pub(super) fn tanh(x: Number) -> Number {
     // tanh(|x|) = -m / (2 + m) for m = exp(-2|x|) - 1, which near zero needs a series of its own.
     let y = x.abs() * -2.0;
-    let near_zero = y * y.polynomial(&series(format(x).exp_terms, |i| inverse_factorial(i + 1)));
-    let m = (exp_of_nonpositive(y) - 1.0).unless(y.greater(-0.5), near_zero);
+    let m = (exp_of_nonpositive(y) - 1.0).unless(y.greater(-0.5), expm1_near_zero(y));
     with_sign_of(-m / (m + 2.0), x)
 }
 

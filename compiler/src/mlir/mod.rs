@@ -4,6 +4,7 @@ mod control;
 mod elementwise;
 mod index;
 mod math;
+mod narrow;
 mod number;
 
 use std::cell::{Cell, RefCell};
@@ -36,7 +37,7 @@ pub(crate) fn module<T>(
     let registry = DialectRegistry::new();
     melior::utility::register_all_dialects(&registry);
     let context = Context::new_with_registry(&registry, false);
-    for dialect in ["arith", "func", "linalg", "math", "memref", "scf", "tensor", "vector"] {
+    for dialect in ["arith", "cf", "func", "linalg", "math", "memref", "scf", "tensor", "vector"] {
         context.get_or_load_dialect(dialect);
     }
     // IREE's own `flow` and `stream`.
@@ -167,9 +168,9 @@ pub(crate) fn array(element: &str, items: &[impl ToString]) -> String {
 
 /// How an element is stored in a tensor. A `bool` takes a byte, and integers have no sign.
 ///
-/// A `bf16` is stored as its bits, since IREE cannot link LLVM's conversion to it.
+/// A `bf16` or narrower float is stored as its bits, since IREE cannot link LLVM's conversions.
 pub(crate) fn storage_name(element: ElementType) -> String {
-    let native = element.is_float() && element != ElementType::Bf16;
+    let native = matches!(element, ElementType::F16 | ElementType::F32 | ElementType::F64);
     if native { element.to_string() } else { format!("i{}", element.bits()) }
 }
 
@@ -285,6 +286,18 @@ impl<'c> Emitter<'c> {
 
     pub fn bind_symbol(&self, name: &str, size: Value<'c>) {
         self.function.borrow_mut().symbols.push((name.to_owned(), size));
+    }
+
+    pub fn has_symbol(&self, name: &str) -> bool {
+        self.function.borrow().symbols.iter().any(|(known, _)| known == name)
+    }
+
+    /// [`Self::region`] for a body that binds symbols of its own.
+    pub fn scope(&self, arguments: &[Type<'c>], body: impl FnOnce(&[Value<'c>])) -> Region<'c> {
+        let outer = self.function.borrow().symbols.len();
+        let region = self.region(arguments, body);
+        self.function.borrow_mut().symbols.truncate(outer);
+        region
     }
 
     fn symbol(&self, name: &str) -> Value<'c> {

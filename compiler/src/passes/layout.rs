@@ -54,13 +54,16 @@ fn wrap(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Result<Option<Va
         Op::Concat { axis } => Op::Concat { axis: new_places(rank)[axis] },
         Op::Slice(axes) => Op::Slice(reordered(&axes)),
         Op::Pad(padding) => Op::Pad(reordered(&padding)),
+        Op::Gather { axis } if rank > 2 && b.ty(operands[1])?.rank() == 1 => {
+            Op::Gather { axis: new_places(rank)[axis] }
+        }
         op if op.is_elementwise() => op,
         _ => return Ok(None),
     };
     let mut moved = Vec::new();
     for (position, &operand) in operands.iter().enumerate() {
         moved.push(match (&op, position) {
-            (Op::Pad(_), 1) => operand,
+            (Op::Pad(_) | Op::Gather { .. }, 1) => operand,
             (Op::Conv { .. }, 1) => {
                 b.transpose(operand, &(2..rank).chain([1, 0]).collect::<Vec<_>>())?
             }

@@ -5,6 +5,7 @@ mod expand;
 mod gelu;
 mod layer_norm;
 mod layout;
+mod log_sum_exp;
 mod pattern;
 mod simplify;
 mod widen;
@@ -20,6 +21,7 @@ pub fn optimise(graph: &Graph, target: &Target) -> Result<Graph> {
     let graph = rewrite(&graph, &mut gelu::recognise)?;
     let graph = rewrite(&graph, &mut layer_norm::recognise)?;
     let graph = rewrite(&graph, &mut attention::recognise)?;
+    let graph = rewrite(&graph, &mut log_sum_exp::recognise)?;
     let graph = rewrite(&graph, &mut widen::rule)?;
     let graph = expand::run(&graph, target)?;
     let graph = layout::run(&graph)?;

@@ -57,6 +57,7 @@ fn without_empty(
     match op {
         Op::Concat { .. } if !present.is_empty() => build(b, op.clone(), &present),
         Op::Pad(_) => build(b, Op::Broadcast(ty.shape.clone()), &present),
+        Op::Scatter(_) => Ok(operands[0]),
         Op::Reduce { reduction: Reduction::Mean, .. } => filled(b, ty, f64::NAN),
         Op::Reduce { reduction, .. } | Op::Pool { reduction, .. } => {
             filled(b, ty, reduction.identity(ty.element))

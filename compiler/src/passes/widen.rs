@@ -3,11 +3,12 @@
 use knok_run_ir::{GraphBuilder, Op, Result, ValueId};
 
 pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Result<Option<ValueId>> {
-    use Op::{Attention, Conv, LayerNorm, MatMul, Pool, Reduce, Softmax};
+    use Op::{Attention, Conv, Cumulate, LayerNorm, MatMul, Pool, Reduce, Softmax};
     if !matches!(
         op,
         Reduce { .. }
             | Pool { .. }
+            | Cumulate { .. }
             | MatMul
             | Conv { .. }
             | Softmax { .. }

@@ -1,10 +1,48 @@
 //! Reads a node's attributes and notes which were read, so that none is silently ignored.
 
-use knok_run_ir::Tensor;
+use std::collections::HashMap;
 
-use super::Result;
+use knok_run_ir::{ElementType, Tensor, ValueId};
+
 use super::node::Node;
 use super::proto::{self, AttributeKind};
+use super::{Result, tensor};
+
+/// Each with its name, and whether it was read.
+pub(super) struct Attributes<'m>(Vec<(&'m str, &'m proto::Attribute, bool)>);
+
+impl<'m> Attributes<'m> {
+    /// Those of `node`. A reference stands for one `of_call`, or for none if the call lacks it.
+    pub fn of(
+        node: &'m proto::Node,
+        of_call: &HashMap<&'m str, &'m proto::Attribute>,
+    ) -> Result<Self, String> {
+        let mut attributes = Vec::new();
+        for own in &node.attribute {
+            let value = match of_call.get(own.reference.as_str()) {
+                _ if own.reference.is_empty() => own,
+                // Its names would belong to the caller.
+                Some(value) if value.g.is_some() => {
+                    return Err("passing a graph to a function is not supported".to_owned());
+                }
+                Some(value) => value,
+                None => continue,
+            };
+            attributes.push((own.name.as_str(), value, false));
+        }
+        Ok(Self(attributes))
+    }
+
+    pub fn first_unread(&self) -> Option<&str> {
+        self.0.iter().find(|(_, _, read)| !read).map(|(name, ..)| *name)
+    }
+
+    fn read(&mut self, name: &str) -> Option<&'m proto::Attribute> {
+        let (_, attribute, read) = self.0.iter_mut().find(|(own, ..)| *own == name)?;
+        *read = true;
+        Some(attribute)
+    }
+}
 
 impl<'m> Node<'_, 'm> {
     fn attribute(
@@ -12,22 +50,28 @@ impl<'m> Node<'_, 'm> {
         name: &str,
         kind: AttributeKind,
     ) -> Result<Option<&'m proto::Attribute>> {
-        let attributes = &self.proto.attribute;
-        let Some(position) = attributes.iter().position(|attribute| attribute.name == name) else {
-            return Ok(None);
-        };
-        self.attributes_read[position] = true;
-        if attributes[position].kind != kind as i32 {
-            return Err(self.error(format!("the attribute {name:?} must be of type {kind:?}")));
+        match self.attributes.read(name) {
+            Some(attribute) if attribute.kind != kind as i32 => {
+                Err(self.error(format!("the attribute {name:?} must be of type {kind:?}")))
+            }
+            attribute => Ok(attribute),
         }
-        Ok(Some(&attributes[position]))
+    }
+
+    pub fn all_attributes(&mut self) -> Vec<(&'m str, &'m proto::Attribute)> {
+        self.attributes.0.iter_mut().for_each(|(_, _, read)| *read = true);
+        self.attributes.0.iter().map(|&(name, attribute, _)| (name, attribute)).collect()
     }
 
     /// Accepts an attribute that cannot change the result.
     pub fn ignore(&mut self, name: &str) {
-        for (attribute, read) in self.proto.attribute.iter().zip(&mut self.attributes_read) {
-            *read |= attribute.name == name;
-        }
+        self.attributes.read(name);
+    }
+
+    /// Accepts a flag only while it is off.
+    pub fn require_unset(&mut self, name: &str) -> Result<()> {
+        let set = self.flag(name, false)?;
+        self.ensure(!set, &format!("setting {name:?} is not supported"))
     }
 
     pub fn required<T>(&self, name: &str, value: Option<T>) -> Result<T> {
@@ -47,6 +91,31 @@ impl<'m> Node<'_, 'm> {
         Ok(self.int("axis")?.map_or(default, |axis| axis as isize))
     }
 
+    /// The attribute `axis`, as a position among the axes of `x`.
+    pub fn axis_of(&mut self, x: ValueId, default: isize) -> Result<usize> {
+        let axis = self.axis(default)?;
+        Ok(self.b.axis(x, axis)?)
+    }
+
+    /// An integer of one or more. Without a `default` it is required.
+    pub fn positive(&mut self, name: &str, default: Option<usize>) -> Result<usize> {
+        match self.int(name)? {
+            Some(value @ 1..=knok_run_ir::MAX_MEASURED) => Ok(value as usize),
+            Some(value) => Err(self.error(format!("{name:?} cannot be {value}"))),
+            None => self.required(name, default),
+        }
+    }
+
+    /// An integer of one or more, for which zero means that it is not given.
+    pub fn nonzero(&mut self, name: &str) -> Result<Option<usize>> {
+        self.int(name)?.filter(|&value| value != 0).map(|_| self.positive(name, None)).transpose()
+    }
+
+    pub fn element_type(&mut self, name: &str) -> Result<Option<ElementType>> {
+        let code = self.int(name)?.filter(|&code| code != 0);
+        code.map(tensor::element_type).transpose().map_err(|reason| self.error(reason))
+    }
+
     /// Reads `stash_type`, the type of intermediate results.
     pub fn require_float_stash(&mut self) -> Result<()> {
         if self.int("stash_type")?.is_some_and(|code| code != 1) {
@@ -57,6 +126,11 @@ impl<'m> Node<'_, 'm> {
 
     pub fn ints(&mut self, name: &str) -> Result<Option<Vec<i64>>> {
         Ok(self.attribute(name, AttributeKind::Ints)?.map(|attribute| attribute.ints.clone()))
+    }
+
+    /// The attribute `axes`.
+    pub fn axes(&mut self) -> Result<Option<Vec<isize>>> {
+        Ok(self.ints("axes")?.map(|axes| axes.into_iter().map(|axis| axis as isize).collect()))
     }
 
     /// A list of integers that cannot be negative.
@@ -91,14 +165,35 @@ impl<'m> Node<'_, 'm> {
         })
     }
 
+    pub fn text(&mut self, name: &str) -> Result<String> {
+        let attribute = self.attribute(name, AttributeKind::String)?;
+        Ok(String::from_utf8_lossy(&self.required(name, attribute)?.s).into_owned())
+    }
+
+    pub fn texts(&mut self, name: &str) -> Result<Vec<String>> {
+        let strings =
+            self.attribute(name, AttributeKind::Strings)?.into_iter().flat_map(|a| &a.strings);
+        Ok(strings.map(|text| String::from_utf8_lossy(text).into_owned()).collect())
+    }
+
+    pub fn sparse_tensor(&mut self, name: &str) -> Result<Option<Tensor>> {
+        let sparse =
+            self.attribute(name, AttributeKind::SparseTensor)?.and_then(|a| a.sparse.as_ref());
+        let tensor = sparse.map(|sparse| self.translation.model.storage.dense(sparse)).transpose();
+        tensor.map_err(|reason| self.error(format!("{name:?}: {reason}")))
+    }
+
     pub fn tensor(&mut self, name: &str) -> Result<Option<Tensor>> {
         let tensor = self.attribute(name, AttributeKind::Tensor)?.and_then(|a| a.t.as_ref());
         let tensor = tensor.map(|tensor| self.translation.model.storage.tensor(tensor)).transpose();
         tensor.map_err(|reason| self.error(format!("{name:?}: {reason}")))
     }
 
+    pub fn optional_graph(&mut self, name: &str) -> Result<Option<&'m proto::Graph>> {
+        Ok(self.attribute(name, AttributeKind::Graph)?.and_then(|a| a.g.as_ref()))
+    }
+
     pub fn graph(&mut self, name: &str) -> Result<&'m proto::Graph> {
-        let graph = self.attribute(name, AttributeKind::Graph)?.and_then(|a| a.g.as_ref());
-        self.required(name, graph)
+        self.optional_graph(name).and_then(|graph| self.required(name, graph))
     }
 }

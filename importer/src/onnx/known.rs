@@ -12,10 +12,14 @@ use knok_run_ir::{
 };
 
 /// No shape or list of axes is longer. A larger input is data, and never decides a graph.
-const MAX_TRACKED_ELEMENTS: usize = 64;
+pub(super) const MAX_TRACKED_ELEMENTS: usize = 64;
 
 /// Larger constants are weights, and are left to the compiler's folding.
 const MAX_OPERAND_ELEMENTS: usize = 4096;
+
+/// The limits on what is computed because a shape asks for it.
+const MAX_EVALUATED_ELEMENTS: usize = 1 << 20;
+const MAX_EVALUATED_DEPTH: usize = 256;
 
 /// A value with no fact depends on the model's data.
 #[derive(Clone)]
@@ -74,7 +78,9 @@ impl Known {
     fn derive(&self, b: &GraphBuilder, node: &Node) -> Option<Fact> {
         match &node.op {
             Op::Constant(tensor) => return Some(Fact::Exact(tensor.clone())),
-            Op::If | Op::While => return None,
+            Op::If(_) | Op::While(_) | Op::Measure(_) | Op::Require { .. } | Op::CallNumber => {
+                return None;
+            }
             _ => {}
         }
         let facts: Vec<&Fact> =
@@ -86,13 +92,37 @@ impl Known {
         let small = within(ty, MAX_TRACKED_ELEMENTS)
             && types.iter().all(|ty| within(ty, MAX_OPERAND_ELEMENTS));
         let computed = small.then(|| compute(&node.op, &facts, &types, ty)).flatten();
-        Some(computed.unwrap_or_else(|| {
+        computed.or_else(|| {
             let awaited = facts.iter().filter_map(|fact| match fact {
                 Fact::Awaits(inputs) => Some(inputs),
                 _ => None,
             });
-            Fact::Awaits(awaited.flatten().copied().collect())
-        }))
+            let inputs: BTreeSet<usize> = awaited.flatten().copied().collect();
+            // What an input gives by way of a large tensor is data, such as a network's output.
+            let large = |ty: &TensorType| {
+                ty.count().as_usize().is_some() && !within(ty, MAX_OPERAND_ELEMENTS)
+            };
+            let is_data = !inputs.is_empty() && types.iter().copied().chain([ty]).any(large);
+            (!is_data).then_some(Fact::Awaits(inputs))
+        })
+    }
+
+    /// Computes `value` now, by way of tensors that are too large to follow all the time.
+    pub fn evaluate(&mut self, b: &GraphBuilder, value: ValueId, depth: usize) -> Option<Tensor> {
+        match self.fact(b, value)? {
+            Fact::Exact(tensor) => return Some(tensor.clone()),
+            Fact::Awaits(inputs) if inputs.is_empty() => {}
+            _ => return None,
+        }
+        let (op, operands) = b.graph().definition(value)?;
+        let cheap =
+            !matches!(op, Op::MatMul | Op::Conv { .. } | Op::Pool { .. } | Op::Attention { .. })
+                && b.graph().ty(value).count().as_usize()? <= MAX_EVALUATED_ELEMENTS;
+        let deeper = (cheap && depth < MAX_EVALUATED_DEPTH).then_some(depth + 1)?;
+        let tensors = operands.iter().map(|&operand| self.evaluate(b, operand, deeper));
+        let tensor = apply(op, &tensors.collect::<Option<Vec<_>>>()?).ok()?;
+        self.facts.insert(value, Fact::Exact(tensor.clone()));
+        Some(tensor)
     }
 }
 
@@ -109,7 +139,7 @@ impl Fact {
         }
     }
 
-    fn exact(&self) -> Option<Tensor> {
+    pub fn exact(&self) -> Option<Tensor> {
         match self {
             Fact::Exact(tensor) => Some(tensor.clone()),
             _ => None,
@@ -146,6 +176,13 @@ fn compute(op: &Op, facts: &[&Fact], types: &[&TensorType], ty: &TensorType) -> 
             operands[0].iter().enumerate().map(pick).collect()
         }
         Op::Gather { .. } => moved(op, &operands[..1], types, facts[1].exact()?.into())?,
+        Op::Reduce { reduction, .. } if ty.count().is(1) && ty.element.is_integer() => {
+            let (first, rest) = operands[0].split_first()?;
+            vec![
+                rest.iter()
+                    .try_fold(first.clone(), |a, b| arithmetic(reduction.combiner(), &a, b))?,
+            ]
+        }
         Op::Broadcast(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Concat { .. } => {
             moved(op, &operands, types, None)?
         }
@@ -160,12 +197,12 @@ fn compute(op: &Op, facts: &[&Fact], types: &[&TensorType], ty: &TensorType) -> 
 }
 
 /// Applies an operation that only moves elements, by evaluating it on their positions.
-fn moved(
+pub(super) fn moved<T: Clone>(
     op: &Op,
-    data: &[Vec<Dim>],
+    data: &[Vec<T>],
     types: &[&TensorType],
     indices: Option<Tensor>,
-) -> Option<Vec<Dim>> {
+) -> Option<Vec<T>> {
     let mut next = 0;
     let mut operands = Vec::new();
     for (elements, ty) in data.iter().zip(types) {

@@ -1,14 +1,20 @@
 //! One ONNX node, as an operator's function sees it.
 
-use knok_run_ir::{Dim, GraphBuilder, GraphError, Source, Tensor, TensorType, ValueId};
+use knok_run_ir::{Dim, ElementType, GraphBuilder, GraphError, Source, TensorType, ValueId};
 
+use super::attributes::Attributes;
 use super::known::Fact;
-use super::translate::Translation;
-use super::{Result, proto, table};
+use super::table::Operator;
+use super::translate::{Item, Translation};
+use super::{Result, function, proto, table};
 use crate::ImportError;
+use crate::formula::{Formula, v};
 
 /// The node's outputs, in order.
 pub(super) type Outputs = Result<Vec<ValueId>>;
+
+/// The outputs of a node that may give sequences or optionals.
+pub(super) type Items = Result<Vec<Item>>;
 
 pub(super) struct Node<'a, 'm> {
     pub b: &'a mut GraphBuilder,
@@ -16,8 +22,8 @@ pub(super) struct Node<'a, 'm> {
     pub proto: &'m proto::Node,
     pub opset: i64,
     pub source: Source,
-    pub attributes_read: Vec<bool>,
-    inputs: Vec<Option<ValueId>>,
+    pub attributes: Attributes<'m>,
+    inputs: Vec<Item>,
     inputs_read: Vec<bool>,
 }
 
@@ -30,32 +36,32 @@ pub(super) fn translate<'m>(
     translation: &mut Translation<'m>,
     b: &mut GraphBuilder,
     proto: &'m proto::Node,
-) -> Outputs {
-    let domain = table::domain(&proto.domain);
-    let opset = translation.model.opsets.get(domain).copied().unwrap_or_default();
-    let source = Source::new(label(proto), Some(&format!("{}, opset {opset}", proto.op_type)));
+) -> Items {
+    let (domain, frame) = (table::domain(&proto.domain), &translation.frame);
+    let opset = frame.opsets.get(domain).copied().unwrap_or_default();
+    let name = format!("{}{}", frame.path, label(proto));
+    let source = Source::new(&name, Some(&format!("{}, opset {opset}", proto.op_type)));
     b.set_source(source.clone());
-    let operator = table::find(domain, &proto.op_type, opset);
-    let operator = operator.ok_or_else(|| b.error("the operator is not supported"))?;
     let resolve = |name: &String| match translation.lookup(name) {
-        _ if name.is_empty() => Ok(None),
-        None => Err(b.error(format!("nothing defines its input {name:?}"))),
-        value => Ok(value),
+        _ if name.is_empty() => Ok(Item::Absent),
+        item => item.ok_or_else(|| b.error(format!("nothing defines its input {name:?}"))),
     };
     let inputs = proto.input.iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
-    let mut node = Node {
-        b,
-        translation,
-        proto,
-        opset,
-        source,
-        attributes_read: vec![false; proto.attribute.len()],
-        inputs_read: vec![false; inputs.len()],
-        inputs,
+    let attributes = Attributes::of(proto, &frame.attributes).map_err(|reason| b.error(reason))?;
+    let called = translation.model.functions.called_by(proto);
+    let inputs_read = vec![false; inputs.len()];
+    let mut node = Node { b, translation, proto, opset, source, attributes, inputs, inputs_read };
+    let outputs = match (called, table::find(domain, &proto.op_type, opset)) {
+        (Some(called), _) => function::call(&mut node, called),
+        (None, Some(Operator::OnItems(operator))) => operator(&mut node),
+        (None, Some(Operator::OnTensors(operator))) => {
+            operator(&mut node).map(|values| values.into_iter().map(Item::Tensor).collect())
+        }
+        (None, None) => Err(node.error("the operator is not supported")),
     };
-    let outputs = operator(&mut node).map_err(|error| node.with_inputs(error))?;
+    let outputs = outputs.map_err(|error| node.with_inputs(error))?;
     node.check_complete(outputs.len())?;
-    Ok(outputs.into_iter().map(|value| node.simplest(value)).collect())
+    Ok(outputs.into_iter().map(|item| node.simplest(item)).collect())
 }
 
 impl Node<'_, '_> {
@@ -63,14 +69,42 @@ impl Node<'_, '_> {
         GraphError::new(&self.source, message).into()
     }
 
+    pub fn ensure(&self, holds: bool, rule: &str) -> Result<()> {
+        if holds { Ok(()) } else { Err(self.error(rule)) }
+    }
+
+    pub fn item(&mut self, position: usize) -> Item {
+        self.inputs_read.get_mut(position).into_iter().for_each(|read| *read = true);
+        self.inputs.get(position).cloned().unwrap_or(Item::Absent)
+    }
+
+    pub fn items_from(&mut self, first: usize) -> Vec<Item> {
+        (first..self.inputs.len()).map(|position| self.item(position)).collect()
+    }
+
     pub fn optional_input(&mut self, position: usize) -> Option<ValueId> {
-        *self.inputs_read.get_mut(position)? = true;
-        self.inputs[position]
+        // A sequence stays unread, and so is refused.
+        let value = self.inputs.get(position)?.as_tensor()?;
+        self.inputs_read[position] = true;
+        Some(value)
+    }
+
+    /// An optional input that exporters also leave out by giving it no elements.
+    pub fn filled_input(&mut self, position: usize) -> Option<ValueId> {
+        self.optional_input(position).filter(|&value| !self.ty(value).is_empty())
     }
 
     pub fn input(&mut self, position: usize) -> Result<ValueId> {
-        self.optional_input(position)
-            .ok_or_else(|| self.error(format!("input {position} is missing")))
+        match self.item(position) {
+            Item::Tensor(value) => Ok(value),
+            Item::Sequence(_) => Err(self.error(format!("input {position} must be a tensor"))),
+            Item::Absent => Err(self.error(format!("input {position} is missing"))),
+        }
+    }
+
+    /// An input in the type that sums are formed in.
+    pub fn wide_input(&mut self, position: usize) -> Result<ValueId> {
+        self.input(position).and_then(|value| self.widened(value))
     }
 
     /// All inputs of an operator that takes one or more.
@@ -86,103 +120,67 @@ impl Node<'_, '_> {
         self.b.graph().ty(value).clone()
     }
 
+    pub fn element(&self, value: ValueId) -> ElementType {
+        self.b.graph().ty(value).element
+    }
+
     pub fn shape(&self, value: ValueId) -> Vec<Dim> {
         self.ty(value).shape
     }
 
+    /// The shape of a value that must have `N` axes.
+    pub fn dims<const N: usize>(&self, value: ValueId) -> Result<[Dim; N]> {
+        let wrong = |_| self.error(format!("expected {N} axes, but got {}", self.ty(value)));
+        self.shape(value).try_into().map_err(wrong)
+    }
+
+    /// The batch, channels and spatial sizes of an image of any rank.
+    pub fn image(&self, value: ValueId) -> Result<(Dim, Dim, Vec<Dim>)> {
+        match &self.shape(value)[..] {
+            [batch, channels, spatial @ ..] => {
+                Ok((batch.clone(), channels.clone(), spatial.to_vec()))
+            }
+            _ => Err(self.error(format!("{} has no batch and channels", self.ty(value)))),
+        }
+    }
+
     /// `value` in the type that sums are formed in.
     pub fn widened(&mut self, value: ValueId) -> Result<ValueId> {
-        Ok(self.b.convert(value, self.ty(value).element.accumulator())?)
+        Ok(self.b.convert(value, self.element(value).accumulator())?)
     }
 
-    pub fn fact(&mut self, value: ValueId) -> Option<Fact> {
-        self.translation.known.fact(self.b, value).cloned()
+    pub fn make(&mut self, formula: impl Into<Formula>) -> Result<ValueId> {
+        Ok(v(formula).build(self.b)?)
     }
 
-    /// The error for something that must be known at import, and is not.
-    pub fn unknown(&self, what: &str, fact: Option<Fact>) -> ImportError {
-        let (reason, inputs) = match fact {
-            Some(Fact::Awaits(inputs)) if !inputs.is_empty() => {
-                let name = |&position: &usize| &self.translation.model.inputs[position].name;
-                let names: Vec<_> = inputs.iter().map(name).collect();
-                (format!("the values of the inputs {names:?}"), inputs.into_iter().collect())
-            }
-            Some(Fact::Awaits(_) | Fact::Sizes(_)) if self.has_symbols() => {
-                ("input sizes that are not pinned".to_owned(), Vec::new())
-            }
-            _ => {
-                return self.error(format!(
-                    "{what} must be integers or scalars that data does not decide"
-                ));
-            }
-        };
-        let cause = GraphError::new(&self.source, format!("{reason} decide {what}"));
-        ImportError::Undecided { cause, inputs }
+    /// `formula` as the only output.
+    pub fn give(&mut self, formula: impl Into<Formula>) -> Outputs {
+        Ok(vec![self.make(formula)?])
     }
 
-    /// The value of an input that decides a shape or a mode.
-    pub fn exact(&mut self, what: &str, value: ValueId) -> Result<Tensor> {
-        match self.fact(value) {
-            Some(Fact::Exact(tensor)) => Ok(tensor),
-            fact => Err(self.unknown(what, fact)),
-        }
-    }
-
-    /// The elements of an integer input that decides a shape. They may be symbolic.
-    pub fn sizes(&mut self, what: &str, value: ValueId) -> Result<Vec<Dim>> {
-        let fact = self.fact(value);
-        fact.as_ref().and_then(Fact::sizes).ok_or_else(|| self.unknown(what, fact))
-    }
-
-    /// A list that is the attribute `name` before opset `since`, and an input from then on.
-    pub fn moved_sizes(
+    /// The outputs, in the element type of the first input.
+    pub fn give_like_input(
         &mut self,
-        name: &str,
-        since: i64,
-        position: usize,
-    ) -> Result<Option<Vec<Dim>>> {
-        if self.opset < since {
-            return Ok(self.ints(name)?.map(|values| values.into_iter().map(Dim::from).collect()));
-        }
-        self.optional_input(position)
-            .map(|value| self.sizes(&format!("its {name}"), value))
-            .transpose()
-    }
-
-    /// [`Self::moved_sizes`] for axes and steps, which cannot be symbolic.
-    pub fn moved_ints(
-        &mut self,
-        name: &str,
-        since: i64,
-        position: usize,
-    ) -> Result<Option<Vec<isize>>> {
-        let Some(sizes) = self.moved_sizes(name, since, position)? else { return Ok(None) };
-        let values =
-            sizes.iter().map(|size| Some(size.as_constant()? as isize)).collect::<Option<_>>();
-        values
-            .map(Some)
-            .ok_or_else(|| self.unknown(&format!("its {name}"), Some(Fact::Sizes(sizes))))
+        formulas: impl IntoIterator<Item = impl Into<Formula>>,
+    ) -> Outputs {
+        let element = self.input(0).map(|x| self.element(x))?;
+        formulas.into_iter().map(|formula| self.make(v(formula).to(element))).collect()
     }
 
     /// A constant in place of a small computation on constants, so that patterns see through it.
-    fn simplest(&mut self, value: ValueId) -> ValueId {
-        match self.translation.known.constant(self.b, value) {
-            Some(tensor) if self.b.graph().constant(value).is_none() => self.b.constant(tensor),
-            _ => value,
-        }
-    }
-
-    fn has_symbols(&self) -> bool {
-        !self.b.graph().signature().symbols().is_empty()
+    fn simplest(&mut self, item: Item) -> Item {
+        let computed = item.as_tensor().filter(|&value| self.b.graph().constant(value).is_none());
+        let constant = computed.and_then(|value| self.translation.known.constant(self.b, value));
+        constant.map_or(item, |tensor| Item::Tensor(self.b.constant(tensor)))
     }
 
     fn check_complete(&self, outputs: usize) -> Result<()> {
-        if let Some(position) = self.attributes_read.iter().position(|read| !read) {
-            let name = &self.proto.attribute[position].name;
+        if let Some(name) = self.attributes.first_unread() {
             return Err(self.error(format!("the attribute {name:?} is not supported")));
         }
-        let unread =
-            |&position: &usize| self.inputs[position].is_some() && !self.inputs_read[position];
+        let unread = |&position: &usize| {
+            self.inputs[position] != Item::Absent && !self.inputs_read[position]
+        };
         if let Some(position) = (0..self.inputs.len()).find(unread) {
             let name = &self.proto.input[position];
             return Err(self.error(format!("input {position} ({name:?}) is not supported")));
@@ -207,8 +205,8 @@ impl Node<'_, '_> {
                 .unknown("its shape, by too complex a formula", Some(Fact::Sizes(Vec::new())));
         }
         let named = self.proto.input.iter().zip(&self.inputs);
-        let inputs =
-            named.filter_map(|(name, value)| Some(format!("{name:?} is {}", self.ty((*value)?))));
+        let inputs = named
+            .filter_map(|(name, item)| Some(format!("{name:?} is {}", self.ty(item.as_tensor()?))));
         let parts: Vec<String> =
             std::iter::once(cause.message().to_owned()).chain(inputs).collect();
         self.error(parts.join("; "))

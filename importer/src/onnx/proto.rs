@@ -25,8 +25,20 @@ pub struct Opset {
 pub struct Function {
     #[prost(string, tag = "1")]
     pub name: String,
+    #[prost(string, repeated, tag = "4")]
+    pub input: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub output: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub node: Vec<Node>,
+    #[prost(message, repeated, tag = "9")]
+    pub opset_import: Vec<Opset>,
     #[prost(string, tag = "10")]
     pub domain: String,
+    #[prost(message, repeated, tag = "11")]
+    pub default_attribute: Vec<Attribute>,
+    #[prost(string, tag = "13")]
+    pub overload: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -39,8 +51,8 @@ pub struct Graph {
     pub input: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
     pub output: Vec<ValueInfo>,
-    #[prost(bytes = "bytes", repeated, tag = "15")]
-    pub sparse_initializer: Vec<Bytes>,
+    #[prost(message, repeated, tag = "15")]
+    pub sparse_initializer: Vec<SparseTensor>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -57,6 +69,8 @@ pub struct Node {
     pub attribute: Vec<Attribute>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(string, tag = "8")]
+    pub overload: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -77,8 +91,15 @@ pub struct Attribute {
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub ints: Vec<i64>,
+    #[prost(bytes = "bytes", repeated, tag = "9")]
+    pub strings: Vec<Bytes>,
     #[prost(int32, tag = "20")]
     pub kind: i32,
+    /// In a function, the attribute of the call that this one stands for.
+    #[prost(string, tag = "21")]
+    pub reference: String,
+    #[prost(message, optional, tag = "22")]
+    pub sparse: Option<SparseTensor>,
 }
 
 /// The values of [`Attribute::kind`].
@@ -91,6 +112,8 @@ pub enum AttributeKind {
     Graph = 5,
     Floats = 6,
     Ints = 7,
+    Strings = 8,
+    SparseTensor = 11,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -105,6 +128,16 @@ pub struct ValueInfo {
 pub struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorType>,
+    #[prost(message, optional, tag = "4")]
+    pub sequence: Option<Container>,
+    #[prost(message, optional, tag = "9")]
+    pub optional: Option<Container>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Container {
+    #[prost(message, optional, boxed, tag = "1")]
+    pub element: Option<Box<Type>>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -161,4 +194,41 @@ pub struct Entry {
     pub key: String,
     #[prost(string, tag = "2")]
     pub value: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SparseTensor {
+    #[prost(message, required, tag = "1")]
+    pub values: Tensor,
+    #[prost(message, required, tag = "2")]
+    pub indices: Tensor,
+    #[prost(int64, repeated, tag = "3")]
+    pub dims: Vec<i64>,
+}
+
+/// `SequenceProto` and `OptionalProto`, whose fields have the same numbers.
+#[derive(Clone, PartialEq, Message)]
+pub struct Collection {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(int32, tag = "2")]
+    pub kind: i32,
+    #[prost(message, repeated, tag = "3")]
+    pub tensors: Vec<Tensor>,
+    #[prost(message, repeated, tag = "5")]
+    pub sequences: Vec<Collection>,
+}
+
+impl Graph {
+    /// The names that initializers define, dense ones first.
+    pub fn constant_names(&self) -> impl Iterator<Item = &str> {
+        let sparse = self.sparse_initializer.iter().map(|sparse| &sparse.values);
+        self.initializer.iter().chain(sparse).map(|tensor| tensor.name.as_str())
+    }
+}
+
+impl Node {
+    pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
+        self.attribute.iter().filter_map(|attribute| attribute.g.as_ref())
+    }
 }

@@ -8,10 +8,8 @@ use bytes::Bytes;
 use knok_run_ir::archive::Blob;
 use knok_run_ir::mapped::map_file;
 use knok_run_ir::{ElementType, Tensor};
-use prost::Message;
 
 use super::proto;
-use crate::ImportError;
 
 /// `TensorProto.DataType`.
 const ELEMENT_TYPES: &[(i64, ElementType)] = {
@@ -30,10 +28,25 @@ const ELEMENT_TYPES: &[(i64, ElementType)] = {
         (12, U32),
         (13, U64),
         (16, Bf16),
+        (17, F8E4M3Fn),
+        (18, F8E4M3Fnuz),
+        (19, F8E5M2),
+        (20, F8E5M2Fnuz),
+        (21, U4),
+        (22, I4),
+        (23, F4E2M1),
+        (24, F8E8M0),
+        (25, U2),
+        (26, I2),
+        (27, F6E2M3),
+        (28, F6E3M2),
     ]
 };
 
 const EXTERNAL_LOCATION: i32 = 1;
+
+/// A sparse tensor is made dense, and a few bytes could declare terabytes.
+const MAX_SPARSE_ELEMENTS: usize = 1 << 28;
 
 pub(super) fn element_type(code: i64) -> Result<ElementType, String> {
     let row = ELEMENT_TYPES.iter().find(|row| row.0 == code);
@@ -42,32 +55,50 @@ pub(super) fn element_type(code: i64) -> Result<ElementType, String> {
             0 => "undefined",
             8 => "string",
             14 | 15 => "complex",
-            17..=20 | 24 => "float8",
-            21..=23 => "4-bit",
+
             _ => "other",
         };
         format!("ONNX element type {code} ({name}) is not supported")
     })
 }
 
-/// Reads the bytes of a `.pb` file.
-pub fn decode_tensor(bytes: Bytes) -> Result<Tensor, ImportError> {
-    let tensor = proto::Tensor::decode(bytes).map_err(|error| error.to_string());
-    let tensor = tensor.and_then(|tensor| Storage::default().tensor(&tensor));
-    tensor.map_err(|reason| ImportError::Invalid(format!("not a usable TensorProto: {reason}")))
-}
-
-/// The bytes of a `.pb` file.
-pub fn encode_tensor(name: &str, tensor: &Tensor) -> Vec<u8> {
+pub(super) fn to_proto(name: &str, tensor: &Tensor) -> proto::Tensor {
     let row = ELEMENT_TYPES.iter().find(|row| row.1 == tensor.element_type());
-    let message = proto::Tensor {
+    proto::Tensor {
         dims: tensor.shape().iter().map(|&size| size as i64).collect(),
         data_type: row.map_or(0, |row| row.0 as i32),
         name: name.to_owned(),
-        raw_data: Some(tensor.blob().bytes().clone()),
+        raw_data: Some(match tensor.element_type().value_bits() {
+            bits @ ..8 => packed(tensor.as_bytes(), bits).into(),
+            _ => tensor.blob().bytes().clone(),
+        }),
         ..Default::default()
+    }
+}
+
+/// In a file, elements of fewer than eight bits form one stream, lowest bit first.
+fn packed(elements: &[u8], bits: usize) -> Vec<u8> {
+    let mut bytes = vec![0; (elements.len() * bits).div_ceil(8)];
+    for bit in 0..elements.len() * bits {
+        bytes[bit / 8] |= (elements[bit / bits] >> (bit % bits) & 1) << (bit % 8);
+    }
+    bytes
+}
+
+fn unpacked(bytes: &[u8], bits: usize, count: usize) -> Vec<u8> {
+    let element = |position: usize| {
+        let (first, shift) = (position * bits / 8, position * bits % 8);
+        let pair = [bytes[first], bytes.get(first + 1).copied().unwrap_or(0)];
+        (u16::from_le_bytes(pair) >> shift) as u8
     };
-    message.encode_to_vec()
+    (0..count).map(element).collect()
+}
+
+fn shape_of(dims: &[i64]) -> Result<(Vec<usize>, usize), String> {
+    let shape = dims.iter().map(|&size| usize::try_from(size)).collect::<Result<Vec<_>, _>>();
+    let shape = shape.map_err(|_| format!("the shape {dims:?} is negative"))?;
+    let count = Tensor::checked_len(&shape).map_err(|error| error.to_string())?;
+    Ok((shape, count))
 }
 
 /// Finds the data of a model's tensors, in the model or in files beside it.
@@ -84,18 +115,59 @@ impl Storage {
 
     pub fn tensor(&self, tensor: &proto::Tensor) -> Result<Tensor, String> {
         let element = element_type(tensor.data_type.into())?;
-        let shape = tensor.dims.iter().map(|&size| usize::try_from(size));
-        let shape = shape.collect::<Result<Vec<_>, _>>();
-        let shape = shape.map_err(|_| format!("the shape {:?} is negative", tensor.dims))?;
-        let data = match &tensor.raw_data {
+        let ((shape, count), bits) = (shape_of(&tensor.dims)?, element.value_bits());
+        let length = (count * bits).div_ceil(8);
+        let (mut data, is_packed) = match &tensor.raw_data {
             _ if tensor.data_location == EXTERNAL_LOCATION => {
-                let count = Tensor::checked_len(&shape).map_err(|error| error.to_string())?;
-                self.external(tensor, count * element.bytes())?
+                (self.external(tensor, length)?, true)
             }
-            Some(raw) if !raw.is_empty() => raw.clone(),
-            _ => typed_data(tensor, element).into(),
+            Some(raw) if !raw.is_empty() => (raw.clone(), true),
+            // Six-bit elements alone take an integer each.
+            _ => (typed_data(tensor, element).into(), bits != 6),
         };
+        if bits < 8 && is_packed {
+            if data.len() != length {
+                return Err(format!(
+                    "{element}{shape:?} takes {length} bytes, but the data has {}",
+                    data.len()
+                ));
+            }
+            data = unpacked(&data, bits, count).into();
+        }
         Tensor::from_blob(element, shape, Blob::new(data)).map_err(|error| error.to_string())
+    }
+
+    pub fn dense(&self, sparse: &proto::SparseTensor) -> Result<Tensor, String> {
+        let (shape, count) = shape_of(&sparse.dims)?;
+        if count > MAX_SPARSE_ELEMENTS {
+            return Err(format!(
+                "{shape:?} is past the limit of {MAX_SPARSE_ELEMENTS} elements for sparse tensors"
+            ));
+        }
+        let (values, indices) = (self.tensor(&sparse.values)?, self.tensor(&sparse.indices)?);
+        // Indices are flat positions, or rows of coordinates.
+        let sizes = if indices.shape().len() == 2 && !shape.is_empty() {
+            shape.clone()
+        } else {
+            vec![count]
+        };
+        if indices.len() != values.len() * sizes.len() {
+            return Err(format!(
+                "the indices {} do not fit the values {}",
+                indices.ty(),
+                values.ty()
+            ));
+        }
+        let (width, indices) = (values.element_type().bytes(), indices.to_integers());
+        let mut bytes = vec![0; count * width];
+        for (index, value) in indices.chunks(sizes.len()).zip(values.as_bytes().chunks(width)) {
+            let place = index.iter().zip(&sizes).try_fold(0, |flat, (&at, &size)| {
+                Some(flat * size + usize::try_from(at).ok().filter(|&at| at < size)?)
+            });
+            let place = place.ok_or_else(|| format!("the index {index:?} is outside {shape:?}"))?;
+            bytes[place * width..][..width].copy_from_slice(value);
+        }
+        Tensor::from_bytes(values.element_type(), shape, bytes).map_err(|error| error.to_string())
     }
 
     fn external(&self, tensor: &proto::Tensor, default_length: usize) -> Result<Bytes, String> {

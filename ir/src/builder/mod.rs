@@ -1,32 +1,32 @@
 //! The one way to make a graph. Importers, passes and the parser use it too.
 
+mod control;
 mod elementwise;
 mod layers;
 mod prune;
+mod scope;
 mod shape;
 
-use std::collections::HashSet;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::graph::Definition;
 use crate::verify::{RegionType, Verifier};
 use crate::{
-    Condition, Dim, Graph, GraphError, Node, NodeId, Op, Port, Region, Result, Source, Tensor,
+    Graph, GraphError, Node, NodeId, Op, OutputGroup, Port, Region, Result, Source, Tensor,
     TensorType, ValueId,
 };
-
-/// How deep regions may nest. Everything that walks them recurses.
-const MAX_DEPTH: usize = 64;
+pub use scope::Checkpoint;
+use scope::Scope;
 
 /// Builds a [`Graph`] one operation at a time. Each call verifies its operands.
 pub struct GraphBuilder {
     id: u32,
     graph: Graph,
     /// The regions being built inside the body, outermost first.
-    open: Vec<Region>,
+    open: Vec<(Region, Checkpoint)>,
     /// By value: whether its region is still open.
     visible: Vec<bool>,
-    assumed: HashSet<(Dim, Dim, bool)>,
+    scope: Scope,
     source: Source,
 }
 
@@ -45,7 +45,7 @@ impl GraphBuilder {
             graph: Graph::default(),
             open: Vec::new(),
             visible: Vec::new(),
-            assumed: HashSet::new(),
+            scope: Scope::default(),
             source: Source::default(),
         }
     }
@@ -101,47 +101,10 @@ impl GraphBuilder {
         Ok(self.graph.ty(value))
     }
 
-    /// Runs one of two regions, chosen by a `bool` scalar. They must give the same types.
-    pub fn if_else(
-        &mut self,
-        condition: ValueId,
-        then: impl FnOnce(&mut Self) -> Result<Vec<ValueId>>,
-        otherwise: impl FnOnce(&mut Self) -> Result<Vec<ValueId>>,
-    ) -> Result<Vec<ValueId>> {
-        let then = self.region(&[], |builder, _| then(builder))?;
-        let otherwise = self.region(&[], |builder, _| otherwise(builder))?;
-        self.node(Op::If, &[condition], vec![then, otherwise])
-    }
-
-    /// Replaces `state` by the results of `body` while `condition` gives a true scalar.
-    pub fn while_loop(
-        &mut self,
-        state: &[ValueId],
-        condition: impl FnOnce(&mut Self, &[ValueId]) -> Result<ValueId>,
-        body: impl FnOnce(&mut Self, &[ValueId]) -> Result<Vec<ValueId>>,
-    ) -> Result<Vec<ValueId>> {
-        let types =
-            state.iter().map(|&value| self.ty(value).cloned()).collect::<Result<Vec<_>>>()?;
-        let condition =
-            self.region(&types, |builder, state| Ok(vec![condition(builder, state)?]))?;
-        let body = self.region(&types, body)?;
-        self.node(Op::While, state, vec![condition, body])
-    }
-
     /// Ends the graph, and drops what no output needs.
     pub fn finish(mut self) -> Result<Graph> {
         prune::prune(&mut self.graph);
-        let graph = &self.graph;
-        let mut sizes: Vec<Dim> = Vec::new();
-        sizes.extend(graph.inputs().iter().flat_map(|port| port.ty.shape.clone()));
-        for condition in &graph.signature.conditions {
-            sizes.extend([condition.left.clone(), condition.right.clone()]);
-        }
-        for node in graph.walk(&graph.body) {
-            sizes.extend(node.op.clone().sizes_mut().into_iter().map(|size| size.clone()));
-        }
-        let bound = graph.signature.symbols();
-        match sizes.iter().flat_map(Dim::symbols).find(|name| !bound.contains(&name.as_str())) {
+        match scope::unbound_symbol(&self.graph) {
             Some(name) => {
                 let message = format!("no input has an axis of size {name:?}");
                 Err(GraphError::new(&Source::default(), message))
@@ -163,6 +126,10 @@ impl GraphBuilder {
         &self.graph.nodes[count..]
     }
 
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
     pub fn set_source(&mut self, source: Source) {
         self.source = source;
     }
@@ -179,17 +146,16 @@ impl GraphBuilder {
         operands: &[ValueId],
         regions: Vec<Region>,
     ) -> Result<Vec<ValueId>> {
-        let types = |values: &[ValueId]| values.iter().map(|&v| self.graph.ty(v).clone()).collect();
         let region_types: Vec<RegionType> = regions
             .iter()
             .map(|region| RegionType {
-                parameters: types(&region.parameters),
-                results: types(&region.results),
+                parameters: self.graph.types(&region.parameters),
+                results: self.graph.types(&region.results),
             })
             .collect();
         let operand_types = operands.iter().map(|&v| self.ty(v)).collect::<Result<Vec<_>>>()?;
         let mut verifier = Verifier::new(&self.source);
-        let results = verifier.node(&op, &operand_types, &region_types);
+        let results = verifier.node(&op, &operand_types, &region_types, &|name| self.is_new(name));
         let results = results.map_err(|reason| verifier.error(reason))?;
         self.remember(verifier.conditions);
         Ok(self.append(op, operands, regions, results))
@@ -200,47 +166,18 @@ impl GraphBuilder {
         Ok(self.node(op, operands, Vec::new())?[0])
     }
 
-    /// Requires `left == right`, or `left <= right`, now or before each call.
-    pub fn assume(&mut self, left: &Dim, right: &Dim, equal: bool) -> Result<()> {
-        self.verified(|verifier| {
-            let relation = if equal { "equal" } else { "be at most" };
-            let possible = verifier.assume(left, right, equal);
-            possible.then_some(()).ok_or_else(|| format!("the size {left} must {relation} {right}"))
-        })
-    }
-
-    /// Starts a region and returns its parameters. [`Self::close_region`] ends it.
-    pub fn open_region(&mut self, parameters: &[TensorType]) -> Result<Vec<ValueId>> {
-        if self.open.len() >= MAX_DEPTH {
-            return Err(self.error(format!("regions nest past the limit of {MAX_DEPTH}")));
+    /// Says how the outputs so far make up sequences and optionals.
+    pub fn group_outputs(&mut self, groups: Vec<OutputGroup>) -> Result<()> {
+        let total = groups.iter().fold(0_usize, |total, group| total.saturating_add(group.length));
+        let possible =
+            |g: &OutputGroup| g.sequence || g.length == 1 || (g.optional && g.length == 0);
+        if !groups.is_empty()
+            && (total != self.graph.outputs().len() || !groups.iter().all(possible))
+        {
+            return Err(self.error("the groups do not fit the outputs"));
         }
-        let parameters: Vec<_> =
-            parameters.iter().map(|ty| self.define(ty.clone(), None)).collect();
-        self.open.push(Region { parameters: parameters.clone(), ..Region::default() });
-        Ok(parameters)
-    }
-
-    pub fn close_region(&mut self, results: Vec<ValueId>) -> Result<Region> {
-        let usable = results.iter().try_for_each(|&value| self.ty(value).map(drop));
-        let region = self.open.pop().ok_or_else(|| self.error("no region is open"))?;
-        let made = region.nodes.iter().flat_map(|id| &self.graph.nodes[id.0].results);
-        for value in made.chain(&region.parameters) {
-            self.visible[value.index as usize] = false;
-        }
-        usable.map(|()| Region { results, ..region })
-    }
-
-    pub fn region(
-        &mut self,
-        parameters: &[TensorType],
-        body: impl FnOnce(&mut Self, &[ValueId]) -> Result<Vec<ValueId>>,
-    ) -> Result<Region> {
-        let parameters = self.open_region(parameters)?;
-        let outer = self.source.clone();
-        let results = body(self, &parameters);
-        self.source = outer;
-        let region = self.close_region(results.clone().unwrap_or_default());
-        results.and(region)
+        self.graph.signature.groups = groups;
+        Ok(())
     }
 }
 
@@ -252,16 +189,8 @@ impl GraphBuilder {
         Ok(())
     }
 
-    fn remember(&mut self, conditions: Vec<Condition>) {
-        for condition in conditions {
-            if self.assumed.insert((
-                condition.left.clone(),
-                condition.right.clone(),
-                condition.equal,
-            )) {
-                self.graph.signature.conditions.push(condition);
-            }
-        }
+    fn current_region(&mut self) -> &mut Region {
+        self.open.last_mut().map_or(&mut self.graph.body, |(region, _)| region)
     }
 
     fn define(&mut self, ty: TensorType, producer: Option<NodeId>) -> ValueId {
@@ -278,12 +207,22 @@ impl GraphBuilder {
         types: Vec<TensorType>,
     ) -> Vec<ValueId> {
         let id = NodeId(self.graph.nodes.len());
+        let binds = match &op {
+            Op::Measure(name) => self.introduce([name.as_str()]),
+            Op::If(types) | Op::While(types) => self.introduce(scope::bare_symbols(types)),
+            _ => Vec::new(),
+        };
         let results: Vec<_> = types.into_iter().map(|ty| self.define(ty, Some(id))).collect();
-        let source = self.source.clone();
-        let node =
-            Node { op, operands: operands.to_vec(), results: results.clone(), regions, source };
-        self.graph.nodes.push(node);
-        self.open.last_mut().unwrap_or(&mut self.graph.body).nodes.push(id);
+        let (source, operands) = (self.source.clone(), operands.to_vec());
+        self.graph.nodes.push(Node {
+            op,
+            operands,
+            results: results.clone(),
+            regions,
+            binds,
+            source,
+        });
+        self.current_region().nodes.push(id);
         results
     }
 }

@@ -34,6 +34,9 @@ fn float_unary(op: UnaryOp, x: f64) -> f64 {
         UnaryOp::Sqrt => x.sqrt(),
         UnaryOp::Exp => x.exp(),
         UnaryOp::Log => x.ln(),
+        UnaryOp::Log1p => x.ln_1p(),
+        UnaryOp::Expm1 => x.exp_m1(),
+        UnaryOp::Atan => x.atan(),
         UnaryOp::Sin => x.sin(),
         UnaryOp::Cos => x.cos(),
         UnaryOp::Tanh => x.tanh(),
@@ -75,8 +78,8 @@ impl Number for f64 {
             BinaryOp::Rem => self % other,
             BinaryOp::Pow => self.powf(other),
             _ if self.is_nan() || other.is_nan() => f64::NAN,
-            BinaryOp::Min | BinaryOp::And => self.min(other),
-            BinaryOp::Max | BinaryOp::Or | BinaryOp::Xor => self.max(other),
+            BinaryOp::Min => self.min(other),
+            _ => self.max(other),
         }
     }
 }
@@ -99,6 +102,11 @@ impl Number for i128 {
             BinaryOp::And => self & other,
             BinaryOp::Or => self | other,
             BinaryOp::Xor => self ^ other,
+            BinaryOp::ShiftLeft | BinaryOp::ShiftRight if !(0..64).contains(&other) => {
+                self.combine(op, 32).combine(op, 32)
+            }
+            BinaryOp::ShiftLeft => self << other,
+            BinaryOp::ShiftRight => self >> other,
         }
     }
 }

@@ -6,11 +6,15 @@
 mod elementwise;
 mod layers;
 mod movement;
+mod order;
 
 use std::collections::HashMap;
 
 use crate::verify::Verifier;
-use crate::{Bindings, Dim, Graph, GraphError, Op, Region, Result, Source, Tensor, ValueId};
+use crate::{
+    Bindings, Condition, Dim, Graph, GraphError, MAX_MEASURED, Op, Region, Result, Source, Tensor,
+    ValueId,
+};
 
 /// The evaluator holds 16 bytes for each element, so it refuses what could exhaust the memory.
 const MAX_EVALUATED_ELEMENTS: usize = 1 << 29;
@@ -29,27 +33,51 @@ struct Evaluator<'a> {
 
 impl Evaluator<'_> {
     fn region(&mut self, region: &Region, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
-        self.values.extend(region.parameters.iter().copied().zip(arguments.iter().cloned()));
+        self.define(&region.parameters, arguments.to_vec());
         for node in region.nodes.iter().map(|&id| self.graph.node(id)) {
             let operands = self.tensors(&node.operands);
             let is_true = |flag: &[Tensor]| flag[0].as_bytes() == [1];
             let results = match &node.op {
-                Op::If => self.region(&node.regions[usize::from(!is_true(&operands))], &[])?,
-                Op::While => {
+                Op::If(_) => self.region(&node.regions[usize::from(!is_true(&operands))], &[])?,
+                Op::While(_) => {
                     let mut state = operands;
                     while is_true(&self.region(&node.regions[0], &state)?) {
                         state = self.region(&node.regions[1], &state)?;
                     }
                     state
                 }
+                Op::Measure(name) => {
+                    let size = operands[0].to_integers()[0] as i64;
+                    if !(0..=MAX_MEASURED).contains(&size) {
+                        return Err(GraphError::new(&node.source, format!("{size} is no size")));
+                    }
+                    self.bindings.insert(name.clone(), size);
+                    operands
+                }
+                Op::Require { left, right, equal } => {
+                    let (left, right, source) = (left.clone(), right.clone(), node.source.clone());
+                    let condition = Condition { left, right, equal: *equal, source };
+                    condition.substitute(&self.bindings).map_err(|e| failure(e.to_string()))?;
+                    Vec::new()
+                }
+                Op::CallNumber => vec![Tensor::scalar(0_u64)],
                 op => vec![
                     apply(&op.substitute(&self.bindings), &operands)
                         .map_err(|error| GraphError::new(&node.source, error.message()))?,
                 ],
             };
-            self.values.extend(node.results.iter().copied().zip(results));
+            self.define(&node.results, results);
         }
         Ok(self.tensors(&region.results))
+    }
+
+    fn define(&mut self, values: &[ValueId], tensors: Vec<Tensor>) {
+        for (&value, tensor) in values.iter().zip(tensors) {
+            for (axis, name) in self.graph.ty(value).symbolic_axes() {
+                self.bindings.insert(name.to_owned(), tensor.shape()[axis] as i64);
+            }
+            self.values.insert(value, tensor);
+        }
     }
 
     fn tensors(&self, values: &[ValueId]) -> Vec<Tensor> {
@@ -65,7 +93,8 @@ pub fn apply(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
     let types: Vec<_> = operands.iter().map(Tensor::ty).collect();
     let unnamed = Source::default();
     let mut verifier = Verifier::new(&unnamed);
-    let ty = verifier.node(op, &types.iter().collect::<Vec<_>>(), &[]).map_err(failure)?.remove(0);
+    let ty = verifier.node(op, &types.iter().collect::<Vec<_>>(), &[], &|_| true);
+    let ty = ty.map_err(failure)?.remove(0);
     let shape: Vec<usize> = ty.shape.iter().map(|size| constant(size) as usize).collect();
     match (op, Tensor::checked_len(&shape)?) {
         (Op::Constant(tensor), _) => return Ok(tensor.clone()),
@@ -87,7 +116,9 @@ pub fn apply(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
         Op::Select => elementwise::select(&operands[0], &operands[1], &operands[2]),
         Op::Convert(element) => elementwise::convert(&operands[0], *element),
         Op::Broadcast(_) => movement::broadcast(&operands[0], &shape),
-        Op::Reshape(_) => Ok(Tensor::from_blob(ty.element, shape, operands[0].blob().clone())?),
+        Op::Reshape(_) | Op::Bitcast(_) => {
+            Ok(Tensor::from_blob(ty.element, shape, operands[0].blob().clone())?)
+        }
         Op::Transpose(permutation) => movement::transpose(&operands[0], permutation, &shape),
         Op::Slice(axes) => movement::slice(&operands[0], axes, &shape),
         Op::Pad(padding) => movement::pad(&operands[0], &operands[1], padding, &shape),
@@ -99,7 +130,15 @@ pub fn apply(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
         Op::Reduce { .. } | Op::Pool { .. } | Op::MatMul | Op::Conv { .. } => {
             layers::accumulate(op, operands, &shape)
         }
-        Op::Constant(_) | Op::If | Op::While => Err(failure("this operation has regions")),
+        Op::Scatter(combiner) => movement::scatter(operands, *combiner),
+        Op::Sort { descending, .. } => order::sort(&operands[0], *descending, &shape),
+        Op::Cumulate { combiner, axis } => order::cumulate(&operands[0], *combiner, *axis),
+        Op::Constant(_)
+        | Op::Measure(_)
+        | Op::Require { .. }
+        | Op::CallNumber
+        | Op::If(_)
+        | Op::While(_) => Err(failure("this operation needs a whole graph")),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Operations that move elements. They copy bytes, so they serve every element type.
 
 use super::{constant, failure};
-use crate::{Dim, Result, SliceAxis, Tensor};
+use crate::{BinaryOp, Dim, Result, SliceAxis, Tensor};
 
 fn strides(shape: &[usize]) -> Vec<i64> {
     (0..shape.len()).map(|axis| shape[axis + 1..].iter().product::<usize>() as i64).collect()
@@ -88,17 +88,38 @@ pub(super) fn concat(parts: &[Tensor], axis: usize, shape: &[usize]) -> Result<T
 pub(super) fn gather(x: &Tensor, indices: &Tensor, axis: usize, shape: &[usize]) -> Result<Tensor> {
     let size = x.shape()[axis];
     let run = x.shape()[axis + 1..].iter().product::<usize>() * x.element_type().bytes();
-    let indices = indices.to_integers();
+    let places = places(indices, size)?;
     let mut bytes = Vec::new();
     for block in x.as_bytes().chunks(size * run) {
-        for &index in &indices {
-            if !(-(size as i128)..size as i128).contains(&index) {
-                return Err(failure(format!(
-                    "index {index} is out of range for an axis of size {size}"
-                )));
-            }
-            bytes.extend_from_slice(&block[index.rem_euclid(size as i128) as usize * run..][..run]);
+        for place in &places {
+            bytes.extend_from_slice(&block[place * run..][..run]);
         }
     }
     Ok(Tensor::from_bytes(x.element_type(), shape, bytes)?)
+}
+
+pub(super) fn scatter(operands: &[Tensor], combiner: Option<BinaryOp>) -> Result<Tensor> {
+    let (x, updates) = (&operands[0], operands[2].as_bytes());
+    let (size, mut bytes) = (x.shape()[0], x.as_bytes().to_vec());
+    let run = bytes.len() / size;
+    let row = |bytes: &[u8]| Tensor::from_bytes(x.element_type(), &x.shape()[1..], bytes.to_vec());
+    for (place, update) in places(&operands[1], size)?.into_iter().zip(updates.chunks(run)) {
+        let old = &mut bytes[place * run..][..run];
+        let new = match combiner {
+            Some(op) => super::elementwise::binary(op, &row(old)?, &row(update)?)?,
+            None => row(update)?,
+        };
+        old.copy_from_slice(new.as_bytes());
+    }
+    Ok(Tensor::from_bytes(x.element_type(), x.shape(), bytes)?)
+}
+
+/// The indices counted from the start of an axis of `size`.
+fn places(indices: &Tensor, size: usize) -> Result<Vec<usize>> {
+    let size = size as i128;
+    let place = |index: i128| match (-size..size).contains(&index) {
+        true => Ok(index.rem_euclid(size) as usize),
+        false => Err(failure(format!("index {index} is out of range for an axis of size {size}"))),
+    };
+    indices.to_integers().into_iter().map(place).collect()
 }

@@ -187,7 +187,13 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn tensor_type(&mut self) -> Result<TensorType> {
-        let named = |word| ElementType::ALL.iter().copied().find(|element| element.name() == word);
+        let named = |word| {
+            ElementType::ORDINARY
+                .iter()
+                .chain(ElementType::NARROW)
+                .copied()
+                .find(|element| element.name() == word)
+        };
         let element = self.word("an element type", named)?;
         Ok(TensorType::new(element, self.list(["[", "]"], Self::size)?))
     }

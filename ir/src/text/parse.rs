@@ -6,8 +6,8 @@ use super::cursor::Cursor;
 use super::{VERSION, list};
 use crate::archive::Blob;
 use crate::{
-    BinaryOp, Comparison, ElementType, Graph, GraphBuilder, Layout, Op, Reduction, Region, Result,
-    SliceAxis, Source, Tensor, TensorType, UnaryOp, ValueId, Window, WindowAxis,
+    BinaryOp, Comparison, ElementType, Graph, GraphBuilder, Layout, Op, OutputGroup, Reduction,
+    Region, Result, SliceAxis, Source, Tensor, TensorType, UnaryOp, ValueId, Window, WindowAxis,
 };
 
 const SQUARE: [&str; 2] = ["[", "]"];
@@ -27,9 +27,10 @@ pub fn parse(text: &str, weights: Weights) -> Result<Graph> {
             format!("this is version {version}, and this release reads version {VERSION}");
         return Err(parser.text.error_at(0, message));
     }
-    while !parser.text.at_end() {
+    while !parser.text.at_end() && !parser.text.at("group") {
         parser.statement()?;
     }
+    parser.groups()?;
     parser.b.finish()
 }
 
@@ -62,17 +63,30 @@ impl<'a> Parser<'a> {
         } else if self.text.eat("output") {
             let (port, value) = (self.text.string()?, operand(&mut self.text, &self.values)?);
             self.b.output(&port, value)
-        } else if self.text.eat("require") {
-            let left = self.text.size()?;
-            let equal = self.text.eat("==") || self.text.expect("<=").map(|()| false)?;
-            let right = self.text.size()?;
-            let source = self.source()?;
-            self.b.set_source(source);
-            self.b.assume(&left, &right, equal)
         } else {
             return self.node();
         };
         built.map_err(|error| self.text.error_at(start, error))
+    }
+
+    fn groups(&mut self) -> Result<()> {
+        let (start, mut groups) = (self.text.position(), Vec::new());
+        while self.text.eat("group") {
+            let name = self.text.string()?;
+            let (optional, sequence) = (self.text.eat("optional"), self.text.eat("sequence"));
+            groups.push(OutputGroup { name, optional, sequence, length: self.text.number()? });
+        }
+        self.text.end()?;
+        self.b.group_outputs(groups).map_err(|error| self.text.error_at(start, error))
+    }
+
+    fn require(&mut self, start: usize) -> Result<()> {
+        let left = self.text.size()?;
+        let equal = self.text.eat("==") || self.text.expect("<=").map(|()| false)?;
+        let right = self.text.size()?;
+        let source = self.source()?;
+        self.b.set_source(source);
+        self.b.assume(&left, &right, equal).map_err(|error| self.text.error_at(start, error))
     }
 
     fn source(&mut self) -> Result<Source> {
@@ -89,6 +103,9 @@ impl<'a> Parser<'a> {
 
     fn node(&mut self) -> Result<()> {
         let start = self.text.position();
+        if self.text.eat("require") {
+            return self.require(start);
+        }
         let mut declared = vec![definition(&mut self.text)?];
         while self.text.eat(",") {
             declared.push(definition(&mut self.text)?);
@@ -96,7 +113,7 @@ impl<'a> Parser<'a> {
         self.text.expect("=")?;
         let name = self.text.word("an operation", Some)?;
         let operands = self.operands()?;
-        let op = self.operation(name, &declared[0].1)?;
+        let op = self.operation(name, declared.iter().map(|(_, ty)| ty.clone()).collect())?;
         let source = self.source()?;
         let mut regions = Vec::new();
         while self.text.eat("region") {
@@ -187,7 +204,8 @@ impl<'a> Parser<'a> {
         tensor.map_err(|error| self.text.error_at(start, error))
     }
 
-    fn operation(&mut self, name: &str, ty: &TensorType) -> Result<Op> {
+    fn operation(&mut self, name: &str, types: Vec<TensorType>) -> Result<Op> {
+        let ty = &types[0];
         Ok(match name {
             "constant" => Op::Constant(self.constant(ty)?),
             "size" => Op::Size(self.attribute("of", Cursor::size)?),
@@ -225,8 +243,22 @@ impl<'a> Parser<'a> {
             "softmax" => Op::Softmax { axis: self.attribute("axis", Cursor::number)? },
             "layer_norm" => Op::LayerNorm { epsilon: self.attribute("epsilon", Cursor::number)? },
             "attention" => Op::Attention { scale: self.attribute("scale", Cursor::number)? },
-            "if" => Op::If,
-            "while" => Op::While,
+            "if" => Op::If(types),
+            "while" => Op::While(types),
+            "measure" => Op::Measure(self.attribute("as", Cursor::string)?),
+            "call_number" => Op::CallNumber,
+            "bitcast" => Op::Bitcast(ty.element),
+            "scatter" if self.text.eat("replace") => Op::Scatter(None),
+            "scatter" => Op::Scatter(Some(self.text.word("a combiner", BinaryOp::from_word)?)),
+            "sort" => Op::Sort {
+                descending: self.text.eat("descending")
+                    || self.text.expect("ascending").map(|()| false)?,
+                count: ty.shape.last().cloned().unwrap_or_default(),
+            },
+            "cumulate" => Op::Cumulate {
+                combiner: self.text.word("a combiner", BinaryOp::from_word)?,
+                axis: self.attribute("axis", Cursor::number)?,
+            },
             _ => UnaryOp::from_word(name)
                 .map(Op::Unary)
                 .or_else(|| BinaryOp::from_word(name).map(Op::Binary))

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{VERSION, list};
 use crate::archive::Blob;
-use crate::{ElementType, Graph, Node, Op, Region, Source, Tensor, ValueId, WindowAxis};
+use crate::{Dim, ElementType, Graph, Node, Op, Region, Source, Tensor, ValueId, WindowAxis};
 
 /// Larger constants are named by their hash, and stored apart from the text.
 const MAX_INLINE_ELEMENTS: usize = 16;
@@ -39,12 +39,19 @@ pub(crate) fn print(graph: &Graph) -> String {
         printer.line(0, format!("input {:?} {definition}", port.name));
     }
     for condition in &graph.signature().conditions {
-        let (left, relation, right) = (&condition.left, condition.relation(), &condition.right);
-        printer.line(0, format!("require {left} {relation} {right}{}", source(&condition.source)));
+        printer.line(
+            0,
+            require(&condition.left, &condition.right, condition.equal, &condition.source),
+        );
     }
     printer.nodes(graph.body(), 0);
     for (port, &value) in graph.outputs().iter().zip(&graph.body().results) {
         printer.line(0, format!("output {:?} {}", port.name, printer.uses(&[value])));
+    }
+    for group in &graph.signature().groups {
+        let word = |word, applies: bool| if applies { word } else { "" };
+        let words = [word(" optional", group.optional), word(" sequence", group.sequence)].concat();
+        printer.line(0, format!("group {:?}{words} {}", group.name, group.length));
     }
     printer.text
 }
@@ -79,6 +86,10 @@ impl Printer<'_> {
 
     fn nodes(&mut self, region: &Region, depth: usize) {
         for node in region.nodes.iter().map(|&id| self.graph.node(id)) {
+            if let Op::Require { left, right, equal } = &node.op {
+                self.line(depth, require(left, right, *equal, &node.source));
+                continue;
+            }
             let (name, attributes) = operation(&node.op);
             let (operands, results) = (self.uses(&node.operands), self.define(&node.results));
             let source = source(&node.source);
@@ -95,6 +106,10 @@ impl Printer<'_> {
 
 fn source(source: &Source) -> String {
     source.name().map(|name| format!(" @{name:?}")).unwrap_or_default()
+}
+
+fn require(left: &Dim, right: &Dim, equal: bool, node: &Source) -> String {
+    format!("require {left} {} {right}{}", if equal { "==" } else { "<=" }, source(node))
 }
 
 fn window(axes: &[WindowAxis]) -> String {
@@ -146,7 +161,20 @@ fn operation(op: &Op) -> (&'static str, String) {
         Op::Softmax { axis } => ("softmax", format!(" axis={axis}")),
         Op::LayerNorm { epsilon } => ("layer_norm", format!(" epsilon={epsilon:?}")),
         Op::Attention { scale } => ("attention", format!(" scale={scale:?}")),
-        Op::If => bare("if"),
-        Op::While => bare("while"),
+        Op::If(_) => bare("if"),
+        Op::While(_) => bare("while"),
+        Op::Measure(name) => ("measure", format!(" as={name:?}")),
+        Op::Require { .. } => bare("require"),
+        Op::CallNumber => bare("call_number"),
+        Op::Bitcast(_) => bare("bitcast"),
+        Op::Scatter(combiner) => {
+            ("scatter", format!(" {}", combiner.map_or("replace", |op| op.word())))
+        }
+        Op::Sort { descending, .. } => {
+            ("sort", [" ascending", " descending"][usize::from(*descending)].to_owned())
+        }
+        Op::Cumulate { combiner, axis } => {
+            ("cumulate", format!(" {} axis={axis}", combiner.word()))
+        }
     }
 }

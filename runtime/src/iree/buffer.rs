@@ -49,6 +49,15 @@ impl Buffer {
         Ok(Self { view, device: Arc::clone(device) })
     }
 
+    pub fn shape(&self) -> Vec<usize> {
+        let view = self.view.pointer;
+        // SAFETY: The view is alive, and each axis is below its rank.
+        unsafe {
+            let axes = 0..sys::iree_hal_buffer_view_shape_rank(view);
+            axes.map(|axis| sys::iree_hal_buffer_view_shape_dim(view, axis) as usize).collect()
+        }
+    }
+
     pub fn download(&self) -> Result<Vec<u8>> {
         // SAFETY: The view is alive.
         let length = unsafe { sys::iree_hal_buffer_view_byte_length(self.view.pointer) };
@@ -72,7 +81,7 @@ impl Buffer {
     }
 }
 
-/// To compiled code, `bool`, `bf16` and integers of either sign are all integers of a width.
+/// To compiled code, `bool`, `bf16`, narrow floats and integers of either sign are all integers of a width.
 fn element_type(element: ElementType) -> sys::iree_hal_element_type_t {
     match (element, element.bits()) {
         (ElementType::F16, _) => sys::iree_hal_element_types_t_IREE_HAL_ELEMENT_TYPE_FLOAT_16,

@@ -2,6 +2,8 @@
 
 use knok_run_ir::ValueId;
 
+use super::elementwise::of_floats;
+use crate::formula::{Formula, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -10,47 +12,42 @@ pub fn relu(n: &mut Node) -> Outputs {
     Ok(vec![n.b.relu(x)?])
 }
 
-pub fn gelu(n: &mut Node) -> Outputs {
-    let x = n.input(0)?;
+fn gelu_form(n: &mut Node) -> Result<fn(Formula) -> Formula> {
     let exact = n.choice("approximate", &["none", "tanh"])? == "none";
-    Ok(vec![if exact { n.b.gelu(x)? } else { n.b.gelu_tanh(x)? }])
+    Ok(if exact { Formula::gelu } else { Formula::gelu_tanh })
+}
+
+pub fn gelu(n: &mut Node) -> Outputs {
+    let (x, gelu) = (n.input(0)?, gelu_form(n)?);
+    n.give(gelu(v(x)))
 }
 
 pub fn leaky_relu(n: &mut Node) -> Outputs {
     let (x, alpha) = (n.input(0)?, n.float_or("alpha", 0.01)?);
-    let slope = n.b.scalar_like(x, alpha)?;
-    sloped(n, x, slope)
+    n.give(sloped(x, alpha))
 }
 
 pub fn prelu(n: &mut Node) -> Outputs {
     let (x, slope) = (n.input(0)?, n.input(1)?);
-    sloped(n, x, slope)
+    n.give(sloped(x, slope))
 }
 
-fn sloped(n: &mut Node, x: ValueId, slope: ValueId) -> Outputs {
-    let zero = n.b.scalar_like(x, 0.0)?;
-    let (negative, scaled) = (n.b.less(x, zero)?, n.b.mul(x, slope)?);
-    Ok(vec![n.b.select(negative, scaled, x)?])
+pub fn sloped(x: ValueId, slope: impl Into<Formula>) -> Formula {
+    v(x).less(0).choose(v(x) * slope, x)
 }
 
 pub fn hard_sigmoid(n: &mut Node) -> Outputs {
     let (x, alpha, beta) = (n.input(0)?, n.float_or("alpha", 0.2)?, n.float_or("beta", 0.5)?);
-    Ok(vec![ramp(n, x, alpha, beta)?])
+    n.give(ramp(x, alpha, beta))
 }
 
 pub fn hard_swish(n: &mut Node) -> Outputs {
     let x = n.input(0)?;
-    let gate = ramp(n, x, 1.0 / 6.0, 0.5)?;
-    Ok(vec![n.b.mul(x, gate)?])
+    n.give(v(x) * ramp(x, 1.0 / 6.0, 0.5))
 }
 
-/// `alpha * x + beta`, held between zero and one.
-fn ramp(n: &mut Node, x: ValueId, alpha: f64, beta: f64) -> Result<ValueId> {
-    let [alpha, beta, one] = [alpha, beta, 1.0].map(|value| n.b.scalar_like(x, value));
-    let line = n.b.mul(x, alpha?)?;
-    let line = n.b.add(line, beta?)?;
-    let line = n.b.relu(line)?;
-    Ok(n.b.min(line, one?)?)
+pub fn ramp(x: ValueId, alpha: f64, beta: f64) -> Formula {
+    (v(x) * alpha + beta).at_least(0).at_most(1)
 }
 
 pub fn clip_by_attributes(n: &mut Node) -> Outputs {
@@ -76,20 +73,62 @@ fn clamp(n: &mut Node, mut x: ValueId, low: Option<ValueId>, high: Option<ValueI
     Ok(vec![x])
 }
 
-/// Outside training, dropout keeps every element.
-pub fn dropout(n: &mut Node) -> Outputs {
-    n.ignore("ratio");
-    n.ignore("seed");
-    let (x, _ratio) = (n.input(0)?, n.optional_input(1));
-    if let Some(training) = n.optional_input(2)
-        && n.exact("its training mode", training)?.as_bytes().contains(&1)
-    {
-        return Err(n.error("the training mode is not supported"));
-    }
-    let kept = if n.opset < 10 {
-        n.b.scalar_like(x, 1.0)?
-    } else {
-        n.b.constant(knok_run_ir::Tensor::scalar(true))
-    };
-    Ok(vec![x, n.b.broadcast(kept, n.shape(x))?])
+pub fn elu(n: &mut Node) -> Outputs {
+    let alpha = n.float_or("alpha", 1.0)?;
+    of_floats(n, |x| v(x).less(0).choose(v(x).expm1() * alpha, x))
+}
+
+pub fn selu(n: &mut Node) -> Outputs {
+    let (alpha, gamma) = (n.float_or("alpha", 1.673_263_2)?, n.float_or("gamma", 1.050_701)?);
+    of_floats(n, |x| v(x).less(0).choose(v(x).expm1() * alpha, x) * gamma)
+}
+
+pub fn celu(n: &mut Node) -> Outputs {
+    let alpha = n.float_or("alpha", 1.0)?;
+    of_floats(n, |x| v(x).at_least(0) + ((v(x) / alpha).expm1() * alpha).at_most(0))
+}
+
+pub fn thresholded_relu(n: &mut Node) -> Outputs {
+    let alpha = n.float_or("alpha", 1.0)?;
+    of_floats(n, |x| v(x).greater(alpha).choose(x, 0))
+}
+
+pub fn shrink(n: &mut Node) -> Outputs {
+    let (bias, bound) = (n.float_or("bias", 0.0)?, n.float_or("lambd", 0.5)?);
+    of_floats(n, |x| {
+        v(x).less(-bound).choose(v(x) + bias, v(x).greater(bound).choose(v(x) - bias, 0))
+    })
+}
+
+pub fn softplus(x: ValueId) -> Formula {
+    v(x).at_least(0) + (-v(x).abs()).exp().log1p()
+}
+
+pub fn softsign(x: ValueId) -> Formula {
+    v(x) / (v(x).abs() + 1)
+}
+
+pub fn mish(x: ValueId) -> Formula {
+    softplus(x).tanh() * x
+}
+
+pub fn swish(n: &mut Node, default_alpha: f32) -> Outputs {
+    let alpha = n.float_or("alpha", default_alpha)?;
+    of_floats(n, |x| (v(x) * alpha).sigmoid() * x)
+}
+
+pub fn swiglu(n: &mut Node) -> Outputs {
+    let (alpha, value) = (n.float_or("alpha", 1.0)?, n.wide_input(1)?);
+    of_floats(n, |x| (v(x) * alpha).sigmoid() * x * value)
+}
+
+pub fn geglu(n: &mut Node) -> Outputs {
+    let (gelu, value) = (gelu_form(n)?, n.wide_input(1)?);
+    of_floats(n, |x| gelu(v(x)) * value)
+}
+
+/// `gelu` of the sum of the input and an optional bias.
+pub fn biased(n: &mut Node, gelu: fn(Formula) -> Formula) -> Outputs {
+    let (x, bias) = (n.input(0)?, n.optional_input(1));
+    n.give(gelu(bias.map_or(v(x), |bias| v(x) + bias)))
 }

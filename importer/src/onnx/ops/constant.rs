@@ -1,7 +1,9 @@
 //! Operators that make a tensor from nothing.
 
-use knok_run_ir::{Dim, ElementType, Tensor, ValueId};
+use knok_run_ir::ElementType::{F64, I64};
+use knok_run_ir::{Dim, Tensor, ValueId};
 
+use crate::formula::{Formula, iota, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -16,8 +18,10 @@ pub fn constant(n: &mut Node) -> Outputs {
         Tensor::new([values.len()], values)?
     } else if let Some(values) = n.ints("value_ints")? {
         Tensor::new([values.len()], values)?
+    } else if let Some(tensor) = n.sparse_tensor("sparse_value")? {
+        tensor
     } else {
-        return Err(n.error("only dense numbers are supported"));
+        return Err(n.error("only numbers are supported, not strings"));
     };
     Ok(vec![n.b.constant(tensor)])
 }
@@ -39,7 +43,9 @@ pub fn range(n: &mut Node) -> Outputs {
     let element = n.ty(bounds[0]).element;
     let count =
         if element.is_float() { float_count(n, bounds)? } else { integer_count(n, bounds)? };
-    let (start, step) = (n.widened(bounds[0])?, n.widened(bounds[2])?);
+    let [start, step] =
+        [bounds[0], bounds[2]].map(|x| n.make(v(x).scalar().to(element.accumulator())));
+    let (start, step) = (start?, step?);
     let positions = n.b.iota(element.accumulator(), count)?;
     let offsets = n.b.mul(positions, step)?;
     let values = n.b.add(offsets, start)?;
@@ -47,21 +53,40 @@ pub fn range(n: &mut Node) -> Outputs {
 }
 
 fn integer_count(n: &mut Node, [start, limit, step]: [ValueId; 3]) -> Result<Dim> {
-    let distance = n.sizes("its limit", limit)?.remove(0) - n.sizes("its start", start)?.remove(0);
-    match n.exact("its step", step)?.to_integers()[0] as i64 {
-        0 => Err(n.error("the step is zero")),
-        step => Ok((distance * step.signum()).ceil_div(step.saturating_abs()).maximum(0)),
+    let distance = n.make(v(limit).to(I64) - v(start).to(I64))?;
+    let fact = n.fact(step);
+    if fact.is_none() {
+        return n.size("its length", (v(distance).to(F64) / v(step).to(F64)).ceil().at_least(0));
     }
+    let step = n.exact_int("its step", step)?;
+    n.ensure(step != 0, "the step is zero")?;
+    let covered = n.size("its length", (v(distance) * Dim::from(step.signum())).at_least(0))?;
+    Ok(covered.ceil_div(step.saturating_abs()))
 }
 
-fn float_count(n: &mut Node, bounds: [ValueId; 3]) -> Result<Dim> {
-    let element = n.ty(bounds[0]).element;
-    let [start, limit, step] = bounds.map(|bound| n.exact("its length", bound));
-    let [start, limit, step] = [start?, limit?, step?].map(|bound| bound.to_floats()[0]);
-    let distance =
-        if element == ElementType::F64 { limit - start } else { f64::from((limit - start) as f32) };
-    match (distance / step).ceil() {
-        count if count.is_finite() => Ok((count.max(0.0) as i64).into()),
-        _ => Err(n.error("the range has no end")),
-    }
+fn float_count(n: &mut Node, [start, limit, step]: [ValueId; 3]) -> Result<Dim> {
+    let wide = n.element(start).accumulator();
+    let distance = (v(limit).to(wide) - v(start).to(wide)).to(F64);
+    n.size("its length", (distance / v(step).to(F64)).ceil().at_least(0))
+}
+
+pub fn eye_like(n: &mut Node) -> Outputs {
+    let (x, element, shift) = (n.input(0)?, n.element_type("dtype")?, n.int("k")?.unwrap_or(0));
+    let [rows, columns] = n.dims(x)?;
+    n.give(diagonals(rows, columns).equals(Dim::from(shift)).to(element.unwrap_or(n.element(x))))
+}
+
+/// For each element of a matrix, how far it is above the main diagonal.
+pub fn diagonals(rows: impl Into<Dim>, columns: impl Into<Dim>) -> Formula {
+    iota(columns) - iota(rows).insert_axis(1)
+}
+
+pub fn one_hot(n: &mut Node) -> Outputs {
+    let (indices, depth, values, axis) = (n.input(0)?, n.input(1)?, n.input(2)?, n.axis(-1)?);
+    let depth = n.size("its depth", depth)?;
+    let indices = n.make(v(indices).to(I64).insert_axis(axis))?;
+    let (rank, axis) = (n.ty(indices).rank(), n.b.axis(indices, axis)?);
+    let places = v(indices).less(0).choose(v(indices) + &depth, indices);
+    let is_hot = places.equals(iota(depth).along(axis, rank));
+    n.give(is_hot.choose(v(values).flat().pick(0, 1), v(values).flat().pick(0, 0)))
 }

@@ -1,9 +1,10 @@
-//! Arithmetic, comparison, logic and casts.
+//! Arithmetic, comparison and logic.
 
 use knok_run_ir::{BinaryOp, Comparison, ElementType, Op, UnaryOp, ValueId};
 
+use crate::formula::{Formula, v};
+use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
-use crate::onnx::{Result, tensor};
 
 fn apply(n: &mut Node, op: Op, arity: usize) -> Outputs {
     let operands = (0..arity).map(|position| n.input(position)).collect::<Result<Vec<_>>>()?;
@@ -44,24 +45,50 @@ pub fn reciprocal(n: &mut Node) -> Outputs {
     Ok(vec![n.b.div(one, x)?])
 }
 
-pub fn is_nan(n: &mut Node) -> Outputs {
+/// The input as floats that are wide enough to compute in.
+pub fn float_input(n: &mut Node) -> Result<ValueId> {
     let x = n.input(0)?;
-    Ok(vec![n.b.not_equal(x, x)?])
+    let element = n.element(x);
+    n.make(v(x).to(if element.is_float() { element.accumulator() } else { ElementType::F64 }))
+}
+
+/// Applies `function` to the input, and rounds to its type once.
+pub fn of_floats(n: &mut Node, function: impl FnOnce(ValueId) -> Formula) -> Outputs {
+    let x = float_input(n)?;
+    n.give_like_input([function(x)])
+}
+
+pub fn is_nan(n: &mut Node) -> Outputs {
+    let x = n.wide_input(0)?;
+    n.give(v(x).is_nan())
+}
+
+pub fn is_inf(n: &mut Node) -> Outputs {
+    let x = n.wide_input(0)?;
+    let (negative, positive) = (n.flag("detect_negative", true)?, n.flag("detect_positive", true)?);
+    n.give(v(x).equals(f64::NEG_INFINITY) & negative | v(x).equals(f64::INFINITY) & positive)
+}
+
+pub fn bit_shift(n: &mut Node) -> Outputs {
+    match n.text("direction")?.as_str() {
+        "LEFT" => binary(n, BinaryOp::ShiftLeft),
+        "RIGHT" => binary(n, BinaryOp::ShiftRight),
+        other => Err(n.error(format!("there is no direction {other:?}"))),
+    }
 }
 
 pub fn modulo(n: &mut Node) -> Outputs {
     let (a, b) = (n.input(0)?, n.input(1)?);
-    let remainder = n.b.rem(a, b)?;
-    if n.flag("fmod", false)? {
-        return Ok(vec![remainder]);
-    }
-    // Without `fmod` the result has the sign of the divisor.
-    let zero = n.b.scalar_like(a, 0.0)?;
-    let (negative, negative_divisor) = (n.b.less(remainder, zero)?, n.b.less(b, zero)?);
-    let (differs, nonzero) =
-        (n.b.xor(negative, negative_divisor)?, n.b.not_equal(remainder, zero)?);
-    let (wrong_sign, shifted) = (n.b.and(differs, nonzero)?, n.b.add(remainder, b)?);
-    Ok(vec![n.b.select(wrong_sign, shifted, remainder)?])
+    let truncated = n.flag("fmod", false)?;
+    n.give(if truncated { v(a) % b } else { floored_remainder(a, b) })
+}
+
+/// The remainder that has the sign of the divisor.
+pub fn floored_remainder(a: impl Into<Formula>, b: ValueId) -> Formula {
+    (v(a) % b).with(move |rest| {
+        let wrong_sign = v(rest).less(0) ^ v(b).less(0);
+        v(rest).equals(0).choose(v(b).sign() * 0, wrong_sign.choose(v(rest) + b, rest))
+    })
 }
 
 /// The exponent may have another type than the base, whose type the result has.
@@ -90,24 +117,4 @@ fn snap_to_integer(n: &mut Node, x: ValueId) -> Result<ValueId> {
     let relative = n.b.abs(relative)?;
     let close = n.b.less(relative, tolerance)?;
     Ok(n.b.select(close, nearest, x)?)
-}
-
-pub fn cast(n: &mut Node) -> Outputs {
-    let code = n.int("to")?;
-    let element =
-        tensor::element_type(n.required("to", code)?).map_err(|reason| n.error(reason))?;
-    convert(n, element)
-}
-
-pub fn cast_like(n: &mut Node) -> Outputs {
-    let like = n.input(1)?;
-    convert(n, n.ty(like).element)
-}
-
-fn convert(n: &mut Node, element: ElementType) -> Outputs {
-    // Both concern only the float8 types, which are refused.
-    n.ignore("saturate");
-    n.ignore("round_mode");
-    let x = n.input(0)?;
-    Ok(vec![n.b.convert(x, element)?])
 }

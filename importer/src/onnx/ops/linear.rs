@@ -1,7 +1,10 @@
-//! Matrix products.
+//! Matrix products, and the determinant.
 
-use knok_run_ir::ValueId;
+use knok_run_ir::{Reduction, ValueId};
 
+use super::iterate::{Round, scan};
+use super::search::extreme_position;
+use crate::formula::{iota, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -41,4 +44,60 @@ fn scaled(n: &mut Node, x: ValueId, factor: f64) -> Result<ValueId> {
     }
     let factor = n.b.scalar_like(x, factor)?;
     Ok(n.b.mul(x, factor)?)
+}
+
+pub fn fused_matmul(n: &mut Node) -> Outputs {
+    let [a, b] = [(0, "A"), (1, "B")].map(|(position, name)| -> Result<ValueId> {
+        let mut x = n.input(position)?;
+        if n.flag(&format!("transBatch{name}"), false)? {
+            x = n.make(v(x).move_axis(0, -2))?;
+        }
+        let transposed = n.flag(&format!("trans{name}"), false)? && n.ty(x).rank() > 1;
+        Ok(if transposed { n.b.transpose_matrices(x)? } else { x })
+    });
+    let (product, alpha) = (n.b.matmul(a?, b?)?, n.float_or("alpha", 1.0)?);
+    Ok(vec![scaled(n, product, alpha)?])
+}
+
+pub fn grouped_matmul(n: &mut Node) -> Outputs {
+    let (x, mut weights, groups) = (n.input(0)?, n.input(1)?, n.input(2)?);
+    if n.flag("transB", false)? {
+        weights = n.b.transpose_matrices(weights)?;
+    }
+    let ([rows, _], [count, _, columns]) = (n.dims(x)?, n.dims(weights)?);
+    // Each row meets every group. Gathering weights for each row would move far more memory.
+    let mut all = v(x).matmul(weights);
+    if let Some(bias) = n.optional_input(3) {
+        all = all + v(bias).insert_axis(1);
+    }
+    let places = super::gather::checked(groups, &count) * &rows + iota(&rows).insert_axis(1);
+    n.give(all.reshape([count * rows, columns]).gather(places, 0))
+}
+
+/// Gaussian elimination with the largest pivot of each column.
+pub fn determinant(n: &mut Node) -> Outputs {
+    let x = n.wide_input(0)?;
+    let (mut batch, row_axis) = (n.shape(x), n.b.axis(x, -2)?);
+    let size = batch.split_off(row_axis).remove(0);
+    n.b.assume(&size, &n.shape(x)[row_axis + 1], true)?;
+    let (steps, one) = (n.make(iota(&size))?, n.make(v(1).to(n.element(x)).broadcast(batch))?);
+    let end = scan(n, &[steps], &[x, one], &|n, step, state| {
+        let (step, matrix, rows) = (step[0], state[0], n.make(v(steps).insert_axis(1))?);
+        let column = |x: ValueId| v(x).gather(v(step).reshape([1]), -1);
+        let row =
+            |at: ValueId| v(rows).equals(at).choose(matrix, 0).reduce(Reduction::Sum, [-2], true);
+        let sizes = n.make(v(rows).less(step).choose(-1, column(matrix).abs()))?;
+        let best = n.make(extreme_position(n, sizes, Reduction::Max, row_axis, false))?;
+        let (pivot_row, swapped) =
+            (n.make(row(best))?, n.make(v(rows).equals(best).choose(row(step), matrix))?);
+        let pivot = n.make(column(pivot_row))?;
+        let factors =
+            (v(pivot).equals(0) | v(rows).less_or_equal(step)).choose(0, column(swapped) / pivot);
+        let signed = v(best).equals(step).choose(pivot, -v(pivot)).pick(-1, 0).pick(-1, 0);
+        Ok(Round::new(
+            vec![n.make(v(swapped) - factors * pivot_row)?, n.make(signed * state[1])?],
+            Vec::new(),
+        ))
+    })?;
+    n.give_like_input([end.state[1]])
 }

@@ -1,13 +1,32 @@
 //! The operators, by family. Each is a function over the builder, with a row in `table`.
 
 pub mod activation;
+pub mod attention;
+pub mod cast;
 pub mod constant;
 pub mod control;
+pub mod conv;
+pub mod detection;
+pub mod einsum;
 pub mod elementwise;
 pub mod gather;
+pub mod iterate;
 pub mod linear;
+pub mod loss;
+pub mod microsoft;
 pub mod norm;
+pub mod packed;
 pub mod parts;
+pub mod pool;
+pub mod quantize;
+pub mod random;
+pub mod recurrent;
 pub mod reduce;
+pub mod resize;
+pub mod sample;
+pub mod search;
+pub mod sequence;
 pub mod shape;
+pub mod signal;
+pub mod trigonometry;
 pub mod window;

@@ -1,110 +1,169 @@
 //! Softmax and normalisation.
 
-use knok_run_ir::{GraphBuilder, GraphError, ValueId, element_count};
+use knok_run_ir::composite::log_of_sum_of_exp;
+use knok_run_ir::{Dim, ElementType, Reduction, ValueId, Window, element_count};
 
+use crate::formula::{Formula, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
-type AlongAxis = fn(&mut GraphBuilder, ValueId, isize) -> Result<ValueId, GraphError>;
+type AlongAxis = fn(&mut Node, ValueId, usize) -> Result<ValueId>;
 
-pub fn over_one_axis(n: &mut Node, function: AlongAxis) -> Outputs {
-    let (x, axis) = (n.input(0)?, n.axis(-1)?);
-    Ok(vec![function(n.b, x, axis)?])
+/// Before opset 13, a softmax or the like treats all axes from `axis` on as one.
+pub fn along_axis(n: &mut Node, function: AlongAxis) -> Outputs {
+    let x = n.input(0)?;
+    if n.opset >= 13 {
+        return Ok(vec![n.axis_of(x, -1).and_then(|axis| function(n, x, axis))?]);
+    }
+    let axis = n.axis_of(x, 1)?;
+    let rows = n.make(merged_from(n, x, axis))?;
+    let result = function(n, rows, axis)?;
+    n.give(v(result).reshape(n.shape(x)))
 }
 
-/// Before opset 13, a softmax treats all axes from `axis` on as one.
-pub fn over_trailing_axes(n: &mut Node, function: AlongAxis) -> Outputs {
-    let (x, axis) = (n.input(0)?, n.axis(1)?);
-    let rows = merge_trailing_axes(n, x, axis)?;
-    let result = function(n.b, rows, -1)?;
-    Ok(vec![n.b.reshape(result, n.shape(x))?])
-}
-
-fn merge_trailing_axes(n: &mut Node, x: ValueId, axis: isize) -> Result<ValueId> {
+fn merged_from(n: &Node, x: ValueId, axis: usize) -> Formula {
     let mut shape = n.shape(x);
-    let trailing = shape.split_off(n.b.axis(x, axis)?);
+    let trailing = shape.split_off(axis);
     shape.push(element_count(&trailing));
-    Ok(n.b.reshape(x, shape)?)
+    v(x).reshape(shape)
 }
 
-pub fn log_softmax(b: &mut GraphBuilder, x: ValueId, axis: isize) -> Result<ValueId, GraphError> {
-    let element = b.ty(x)?.element;
-    let x = b.convert(x, element.accumulator())?;
-    let greatest = b.reduce_max(x, &[axis], true)?;
-    let shifted = b.sub(x, greatest)?;
-    let logarithm = log_of_sum_of_exp(b, shifted, axis)?;
-    let result = b.sub(shifted, logarithm)?;
-    b.convert(result, element)
+pub fn softmax(n: &mut Node, x: ValueId, axis: usize) -> Result<ValueId> {
+    n.make(v(x).softmax(axis))
 }
 
-/// For elements whose greatest is zero. That one adds a one to the sum, beside which small terms
-/// would be rounded away, so they are summed apart.
-fn log_of_sum_of_exp(b: &mut GraphBuilder, x: ValueId, axis: isize) -> Result<ValueId, GraphError> {
-    let (zero, powers) = (b.scalar_like(x, 0.0)?, b.exp(x)?);
-    let is_greatest = b.equal(x, zero)?;
-    let (large, small) =
-        (b.select(is_greatest, powers, zero)?, b.select(is_greatest, zero, powers)?);
-    let (large, small) = (b.reduce_sum(large, &[axis], true)?, b.reduce_sum(small, &[axis], true)?);
-    let total = b.add(large, small)?;
-    let kept = b.sub(total, large)?;
-    let lost = b.sub(small, kept)?;
-    let (logarithm, correction) = (b.log(total)?, b.div(lost, total)?);
-    b.add(logarithm, correction)
+pub fn log_softmax(n: &mut Node, x: ValueId, axis: usize) -> Result<ValueId> {
+    let wide = n.widened(x)?;
+    let shifted = n.make(v(wide) - v(wide).reduce(Reduction::Max, [axis], true))?;
+    let logarithm = log_of_sum_of_exp(n.b, shifted, &[axis as isize])?;
+    n.make((v(shifted) - logarithm).to(n.element(x)))
+}
+
+/// The mean and the variance over `axes`, which are kept.
+fn moments(n: &mut Node, x: ValueId, axes: &[isize]) -> Result<[ValueId; 2]> {
+    let mean = n.b.reduce_mean(x, axes, true)?;
+    Ok([mean, n.make((v(x) - mean).squared().reduce(Reduction::Mean, axes.to_vec(), true))?])
 }
 
 pub fn layer_normalization(n: &mut Node) -> Outputs {
     let (x, scale, bias) = (n.input(0)?, n.input(1)?, n.optional_input(2));
-    let (axis, epsilon) = (n.axis(-1)?, n.float_or("epsilon", 1e-5)?);
+    let (axis, epsilon, shape) = (n.axis_of(x, -1)?, n.float_or("epsilon", 1e-5)?, n.shape(x));
     n.require_float_stash()?;
-    let rows = merge_trailing_axes(n, x, axis)?;
-    let normal = n.b.layer_norm(rows, epsilon)?;
-    let normal = n.b.reshape(normal, n.shape(x))?;
-    let scale = n.b.broadcast(scale, n.shape(x))?;
-    let mut outputs = vec![n.b.mul(normal, scale)?];
-    if let Some(bias) = bias {
-        let bias = n.b.broadcast(bias, n.shape(x))?;
-        outputs[0] = n.b.add(outputs[0], bias)?;
-    }
+    let scaled =
+        merged_from(n, x, axis).layer_norm(epsilon).reshape(&shape) * v(scale).broadcast(&shape);
+    let mut outputs =
+        n.give(bias.into_iter().fold(scaled, |y, bias| y + v(bias).broadcast(&shape)))?;
     if n.wants_output(1) || n.wants_output(2) {
-        outputs.extend(statistics(n, x, axis, epsilon)?);
+        let (x, axes) = (n.make(v(x).to(ElementType::F32))?, axis as isize..shape.len() as isize);
+        let [mean, variance] = moments(n, x, &axes.collect::<Vec<_>>())?;
+        outputs.extend([mean, n.make(v(1) / (v(variance) + epsilon).sqrt())?]);
     }
     Ok(outputs)
 }
 
-/// The mean and the inverse of the standard deviation over the axes from `axis` on.
-fn statistics(n: &mut Node, x: ValueId, axis: isize, epsilon: f64) -> Result<[ValueId; 2]> {
-    let axes: Vec<isize> = (n.b.axis(x, axis)?..n.ty(x).rank()).map(|axis| axis as isize).collect();
-    let x = n.b.convert(x, knok_run_ir::ElementType::F32)?;
-    let mean = n.b.reduce_mean(x, &axes, true)?;
-    let centred = n.b.sub(x, mean)?;
-    let squares = n.b.mul(centred, centred)?;
-    let variance = n.b.reduce_mean(squares, &axes, true)?;
-    let (one, deviation) = (n.b.scalar_like(x, 1.0)?, deviation(n, variance, epsilon)?);
-    Ok([mean, n.b.div(one, deviation)?])
+/// `x` over the root of its mean square from `axis` on, times `scale`, in the type of `scale`.
+pub fn root_mean_square(
+    n: &mut Node,
+    x: ValueId,
+    scale: ValueId,
+    axis: usize,
+    epsilon: f64,
+) -> Result<ValueId> {
+    let (wide, shape) = (n.widened(x)?, n.shape(x));
+    let mean = v(wide).squared().reduce(Reduction::Mean, axis..shape.len(), true);
+    n.make((v(wide) / (mean + epsilon).sqrt()).to(n.element(scale)) * v(scale).broadcast(shape))
 }
 
-fn deviation(n: &mut Node, variance: ValueId, epsilon: f64) -> Result<ValueId> {
-    let epsilon = n.b.scalar_like(variance, epsilon)?;
-    let variance = n.b.add(variance, epsilon)?;
-    Ok(n.b.sqrt(variance)?)
+pub fn rms_normalization(n: &mut Node) -> Outputs {
+    let (x, scale, epsilon) = (n.input(0)?, n.input(1)?, n.float_or("epsilon", 1e-5)?);
+    n.require_float_stash()?;
+    let axis = n.axis_of(x, -1)?;
+    Ok(vec![root_mean_square(n, x, scale, axis, epsilon)?])
+}
+
+pub fn instance_normalization(n: &mut Node) -> Outputs {
+    let channels = n.input(0).and_then(|x| n.image(x))?.1;
+    normalise_groups(n, channels, false)
+}
+
+pub fn group_normalization(n: &mut Node) -> Outputs {
+    n.require_float_stash()?;
+    let groups = n.positive("num_groups", None)?;
+    normalise_groups(n, groups.into(), n.opset < 21)
+}
+
+fn normalise_groups(n: &mut Node, groups: Dim, scaled_by_group: bool) -> Outputs {
+    let (x, epsilon) = (n.wide_input(0)?, n.float_or("epsilon", 1e-5)?);
+    let (batch, channels, spatial) = n.image(x)?;
+    let members = channels.exact_div(&groups).unwrap_or_else(|| channels.floor_div(&groups));
+    let normal =
+        v(x).reshape([batch, groups, members * element_count(&spatial)]).layer_norm(epsilon);
+    let normal = n.make(if scaled_by_group { normal } else { normal.reshape(n.shape(x)) })?;
+    let [scale, bias] = [1, 2].map(|i| -> Result<_> {
+        let vector = n.wide_input(i)?;
+        Ok(n.b.per_channel(vector, normal)?)
+    });
+    n.give_like_input([(v(normal) * scale? + bias?).reshape(n.shape(x))])
 }
 
 pub fn batch_normalization(n: &mut Node) -> Outputs {
-    n.ignore("momentum");
-    if n.flag("training_mode", false)? || !n.flag("spatial", true)? {
-        return Err(n.error("only inference with statistics for each channel is supported"));
-    }
-    let (x, epsilon) = (n.input(0)?, n.float_or("epsilon", 1e-5)?);
-    let wide = n.widened(x)?;
+    let (x, epsilon, momentum) =
+        (n.wide_input(0)?, n.float_or("epsilon", 1e-5)?, n.float_or("momentum", 0.9)?);
+    let per_channel = n.flag("spatial", true)? && n.ty(x).rank() > 1;
     let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|position| -> Result<ValueId> {
         let vector = n.input(position)?;
-        let vector = n.b.convert(vector, n.ty(wide).element)?;
-        Ok(if n.ty(x).rank() == 1 { vector } else { n.b.per_channel(vector, x)? })
+        let vector = n.b.convert(vector, n.element(x))?;
+        Ok(if per_channel { n.b.per_channel(vector, x)? } else { vector })
     });
-    let deviation = deviation(n, variance?, epsilon)?;
-    let factor = n.b.div(scale?, deviation)?;
-    let centred = n.b.sub(wide, mean?)?;
-    let scaled = n.b.mul(centred, factor)?;
-    let result = n.b.add(scaled, bias?)?;
-    Ok(vec![n.b.convert(result, n.ty(x).element)?])
+    let (stored, mut running) = ([mean?, variance?], Vec::new());
+    let mut used = stored;
+    if n.flag("training_mode", false)? {
+        used = moments(
+            n,
+            x,
+            &(0..n.ty(x).rank() as isize).filter(|&axis| axis != 1).collect::<Vec<_>>(),
+        )?;
+        let element = n.input(3).map(|mean| n.element(mean))?;
+        for (old, new) in stored.into_iter().zip(used) {
+            running
+                .push(n.make((v(old) * momentum + v(new) * (1.0 - momentum)).flat().to(element))?);
+        }
+    }
+    let factor = v(scale?) / (v(used[1]) + epsilon).sqrt();
+    Ok([n.give_like_input([(v(x) - used[0]) * factor + bias?])?, running].concat())
+}
+
+pub fn mean_variance_normalization(n: &mut Node) -> Outputs {
+    let (x, epsilon) = (n.wide_input(0)?, n.float_or("epsilon", 1e-9)?);
+    let mut axes = n.axes()?.unwrap_or_else(|| vec![0, 2, 3]);
+    if axes.is_empty() {
+        axes.extend(0..n.ty(x).rank() as isize);
+    }
+    let [mean, variance] = moments(n, x, &axes)?;
+    n.give_like_input([(v(x) - mean) / (v(variance).sqrt() + epsilon)])
+}
+
+pub fn lp_normalization(n: &mut Node) -> Outputs {
+    let (x, axis) = (n.wide_input(0)?, n.axis(-1)?);
+    let norm = match n.positive("p", Some(2))? {
+        1 => v(x).abs().reduce(Reduction::Sum, [axis], true),
+        2 => v(x).squared().reduce(Reduction::Sum, [axis], true).sqrt(),
+        _ => return Err(n.error("p must be 1 or 2")),
+    };
+    n.give_like_input([norm.with(move |norm| v(norm).equals(0).choose(0, v(x) / norm))])
+}
+
+pub fn local_response_normalization(n: &mut Node) -> Outputs {
+    let (x, size) = (n.wide_input(0)?, n.positive("size", None)?);
+    let (alpha, beta, bias) =
+        (n.float_or("alpha", 1e-4)?, n.float_or("beta", 0.75)?, n.float_or("bias", 1.0)?);
+    let (batch, channels, spatial) = n.image(x)?;
+    // The pool runs along the channels, with the pixels in their place.
+    let squares = n.make(
+        v(x).squared().reshape([batch, channels, element_count(&spatial)]).transpose([0, 2, 1]),
+    )?;
+    let sums =
+        n.b.sum_pool(squares, &[size], &Window::new().padding([((size - 1) / 2, size / 2)]))?;
+    let sums = v(sums).transpose([0, 2, 1]).reshape(n.shape(x));
+    n.give_like_input([v(x) / (sums * (alpha / size as f64) + bias).pow(beta)])
 }

@@ -2,8 +2,10 @@
 
 use knok_run_ir::{Dim, MAX_ELEMENTS, ValueId};
 
+use crate::formula::{Formula, iota, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
+use crate::onnx::sizes::Entry;
 
 pub fn concat(n: &mut Node) -> Outputs {
     let (parts, axis) = (n.inputs()?, n.int("axis")?);
@@ -11,8 +13,9 @@ pub fn concat(n: &mut Node) -> Outputs {
 }
 
 pub fn split(n: &mut Node) -> Outputs {
-    let (x, axis) = (n.input(0)?, n.axis(0)?);
-    let total = n.shape(x).swap_remove(n.b.axis(x, axis)?);
+    let x = n.input(0)?;
+    let axis = n.axis_of(x, 0)?;
+    let total = n.shape(x).swap_remove(axis);
     let count = n.proto.output.len();
     let uneven = n.int("num_outputs")?;
     let sizes = match n.moved_sizes("split", 13, 1)?.filter(|sizes| !sizes.is_empty()) {
@@ -26,40 +29,49 @@ pub fn split(n: &mut Node) -> Outputs {
     if sizes.len() != count || uneven.is_some_and(|parts| parts != count as i64) {
         return Err(n.error(format!("the split does not give {count} parts")));
     }
+    cut(n, x, axis, sizes)
+}
+
+/// The parts of these `sizes`, which make up all of `axis`.
+pub fn cut(n: &mut Node, x: ValueId, axis: usize, sizes: Vec<Dim>) -> Outputs {
     let mut start = Dim::from(0);
     let mut parts = Vec::new();
     for size in sizes {
-        parts.push(n.b.slice(x, axis, &start, &size, 1)?);
+        parts.push(n.make(v(x).slice(axis, &start, &size))?);
         start = start + size;
     }
-    n.b.assume(&start, &total, true)?;
+    n.b.assume(&start, &n.shape(x)[axis], true)?;
     Ok(parts)
 }
 
 pub fn slice(n: &mut Node) -> Outputs {
     let mut x = n.input(0)?;
-    let (starts, ends) = (n.moved_sizes("starts", 10, 1)?, n.moved_sizes("ends", 10, 2)?);
+    let (starts, ends) = (n.moved_entries("starts", 10, 1)?, n.moved_entries("ends", 10, 2)?);
     let (starts, ends) = (n.required("starts", starts)?, n.required("ends", ends)?);
     let axes = n.moved_ints("axes", 10, 3)?.unwrap_or_else(|| (0..starts.len() as isize).collect());
     let steps = n.moved_ints("steps", 10, 4)?.unwrap_or_else(|| vec![1; starts.len()]);
     if [ends.len(), axes.len(), steps.len()] != [starts.len(); 3] || steps.contains(&0) {
         return Err(n.error("starts, ends, axes and steps must be equally long, with no zero step"));
     }
-    distinct_axes(n, x, &axes)?;
-    for (i, &axis) in axes.iter().enumerate() {
-        let size = n.shape(x).swap_remove(n.b.axis(x, axis)?);
+    for (i, axis) in distinct_axes(n, x, &axes)?.into_iter().enumerate() {
+        let size = n.shape(x).swap_remove(axis);
         let step = (steps[i] as i64).clamp(-MAX_ELEMENTS, MAX_ELEMENTS);
         let (start, end) = (position(n, &starts[i], &size)?, position(n, &ends[i], &size)?);
         let (last, before_first) = if step > 0 { (size, 0) } else { (size - 1, -1) };
         let start = start.maximum(0).minimum(&last);
         let distance = (end.maximum(before_first).minimum(&last) - &start) * step.signum();
-        x = n.b.slice(x, axis, start, distance.ceil_div(step.abs()).maximum(0), step)?;
+        x = n.make(v(x).strided(axis, start, distance.ceil_div(step.abs()).maximum(0), step))?;
     }
     Ok(vec![x])
 }
 
 /// Counts a negative bound from the end. The sign of a symbolic one may have to be assumed.
-fn position(n: &mut Node, bound: &Dim, size: &Dim) -> Result<Dim> {
+fn position(n: &mut Node, entry: &Entry, size: &Dim) -> Result<Dim> {
+    let Entry::Known(bound) = entry else {
+        // It may be as low as -1, which is no size.
+        let place = v(entry).less(0).choose(v(entry) + size, entry);
+        return Ok(n.measure(place.at_least(-1).at_most(size) + 1)? - 1);
+    };
     // Exporters write the ends of an axis as the extremes of i64, which arithmetic would overflow.
     let bound = bound.minimum(2 * MAX_ELEMENTS).maximum(-2 * MAX_ELEMENTS);
     if bound.is(0) || !bound.always_at_most(&0.into()) {
@@ -70,7 +82,7 @@ fn position(n: &mut Node, bound: &Dim, size: &Dim) -> Result<Dim> {
     Ok(bound + size)
 }
 
-fn distinct_axes(n: &Node, x: ValueId, axes: &[isize]) -> Result<Vec<usize>> {
+pub fn distinct_axes(n: &Node, x: ValueId, axes: &[isize]) -> Result<Vec<usize>> {
     let mut places = Vec::new();
     for &axis in axes {
         let place = n.b.axis(x, axis)?;
@@ -83,35 +95,70 @@ fn distinct_axes(n: &Node, x: ValueId, axes: &[isize]) -> Result<Vec<usize>> {
 }
 
 pub fn pad(n: &mut Node) -> Outputs {
-    n.choice("mode", &["constant"])?;
+    let mode = n.choice("mode", &["constant", "reflect", "edge", "wrap"])?;
     let (x, amounts) = (n.input(0)?, n.moved_sizes("pads", 11, 1)?);
     let (amounts, shape) = (n.required("pads", amounts)?, n.shape(x));
     let axes = n.moved_ints("axes", 11, 3)?.unwrap_or_else(|| (0..shape.len() as isize).collect());
     let axes = distinct_axes(n, x, &axes)?;
-    if amounts.len() != 2 * axes.len() {
-        return Err(n.error(format!(
-            "expected {} pads, but got {}",
-            2 * axes.len(),
-            amounts.len()
-        )));
-    }
-    let value = match n.optional_input(2).filter(|&value| !n.ty(value).is_empty()) {
-        Some(value) => n.b.reshape(value, [0; 0])?,
-        None => {
-            let value = if n.opset < 11 { n.float_or("value", 0.0)? } else { 0.0 };
-            n.b.scalar_like(x, value)?
-        }
+    let rule = format!("expected {} pads, but got {}", 2 * axes.len(), amounts.len());
+    n.ensure(amounts.len() == 2 * axes.len(), &rule)?;
+    let value = match n.filled_input(2) {
+        Some(value) => v(value).scalar(),
+        None => v(if n.opset < 11 { n.float_or("value", 0.0)? } else { 0.0 }).to(n.element(x)),
     };
     let mut padding = vec![(Dim::from(0), Dim::from(0)); shape.len()];
     for (i, &axis) in axes.iter().enumerate() {
         padding[axis] = (amounts[i].clone(), amounts[axes.len() + i].clone());
     }
-    let added = padding.iter().map(|(before, after)| (before.maximum(0), after.maximum(0)));
-    let mut result = n.b.pad(x, added, value)?;
-    // A negative amount removes elements.
-    for (axis, (before, after)) in padding.into_iter().enumerate() {
-        let size = &shape[axis] + &before + after;
-        result = n.b.slice(result, axis as isize, (-before).maximum(0), size, 1)?;
+    if mode == "constant" {
+        let value = n.make(value)?;
+        return Ok(vec![surround(n, x, &padding, value)?]);
     }
-    Ok(vec![result])
+    let axes = padding
+        .into_iter()
+        .enumerate()
+        .filter(|(_, (before, after))| !before.is(0) || !after.is(0));
+    n.give(axes.fold(v(x), |x, (axis, (before, after))| {
+        // Elements are removed first, and what is left is repeated.
+        let kept = &shape[axis] + before.minimum(0) + after.minimum(0);
+        let places = iota(&shape[axis] + &before + after) - before.maximum(0);
+        x.slice(axis, (-before).maximum(0), &kept).gather(repeated(places, mode, kept), axis)
+    }))
+}
+
+/// Pads each axis with `value`. A negative amount removes elements.
+pub fn surround(
+    n: &mut Node,
+    x: ValueId,
+    padding: &[(Dim, Dim)],
+    value: ValueId,
+) -> Result<ValueId> {
+    let added = padding.iter().map(|(before, after)| (before.maximum(0), after.maximum(0)));
+    let mut result = v(n.b.pad(x, added, value)?);
+    for (axis, (size, (before, after))) in n.shape(x).into_iter().zip(padding).enumerate() {
+        result = result.slice(axis, (-before.clone()).maximum(0), size + before + after);
+    }
+    n.make(result)
+}
+
+/// The elements of an axis of `size` that `places` outside it stand for.
+fn repeated(places: Formula, mode: &str, size: Dim) -> Formula {
+    let period = if mode == "wrap" { size.maximum(1) } else { (&size * 2 - 2).maximum(1) };
+    match mode {
+        "edge" => places.at_least(0).at_most(size - 1),
+        "wrap" => (places % &period + &period) % period,
+        _ => (places.abs() % &period).with(|place| v(place).at_most(v(period) - place)),
+    }
+}
+
+pub fn center_crop_pad(n: &mut Node) -> Outputs {
+    let (x, sizes) = (n.input(0)?, n.input(1)?);
+    let (sizes, shape) = (n.sizes("its shape", sizes)?, n.shape(x));
+    let axes = n.axes()?.unwrap_or_else(|| (0..shape.len() as isize).collect());
+    n.ensure(axes.len() == sizes.len(), "it needs one size for each axis")?;
+    n.give(distinct_axes(n, x, &axes)?.into_iter().zip(sizes).fold(v(x), |x, (axis, size)| {
+        let more = size - &shape[axis];
+        let before = more.maximum(0).floor_div(2) - (-more.clone()).maximum(0).floor_div(2);
+        x.padded(axis, &before, more - &before, 0)
+    }))
 }

@@ -1,9 +1,12 @@
 //! Operators that read or change a shape and keep every element.
 
-use knok_run_ir::{Dim, Tensor, element_count};
+use knok_run_ir::{Dim, ElementType, element_count};
 
+use super::constant::diagonals;
+use crate::formula::{v, vector};
 use crate::onnx::known::Fact;
 use crate::onnx::node::{Node, Outputs};
+use crate::onnx::sizes::Entry;
 
 pub fn shape(n: &mut Node) -> Outputs {
     let x = n.input(0)?;
@@ -11,15 +14,7 @@ pub fn shape(n: &mut Node) -> Outputs {
     let rank = shape.len() as i64;
     let place = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
     let (start, end) = (place(n.int("start")?.unwrap_or(0)), place(n.int("end")?.unwrap_or(rank)));
-    let mut parts = Vec::new();
-    for size in &shape[start..end.max(start)] {
-        let scalar = n.b.size(size)?;
-        parts.push(n.b.reshape(scalar, [1])?);
-    }
-    if parts.is_empty() {
-        parts.push(n.b.constant(Tensor::new::<i64>([0], [])?));
-    }
-    Ok(vec![n.b.concat(&parts, 0)?])
+    n.give(vector(&shape[start..end.max(start)]))
 }
 
 pub fn size(n: &mut Node) -> Outputs {
@@ -29,19 +24,35 @@ pub fn size(n: &mut Node) -> Outputs {
 
 pub fn reshape(n: &mut Node) -> Outputs {
     let (x, shape) = (n.input(0)?, n.input(1)?);
-    let (mut shape, old) = (n.sizes("its shape", shape)?, n.shape(x));
-    if !n.flag("allowzero", false)? {
-        for (axis, size) in shape.iter_mut().enumerate() {
-            let kept = old.get(axis);
-            if size.is(0) {
-                *size = kept
-                    .ok_or_else(|| n.error(format!("there is no axis {axis} to keep")))?
-                    .clone();
-            } else if size.as_constant().is_none() && kept != Some(size) {
-                // Were it zero, it would stand for the old size.
-                n.b.assume(&1.into(), size, false)?;
+    let (entries, old) = (n.entries("its shape", shape)?, n.shape(x));
+    let zero_keeps = !n.flag("allowzero", false)?;
+    let mut shape = Vec::new();
+    for (axis, entry) in entries.iter().enumerate() {
+        let kept = old.get(axis).filter(|_| zero_keeps);
+        shape.push(match entry {
+            Entry::Known(size) if size.is(0) && zero_keeps => {
+                kept.ok_or_else(|| n.error(format!("there is no axis {axis} to keep")))?.clone()
             }
-        }
+            Entry::Known(size) if size.as_constant().is_none() && zero_keeps => {
+                // Were it zero, it would stand for the old size.
+                if kept != Some(size) {
+                    n.b.assume(&kept.map_or(1.into(), |kept| kept.minimum(1)), size, false)?;
+                }
+                size.clone()
+            }
+            Entry::Known(size) => size.clone(),
+            Entry::Data(..) => {
+                let resolved = |(axis, entry): (usize, &Entry)| match old.get(axis) {
+                    Some(kept) if zero_keeps => v(entry).equals(0).choose(kept, entry),
+                    _ => v(entry),
+                };
+                let others = entries.iter().enumerate().filter(|(other, _)| *other != axis);
+                let others =
+                    others.fold(v(1).to(ElementType::I64), |count, other| count * resolved(other));
+                let rest = v(n.ty(x).count()) / others.at_least(1);
+                n.measure(v(entry).equals(-1).choose(rest, resolved((axis, entry))))?
+            }
+        });
     }
     Ok(vec![n.b.reshape(x, shape)?])
 }
@@ -94,10 +105,78 @@ pub fn transpose(n: &mut Node) -> Outputs {
 
 pub fn expand(n: &mut Node) -> Outputs {
     let (x, shape) = (n.input(0)?, n.input(1)?);
-    let wanted = n.sizes("its shape", shape)?;
+    let (entries, mut own) = (n.entries("its shape", shape)?, n.shape(x));
+    let mut wanted = Vec::new();
+    for entry in entries.iter().rev() {
+        wanted.insert(
+            0,
+            match (entry, own.pop()) {
+                // Data may give one or the size itself, which come to the same.
+                (Entry::Data(..), Some(size))
+                    if size.as_constant().is_some_and(|size| size != 1) =>
+                {
+                    size
+                }
+                _ => n.size_of(entry)?,
+            },
+        );
+    }
     let shape = n.b.common_shape(&n.shape(x), &wanted)?;
     for (size, wanted) in shape.iter().rev().zip(wanted.iter().rev()).filter(|(_, w)| !w.is(1)) {
         n.b.assume(wanted, size, true)?;
     }
     Ok(vec![n.b.broadcast(x, shape)?])
+}
+
+pub fn tile(n: &mut Node) -> Outputs {
+    let (mut x, repeats) = (n.input(0)?, n.input(1)?);
+    let (repeats, mut shape) = (n.sizes("its repeats", repeats)?, n.shape(x));
+    n.ensure(repeats.len() == shape.len(), "it needs one repeat for each axis")?;
+    for (axis, repeat) in repeats.into_iter().enumerate() {
+        let mut copies = shape.clone();
+        shape[axis] = &shape[axis] * &repeat;
+        copies.insert(axis, repeat);
+        x = n.make(v(x).insert_axis(axis).broadcast(copies).reshape(&shape))?;
+    }
+    Ok(vec![x])
+}
+
+pub fn depth_to_space(n: &mut Node) -> Outputs {
+    let (x, block) = (n.input(0)?, Dim::from(n.positive("blocksize", None)?));
+    let [batch, depth, height, width] = n.dims(x)?;
+    let channels = depth.floor_div(&block * &block);
+    let blocks = match n.choice("mode", &["DCR", "CRD"])? {
+        "DCR" => v(x)
+            .reshape([&batch, &block, &block, &channels, &height, &width])
+            .transpose([0, 3, 4, 1, 5, 2]),
+        _ => v(x)
+            .reshape([&batch, &channels, &block, &block, &height, &width])
+            .transpose([0, 1, 4, 2, 5, 3]),
+    };
+    n.give(blocks.reshape([batch, channels, height * &block, width * &block]))
+}
+
+pub fn space_to_depth(n: &mut Node) -> Outputs {
+    let (x, block) = (n.input(0)?, Dim::from(n.positive("blocksize", None)?));
+    let [batch, channels, height, width] = n.dims(x)?;
+    let (height, width) = (height.floor_div(&block), width.floor_div(&block));
+    let order = match n.choice("mode", &["DCR", "CRD"])? {
+        "DCR" => [0, 3, 5, 1, 2, 4],
+        _ => [0, 1, 3, 5, 2, 4],
+    };
+    let blocks =
+        v(x).reshape([&batch, &channels, &height, &block, &width, &block]).transpose(order);
+    n.give(blocks.reshape([batch, channels * &block * &block, height, width]))
+}
+
+pub fn trilu(n: &mut Node) -> Outputs {
+    let (x, shift) = (n.input(0)?, n.optional_input(1).map_or(v(0), |shift| v(shift).scalar()));
+    let shape = n.shape(x).split_off(n.b.axis(x, -2)?);
+    let above = diagonals(&shape[0], &shape[1]);
+    let kept = if n.flag("upper", true)? {
+        above.greater_or_equal(shift)
+    } else {
+        above.less_or_equal(shift)
+    };
+    n.give(kept.choose(x, 0))
 }

@@ -1,116 +1,102 @@
-//! Convolution and pooling.
+//! The attributes that convolutions and pools share, and the places that their windows cover.
 
-use knok_run_ir::{Dim, ValueId, Window, WindowAxis};
+use knok_run_ir::{Dim, ValueId, Window, WindowAxis, element_count, row_major_strides};
 
+use crate::formula::{Formula, iota, v};
 use crate::onnx::Result;
-use crate::onnx::node::{Node, Outputs};
+use crate::onnx::node::Node;
 
-pub fn conv(n: &mut Node) -> Outputs {
-    let (x, weights, bias) = (n.input(0)?, n.input(1)?, n.optional_input(2));
-    let sizes = n.shape(weights).get(2..).unwrap_or_default().to_vec();
-    let declared = n.counts("kernel_shape")?.unwrap_or_default();
-    for (declared, size) in declared.into_iter().zip(&sizes) {
-        n.b.assume(&declared.into(), size, true)?;
-    }
-    let groups = usize::try_from(n.int("group")?.unwrap_or(1)).unwrap_or(0);
-    let axes = window_axes(n, x, sizes)?;
-    Ok(vec![n.b.conv(x, weights, bias, &window(&axes), groups)?])
-}
-
-pub fn max_pool(n: &mut Node) -> Outputs {
-    // It orders the second output, which is refused.
-    n.ignore("storage_order");
-    let x = n.input(0)?;
-    let pool = Pool::read(n, x)?;
-    Ok(vec![n.b.max_pool(x, &pool.sizes, &window(&pool.extended))?])
-}
-
-pub fn average_pool(n: &mut Node) -> Outputs {
-    let x = n.input(0)?;
-    let (wide, pool) = (n.widened(x)?, Pool::read(n, x)?);
-    let sums = n.b.sum_pool(wide, &pool.sizes, &window(&pool.extended))?;
-
-    // The divisor is the same pool over ones, which cover the padding too if that counts.
-    let (mut spatial, mut axes) = (n.shape(x).split_off(2), pool.extended);
-    if n.flag("count_include_pad", false)? {
-        for ((size, axis), declared) in spatial.iter_mut().zip(&mut axes).zip(&pool.declared) {
-            *size = declared.padded(size);
-            (axis.before, axis.after) = (0.into(), (&axis.after - &declared.after).maximum(0));
+/// A list attribute of `length` entries.
+pub fn list(n: &mut Node, name: &str, default: usize, length: usize) -> Result<Vec<usize>> {
+    let values = n.counts(name)?.filter(|values| !values.is_empty());
+    let in_range = |value: &usize| (default..=knok_run_ir::MAX_MEASURED as usize).contains(value);
+    match values.unwrap_or_else(|| vec![default; length]) {
+        values if values.len() != length => {
+            Err(n.error(format!("{name:?} is {values:?}, but needs {length} entries")))
         }
-    }
-    let counts = if axes.iter().any(WindowAxis::is_padded) {
-        let one = n.b.scalar_like(wide, 1.0)?;
-        let ones = n.b.broadcast(one, [1.into(), 1.into()].into_iter().chain(spatial))?;
-        n.b.sum_pool(ones, &pool.sizes, &window(&axes))?
-    } else {
-        n.b.scalar_like(wide, pool.sizes.iter().map(|&size| size as f64).product())?
-    };
-    let means = n.b.div(sums, counts)?;
-    Ok(vec![n.b.convert(means, n.ty(x).element)?])
-}
-
-struct Pool {
-    sizes: Vec<usize>,
-    declared: Vec<WindowAxis>,
-    /// With the padding that `ceil_mode` adds at the end.
-    extended: Vec<WindowAxis>,
-}
-
-impl Pool {
-    fn read(n: &mut Node, x: ValueId) -> Result<Self> {
-        let sizes = n.counts("kernel_shape")?;
-        let sizes = n.required("kernel_shape", sizes)?;
-        let declared = window_axes(n, x, sizes.iter().map(|&size| size.into()).collect())?;
-        let mut extended = declared.clone();
-        if n.flag("ceil_mode", false)? {
-            for (axis, size) in extended.iter_mut().zip(&n.shape(x)[2..]) {
-                let rounded_up = (axis.padded(size) - axis.extent()).ceil_div(axis.stride) + 1;
-                // A window that would start in the padding at the end does not count.
-                let count = rounded_up.minimum((size + &axis.before).ceil_div(axis.stride));
-                axis.after = (axis.reach(count) - size - &axis.before).maximum(0);
-            }
+        values if !values.iter().all(in_range) => {
+            Err(n.error(format!("{name:?} is {values:?}, which is out of range")))
         }
-        Ok(Self { sizes, declared, extended })
+        values => Ok(values),
     }
 }
 
-fn window_axes(n: &mut Node, x: ValueId, sizes: Vec<Dim>) -> Result<Vec<WindowAxis>> {
-    let (shape, rank) = (n.shape(x), sizes.len());
-    let mut list = |name: &str, default: usize, length: usize| {
-        let values = n.counts(name)?.filter(|values| !values.is_empty());
-        match values.unwrap_or_else(|| vec![default; length]) {
-            values if values.len() == length => Ok(values),
-            values => Err(n.error(format!("{name:?} is {values:?}, but needs {length} entries"))),
-        }
-    };
-    let (strides, dilations) = (list("strides", 1, rank)?, list("dilations", 1, rank)?);
-    let pads = list("pads", 0, 2 * rank)?;
-    if shape.len() != rank + 2 {
-        return Err(n.error(format!("a window of {rank} axes needs an input of {}", rank + 2)));
-    }
-    let mode = n.choice("auto_pad", &["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"])?;
+pub fn auto_pad(n: &mut Node) -> Result<&'static str> {
+    n.choice("auto_pad", &["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"])
+}
+
+/// A window of `sizes` with the node's strides, dilations and explicit padding.
+pub fn declared_axes(n: &mut Node, sizes: Vec<Dim>) -> Result<Vec<WindowAxis>> {
+    let rank = sizes.len();
+    let (strides, dilations) = (list(n, "strides", 1, rank)?, list(n, "dilations", 1, rank)?);
+    let pads = list(n, "pads", 0, 2 * rank)?;
     let axis = |(i, size): (usize, Dim)| {
         let (before, after) = (pads[i].into(), pads[rank + i].into());
-        let axis = WindowAxis { size, stride: strides[i], dilation: dilations[i], before, after };
-        let reach = axis.reach(shape[i + 2].ceil_div(axis.stride));
-        // Spelled so that the padded size of a symbolic input simplifies to `reach`.
-        let total = reach - &shape[i + 2];
-        let may_be_negative = !Dim::from(axis.stride).always_at_most(&axis.extent());
-        let total = if may_be_negative { total.maximum(0) } else { total };
-        let (less, more) = (total.floor_div(2), &total - total.floor_div(2));
-        match mode {
-            "VALID" => WindowAxis { before: 0.into(), after: 0.into(), ..axis },
-            "SAME_UPPER" => WindowAxis { before: less, after: more, ..axis },
-            "SAME_LOWER" => WindowAxis { before: more, after: less, ..axis },
-            _ => axis,
-        }
+        WindowAxis { size, stride: strides[i], dilation: dilations[i], before, after }
     };
     Ok(sizes.into_iter().enumerate().map(axis).collect())
 }
 
-fn window(axes: &[WindowAxis]) -> Window {
+/// [`declared_axes`] over the image `x`, with `auto_pad` applied.
+pub fn window_axes(n: &mut Node, x: ValueId, sizes: Vec<Dim>) -> Result<Vec<WindowAxis>> {
+    let (shape, rank) = (n.shape(x), sizes.len());
+    let (axes, mode) = (declared_axes(n, sizes)?, auto_pad(n)?);
+    n.ensure(
+        shape.len() == rank + 2,
+        &format!("a window of {rank} axes needs an input of {}", rank + 2),
+    )?;
+    let padded = |(axis, size): (WindowAxis, &Dim)| {
+        // Spelled so that the padded size of a symbolic input simplifies to the reach.
+        let total = axis.reach(size.ceil_div(axis.stride)) - size;
+        let may_be_negative = !Dim::from(axis.stride).always_at_most(&axis.extent());
+        match mode {
+            "VALID" => with_padding(axis, 0.into(), true),
+            "SAME_UPPER" | "SAME_LOWER" => with_padding(
+                axis,
+                if may_be_negative { total.maximum(0) } else { total },
+                mode == "SAME_UPPER",
+            ),
+            _ => axis,
+        }
+    };
+    Ok(axes.into_iter().zip(&shape[2..]).map(padded).collect())
+}
+
+/// Splits `total` between the two ends. An odd one goes after if `upper`.
+pub fn with_padding(axis: WindowAxis, total: Dim, upper: bool) -> WindowAxis {
+    let (less, more) = (total.floor_div(2), &total - total.floor_div(2));
+    let (before, after) = if upper { (less, more) } else { (more, less) };
+    WindowAxis { before, after, ..axis }
+}
+
+pub fn window(axes: &[WindowAxis]) -> Window {
     Window::new()
         .strides(axes.iter().map(|axis| axis.stride).collect::<Vec<_>>())
         .dilations(axes.iter().map(|axis| axis.dilation).collect::<Vec<_>>())
         .padding(axes.iter().map(|axis| (&axis.before, &axis.after)))
+}
+
+/// For each axis, the coordinate in an image of `spatial` sizes, as `[taps, windows]`.
+pub fn tap_coordinates(n: &mut Node, axes: &[WindowAxis], spatial: &[Dim]) -> Result<Vec<ValueId>> {
+    let sizes: Vec<Dim> = axes.iter().map(|axis| axis.size.clone()).collect();
+    let counts: Vec<Dim> =
+        axes.iter().zip(spatial).map(|(axis, size)| axis.positions(size)).collect();
+    let [taps, windows] = [&sizes, &counts].map(|shape| {
+        n.make(iota(element_count(shape))).map(|all| super::search::coordinates(all, shape))
+    });
+    let along = |((tap, window), axis): ((Formula, Formula), &WindowAxis)| {
+        n.make((tap * axis.dilation).insert_axis(1) + window * axis.stride - &axis.before)
+    };
+    taps?.into_iter().zip(windows?).zip(axes).map(along).collect()
+}
+
+/// The row-major positions of `coordinates`, and one past the last for those in the padding.
+pub fn positions_or_spare(coordinates: &[ValueId], spatial: &[Dim]) -> Formula {
+    let (mut inside, mut flat) = (v(true), v(0));
+    for ((&place, size), stride) in coordinates.iter().zip(spatial).zip(row_major_strides(spatial))
+    {
+        inside = inside & v(place).greater_or_equal(0) & v(place).less(size);
+        flat = flat + v(place) * stride;
+    }
+    inside.choose(flat, element_count(spatial))
 }

@@ -1,0 +1,59 @@
+//! ONNX's `.pb` files. A file does not say which message it is, so the model has to.
+
+use std::path::Path;
+
+use anyhow::Result;
+use knok_run::{Port, Value};
+use knok_run_importer::onnx::files::{self, Optional};
+
+#[derive(Clone, Copy)]
+pub enum Message {
+    Tensor,
+    Sequence,
+    Optional,
+}
+
+impl Message {
+    fn new(optional: bool, sequence: bool) -> Self {
+        match (optional, sequence) {
+            (true, _) => Self::Optional,
+            (_, true) => Self::Sequence,
+            _ => Self::Tensor,
+        }
+    }
+
+    pub fn of_input(port: &Port) -> Self {
+        Self::new(port.is_optional(), port.is_sequence())
+    }
+
+    pub fn of_output(value: &Value) -> Self {
+        Self::new(value.is_optional(), value.as_sequence().is_some())
+    }
+}
+
+pub fn read(path: &Path, message: Message) -> Result<Value> {
+    let bytes = std::fs::read(path)?.into();
+    Ok(match message {
+        Message::Tensor => files::decode_tensor(bytes)?.into(),
+        Message::Sequence => Value::sequence(files::decode_sequence(bytes)?),
+        Message::Optional => match files::decode_optional(bytes)? {
+            Optional::Nothing => Value::none(),
+            Optional::Tensor(tensor) => tensor.into(),
+            Optional::Sequence(tensors) => Value::sequence(tensors),
+        },
+    })
+}
+
+pub fn encode(name: &str, value: &Value) -> Result<Vec<u8>> {
+    Ok(match (value.is_optional(), value.as_sequence()) {
+        (false, None) => files::encode_tensor(name, &value.to_tensor()?),
+        (false, Some(tensors)) => files::encode_sequence(name, tensors),
+        (true, Some(tensors)) => {
+            files::encode_optional(name, &Optional::Sequence(tensors.to_vec()))
+        }
+        (true, None) => files::encode_optional(
+            name,
+            &value.to_tensor().map_or(Optional::Nothing, Optional::Tensor),
+        ),
+    })
+}

@@ -1,0 +1,184 @@
+//! Scatter, sort and cumulate, as scalar loops for every backend.
+//!
+//! Linalg cannot express them, and IREE's own sort takes quadratic time.
+
+use knok_run_ir::{BinaryOp, Dim, ElementType, Node, Op, TensorType, element_count};
+
+use super::Lowering;
+use super::dispatch::Launch;
+use super::movement::place_within;
+use crate::mlir::{self, Emitter, Index, Number, Value, storage_name};
+
+/// How many neighbouring columns one workgroup takes.
+const COLUMNS: usize = 256;
+
+#[derive(Clone, Copy)]
+struct Buffer<'c> {
+    memref: Value<'c>,
+    element: ElementType,
+}
+
+impl<'c> Buffer<'c> {
+    fn load(self, at: Index<'c>) -> Number<'c> {
+        let load = at.e.op("memref.load", &[self.memref, at.value()]);
+        at.e.unstored(load.result(at.e.ty(&storage_name(self.element))), self.element)
+    }
+
+    fn store(self, at: Index<'c>, number: Number<'c>) {
+        at.e.op("memref.store", &[number.stored(), self.memref, at.value()]).done();
+    }
+}
+
+impl<'c> Lowering<'c, '_> {
+    pub(super) fn scatter(&mut self, node: &Node, combiner: Option<BinaryOp>) -> Value<'c> {
+        let (e, types) = (self.e, self.graph.types(&node.operands));
+        let (rows, width) = (&types[0].shape[0], &element_count(&types[0].shape[1..]));
+        self.serial(node, "scatter", [width.ceil_div(COLUMNS), 1.into()], &|buffers, [block, _]| {
+            let (target, indices, updates) = (buffers[0], buffers[1], buffers[2]);
+            e.each((0, &types[1].count()), 1, |update| {
+                let row = place_within(indices.load(update), e.index(rows));
+                each_column(block, width, |column| {
+                    let (at, new) = (row * width + column, updates.load(update * width + column));
+                    target.store(at, combiner.map_or(new, |op| combine(op, target.load(at), new)));
+                });
+            });
+        })
+    }
+
+    pub(super) fn cumulate(&mut self, node: &Node, combiner: BinaryOp, axis: usize) -> Value<'c> {
+        let (e, shape) = (self.e, &self.graph.ty(node.operands[0]).shape);
+        let (size, width) = (&shape[axis], &element_count(&shape[axis + 1..]));
+        let grid = [element_count(&shape[..axis]) * size.minimum(1), width.ceil_div(COLUMNS)];
+        self.serial(node, "cumulate", grid, &|buffers, [outer, block]| {
+            let (x, result, first) = (buffers[0], buffers[1], outer * size * width);
+            each_column(block, width, |column| {
+                result.store(first + column, x.load(first + column))
+            });
+            e.each((1, size), 1, |step| {
+                each_column(block, width, |column| {
+                    let at = first + step * width + column;
+                    result.store(at, combine(combiner, result.load(at - width), x.load(at)));
+                });
+            });
+        })
+    }
+
+    pub(super) fn sort(&mut self, node: &Node, descending: bool, count: &Dim) -> Value<'c> {
+        let (e, shape) = (self.e, &self.graph.ty(node.operands[0]).shape);
+        let (outer, size) = (&shape[..shape.len() - 1], &shape[shape.len() - 1]);
+        let grid = [element_count(outer) * count.minimum(1), 1.into()];
+        self.serial(node, "sort", grid, &|buffers, [row, _]| {
+            let heap = Heap {
+                keys: buffers[0],
+                first_key: row * size,
+                slots: buffers[1],
+                first_slot: row * count,
+                descending,
+            };
+            heap.select_and_sort(e, e.index(size), e.index(count));
+        })
+    }
+
+    fn serial(
+        &mut self,
+        node: &Node,
+        name: &'static str,
+        grid: [Dim; 2],
+        body: &dyn Fn(&[Buffer<'c>], [Index<'c>; 2]),
+    ) -> Value<'c> {
+        let types: Vec<TensorType> =
+            self.graph.types(&[&node.operands[..], &node.results].concat());
+        let tensors = node.operands.iter().map(|&value| self.tensor(value));
+        let launch = Launch {
+            name,
+            description: format!("{:?} {types:?}", node.op),
+            grid,
+            inputs: tensors.zip(types.clone()).collect(),
+            result: self.graph.ty(node.results[0]).clone(),
+            in_place: matches!(node.op, Op::Scatter(_)),
+        };
+        self.launch(&launch, &|memrefs, workgroup| {
+            let buffers = memrefs
+                .iter()
+                .zip(&types)
+                .map(|(&memref, ty)| Buffer { memref, element: ty.element });
+            body(&buffers.collect::<Vec<_>>(), workgroup);
+        })
+    }
+}
+
+fn combine<'c>(op: BinaryOp, a: Number<'c>, b: Number<'c>) -> Number<'c> {
+    mlir::apply(&Op::Binary(op), &[a, b])
+}
+
+fn each_column<'c>(block: Index<'c>, width: &Dim, body: impl FnOnce(Index<'c>)) {
+    match width.as_usize() {
+        Some(..=COLUMNS) => block.e.each((0, width), 1, body),
+        _ => block.e.each((block * COLUMNS, ((block + 1) * COLUMNS).min(width)), 1, body),
+    }
+}
+
+/// Positions in one row of keys, of which the root comes last in the wanted order.
+struct Heap<'c> {
+    keys: Buffer<'c>,
+    first_key: Index<'c>,
+    slots: Buffer<'c>,
+    first_slot: Index<'c>,
+    descending: bool,
+}
+
+impl<'c> Heap<'c> {
+    fn select_and_sort(&self, e: &'c Emitter<'c>, size: Index<'c>, count: Index<'c>) {
+        let root = e.index(0);
+        e.each((0, count), 1, |done| {
+            let slot = count - 1 - done;
+            self.sink(slot.to_i64(), slot, count);
+        });
+        e.each((count, size), 1, |position| {
+            let position = position.to_i64();
+            e.branch(
+                self.precedes(position, self.at(root)),
+                || self.sink(position, root, count),
+                || (),
+            );
+        });
+        e.each((1, count), 1, |done| {
+            let (end, last) = (count - done, self.at(root));
+            self.sink(self.at(end), root, end);
+            self.slots.store(self.first_slot + end, last);
+        });
+    }
+
+    fn at(&self, slot: Index<'c>) -> Number<'c> {
+        self.slots.load(self.first_slot + slot)
+    }
+
+    /// Puts `position` at `slot`, or below it where children come later. The heap ends at `end`.
+    fn sink(&self, position: Number<'c>, slot: Index<'c>, end: Index<'c>) {
+        let settled = slot.e.repeat(slot, |slot| {
+            let (left, right) = (slot * 2 + 1, slot * 2 + 2);
+            // A missing child is read as `position`, which does not come after itself.
+            let child =
+                |slot: Index<'c>| position.unless(slot.is_below(end), self.at(slot.min(end - 1)));
+            let (first, second) = (child(left), child(right));
+            let takes_right = self.precedes(first, second);
+            let later = first.unless(takes_right, second);
+            let sinks = self.precedes(position, later);
+            self.slots.store(self.first_slot + slot, later);
+            let below = left.to_i64().unless(takes_right, right.to_i64());
+            (sinks, slot.to_i64().unless(sinks, below).to_index())
+        });
+        self.slots.store(self.first_slot + settled, position);
+    }
+
+    fn precedes(&self, a: Number<'c>, b: Number<'c>) -> Number<'c> {
+        let key = |position: Number<'c>| {
+            self.keys
+                .load(self.first_key + position.to_index())
+                .convert(self.keys.element.accumulator())
+        };
+        let (x, y) = if self.descending { (key(b), key(a)) } else { (key(a), key(b)) };
+        let below = |x: Number<'c>, y: Number<'c>| x.less(y) | (y.is_nan() & x.equals(x));
+        below(x, y) | (below(y, x).equals(0) & a.less(b))
+    }
+}

@@ -1,0 +1,61 @@
+//! Sizes that are known only while the program runs, and what it requires of them.
+
+use knok_run_ir::{Comparison, Dim, MAX_MEASURED, Node, TensorType, ValueId};
+use knok_run_runtime::Requirement;
+
+use super::Lowering;
+use crate::mlir::{Number, Value};
+
+impl<'c> Lowering<'c, '_> {
+    /// Reads the sizes of the symbols that `values` are the first to have.
+    pub(super) fn bind_symbols(&self, values: &[ValueId]) {
+        let e = self.e;
+        for value in values {
+            for (axis, name) in self.graph.ty(*value).symbolic_axes() {
+                if !e.has_symbol(name) {
+                    let size = e.op("tensor.dim", &[self.tensors[value], e.index(axis).value()]);
+                    e.bind_symbol(name, size.result(e.ty("index")));
+                }
+            }
+        }
+    }
+
+    pub(super) fn measure(&mut self, node: &Node, name: &str) -> Value<'c> {
+        let size = self.scalar(node.operands[0]).to_index();
+        let rule = format!("a size that data decides must be 0 to {MAX_MEASURED}");
+        self.stop_unless(size.is_below(MAX_MEASURED as usize + 1), node, rule);
+        // Without the barrier, IREE would read the size again inside each kernel.
+        let size =
+            self.e.op("util.optimization_barrier", &[size.value()]).result(self.e.ty("index"));
+        self.e.bind_symbol(name, size);
+        self.tensor(node.operands[0])
+    }
+
+    pub(super) fn require(&mut self, node: &Node, left: &Dim, right: &Dim, equal: bool) {
+        let (comparison, relation) =
+            if equal { (Comparison::Equal, "==") } else { (Comparison::LessOrEqual, "<=") };
+        let holds = self.e.index(left).to_i64().compare(comparison, self.e.index(right).to_i64());
+        self.stop_unless(holds, node, format!("the sizes must satisfy {left} {relation} {right}"));
+    }
+
+    /// Unlike a wrong index, a wrong size cannot be replaced by a harmless one.
+    fn stop_unless(&mut self, holds: Number<'c>, node: &Node, rule: String) {
+        let marker = format!("\"{}\"", Requirement::marker(self.requirements.len()));
+        self.e.op("cf.assert", &[holds.value]).attribute("msg", &marker).done();
+        self.requirements.push(Requirement { source: node.source.clone(), rule });
+    }
+
+    /// The tensor of `value`, with a run-time size wherever `declared` has one.
+    pub(super) fn loosened(&mut self, value: ValueId, declared: &TensorType) -> Value<'c> {
+        let (tensor, shape) = (self.tensor(value), &self.graph.ty(value).shape);
+        if self.tensor_type(self.graph.ty(value)) == self.tensor_type(declared) {
+            return tensor;
+        }
+        let open =
+            shape.iter().zip(&declared.shape).filter(|(_, wanted)| wanted.as_constant().is_none());
+        let new: Vec<_> = open.map(|(size, _)| self.e.index(size).value()).collect();
+        let old = self.mixed(shape).operands;
+        let reshape = self.e.op("flow.tensor.reshape", &[&[tensor], &old[..], &new[..]].concat());
+        reshape.segments(&[1, old.len(), new.len()]).result(self.tensor_type(declared))
+    }
+}

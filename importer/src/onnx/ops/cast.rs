@@ -1,0 +1,64 @@
+//! Changes of the element type.
+
+use knok_run_ir::ElementType::{self, F8E8M0, F32, I32, I64, U8};
+use knok_run_ir::{Minifloat, ValueId};
+
+use crate::formula::{Formula, v};
+use crate::onnx::Result;
+use crate::onnx::node::{Node, Outputs};
+
+fn target(n: &mut Node) -> Result<ElementType> {
+    n.element_type("to").and_then(|element| n.required("to", element))
+}
+
+pub fn cast(n: &mut Node) -> Outputs {
+    target(n).and_then(|element| convert(n, element))
+}
+
+pub fn cast_like(n: &mut Node) -> Outputs {
+    n.input(1).and_then(|like| convert(n, n.element(like)))
+}
+
+pub fn bit_cast(n: &mut Node) -> Outputs {
+    let (x, element) = (n.input(0)?, target(n)?);
+    n.give(v(x).bitcast(element))
+}
+
+fn convert(n: &mut Node, to: ElementType) -> Outputs {
+    let (x, saturate) = (n.input(0)?, n.flag("saturate", true)?);
+    let rounding = n.choice("round_mode", &["up", "down", "nearest"])?;
+    n.give(match to {
+        _ if to == n.element(x) => v(x),
+        F8E8M0 => power_of_two(x, saturate, rounding),
+        _ if to.is_narrow() && to.is_float() => narrow_float(v(x), to, saturate),
+        // What does not fit is undefined. ONNX's tests let it wrap around.
+        _ if to.is_narrow() => v(x).to(I64).to(to),
+        _ => v(x).to(to),
+    })
+}
+
+/// With `saturate`, what is too large becomes the largest finite number.
+pub fn narrow_float(x: Formula, to: ElementType, saturate: bool) -> Formula {
+    match Minifloat::of(to).filter(|_| saturate).map(|format| format.decode(format.largest)) {
+        Some(largest) => x.to(F32).at_least(-largest).at_most(largest).to(to),
+        None => x.to(to),
+    }
+}
+
+fn power_of_two(x: ValueId, saturate: bool, rounding: &str) -> Formula {
+    const LEAST: i32 = 1 << 22;
+    let carry = match rounding {
+        "up" => 2 * LEAST - 1,
+        "nearest" => LEAST,
+        _ => 0,
+    };
+    (v(x).to(F32).bitcast(I32) & i32::MAX).with(move |bits| {
+        let exponent = v(bits).greater(LEAST).choose((v(bits).to(I64) + carry) >> 23, 0);
+        let code = if saturate {
+            exponent.at_most(254)
+        } else {
+            v(bits).less(LEAST).choose(255, exponent)
+        };
+        v(x).to(F32).is_nan().choose(255, code).to(U8).bitcast(F8E8M0)
+    })
+}

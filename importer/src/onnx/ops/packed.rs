@@ -1,0 +1,169 @@
+//! Codes of a few bits, packed into bytes or words.
+
+use knok_run_ir::ElementType::{F4E2M1, F8E8M0, F16, F32, I8, U4, U8, U16, U32, U64};
+use knok_run_ir::{Dim, Tensor, ValueId};
+
+use crate::formula::{Formula, concat, iota, stack, v, zeros};
+use crate::onnx::Result;
+use crate::onnx::node::{Node, Outputs};
+
+/// How `Pack` and `Unpack` code a row: `digits` codes form a number of `width` bits.
+struct Coding {
+    radix: u64,
+    digits: usize,
+    width: usize,
+}
+
+impl Coding {
+    fn read(n: &mut Node) -> Result<Self> {
+        let (radix, digits) = match (n.int("bits")?, n.int("radix")?, n.int("group_size")?) {
+            (Some(bits @ 1..=8), None, None) => (1 << bits, 1),
+            (None, Some(radix @ 2..=256), Some(digits @ 1..=63)) => (radix, digits as u32),
+            _ => {
+                return Err(
+                    n.error("it needs 1 to 8 bits, or else a radix of 2 to 256 and a group_size")
+                );
+            }
+        };
+        let count =
+            radix.checked_pow(digits).ok_or_else(|| n.error("a group does not fit 63 bits"))?;
+        Ok(Self {
+            radix: radix as u64,
+            digits: digits as usize,
+            width: (count - 1).ilog2() as usize + 1,
+        })
+    }
+}
+
+fn powers(radix: u64, count: usize) -> Result<Tensor> {
+    Ok(Tensor::new([count], (0..count as u32).map(|power| radix.pow(power)).collect::<Vec<_>>())?)
+}
+
+/// Each number of the last axis as its `count` digits, lowest first.
+fn to_digits(n: &mut Node, x: ValueId, radix: u64, count: usize) -> Result<ValueId> {
+    let mut shape = n.shape(x);
+    let length = shape.pop().unwrap_or_default() * count;
+    let digits = v(x).to(U64).insert_axis(-1) / powers(radix, count)? % Tensor::scalar(radix);
+    n.make(digits.reshape(shape.into_iter().chain([length])))
+}
+
+/// The `numbers` that runs of `count` digits of the last axis form. Missing digits are zero.
+fn from_digits(
+    n: &mut Node,
+    x: ValueId,
+    radix: u64,
+    count: usize,
+    numbers: Option<Dim>,
+) -> Result<ValueId> {
+    let mut shape = n.shape(x);
+    let length = shape.pop().unwrap_or_default();
+    let numbers = numbers.unwrap_or_else(|| length.ceil_div(count));
+    let runs = v(x).to(U64).padded(-1, 0, &numbers * count - length, 0);
+    n.make(
+        (runs.reshape(shape.into_iter().chain([numbers, count.into()])) * powers(radix, count)?)
+            .sum([-1]),
+    )
+}
+
+pub fn pack(n: &mut Node) -> Outputs {
+    let (x, axis, coding) = (n.input(0)?, n.axis(-1)?, Coding::read(n)?);
+    let word = n.element_type("output_type")?.unwrap_or(U8);
+    n.ensure([U8, U32].contains(&word), "the words must be u8 or u32")?;
+    let codes = n.make(v(x).move_axis(axis, -1))?;
+    let groups = from_digits(n, codes, coding.radix, coding.digits, None)?;
+    let bits = to_digits(n, groups, 2, coding.width)?;
+    let words = from_digits(n, bits, 2, word.bits(), None)?;
+    n.give(v(words).to(word).move_axis(-1, axis))
+}
+
+pub fn unpack(n: &mut Node) -> Outputs {
+    let (x, count, coding) = (n.input(0)?, n.input(1)?, Coding::read(n)?);
+    let (count, axis, word) = (n.size("its count", count)?, n.axis_of(x, -1)?, n.element(x));
+    n.ensure([U8, U32].contains(&word), "the words must be u8 or u32")?;
+    let groups = count.ceil_div(coding.digits);
+    n.b.assume(&(&groups * coding.width).ceil_div(word.bits()), &n.shape(x)[axis], true)?;
+    let words = n.make(v(x).move_axis(axis, -1))?;
+    let bits = to_digits(n, words, 2, word.bits())?;
+    let groups = from_digits(n, bits, 2, coding.width, Some(groups))?;
+    let codes = to_digits(n, groups, coding.radix, coding.digits)?;
+    n.give(v(codes).slice(-1, 0, count).to(U8).move_axis(-1, axis))
+}
+
+/// The fields of `bits` bits in each byte, lowest first, each as a tensor like `bytes`.
+fn fields(bytes: ValueId, bits: usize) -> impl Iterator<Item = Formula> {
+    (0..8 / bits).map(move |place| v(bytes) >> (place * bits) & ((1_usize << bits) - 1))
+}
+
+pub fn matmul_n_bits(n: &mut Node) -> Outputs {
+    // It allows less precision, and does not ask for it.
+    n.ignore("accuracy_level");
+    n.require_unset("weight_prepacked")?;
+    let (x, packed, scales) = (n.input(0)?, n.input(1)?, n.input(2)?);
+    let (depth, columns) = (n.positive("K", None)?, n.positive("N", None)?);
+    let (bits, block) = (n.positive("bits", Some(4))?, n.positive("block_size", None)?);
+    n.ensure([2, 4, 8].contains(&bits), "only 2, 4 and 8 bits are supported")?;
+    let blocks = depth.div_ceil(block);
+    let codes = |bytes: ValueId| stack(fields(bytes, bits), -1).to(F32);
+    let zero = match n.optional_input(3) {
+        Some(zero) if n.element(zero) == U8 => {
+            codes(zero).reshape([columns, blocks.next_multiple_of(8 / bits)]).slice(1, 0, blocks)
+        }
+        Some(zero) => v(zero).to(F32).reshape([columns, blocks]),
+        None => v(1_usize << (bits - 1)).to(F32),
+    };
+    let steps = codes(packed).reshape([columns, blocks, block]) - zero.insert_axis(-1);
+    let weights = (steps * v(scales).to(F32).reshape([columns, blocks, 1]))
+        .reshape([columns, blocks * block]);
+    let product = v(x).matmul(weights.slice(1, 0, depth).transpose([1, 0]).to(n.element(x)));
+    let result = n.optional_input(5).into_iter().fold(product, |product, bias| product + bias);
+    n.give(result)
+}
+
+/// The GGUF formats with blocks of 32 elements, and the bytes of a block.
+const BLOCK_FORMATS: &[(&str, usize)] = &[
+    ("gguf:q4_0", 18),
+    ("gguf:q4_1", 20),
+    ("gguf:q5_0", 22),
+    ("gguf:q5_1", 24),
+    ("gguf:q8_0", 34),
+    ("gguf:q8_1", 36),
+    ("gguf:iq4_nl", 18),
+    ("gguf:mxfp4", 17),
+];
+
+const IQ4_LEVELS: [i8; 16] =
+    [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+
+pub fn dequantize_packed(n: &mut Node) -> Outputs {
+    let (x, format, shape) = (n.input(0)?, n.text("format")?, n.counts("shape")?);
+    let (shape, to) = (n.required("shape", shape)?, n.element_type("output_dtype")?.unwrap_or(F32));
+    let count = Tensor::checked_len(&shape)?;
+    if count == 0 {
+        return n.give(zeros(to, shape));
+    }
+    let size = BLOCK_FORMATS.iter().find(|row| row.0 == format).map(|row| row.1);
+    let size = size.ok_or_else(|| n.error(format!("the format {format:?} is not supported")))?;
+    let blocks = n.make(v(x).reshape([count / 32, size]))?;
+    let bytes = |first: usize, count: usize| v(blocks).slice(1, first, count);
+    let half = |first: usize| {
+        (bytes(first, 1).to(U16) | bytes(first + 1, 1).to(U16) << 8).bitcast(F16).to(F32)
+    };
+    let nibbles = concat(fields(n.make(bytes(size - 16, 16))?, 4), 1);
+    let mut with_fifth_bits = |nibbles: Formula| -> Result<Formula> {
+        let high = stack(fields(n.make(bytes(size - 20, 4))?, 1), -1).reshape([count / 32, 32]);
+        Ok((nibbles | high << 4).to(F32))
+    };
+    let values = match format.trim_start_matches("gguf:") {
+        "q4_0" => (nibbles.to(F32) - 8) * half(0),
+        "q4_1" => nibbles.to(F32) * half(0) + half(2),
+        "q5_0" => (with_fifth_bits(nibbles)? - 16) * half(0),
+        "q5_1" => with_fifth_bits(nibbles)? * half(0) + half(2),
+        "iq4_nl" => v(Tensor::new([16], IQ4_LEVELS)?).to(F32).gather(nibbles, 0) * half(0),
+        "mxfp4" => {
+            let levels = iota(16).to(U4).bitcast(F4E2M1).to(F32);
+            levels.gather(nibbles, 0) * bytes(0, 1).bitcast(F8E8M0).to(F32)
+        }
+        _ => bytes(size - 32, 32).bitcast(I8).to(F32) * half(0),
+    };
+    n.give(values.reshape(shape).to(to))
+}

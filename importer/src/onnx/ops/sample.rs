@@ -1,0 +1,179 @@
+//! Reading an image between its pixels.
+
+use knok_run_ir::ElementType::I64;
+use knok_run_ir::{Dim, ValueId, element_count};
+
+use super::gather::checked;
+use crate::formula::{Formula, iota, stack, v};
+use crate::onnx::Result;
+use crate::onnx::node::{Node, Outputs};
+
+/// Each combination of taps is a gather of its own.
+const MAX_CORNERS: usize = 256;
+
+/// Along one axis, the pixels that make up each sample, on a last axis, and their weights.
+#[derive(Clone, Copy)]
+pub struct Taps {
+    /// Whole numbers as floats. They may lie outside the image.
+    pub places: ValueId,
+    pub weights: ValueId,
+}
+
+/// The weight of a pixel at a distance.
+#[derive(Clone, Copy)]
+pub enum Filter {
+    Linear,
+    /// Keys' cubic, with its coefficient.
+    Cubic(f64),
+}
+
+impl Filter {
+    fn radius(self) -> f64 {
+        if matches!(self, Self::Linear) { 1.0 } else { 2.0 }
+    }
+
+    fn weight(self, d: ValueId) -> Formula {
+        let Self::Cubic(a) = self else { return (v(1) - d).at_least(0) };
+        let (near, far) =
+            ((v(d) * (a + 2.0) - (a + 3.0)) * d * d + 1, (((v(d) - 5) * d + 8) * d - 4) * a);
+        v(d).less_or_equal(1).choose(near, v(d).greater_or_equal(2).choose(0, far))
+    }
+}
+
+impl Taps {
+    /// The pixels around `centres`. A `scale` below one widens the filter.
+    pub fn around(
+        n: &mut Node,
+        centres: impl Into<Formula>,
+        filter: Filter,
+        scale: f64,
+    ) -> Result<Self> {
+        let (centres, reach) =
+            (n.make(v(centres).insert_axis(-1))?, (filter.radius() / scale).ceil());
+        let offsets = iota((2.0 * reach) as usize).to(n.element(centres)) + (1.0 - reach);
+        let places = n.make(v(centres).floor() + offsets)?;
+        let distances = n.make((v(places) - centres).abs() * scale)?;
+        Ok(Self { places, weights: n.make(filter.weight(distances))? })
+    }
+
+    pub fn linear(n: &mut Node, centres: impl Into<Formula>) -> Result<Self> {
+        Self::around(n, centres, Filter::Linear, 1.0)
+    }
+
+    /// Gives no weight to pixels outside an axis of `size`.
+    pub fn zero_outside(self, n: &mut Node, size: &Dim) -> Result<Self> {
+        let outside = v(self.places).less(0) | v(self.places).greater_or_equal(size);
+        Ok(Self { weights: n.make(outside.choose(0, self.weights))?, ..self })
+    }
+
+    /// The nearest pixels inside an axis of `size`.
+    pub fn indices(self, size: &Dim) -> Formula {
+        v(self.places).to(I64).at_least(0).at_most(size - 1)
+    }
+}
+
+/// The weighted pixels of `x` that make up each sample, as `[samples.., channels]` for each
+/// combination of taps. `images` and the taps of each axis broadcast to the samples.
+pub fn weighted_pixels(
+    n: &mut Node,
+    x: ValueId,
+    images: Formula,
+    taps: &[Taps],
+) -> Result<Vec<Formula>> {
+    let (batch, channels, spatial) = n.image(x)?;
+    let rows =
+        n.make(v(x).move_axis(1, -1).reshape([&batch * element_count(&spatial), channels]))?;
+    let mut corners = vec![(n.make(checked(images, &batch))?, n.b.scalar_like(x, 1.0)?)];
+    for (taps, size) in taps.iter().zip(&spatial) {
+        let (indices, count) =
+            (n.make(taps.indices(size))?, n.shape(taps.places).pop().unwrap_or_default());
+        let count = n.fixed("its taps", &count)?;
+        n.ensure(corners.len() * count <= MAX_CORNERS, "it samples along too many axes")?;
+        let pairs = corners.iter().flat_map(|&corner| (0..count).map(move |tap| (corner, tap)));
+        let extended = pairs.map(|((row, weight), tap)| {
+            Ok((
+                n.make(v(row) * size + v(indices).pick(-1, tap))?,
+                n.make(v(taps.weights).pick(-1, tap) * weight)?,
+            ))
+        });
+        corners = extended.collect::<Result<_>>()?;
+    }
+    // A pixel of no weight must not count, even if it is not finite.
+    let weighted = |(row, weight): (ValueId, ValueId)| {
+        v(weight)
+            .insert_axis(-1)
+            .with(move |weight| v(weight).equals(0).choose(0, v(rows).gather(row, 0) * weight))
+    };
+    Ok(corners.into_iter().map(weighted).collect())
+}
+
+/// The sum of the [`weighted_pixels`].
+pub fn sample(n: &mut Node, x: ValueId, images: Formula, taps: &[Taps]) -> Result<Formula> {
+    Ok(weighted_pixels(n, x, images, taps)?
+        .into_iter()
+        .reduce(|sum, pixel| sum + pixel)
+        .unwrap_or(v(0)))
+}
+
+pub fn grid_sample(n: &mut Node) -> Outputs {
+    let (x, grid, aligned) =
+        (super::elementwise::float_input(n)?, n.input(1)?, n.flag("align_corners", false)?);
+    let mode = n.choice("mode", &["linear", "bilinear", "nearest", "cubic", "bicubic"])?;
+    let padding = n.choice("padding_mode", &["zeros", "border", "reflection"])?;
+    let ((batch, _, spatial), shape) = (n.image(x)?, n.shape(grid));
+    let rank = spatial.len();
+    n.ensure(
+        shape.len() == rank + 2 && shape[rank + 1].is(rank as i64),
+        "the grid does not fit the input",
+    )?;
+    n.b.assume(&shape[0], &batch, true)?;
+
+    let mut taps = Vec::new();
+    for (axis, size) in spatial.iter().enumerate() {
+        let unit = v(grid).pick(-1, rank - 1 - axis).to(n.element(x)) + 1;
+        let centres = if aligned { unit * 0.5 * (size - 1) } else { (unit * size - 1) * 0.5 };
+        let inside = |places: Formula| match padding {
+            "border" => places.at_least(0).at_most(size - 1),
+            "reflection" => reflected(places, size.clone(), aligned),
+            _ => places,
+        };
+        let around = match mode {
+            "nearest" => {
+                let places = n.make(centres.round().insert_axis(-1))?;
+                Taps { places, weights: n.make(v(1).to(n.element(x)).broadcast(n.shape(places)))? }
+            }
+            "cubic" | "bicubic" => Taps::around(n, centres, Filter::Cubic(-0.75), 1.0)?,
+            _ => Taps::linear(n, inside(centres))?,
+        };
+        taps.push(
+            Taps { places: n.make(inside(v(around.places)))?, ..around }.zero_outside(n, size)?,
+        );
+    }
+    let samples = sample(n, x, iota(batch).along(0, rank + 1), &taps)?;
+    n.give_like_input([samples.move_axis(-1, 1)])
+}
+
+/// Mirrors at the centres of the outer pixels if `aligned`, and otherwise at their edges.
+fn reflected(places: Formula, size: Dim, aligned: bool) -> Formula {
+    let (edge, period) = if aligned { (0.0, (&size * 2 - 2).maximum(1)) } else { (0.5, &size * 2) };
+    let folded =
+        ((places + edge).abs() % &period).with(|place| v(place).at_most(v(period) - place));
+    (folded - edge).at_least(0).at_most(size - 1)
+}
+
+pub fn affine_grid(n: &mut Node) -> Outputs {
+    let (theta, size, aligned) = (n.wide_input(0)?, n.input(1)?, n.flag("align_corners", false)?);
+    let (size, [batch, rank, _], element) =
+        (n.sizes("its size", size)?, n.dims(theta)?, n.element(theta));
+    let spatial = size.get(2..).filter(|spatial| rank.is(spatial.len() as i64));
+    let spatial = spatial.ok_or_else(|| n.error("the size does not fit the matrices"))?;
+    let along = |(axis, size): (usize, &Dim)| {
+        let twice = iota(size).to(element) * 2;
+        let unit = if aligned { twice / (size - 1).maximum(1) } else { (twice + 1) / size };
+        (unit - 1).along(axis, spatial.len()).broadcast(spatial).flat()
+    };
+    let ones = v(1).to(element).broadcast([element_count(spatial)]);
+    let points = stack(spatial.iter().enumerate().rev().map(along).chain([ones]), 1);
+    let grid = points.matmul(v(theta).transpose([0, 2, 1]));
+    n.give_like_input([grid.reshape([&[batch], spatial, &[rank]].concat())])
+}
