@@ -1,0 +1,174 @@
+"""Compares knok-run with ONNX Runtime on seeded random nodes.
+
+A difference is explained if ONNX's reference evaluator sides with knok-run, or if the node's
+family states a caveat for it. Any other one fails the run, and its case is kept.
+"""
+
+import argparse
+import itertools
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import common_nodes
+import microsoft_nodes
+import onnx
+import onnxruntime
+import other_nodes
+from draw import Array, Constant, Draw, Node
+from layout import run_cases, write_case
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+SUITES: dict[str, Sequence[Callable[[Draw], Node]]] = {
+    "common": common_nodes.FAMILIES,
+    "other": other_nodes.FAMILIES,
+    "microsoft": microsoft_nodes.FAMILIES,
+}
+# The newest is the last that ONNX Runtime reads.
+OPSETS = [7, 9, 10, 11, 12, 13, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25]
+TOLERANCE = {"rtol": 1e-4, "atol": 1e-4}
+
+# One compile serves this many nodes. Those of a model that fails are then run one by one.
+NODES_IN_A_MODEL = 10
+
+
+@dataclass
+class Case:
+    name: str
+    opset: int
+    node: Node
+    expected: Sequence[Array] = ()
+
+
+def assemble(cases: Sequence[Case], symbolic: bool) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    graph, feeds = onnx.GraphProto(name="nodes"), {}
+    for case in cases:
+        node = case.node
+        inputs = ["" if x is None else f"{case.name}_x{i}" for i, x in enumerate(node.inputs)]
+        for name, value in zip(inputs, node.inputs, strict=True):
+            if isinstance(value, Constant):
+                graph.initializer.append(numpy_helper.from_array(value.array, name))
+            elif value is not None:
+                feeds[name] = value
+                # Sizes of one stay, since only they broadcast in a graph with symbols.
+                shape = [f"n{size}" if symbolic and size != 1 else size for size in value.shape]
+                element = helper.np_dtype_to_tensor_dtype(value.dtype)
+                graph.input.append(helper.make_tensor_value_info(name, element, shape))
+        wanted = [True] * node.outputs if isinstance(node.outputs, int) else node.outputs
+        outputs = [f"{case.name}_y{i}" if flag else "" for i, flag in enumerate(wanted)]
+        for names in (inputs, outputs):
+            while not names[-1]:
+                names.pop()
+        graph.node.append(
+            helper.make_node(node.operator, inputs, outputs, domain=node.domain, **node.attributes)
+        )
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name)
+    opsets = [helper.make_opsetid("", cases[0].opset), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
+
+
+def accepted_cases(suite: str, seed: int) -> Iterator[Case]:
+    """Random nodes that ONNX Runtime accepts, with its outputs. Those of one model share an opset."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    count = 0
+    for attempt in itertools.count():
+        draw = Draw([seed, attempt], OPSETS[(seed + count // NODES_IN_A_MODEL * 7) % len(OPSETS)])
+        node = draw.one(*SUITES[suite])(draw)
+        case = Case(f"{node.operator}_{count}", draw.opset, node)
+        model, feeds = assemble([case], symbolic=False)
+        try:
+            session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+            case.expected = session.run(None, feeds)
+        except Exception:  # Its errors have no common class.
+            continue
+        count += 1
+        yield case
+
+
+def by_reference(case: Case) -> Case | None:
+    model, feeds = assemble([case], symbolic=False)
+    try:
+        expected = ReferenceEvaluator(model).run(None, feeds)
+    except Exception:  # It lacks many operators and attributes.
+        return None
+    return Case(case.name, case.opset, case.node, expected)
+
+
+@dataclass
+class Runner:
+    binary: Path
+    folder: Path
+    symbolic: bool
+
+    def failures(self, stage: str, models: Sequence[Sequence[Case]]) -> dict[str, str]:
+        """What went wrong, for each case of a model that does not pass."""
+        folders = [self.folder / stage / cases[0].name for cases in models]
+        for folder, cases in zip(folders, models, strict=True):
+            model, feeds = assemble(cases, self.symbolic)
+            expected = [array for case in cases for array in case.expected]
+            write_case(folder, model, [(list(feeds.values()), expected)], TOLERANCE)
+        outcomes = run_cases(self.binary, folders, ["--symbolic"] * self.symbolic)
+        return {
+            case.name: " ".join(outcome)
+            for cases in models
+            if (outcome := outcomes[cases[0].name]).status != "passes"
+            for case in cases
+        }
+
+
+def compare(runner: Runner, cases: Sequence[Case]) -> tuple[Counter[str], list[str]]:
+    """The explanations with their counts, and the differences that have none."""
+    models = [cases[i : i + NODES_IN_A_MODEL] for i in range(0, len(cases), NODES_IN_A_MODEL)]
+    together = runner.failures("together", models)
+    alone = runner.failures("alone", [[case] for case in cases if case.name in together])
+    faults = [
+        f"{model[0].name} and the nodes after it, only together: {together[model[0].name]}"
+        for model in models
+        if model[0].name in together and not any(case.name in alone for case in model)
+    ]
+    differing = [case for case in cases if case.name in alone]
+    judged = [[verdict] for case in differing if (verdict := by_reference(case))]
+    upheld = {case.name for [case] in judged} - set(runner.failures("reference", judged))
+    explained: Counter[str] = Counter()
+    for case in differing:
+        if runner.symbolic and "not pinned" in alone[case.name]:
+            explained[f"{case.node.operator} needs a pinned size"] += 1
+        elif case.name in upheld:
+            explained[f"{case.node.operator}: ONNX's reference agrees with knok-run"] += 1
+        elif case.node.caveat:
+            explained[f"{case.node.operator}: {case.node.caveat}"] += 1
+        else:
+            given = {k: v for k, v in case.node.attributes.items() if v is not None}
+            faults.append(f"{case.name}, opset {case.opset}, {given}: {alone[case.name]}")
+    return explained, faults
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--binary", type=Path, required=True)
+    parser.add_argument("--store", type=Path, required=True, help="where the cases are written")
+    parser.add_argument("--suite", choices=SUITES, default="common")
+    parser.add_argument("--cases", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--symbolic", action="store_true", help="compile for all sizes at once")
+    arguments = parser.parse_args()
+
+    folder = arguments.store / "differential" / arguments.suite
+    shutil.rmtree(folder, ignore_errors=True)
+    cases = list(itertools.islice(accepted_cases(arguments.suite, arguments.seed), arguments.cases))
+    explained, faults = compare(Runner(arguments.binary, folder, arguments.symbolic), cases)
+    for reason, count in sorted(explained.items()):
+        print(f"{count:5} explained: {reason}")
+    print(*faults, f"{len(cases)} {arguments.suite} cases: {len(faults)} unexplained", sep="\n")
+    if faults or not cases:
+        sys.exit(f"the cases are in {folder}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""Runs ONNX's node tests, and fails where an outcome is not the one in expectations.toml."""
+
+import argparse
+import os
+import sys
+import tempfile
+import tomllib
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import onnx
+from layout import Outcome, run_cases, write_case
+
+EXPECTATIONS = Path(__file__).with_name("expectations.toml")
+REPORT = Path(__file__).parents[1] / "docs" / "conformance.md"
+TABLE_START, TABLE_END = "<!-- generated -->\n", "<!-- end -->\n"
+
+# The fixed part is every so many tests by name, and all that are expected not to pass.
+PART_STRIDE = 4
+
+
+def generate(folder: Path) -> None:
+    """Writes beside `folder` and renames, so that an interrupted run leaves no half suite."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases(None)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+        draft = Path(scratch) / "draft"
+        for case in cases:
+            tolerance = {"rtol": case.rtol, "atol": case.atol}
+            write_case(draft / case.name, case.model, case.data_sets, tolerance)
+        draft.rename(folder)
+
+
+def drift(name: str, outcome: Outcome, group: dict[str, str] | None) -> str | None:
+    status, message = (group["status"], group.get("message", "")) if group else ("passes", "")
+    if outcome.status == status and message in (outcome.detail or ""):
+        return None
+    return f"{name}: expected that it {status}, but it {outcome.status}: {outcome.detail}"
+
+
+def with_table(report: str, total: int, reasons: Counter[tuple[str, str]]) -> str:
+    passing = total - reasons.total()
+    rows = [f"| {count} | {status} | {reason} |\n" for (status, reason), count in reasons.items()]
+    head = "| Tests | Outcome | Reason |\n| --- | --- | --- |\n"
+    first = f"| **{passing:,} of {total:,} ({passing / total:.1%})** | passes | |\n"
+    before, rest = report.split(TABLE_START)
+    after = rest.split(TABLE_END)[1]
+    return "".join([before, TABLE_START, head, first, *rows, TABLE_END, after])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--binary", type=Path, required=True)
+    parser.add_argument("--store", type=Path, required=True, help="where the tests are kept")
+    parser.add_argument("--part", action="store_true", help="run only the fixed part")
+    parser.add_argument("words", nargs="*", help="run only tests with one of these in their name")
+    arguments = parser.parse_args()
+
+    folder = arguments.store / f"node-tests-{onnx.__version__}"
+    if not folder.exists():
+        generate(folder)
+    names = sorted(path.name for path in folder.iterdir())
+    groups = tomllib.loads(EXPECTATIONS.read_text(encoding="utf-8"))["group"]
+    expected = {name: group for group in groups for name in group["tests"]}
+    chosen = sorted({*names[::PART_STRIDE], *expected} & {*names}) if arguments.part else names
+    chosen = [name for name in chosen if any(word in name for word in arguments.words or [""])]
+
+    outcomes = run_cases(arguments.binary, [folder / name for name in chosen], [])
+    faults = [f"{name}: there is no such test" for name in expected if name not in names]
+    faults += filter(None, (drift(name, outcomes[name], expected.get(name)) for name in chosen))
+
+    report = REPORT.read_text(encoding="utf-8")
+    reasons = Counter((group["status"], group["reason"]) for group in expected.values())
+    current = with_table(report, len(names), reasons)
+    if "KNOK_UPDATE_DOCS" in os.environ:
+        REPORT.write_text(current, encoding="utf-8")
+    elif current != report:
+        faults.append(f"{REPORT.name} is stale: run this again with KNOK_UPDATE_DOCS=1")
+
+    counts = Counter(outcome.status for outcome in outcomes.values())
+    print(*faults, f"{len(chosen)} of {len(names)} node tests ran: {dict(counts)}", sep="\n")
+    sys.exit(1 if faults or not chosen else 0)
+
+
+if __name__ == "__main__":
+    main()
