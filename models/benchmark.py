@@ -119,6 +119,7 @@ def measure(name: str, arguments: argparse.Namespace) -> tuple[str, bool]:
 
 
 def main() -> None:
+    timed = [name for name, entry in read_manifest().items() if "timed" in entry]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", required=True, help="the knok-run program")
     parser.add_argument("--zoo", type=Path, required=True, help="the zoo's folder")
@@ -127,7 +128,7 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=10, help="timed calls in each round")
     parser.add_argument("--limit", type=float, default=1.25, help="a greater ratio fails the run")
     parser.add_argument("--flags", default="", help="for knok-run, such as --flags=--symbolic")
-    parser.add_argument("models", nargs="*", default=list(read_manifest()))
+    parser.add_argument("models", nargs="*", default=timed)
     arguments = parser.parse_args()
 
     peer = f"ONNX Runtime {onnxruntime.__version__}"

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use knok_run_ir::{Port, Signature, Tensor};
 use knok_run_runtime::{Backend, Device, Executable, Program};
@@ -16,6 +17,7 @@ use crate::{Error, Options, Outputs, Result, Value};
 pub struct Session {
     code: Code,
     device: Arc<Device>,
+    calls: AtomicU64,
 }
 
 enum Code {
@@ -79,18 +81,19 @@ impl Session {
             #[cfg(feature = "compile")]
             Code::PerCall(specialiser) => specialiser.prepare(&values, &self.device)?,
         };
-        let tensors = executable.run(&inputs).map_err(Error::from_runtime)?;
+        let call = self.calls.fetch_add(1, Ordering::Relaxed);
+        let tensors = executable.run(&inputs, call).map_err(Error::from_runtime)?;
         Ok(Outputs::new(executable.signature(), tensors))
     }
 
     pub(crate) fn from_program(program: Program, device: Arc<Device>) -> Result<Self> {
         let executable = Executable::load(program, &device).map_err(Error::from_runtime)?;
-        Ok(Self { code: Code::Loaded(Arc::new(executable)), device })
+        Ok(Self { code: Code::Loaded(Arc::new(executable)), device, calls: 0.into() })
     }
 
     #[cfg(feature = "compile")]
     pub(crate) fn from_specialiser(specialiser: Specialiser, device: Arc<Device>) -> Self {
-        Self { code: Code::PerCall(Box::new(specialiser)), device }
+        Self { code: Code::PerCall(Box::new(specialiser)), device, calls: 0.into() }
     }
 
     fn signature(&self) -> &Signature {

@@ -1,11 +1,11 @@
 //! How models are read, and how bad ones are refused.
 
-use knok_run::{Error, GraphBuilder, ImportError, Tensor, Window, f16};
-use onnx_protobuf::{StringStringEntryProto, TensorProto};
+use knok_run::{Error, GraphBuilder, ImportError, Window};
+use onnx_protobuf::TensorProto;
 
-use crate::support::onnx::Attribute::{Float, Graph, Int, Ints, Text};
+use crate::support::onnx::Attribute::{Float, Graph, Ints, Text};
 use crate::support::onnx::{Onnx, exported_transformer_layer, tensor_proto};
-use crate::support::{assert_mentions, counting, floats, noise, ty};
+use crate::support::{assert_mentions, counting, noise, ty};
 
 #[test]
 fn a_network_built_by_hand_prints_like_the_imported_one() -> knok_run::Result<()> {
@@ -86,10 +86,7 @@ fn nothing_in_a_node_is_silently_ignored() {
         &["\"fast\" is not supported"],
     );
     assert_mentions(refusal(17, "y = Relu(x, x)", &[]), &["input 1"]);
-    assert_mentions(
-        refusal(17, "y, at = MaxPool(x)", &[("kernel_shape", Ints(&[2]))]),
-        &["output 1 (\"at\")"],
-    );
+    assert_mentions(refusal(17, "y, more = Relu(x)", &[]), &["output 1 (\"more\")"]);
     assert_mentions(refusal(99, "y = Relu(x)", &[]), &["Relu (1 node, opset 99)"]);
 }
 
@@ -153,104 +150,8 @@ fn a_damaged_model_never_panics() {
 }
 
 #[test]
-fn nodes_may_be_out_of_order_and_initializers_listed_as_inputs() {
-    let model = Onnx::new(17)
-        .input("w", "f32[2]")
-        .input("x", "f32[-1]")
-        .constant("w", floats(&[2], &[10.0, 20.0]));
-    let outputs = model
-        .nodes("y = Add(z, w); z = Neg(x)")
-        .output("y")
-        .output("x")
-        .output("y")
-        .evaluate(&[counting(&[2])]);
-    assert_eq!(outputs, [floats(&[2], &[10.0, 19.0]), counting(&[2]), floats(&[2], &[10.0, 19.0])]);
-}
-
-#[test]
-fn narrow_types_are_read_from_wide_fields() {
-    let stored = |name: &str, data_type, int32_data| TensorProto {
-        name: name.into(),
-        data_type,
-        dims: vec![2],
-        int32_data,
-        ..Default::default()
-    };
-    let model = Onnx::new(17)
-        .initializer(stored("h", 10, vec![0x3c00, 0xc000]))
-        .initializer(stored("b", 3, vec![-3, 5]));
-    let outputs = model.output("h").output("b").evaluate(&[]);
-    assert_eq!(outputs[0].as_slice::<f16>().unwrap(), [1.0, -2.0].map(f16::from_f32));
-    assert_eq!(outputs[1].as_slice::<i8>().unwrap(), [-3, 5]);
-}
-
-#[test]
-fn external_data_is_read_only_from_the_model_s_folder() {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("weights"), [&[9; 3], counting(&[2]).as_bytes()].concat())
-        .unwrap();
-    let import = |location: &str, offset: &str| {
-        let entry = |(key, value): (&str, &str)| StringStringEntryProto {
-            key: key.into(),
-            value: value.into(),
-            ..Default::default()
-        };
-        let tensor = TensorProto {
-            raw_data: Vec::new(),
-            data_location: onnx_protobuf::tensor_proto::DataLocation::EXTERNAL.into(),
-            external_data: [("location", location), ("offset", offset)].map(entry).into(),
-            ..tensor_proto("w", &counting(&[2]))
-        };
-        knok_run::import_onnx(Onnx::new(17).initializer(tensor).output("w").save(folder.path()))
-    };
-    let outputs = import("weights", "3").unwrap().graph().unwrap().evaluate(&[]).unwrap();
-    assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [0.0, 1.0]);
-    assert_mentions(import("weights", "4").unwrap_err(), &["truncated"]);
-    assert_mentions(import("../weights", "0").unwrap_err(), &["\"../weights\" is outside"]);
-    assert_mentions(
-        import(folder.path().join("weights").to_str().unwrap(), "0").unwrap_err(),
-        &["is outside"],
-    );
-}
-
-#[test]
 fn shapes_that_the_graph_computes_stay_symbolic() {
     let graph = exported_transformer_layer().import().unwrap().graph().unwrap();
     assert_eq!(graph.outputs()[0].ty, ty("f32[batch,length,8]"));
     assert_mentions(&graph, &["f32[batch,2,length,length] = softmax"]);
-}
-
-#[test]
-fn a_branch_becomes_regions_unless_its_condition_is_known() {
-    let branch = |node| Onnx::new(17).nodes(node).output("z");
-    let attributes = [
-        ("then_branch", Graph(&branch("z = Neg(x)"))),
-        ("else_branch", Graph(&branch("z = Abs(x)"))),
-    ];
-    let with =
-        |model: Onnx| model.input("x", "f32[]").node("y = If(flag)", &attributes).output("y");
-    let by_input = with(Onnx::new(17).input("flag", "bool[1]"));
-    for (flag, expected) in [(true, -2.0_f32), (false, 2.0)] {
-        assert_eq!(
-            by_input.evaluate(&[Tensor::new([1], [flag]).unwrap(), Tensor::scalar(2.0_f32)]),
-            [Tensor::scalar(expected)]
-        );
-    }
-    let known = with(Onnx::new(17).constant("flag", Tensor::scalar(true)))
-        .import()
-        .unwrap()
-        .graph()
-        .unwrap()
-        .to_string();
-    assert!(known.contains("neg(") && !known.contains("abs("), "{known}");
-}
-
-#[test]
-fn data_never_decides_a_shape() {
-    let model =
-        Onnx::new(17).input("x", "i64[1000]").node("n = ReduceMax(x)", &[("keepdims", Int(1))]);
-    assert_mentions(
-        model.nodes("y = ConstantOfShape(n)").output("y").import().unwrap_err(),
-        &["node \"y\"", "that data does not decide"],
-    );
 }

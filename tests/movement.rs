@@ -1,6 +1,6 @@
 //! Compiled shape operations and control flow agree with the evaluator.
 
-use knok_run::ElementType::{self, Bool, F32, I32, I64};
+use knok_run::ElementType::{self, F32, I32, I64};
 use knok_run::{Dim, ValueId, Window};
 
 use crate::support::trial::{Route, Trial, compare};
@@ -168,31 +168,5 @@ fn tensors_with_no_elements() {
             t.b.attention([full, keys, keys], None, 1.0)?,
         ];
         results.into_iter().enumerate().try_for_each(|(i, y)| t.check(&format!("result {i}"), y))
-    });
-}
-
-#[test]
-fn branches_and_loops_use_outer_values() {
-    compare(&Route::ALL[3..], 2, |t, case| {
-        let shape = [t.any_size(1..9), 5.into()];
-        let (x, weights) = (t.input(F32, &shape)?, t.weights(&[5.into(), 5.into()])?);
-        let (flag, rounds) =
-            (t.input_of(Bool, &[], |_, _| case as f64)?, t.input_of(I64, &[], |_, _| 3.0)?);
-        let order = t.input_of(I64, &[5.into()], |_, i| 4.0 - i as f64)?;
-        let (zero, one) = (t.b.scalar_like(rounds, 0.0)?, t.b.scalar_like(rounds, 1.0)?);
-        let state = t.b.while_loop(
-            &[zero, x],
-            |b, state| b.less(state[0], rounds),
-            |b, state| {
-                let product = b.matmul(state[1], weights)?;
-                let next = b.if_else(
-                    flag,
-                    |b| Ok(vec![b.tanh(product)?]),
-                    |b| Ok(vec![b.gather(product, order, 1)?]),
-                )?;
-                Ok(vec![b.add(state[0], one)?, b.add(next[0], x)?])
-            },
-        )?;
-        state.into_iter().try_for_each(|y| t.check("state", y))
     });
 }

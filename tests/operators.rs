@@ -4,7 +4,7 @@ use knok_run::Tensor;
 
 use crate::support::onnx::Attribute::{self, Float, Int, Ints, Text};
 use crate::support::onnx::Onnx;
-use crate::support::{assert_close, counting, floats, integers, repository};
+use crate::support::{assert_close, counting, floats, integers, list, repository, row};
 
 /// Evaluates one node on the input `x` and the constants `a`, `b`...
 #[track_caller]
@@ -21,14 +21,6 @@ fn node(
         .zip(["a", "b", "c", "d"])
         .fold(model, |model, (tensor, name)| model.constant(name, tensor.clone()));
     model.node(text, attributes).output("y").evaluate(&[x]).remove(0)
-}
-
-fn list(values: &[i64]) -> Tensor {
-    integers(&[values.len()], values)
-}
-
-fn row(values: &[f32]) -> Tensor {
-    floats(&[values.len()], values)
 }
 
 #[test]
@@ -263,14 +255,15 @@ fn mod_and_pow_follow_their_operands() {
 fn the_table_of_operators_in_the_docs_is_current() {
     let path = repository().join("docs/operators.md");
     let page = std::fs::read_to_string(&path).unwrap();
-    let mut by_opset = std::collections::BTreeMap::<i64, Vec<&str>>::new();
-    for (_, name, opset) in knok_run_importer::onnx::supported_operators() {
-        by_opset.entry(opset).or_default().push(name);
+    let mut groups = std::collections::BTreeMap::<_, Vec<&str>>::new();
+    for (domain, name, opsets) in knok_run_importer::onnx::supported_operators() {
+        groups.entry((domain, opsets.into_inner())).or_default().push(name);
     }
-    let newest = knok_run_importer::onnx::NEWEST_OPSET;
-    let rows = by_opset
-        .iter()
-        .map(|(opset, names)| format!("| {opset} to {newest} | {} |\n", names.join(", ")));
+    let rows = groups.iter().map(|((domain, (first, last)), names)| {
+        let opsets = if first == last { first.to_string() } else { format!("{first} to {last}") };
+        let domain = if domain.is_empty() { String::new() } else { format!("`{domain}` ") };
+        format!("| {domain}{opsets} | {} |\n", names.join(", "))
+    });
     let header = "| Opsets | Operators |\n| --- | --- |\n";
     let (before, rest) = page.split_once(header).unwrap();
     let current = format!(

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use knok_run::{Backend, Model, Options, Tensor};
 use knok_run_importer::onnx::files::decode_tensor;
 
+use crate::support::onnx::run;
 use crate::support::{Tolerance, assert_mentions, difference, integers, options, repository};
 
 fn folder(name: &str) -> PathBuf {
@@ -21,22 +22,39 @@ fn tensors(set: &Path, kind: &str) -> Vec<Tensor> {
     files.map(|bytes| decode_tensor(bytes.into()).unwrap()).collect()
 }
 
+fn manifest() -> toml::Table {
+    std::fs::read_to_string(repository().join("models/zoo.toml")).unwrap().parse().unwrap()
+}
+
+/// The first row of the last axis whose cosine with the expected one is below `least`.
+fn turned_row(found: &Tensor, expected: &Tensor, least: f64) -> Option<String> {
+    assert_eq!(found.ty(), expected.ty());
+    let (width, found, expected) =
+        (*found.shape().last()?, found.to_floats(), expected.to_floats());
+    let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
+    let cosines = found
+        .chunks(width)
+        .zip(expected.chunks(width))
+        .map(|(a, b)| dot(a, b) / (dot(a, a) * dot(b, b)).sqrt());
+    let (row, cosine) = cosines.enumerate().find(|(_, cosine)| !(least..).contains(cosine))?;
+    Some(format!("row {row} has a cosine of {cosine}"))
+}
+
 fn assert_matches_onnx_runtime(name: &str, options: &Options) {
-    let manifest = std::fs::read_to_string(repository().join("models/zoo.toml")).unwrap();
-    let cases = manifest.matches(&format!("[[{name}.cases]]")).count();
+    let entry = &manifest()[name];
+    let cases = entry["cases"].as_array().unwrap().len();
     assert!(cases > 0);
     let session = model(name).compile_with(options).unwrap();
     for number in 0..cases {
         let set = folder(name).join(format!("test_data_set_{number}"));
-        let (outputs, expected) =
-            (session.run_in_order(tensors(&set, "input")).unwrap(), tensors(&set, "output"));
+        let (outputs, expected) = (run(&session, &tensors(&set, "input")), tensors(&set, "output"));
         assert_eq!(outputs.len(), expected.len());
-        for ((_, found), expected) in outputs.iter().zip(&expected) {
-            assert_eq!(
-                difference(&found.to_tensor().unwrap(), expected, Tolerance::OfLargest(1e-3)),
-                None,
-                "{set:?}"
-            );
+        for (found, expected) in outputs.iter().zip(&expected) {
+            let fault = match entry.get("cosine") {
+                Some(least) => turned_row(found, expected, least.as_float().unwrap()),
+                None => difference(found, expected, Tolerance::OfLargest(1e-3)),
+            };
+            assert_eq!(fault, None, "{set:?}");
         }
     }
 }
@@ -44,11 +62,10 @@ fn assert_matches_onnx_runtime(name: &str, options: &Options) {
 #[test]
 #[ignore = "needs the zoo: run scripts/test with a network"]
 fn every_model_matches_onnx_runtime() {
-    let manifest = std::fs::read_to_string(repository().join("models/zoo.toml")).unwrap();
-    let names = manifest.lines().filter_map(|line| line.strip_prefix('[')?.strip_suffix(']'));
-    let names: Vec<&str> = names.filter(|name| !name.starts_with('[')).collect();
-    assert!(names.len() >= 3);
-    for name in names {
+    let (mut models, all) = (manifest(), std::env::var_os("KNOK_ZOO_ALL").is_some());
+    models.retain(|_, entry| all || entry.get("extended").is_none());
+    assert!(models.len() >= 9);
+    for name in models.keys() {
         assert_matches_onnx_runtime(name, &options());
     }
 }

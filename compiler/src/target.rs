@@ -41,6 +41,8 @@ impl Target {
             // Constants are folded already.
             "--iree-opt-const-eval=false",
             "--iree-opt-const-expr-hoisting=false",
+            // IREE overlooks what an `scf` region stores in a variable, but not what a block does.
+            "--iree-preprocessing-pass-pipeline=builtin.module(util.func(convert-scf-to-cf))",
             // The module is verified before it is handed over. Doing so after each pass is slow.
             "--verify=false",
             "--mlir-print-op-on-diagnostic=false",

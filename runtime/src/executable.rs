@@ -1,6 +1,5 @@
 //! A program that is loaded on a device, and the validation around each call.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use knok_run_ir::{Bindings, ElementType, Signature, Tensor, TensorType};
@@ -13,8 +12,7 @@ pub struct Executable {
     signature: Signature,
     checks: Vec<Check>,
     requirements: Vec<Requirement>,
-    /// The calls so far, if the program asks.
-    calls: Option<AtomicU64>,
+    counts_calls: bool,
     /// A context serves one call at a time, so there are as many as calls have overlapped.
     idle: Mutex<Vec<Context>>,
     weights: Vec<Buffer>,
@@ -41,7 +39,7 @@ impl Executable {
             signature: program.signature,
             checks: program.checks,
             requirements: program.requirements,
-            calls: program.counts_calls.then(AtomicU64::default),
+            counts_calls: program.counts_calls,
             module,
             device: Arc::clone(device),
         })
@@ -52,12 +50,12 @@ impl Executable {
     }
 
     /// Compiled code checks nothing, so nothing reaches it that does not fit the signature.
-    pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>, RuntimeError> {
+    /// `call` is how many calls came before, which only random numbers depend on.
+    pub fn run(&self, inputs: &[Tensor], call: u64) -> Result<Vec<Tensor>, RuntimeError> {
         let bindings = self.signature.bind(&inputs.iter().map(Tensor::ty).collect::<Vec<_>>())?;
         let passed =
             inputs.iter().zip(&self.signature.inputs).filter(|(_, port)| Program::takes(&port.ty));
-        let number =
-            self.calls.as_ref().map(|calls| Tensor::scalar(calls.fetch_add(1, Ordering::Relaxed)));
+        let number = self.counts_calls.then(|| Tensor::scalar(call));
         let tensors = passed.map(|(tensor, _)| tensor).chain(&number);
         let buffers = tensors.map(|tensor| Buffer::upload(&self.device, tensor));
         let mut results = self.call(&buffers.collect::<Result<Vec<_>, _>>()?).map_err(|error| {

@@ -35,6 +35,14 @@ pub fn integers(shape: &[usize], values: &[i64]) -> Tensor {
     Tensor::new(shape, values).unwrap()
 }
 
+pub fn row(values: &[f32]) -> Tensor {
+    floats(&[values.len()], values)
+}
+
+pub fn list(values: &[i64]) -> Tensor {
+    integers(&[values.len()], values)
+}
+
 /// `0, 1, 2..` as `f32`.
 pub fn counting(shape: &[usize]) -> Tensor {
     floats(shape, &(0..shape.iter().product()).map(|i: usize| i as f32).collect::<Vec<_>>())

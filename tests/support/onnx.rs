@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use knok_run::{ElementType, Model, Tensor};
+use knok_run::{ElementType, Model, Session, Tensor};
 use onnx_protobuf::attribute_proto::AttributeType;
 use onnx_protobuf::tensor_shape_proto::Dimension;
 use onnx_protobuf::{
-    AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto,
-    ValueInfoProto,
+    AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto,
+    TensorProto, TypeProto, ValueInfoProto,
 };
 use protobuf::Message;
 
@@ -17,17 +17,20 @@ pub enum Attribute<'a> {
     Float(f32),
     Text(&'a str),
     Graph(&'a Onnx),
+    /// The integer attribute of this name in the call of the function.
+    OfCall(&'a str),
 }
 
 /// A model under construction. Each node is named after its first output.
 #[derive(Clone)]
 pub struct Onnx {
     pub graph: GraphProto,
+    functions: Vec<FunctionProto>,
     opset: i64,
 }
 
 fn type_code(element: ElementType) -> i32 {
-    let names = "- f32 u8 i8 u16 i16 i32 i64 - bool f16 f64 u32 u64 - - bf16";
+    let names = "- f32 u8 i8 u16 i16 i32 i64 - bool f16 f64 u32 u64 - - bf16 f8e4m3fn - - - u4 i4";
     names.split(' ').position(|name| name == element.to_string()).unwrap() as i32
 }
 
@@ -43,7 +46,7 @@ pub fn tensor_proto(name: &str, tensor: &Tensor) -> TensorProto {
 
 impl Onnx {
     pub fn new(opset: i64) -> Self {
-        Self { graph: GraphProto::new(), opset }
+        Self { graph: GraphProto::new(), functions: Vec::new(), opset }
     }
 
     pub fn input(mut self, name: &str, ty: &str) -> Self {
@@ -64,12 +67,55 @@ impl Onnx {
         self
     }
 
+    /// Makes the last input a sequence of what it was.
+    pub fn as_sequence(self) -> Self {
+        self.wrap_input(|outer, inner| outer.mut_sequence_type().elem_type = Some(inner).into())
+    }
+
+    pub fn as_optional(self) -> Self {
+        self.wrap_input(|outer, inner| outer.mut_optional_type().elem_type = Some(inner).into())
+    }
+
+    pub fn of_any_rank(self) -> Self {
+        self.wrap_input(|outer, inner| {
+            outer.mut_tensor_type().elem_type = inner.tensor_type().elem_type
+        })
+    }
+
+    fn wrap_input(mut self, wrap: impl FnOnce(&mut TypeProto, TypeProto)) -> Self {
+        let ty = &mut self.graph.input.last_mut().unwrap().type_;
+        let inner = ty.take().unwrap();
+        wrap(ty.mut_or_insert_default(), inner);
+        self
+    }
+
+    /// Inputs with no declared type, as those of functions and bodies are.
+    pub fn parameters(mut self, names: &str) -> Self {
+        self.graph.input.extend(names.split(", ").map(named));
+        self
+    }
+
+    /// Defines `local.NAME`.
+    pub fn function(mut self, name: &str, body: &Onnx) -> Self {
+        let names = |ports: &[ValueInfoProto]| ports.iter().map(|port| port.name.clone()).collect();
+        self.functions.push(FunctionProto {
+            name: name.to_owned(),
+            domain: "local".to_owned(),
+            input: names(&body.graph.input),
+            output: names(&body.graph.output),
+            node: body.graph.node.clone(),
+            opset_import: body.opsets(),
+            ..Default::default()
+        });
+        self
+    }
+
     pub fn constant(self, name: &str, tensor: Tensor) -> Self {
         self.initializer(tensor_proto(name, &tensor))
     }
 
     pub fn list(self, name: &str, values: &[i64]) -> Self {
-        self.constant(name, super::integers(&[values.len()], values))
+        self.constant(name, super::list(values))
     }
 
     pub fn initializer(mut self, tensor: TensorProto) -> Self {
@@ -86,7 +132,7 @@ impl Onnx {
             list.split_terminator(',').map(|name| name.trim().to_owned()).collect::<Vec<_>>()
         };
         self.graph.node.push(NodeProto {
-            name: names(outputs).remove(0),
+            name: names(outputs).into_iter().find(|name| !name.is_empty()).unwrap(),
             op_type: operator.to_owned(),
             domain: domain.to_owned(),
             input: names(inputs),
@@ -102,17 +148,30 @@ impl Onnx {
         text.split(';').fold(self, |model, node| model.node(node.trim(), &[]))
     }
 
-    pub fn output(mut self, name: &str) -> Self {
-        self.graph.output.push(ValueInfoProto { name: name.to_owned(), ..Default::default() });
+    /// Adds outputs, with `, ` between them.
+    pub fn output(mut self, names: &str) -> Self {
+        self.graph.output.extend(names.split(", ").map(named));
         self
     }
 
+    fn opsets(&self) -> Vec<OperatorSetIdProto> {
+        let opset = |(domain, version): (&str, i64)| OperatorSetIdProto {
+            domain: domain.to_owned(),
+            version,
+            ..Default::default()
+        };
+        [("", self.opset), ("com.microsoft", 1), ("local", 1)].map(opset).into()
+    }
+
     pub fn bytes(&self) -> Vec<u8> {
-        let opset = OperatorSetIdProto { version: self.opset, ..Default::default() };
-        let graph = Some(self.graph.clone()).into();
-        ModelProto { ir_version: 8, graph, opset_import: vec![opset], ..Default::default() }
-            .write_to_bytes()
-            .unwrap()
+        let model = ModelProto {
+            ir_version: 8,
+            graph: Some(self.graph.clone()).into(),
+            opset_import: self.opsets(),
+            functions: self.functions.clone(),
+            ..Default::default()
+        };
+        model.write_to_bytes().unwrap()
     }
 
     pub fn import(&self) -> knok_run::Result<Model> {
@@ -129,6 +188,37 @@ impl Onnx {
     pub fn evaluate(&self, inputs: &[Tensor]) -> Vec<Tensor> {
         self.import().unwrap().graph().unwrap().evaluate(inputs).unwrap()
     }
+
+    #[track_caller]
+    pub fn session(&self) -> Session {
+        self.import().unwrap().compile_with(&super::options()).unwrap()
+    }
+
+    /// Checks the compiled model, as it is compiled for each shape.
+    #[track_caller]
+    pub fn assert_runs(&self, inputs: &[Tensor], expected: &[Tensor]) {
+        assert_eq!(run(&self.session(), inputs), expected);
+    }
+
+    /// Checks the evaluator and the code for all shapes too.
+    #[track_caller]
+    pub fn assert_gives(&self, inputs: &[Tensor], expected: &[Tensor]) {
+        assert_eq!(self.evaluate(inputs), expected, "in the evaluator");
+        self.assert_runs(inputs, expected);
+        let symbolic =
+            self.import().unwrap().compile_with(&super::options().symbolic(true)).unwrap();
+        assert_eq!(run(&symbolic, inputs), expected, "with symbolic sizes");
+    }
+}
+
+#[track_caller]
+pub fn run(session: &Session, inputs: &[Tensor]) -> Vec<Tensor> {
+    let outputs = session.run_in_order(inputs).unwrap();
+    outputs.iter().map(|(_, value)| value.to_tensor().unwrap()).collect()
+}
+
+fn named(name: &str) -> ValueInfoProto {
+    ValueInfoProto { name: name.to_owned(), ..Default::default() }
 }
 
 fn attribute(name: &str, value: &Attribute) -> AttributeProto {
@@ -142,6 +232,9 @@ fn attribute(name: &str, value: &Attribute) -> AttributeProto {
         Attribute::Ints(ints) => AttributeProto { ints: ints.to_vec(), ..of(AttributeType::INTS) },
         Attribute::Float(f) => AttributeProto { f, ..of(AttributeType::FLOAT) },
         Attribute::Text(text) => AttributeProto { s: text.into(), ..of(AttributeType::STRING) },
+        Attribute::OfCall(name) => {
+            AttributeProto { ref_attr_name: name.to_owned(), ..of(AttributeType::INT) }
+        }
         Attribute::Graph(model) => {
             AttributeProto { g: Some(model.graph.clone()).into(), ..of(AttributeType::GRAPH) }
         }

@@ -196,7 +196,7 @@ impl Trial {
                 Ok(program) => program,
                 Err(error) => return vec![error.to_string(), keep(graph)],
             };
-        let found = Executable::load(program, device).unwrap().run(&self.inputs).unwrap();
+        let found = Executable::load(program, device).unwrap().run(&self.inputs, 0).unwrap();
         assert!(!found.is_empty() && found.len() == expected.len());
         let failure = |i: usize| {
             let port = &graph.outputs()[i];

@@ -5,13 +5,14 @@ mod control;
 mod dispatch;
 mod generic;
 mod kernels;
+
 mod movement;
 mod serial;
 mod sizes;
 mod structured;
 mod values;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use knok_run_ir::{ElementType, Graph, GraphError, Node, Op, Region, Tensor, ValueId};
 use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT, Program, Requirement};
@@ -42,6 +43,8 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileEr
             plan: &plan,
             cpu: target.kernel_cpu(),
             tensors: HashMap::new(),
+            writable: HashSet::new(),
+            variables: 0,
             weights: Vec::new(),
             weight_arguments: HashMap::new(),
             kernels: HashMap::new(),
@@ -72,11 +75,15 @@ struct Lowering<'c, 'g> {
     plan: &'g Plan,
     cpu: Option<&'static CpuTarget>,
     tensors: HashMap<ValueId, Value<'c>>,
+    /// Values whose memory is known to be the program's own.
+    writable: HashSet<ValueId>,
     weights: Vec<Tensor>,
     /// By type and hash, so that equal weights are passed once.
     weight_arguments: HashMap<String, Value<'c>>,
     /// The kernels emitted so far, by their description. Equal layers share one.
     kernels: HashMap<String, dispatch::Emitted>,
+    /// How many variables the module has so far.
+    variables: usize,
     checks: Vec<Check>,
     requirements: Vec<Requirement>,
     call_number: Option<Value<'c>>,

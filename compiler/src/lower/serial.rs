@@ -2,7 +2,7 @@
 //!
 //! Linalg cannot express them, and IREE's own sort takes quadratic time.
 
-use knok_run_ir::{BinaryOp, Dim, ElementType, Node, Op, TensorType, element_count};
+use knok_run_ir::{BinaryOp, Dim, ElementType, Node, Op, TensorType, ValueId, element_count};
 
 use super::Lowering;
 use super::dispatch::Launch;
@@ -11,6 +11,7 @@ use crate::mlir::{self, Emitter, Index, Number, Value, storage_name};
 
 /// How many neighbouring columns one workgroup takes.
 const COLUMNS: usize = 256;
+const COPIED_TOGETHER: usize = 4096;
 
 #[derive(Clone, Copy)]
 struct Buffer<'c> {
@@ -32,8 +33,14 @@ impl<'c> Buffer<'c> {
 impl<'c> Lowering<'c, '_> {
     pub(super) fn scatter(&mut self, node: &Node, combiner: Option<BinaryOp>) -> Value<'c> {
         let (e, types) = (self.e, self.graph.types(&node.operands));
+        let mut tensors = self.operands(node);
+        if !self.writable.contains(&node.operands[0]) {
+            tensors[0] = self.copy(node.operands[0]);
+        }
+        self.writable.insert(node.results[0]);
         let (rows, width) = (&types[0].shape[0], &element_count(&types[0].shape[1..]));
-        self.serial(node, "scatter", [width.ceil_div(COLUMNS), 1.into()], &|buffers, [block, _]| {
+        let grid = [width.ceil_div(COLUMNS), 1.into()];
+        self.serial(node, tensors, "scatter", grid, &|buffers, [block, _]| {
             let (target, indices, updates) = (buffers[0], buffers[1], buffers[2]);
             e.each((0, &types[1].count()), 1, |update| {
                 let row = place_within(indices.load(update), e.index(rows));
@@ -49,7 +56,8 @@ impl<'c> Lowering<'c, '_> {
         let (e, shape) = (self.e, &self.graph.ty(node.operands[0]).shape);
         let (size, width) = (&shape[axis], &element_count(&shape[axis + 1..]));
         let grid = [element_count(&shape[..axis]) * size.minimum(1), width.ceil_div(COLUMNS)];
-        self.serial(node, "cumulate", grid, &|buffers, [outer, block]| {
+        let tensors = self.operands(node);
+        self.serial(node, tensors, "cumulate", grid, &|buffers, [outer, block]| {
             let (x, result, first) = (buffers[0], buffers[1], outer * size * width);
             each_column(block, width, |column| {
                 result.store(first + column, x.load(first + column))
@@ -67,7 +75,8 @@ impl<'c> Lowering<'c, '_> {
         let (e, shape) = (self.e, &self.graph.ty(node.operands[0]).shape);
         let (outer, size) = (&shape[..shape.len() - 1], &shape[shape.len() - 1]);
         let grid = [element_count(outer) * count.minimum(1), 1.into()];
-        self.serial(node, "sort", grid, &|buffers, [row, _]| {
+        let tensors = self.operands(node);
+        self.serial(node, tensors, "sort", grid, &|buffers, [row, _]| {
             let heap = Heap {
                 keys: buffers[0],
                 first_key: row * size,
@@ -79,21 +88,46 @@ impl<'c> Lowering<'c, '_> {
         })
     }
 
+    /// IREE writes into a value that has no other user, even if that is a weight or the caller's
+    /// input. It cannot see through this copy, as it does through any plain one.
+    pub(super) fn copy(&mut self, value: ValueId) -> Value<'c> {
+        let ty = self.graph.ty(value).clone();
+        let (count, element) = (ty.count(), ty.element);
+        let launch = Launch {
+            name: "copy",
+            description: String::new(),
+            grid: [count.ceil_div(COPIED_TOGETHER), 1.into()],
+            inputs: vec![(self.tensor(value), ty.clone())],
+            result: ty,
+            in_place: false,
+        };
+        self.launch(&launch, &|memrefs, [block, _]| {
+            let [from, to] = [0, 1].map(|i| Buffer { memref: memrefs[i], element });
+            let range = (block * COPIED_TOGETHER, ((block + 1) * COPIED_TOGETHER).min(&count));
+            block.e.each(range, 1, |at| to.store(at, from.load(at)));
+        })
+    }
+
+    fn operands(&mut self, node: &Node) -> Vec<Value<'c>> {
+        node.operands.iter().map(|&value| self.tensor(value)).collect()
+    }
+
     fn serial(
         &mut self,
         node: &Node,
+        tensors: Vec<Value<'c>>,
         name: &'static str,
         grid: [Dim; 2],
         body: &dyn Fn(&[Buffer<'c>], [Index<'c>; 2]),
     ) -> Value<'c> {
         let types: Vec<TensorType> =
             self.graph.types(&[&node.operands[..], &node.results].concat());
-        let tensors = node.operands.iter().map(|&value| self.tensor(value));
+
         let launch = Launch {
             name,
             description: format!("{:?} {types:?}", node.op),
             grid,
-            inputs: tensors.zip(types.clone()).collect(),
+            inputs: tensors.into_iter().zip(types.clone()).collect(),
             result: self.graph.ty(node.results[0]).clone(),
             in_place: matches!(node.op, Op::Scatter(_)),
         };

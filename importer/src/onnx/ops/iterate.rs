@@ -72,9 +72,9 @@ pub fn iterate<'m>(
         flag.map_or(v(true), v) & limit.map_or(v(true), |limit| v(round).less(limit))
     };
     let outline = outline(n, state, body)?;
-    let rounds = limit.filter(|_| outline.runs_to_limit && !outline.rows.is_empty());
-    let rounds =
-        rounds.map(|limit| n.measure(allows(first, start).choose(limit, 0))).transpose()?;
+    let end = limit.filter(|_| outline.runs_to_limit);
+    let end = end.map(|limit| n.make(allows(first, start).choose(limit, 0))).transpose()?;
+    let rounds = end.filter(|_| !outline.rows.is_empty()).map(|end| n.measure(end)).transpose()?;
     let collectors: Vec<Collector> =
         outline.rows.into_iter().map(|row| Collector::new(n, row, &rounds)).collect();
 
@@ -88,7 +88,10 @@ pub fn iterate<'m>(
     types.extend([TensorType::scalar(I64), TensorType::scalar(Bool)]);
     let counter = types.len() - 2;
 
-    let condition = n.b.region(&types, |_, state| Ok(vec![state[counter + 1]]))?;
+    let condition = n.b.region(&types, |b, state| {
+        // The compiler knows a loop of the first form to be a counted one.
+        Ok(vec![end.map_or(Ok(state[counter + 1]), |end| b.less(state[counter], end))?])
+    })?;
     let parameters = n.b.open_region(&types)?;
     let round = in_round(n, parameters[counter], &parameters[..own], body)?;
     let mut next = round.state;
@@ -98,7 +101,7 @@ pub fn iterate<'m>(
         next.extend(collector.add(n, so_far, parameters[counter], row)?);
     }
     let done = n.make(v(parameters[counter]) + 1)?;
-    next.extend([done, n.make(allows(done, round.proceed))?]);
+    next.extend([done, n.make(if end.is_some() { v(true) } else { allows(done, round.proceed) })?]);
     let body = n.b.close_region(next)?;
     let results = n.b.node(Op::While(types), &initial, vec![condition, body])?;
 

@@ -1,0 +1,102 @@
+//! Sizes that a model's data decides while it runs.
+
+use knok_run::{Backend, Session, Tensor};
+
+use crate::support::onnx::Attribute::Int;
+use crate::support::onnx::{Onnx, run};
+use crate::support::{assert_mentions, counting, floats, integers, list, noise, options, row};
+
+#[test]
+fn one_compile_serves_every_count_of_found_elements() {
+    let model = Onnx::new(17)
+        .input("x", "f32[n]")
+        .constant("weights", counting(&[1, 2]))
+        .nodes("found = NonZero(x); places = Transpose(found); kept = Gather(x, places)")
+        .nodes("y = MatMul(kept, weights); total = ReduceSum(y); distinct = Unique(kept)")
+        .output("found, y, total, distinct");
+    let some = [
+        integers(&[1, 3], &[0, 2, 3]),
+        floats(&[3, 2], &[0.0, 5.0, 0.0, 2.0, 0.0, 5.0]),
+        floats(&[1, 1], &[12.0]),
+        row(&[2.0, 5.0]),
+    ];
+    let none = [integers(&[1, 0], &[]), floats(&[0, 2], &[]), floats(&[1, 1], &[0.0]), row(&[])];
+    model.assert_gives(&[row(&[5.0, 0.0, 2.0, 5.0])], &some);
+    model.assert_gives(&[row(&[0.0; 4])], &none);
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("found.knok");
+    model.import().unwrap().save_bundle(&path, &[Backend::LlvmCpu], &options()).unwrap();
+    let session = Session::load(path).unwrap();
+    assert_eq!(run(&session, &[row(&[5.0, 0.0, 2.0, 5.0, 0.0])]), some);
+    assert_eq!(run(&session, &[row(&[])]), none);
+}
+
+/// Defines `n`, the greatest of many integers.
+fn with_greatest() -> Onnx {
+    Onnx::new(17).input("x", "i64[1000]").nodes("n = ReduceMax(x)")
+}
+
+#[test]
+fn a_size_from_data_that_is_out_of_range_fails_only_its_call() {
+    let session = with_greatest().nodes("y = ConstantOfShape(n)").output("y").session();
+    for size in [-1, 1 << 40, i64::MIN] {
+        let error = session.run_in_order([list(&[size; 1000])]).unwrap_err();
+        assert_mentions(error, &["node \"y\"", "must be 0 to 2147483647"]);
+        assert_eq!(run(&session, &[list(&[3; 1000])]), [row(&[0.0; 3])]);
+    }
+}
+
+#[test]
+fn sizes_from_data_that_do_not_fit_fail_the_call_with_the_node() {
+    let model = with_greatest().constant("w", row(&[1.0, 2.0, 3.0]));
+    let sum =
+        model.clone().nodes("zeros = ConstantOfShape(n); y = Add(zeros, w)").output("y").session();
+    let top = model.nodes("y = TopK(w, n)").output("y").session();
+    for (session, expected) in [(sum, [1.0, 2.0, 3.0]), (top, [3.0, 2.0, 1.0])] {
+        let error = session.run_in_order([list(&[100_000; 1000])]).unwrap_err();
+        assert_mentions(error, &["node \"y\"", "the sizes must satisfy"]);
+        assert_eq!(run(&session, &[list(&[3; 1000])]), [row(&expected)]);
+    }
+}
+
+#[test]
+fn the_bounds_of_a_slice_and_a_range_may_be_data() {
+    let model = with_greatest()
+        .constant("w", counting(&[5]))
+        .list("one", &[1])
+        .nodes("head = Slice(w, one, n); steps = Range(n, one, one)")
+        .output("head, steps");
+    model.assert_gives(&[list(&[3; 1000])], &[row(&[1.0, 2.0]), list(&[])]);
+    model.assert_gives(&[list(&[-1; 1000])], &[row(&[1.0, 2.0, 3.0]), list(&[-1, 0])]);
+}
+
+#[test]
+fn boxes_that_survive_suppression_are_gathered() {
+    let boxes = [[0.0, 0.0, 2.0, 2.0], [0.0, 0.1, 2.0, 2.1], [5.0, 5.0, 6.0, 6.0]];
+    let model = Onnx::new(17)
+        .input("scores", "f32[1,1,3]")
+        .constant("boxes", floats(&[1, 3, 4], boxes.as_flattened()))
+        .list("most", &[i64::MAX])
+        .constant("half", row(&[0.5]))
+        .constant("column", Tensor::scalar(2_i64))
+        .nodes("kept = NonMaxSuppression(boxes, scores, most, half, half)")
+        .node("places = Gather(kept, column)", &[("axis", Int(1))])
+        .node("y = Gather(boxes, places)", &[("axis", Int(1))])
+        .output("y");
+    let scores = |values: [f32; 3]| [floats(&[1, 1, 3], &values)];
+    model.assert_gives(
+        &scores([0.7, 0.8, 0.9]),
+        &[floats(&[1, 2, 4], &[boxes[2], boxes[1]].concat())],
+    );
+    model.assert_gives(&scores([0.1; 3]), &[floats(&[1, 0, 4], &[])]);
+}
+
+#[test]
+fn data_never_decides_an_axis() {
+    let model = with_greatest().constant("w", noise(&[2, 2], 0)).nodes("y = ReduceSum(w, n)");
+    assert_mentions(
+        model.output("y").import().unwrap_err(),
+        &["node \"y\"", "data decides its axes"],
+    );
+}
