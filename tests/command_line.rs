@@ -9,6 +9,7 @@ use knok_run_importer::onnx::files::decode_tensor;
 use protobuf::Message;
 use serde_json::{Value, json};
 
+use crate::support::onnx::Attribute::Int;
 use crate::support::onnx::{Onnx, tensor_proto};
 use crate::support::{assert_mentions, cache_dir, counting, floats, repository};
 
@@ -221,6 +222,39 @@ fn named_inputs_go_first_and_outputs_are_written_by_position() {
         [&output["name"], &output["shape"], &output["file"]],
         [&json!("../y"), &json!([1]), &json!("out/output_0.pb")]
     );
+}
+
+#[test]
+fn sequences_and_optionals_go_through_pb_files() {
+    let shell = Shell::new();
+    let split = Onnx::new(18).input("x", "f32[2]").nodes("parts = SplitToSequence(x)");
+    shell.write("split.onnx", split.output("parts").bytes());
+    shell.write_pb("x.pb", &floats(&[2], &[3.0, 4.0]));
+    shell.fails("split.onnx --input x.pb --output-dir out", 2, &["--output-format pb"]);
+    shell.succeeds("split.onnx --input x.pb --output-dir out --output-format pb");
+    let written = std::fs::read(shell.path("out/output_0.pb")).unwrap();
+    assert_eq!(
+        onnx_protobuf::SequenceProto::parse_from_bytes(&written).unwrap().tensor_values,
+        [3.0, 4.0].map(|value| tensor_proto("", &floats(&[1], &[value])))
+    );
+
+    let join = Onnx::new(18).input("parts", "f32[1]").in_sequence();
+    let join = join.input("extra", "f32[1]").optional().nodes("has = OptionalHasElement(extra)");
+    let join = join.node("y = ConcatFromSequence(parts)", &[("axis", Int(0))]);
+    shell.write("join.onnx", join.output("y, has").bytes());
+    shell.succeeds("join.onnx --input out/output_0.pb --output-dir joined --output-format pb");
+    assert_eq!(read_pb(&shell.path("joined/output_0.pb")), floats(&[2], &[3.0, 4.0]));
+    assert_eq!(read_pb(&shell.path("joined/output_1.pb")), Tensor::scalar(false));
+}
+
+#[test]
+fn an_output_that_is_a_symbolic_link_is_written_through_it() {
+    let shell = Shell::new();
+    shell.write("real.mlir", "");
+    std::os::unix::fs::symlink("real.mlir", shell.path("link.mlir")).unwrap();
+    shell.succeeds("compile digits.onnx --emit mlir -o link.mlir");
+    assert!(shell.path("link.mlir").is_symlink());
+    assert_mentions(std::fs::read_to_string(shell.path("real.mlir")).unwrap(), &["func.func"]);
 }
 
 #[test]

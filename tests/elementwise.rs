@@ -58,7 +58,6 @@ fn check_unary(t: &mut Trial, x: knok_run::ValueId) -> Built<()> {
             (UnaryOp::Gelu | UnaryOp::GeluTanh, Tolerance::OfEach(fraction, _)) => {
                 Tolerance::OfEach(fraction, fraction.min(5e-7))
             }
-
             (_, tolerance) => tolerance,
         };
         t.check_within(op.word(), y, tolerance)?;
@@ -118,6 +117,41 @@ fn conversions_between_all_types() {
         let x = t.given(&[values.len().into()], values)?;
         ElementType::ORDINARY.iter().try_for_each(|&to| {
             let y = t.b.convert(x, to)?;
+            t.check_within(&format!("from {from}"), y, Tolerance::OfEach(0.0, 0.0))
+        })
+    });
+}
+
+#[test]
+fn narrow_types_convert_every_value_and_every_tie() {
+    compare(&[Route::Plain], ElementType::NARROW.len(), |t, case| {
+        let (narrow, exactly) = (ElementType::NARROW[case], Tolerance::OfEach(0.0, 0.0));
+        let patterns: Vec<u8> = (0..=u8::MAX >> (8 - narrow.value_bits())).collect();
+        let all = Tensor::from_bytes(narrow, [patterns.len()], patterns)?;
+        // Subnormal `f32` numbers count as zero.
+        let mut values = all.to_floats();
+        values.retain(|&value| value == 0.0 || (value as f32).is_normal());
+        let ties = values.windows(2).map(|pair| (pair[0] + pair[1]) / 2.0);
+        let near = ties.flat_map(|tie| [tie * 0.999, tie, tie * 1.001]);
+        let wide: Vec<f64> = near.chain(awkward(F32).to_floats()).collect();
+
+        let x = t.given(&[all.len().into()], all)?;
+        let widened = t.b.convert(x, F64)?;
+        t.check_within(&format!("from {narrow}"), widened, Tolerance::OfEach(0.0, 2e-38))?;
+        let y = t.input_of(F32, &[wide.len().into()], |_, i| wide[i])?;
+        let narrowed = t.b.convert(y, narrow)?;
+        t.check_within(&format!("to {narrow}"), narrowed, exactly)
+    });
+}
+
+#[test]
+fn bitcasts_between_all_types_of_one_width() {
+    let types = [&ElementType::ORDINARY[1..], ElementType::NARROW].concat();
+    compare(&[Route::Plain], types.len(), |t, case| {
+        let (from, values) = (types[case], awkward(types[case]));
+        let x = t.given(&[values.len().into()], values)?;
+        types.iter().filter(|to| to.value_bits() == from.value_bits()).try_for_each(|&to| {
+            let y = t.b.op(Op::Bitcast(to), &[x])?;
             t.check_within(&format!("from {from}"), y, Tolerance::OfEach(0.0, 0.0))
         })
     });

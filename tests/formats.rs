@@ -14,13 +14,18 @@ fn parse(text: &str) -> knok_run::Result<knok_run::Graph> {
 }
 
 /// The files in `tests/stored` were written by a release, and must never be changed.
+fn stored_texts() -> [String; 2] {
+    ["operations-v1.kir", "data-sizes-v1.kir"]
+        .map(|name| std::fs::read_to_string(repository().join("tests/stored").join(name)).unwrap())
+}
+
 #[test]
-fn a_text_of_version_1_with_every_operation_is_read_whole() {
-    let text =
-        std::fs::read_to_string(repository().join("tests/stored/operations-v1.kir")).unwrap();
-    assert_eq!(parse(&text).unwrap().to_string(), text);
-    let as_windows_saves_it = format!("\u{feff}# A comment\r\n{}", text.replace('\n', " \r\n"));
-    assert_eq!(parse(&as_windows_saves_it).unwrap().to_string(), text);
+fn texts_of_version_1_with_every_operation_are_read_whole() {
+    for text in stored_texts() {
+        assert_eq!(parse(&text).unwrap().to_string(), text);
+        let as_windows_saves_it = format!("\u{feff}# A comment\r\n{}", text.replace('\n', " \r\n"));
+        assert_eq!(parse(&as_windows_saves_it).unwrap().to_string(), text);
+    }
 }
 
 #[test]
@@ -103,8 +108,7 @@ fn an_error_in_a_text_has_its_line_and_column() {
 
 #[test]
 fn a_damaged_text_never_panics() {
-    let text =
-        std::fs::read_to_string(repository().join("tests/stored/operations-v1.kir")).unwrap();
+    let texts = stored_texts();
     let mut random = fastrand::Rng::with_seed(0);
     let pieces = [
         "",
@@ -121,11 +125,11 @@ fn a_damaged_text_never_panics() {
         "(",
         "*n",
     ];
-    let damage = |_| {
-        let mut characters: Vec<String> = text.chars().map(String::from).collect();
+    let damage = |number: usize| {
+        let mut characters: Vec<String> = texts[number % 2].chars().map(String::from).collect();
         let place = random.usize(..characters.len());
         characters[place] = pieces[random.usize(..pieces.len())].to_owned();
         knok_run_ir::text::parse(&characters.concat(), &|_| Err(String::new()))
     };
-    assert!((0..4000).map(damage).filter(Result::is_err).count() > 2000);
+    assert!((0..8000).map(damage).filter(Result::is_err).count() > 4000);
 }

@@ -1,7 +1,7 @@
 //! Kernels, plain linalg and the evaluator agree on products, windows and normalisations.
 
 use knok_run::ElementType::{Bf16, F16, F32, F64, I8, I32, I64, U8};
-use knok_run::{Dim, ValueId, Window};
+use knok_run::{Dim, Tensor, ValueId, Window};
 use knok_run_ir::Reduction;
 
 use crate::support::trial::{Route, Trial, compare};
@@ -311,5 +311,37 @@ fn chains_of_layers() {
         let (columns, channels) =
             (t.b.reduce_max(pooled, &[2], false)?, t.b.reduce_sum(pooled, &[1], false)?);
         [pooled, columns, channels, main].into_iter().try_for_each(|y| t.check("chain", y))
+    });
+}
+
+#[test]
+fn sums_of_terms_that_are_all_equal() {
+    compare(&Route::ALL[3..], 4, |t, case| {
+        let shape = [1.into(), 2.into(), t.any_size(3..9), t.one_of(&[3, 8]).into()];
+        let (x, two) = (t.input(I64, &shape)?, t.b.constant(Tensor::scalar(2.0_f32)));
+        let uniform = match case {
+            0 => two,
+            1 => t.b.size(shape[2].clone()).and_then(|size| t.b.convert(size, F32))?,
+            2 => t.b.equal(x, x).and_then(|always| t.b.convert(always, F32))?,
+            _ => {
+                let (table, places) = (t.b.broadcast(two, [20])?, t.b.abs(x)?);
+                t.b.gather(table, places, 0)?
+            }
+        };
+        let uniform = t.b.broadcast(uniform, &shape)?;
+        let (turned, weights) =
+            (t.b.transpose(uniform, &[0, 1, 3, 2])?, t.b.broadcast(two, [2; 4])?);
+        let results = [
+            t.b.reduce_sum(uniform, &[0, 1, 2, 3], false)?,
+            t.b.reduce_mean(uniform, &[3], false)?,
+            t.b.reduce(Reduction::Product, uniform, &[3], false)?,
+            t.b.sum_pool(uniform, &[2, 2], &Window::new())?,
+            t.b.matmul(uniform, turned)?,
+            t.b.conv2d(uniform, weights, None, &Window::new(), 1)?,
+        ];
+        results
+            .into_iter()
+            .enumerate()
+            .try_for_each(|(i, y)| t.check(&format!("case {case}, result {i}"), y))
     });
 }

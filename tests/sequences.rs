@@ -26,7 +26,7 @@ fn a_loop_fills_a_sequence() {
 #[test]
 fn an_input_sequence_has_any_length_and_its_tensors_their_own_sizes() {
     let negate = Onnx::new(17).parameters("x").nodes("y = Neg(x)").output("y");
-    let model = Onnx::new(17).input("xs", "f32[n]").as_sequence();
+    let model = Onnx::new(17).input("xs", "f32[n]").in_sequence();
     let session =
         model.node("ys = SequenceMap(xs)", &[("body", Graph(&negate))]).output("ys").session();
     for length in [0, 2] {
@@ -52,7 +52,7 @@ fn an_optional_input_may_hold_nothing() {
     let session = Onnx::new(18)
         .input("x", "f32[1]")
         .input("bias", "f32[1]")
-        .as_optional()
+        .optional()
         .nodes("has = OptionalHasElement(bias)")
         .node("y = If(has)", &[("then_branch", Graph(&then)), ("else_branch", Graph(&otherwise))])
         .output("y, bias")

@@ -49,7 +49,7 @@ worded! {
         Sigmoid = "sigmoid",
         Gelu = "gelu",
         GeluTanh = "gelu_tanh",
-/// `log(1 + x)`.
+        /// `log(1 + x)`.
         Log1p = "log1p",
         /// `exp(x) - 1`.
         Expm1 = "expm1",
@@ -75,7 +75,7 @@ worded! {
         And = "and",
         Or = "or",
         Xor = "xor",
-/// A shift by less than zero, or by the width or more, moves every bit out.
+        /// A shift by less than zero, or by the width or more, moves every bit out.
         ShiftLeft = "shift_left",
         /// Fills with the sign of a signed integer.
         ShiftRight = "shift_right",

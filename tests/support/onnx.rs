@@ -68,11 +68,11 @@ impl Onnx {
     }
 
     /// Makes the last input a sequence of what it was.
-    pub fn as_sequence(self) -> Self {
+    pub fn in_sequence(self) -> Self {
         self.wrap_input(|outer, inner| outer.mut_sequence_type().elem_type = Some(inner).into())
     }
 
-    pub fn as_optional(self) -> Self {
+    pub fn optional(self) -> Self {
         self.wrap_input(|outer, inner| outer.mut_optional_type().elem_type = Some(inner).into())
     }
 

@@ -1,6 +1,8 @@
 //! The plain lowering of reductions, pools, products and convolutions. Channels are last here.
 
-use knok_run_ir::{Dim, Layout, Op, Reduction, TensorType, ValueId, WindowAxis};
+use knok_run_ir::{
+    Dim, ElementType, Layout, Op, Reduction, Tensor, TensorType, ValueId, WindowAxis,
+};
 
 use super::Lowering;
 use super::generic::{Access, loops};
@@ -14,12 +16,15 @@ fn tap_positions(window: &[WindowAxis], first_tap: usize) -> Vec<String> {
     window.iter().enumerate().map(place).collect()
 }
 
+/// Folds all of its inputs into the running result.
 fn combine<'c>(reduction: Reduction) -> impl Fn(&[Number<'c>], Number<'c>) -> Number<'c> {
-    move |elements, so_far| mlir::apply(&Op::Binary(reduction.combiner()), &[elements[0], so_far])
+    let pair = move |a, b| mlir::apply(&Op::Binary(reduction.combiner()), &[a, b]);
+    move |elements, so_far| pair(elements[1..].iter().copied().fold(elements[0], pair), so_far)
 }
 
-fn multiply_add<'c>(factors: &[Number<'c>], sum: Number<'c>) -> Number<'c> {
-    sum + factors[0] * factors[1]
+/// Adds the product of the first two inputs, and any other input.
+fn multiply_add<'c>(inputs: &[Number<'c>], sum: Number<'c>) -> Number<'c> {
+    sum + inputs[2..].iter().fold(inputs[0] * inputs[1], |term, &other| term + other)
 }
 
 impl<'c> Lowering<'c, '_> {
@@ -36,6 +41,22 @@ impl<'c> Lowering<'c, '_> {
         }
     }
 
+    /// An input that changes no sum or product, though IREE cannot know that. It takes a term
+    /// that it finds to depend on no input only once, and not once for each element.
+    fn anchor(&mut self, reduction: Reduction, element: ElementType) -> Option<Access<'c>> {
+        let neutral = Tensor::from_floats(element, &[], [reduction.identity(element)]).ok()?;
+        let repeats_count = !matches!(reduction, Reduction::Min | Reduction::Max);
+        repeats_count.then(|| Access { tensor: self.weight(&neutral), element, map: Vec::new() })
+    }
+
+    /// It would hide a product from IREE's tiling, so only one of two uniform factors gets it.
+    fn anchor_of_product(&mut self, factors: [ValueId; 2]) -> Option<Access<'c>> {
+        let graph = self.graph;
+        let is_uniform = |factor| graph.ty(graph.before_broadcast(factor)).count().is(1);
+        let element = factors.into_iter().all(is_uniform).then(|| graph.ty(factors[0]).element)?;
+        self.anchor(Reduction::Sum, element)
+    }
+
     pub(super) fn reduce(
         &mut self,
         x: ValueId,
@@ -44,10 +65,11 @@ impl<'c> Lowering<'c, '_> {
         ty: &TensorType,
     ) -> Value<'c> {
         let shape = &self.graph.ty(x).shape;
-        let input = self.access(x, loops(0..shape.len()));
+        let mut inputs = vec![self.access(x, loops(0..shape.len()))];
+        inputs.extend(self.anchor(reduction, ty.element));
         let kept = loops((0..shape.len()).filter(|axis| !axes.contains(axis)));
         let output = Access { map: kept, ..self.start(reduction, ty) };
-        let tensor = self.accumulate(shape.len(), &[input], output, combine(reduction));
+        let tensor = self.accumulate(shape.len(), &inputs, output, combine(reduction));
         if reduction != Reduction::Mean {
             return tensor;
         }
@@ -93,20 +115,29 @@ impl<'c> Lowering<'c, '_> {
         // Never read: it tells linalg how long the loops over the window are.
         let extent =
             self.uninitialised(&TensorType::new(element, window.iter().map(|axis| &axis.size)));
-        let inputs = [
+        let mut inputs = vec![
             Access { tensor, element, map },
             Access { tensor: extent, element, map: loops(rank..rank + window.len()) },
         ];
-        self.accumulate(rank + window.len(), &inputs, self.start(reduction, ty), combine(reduction))
+        inputs.extend(self.anchor(reduction, element));
+        self.accumulate(
+            rank + window.len(),
+            &inputs,
+            self.start(reduction, ty),
+            |elements, so_far| {
+                combine(reduction)(&[&elements[..1], &elements[2..]].concat(), so_far)
+            },
+        )
     }
 
     pub(super) fn matmul(&mut self, a: ValueId, b: ValueId, ty: &TensorType) -> Value<'c> {
         let (row, column, depth) = (ty.rank() - 2, ty.rank() - 1, ty.rank());
         let batches = 0..self.graph.ty(b).rank() - 2;
-        let inputs = [
+        let mut inputs = vec![
             self.access(a, loops((0..=row).chain([depth]))),
             self.access(b, loops(batches.chain([depth, column]))),
         ];
+        inputs.extend(self.anchor_of_product([a, b]));
         self.accumulate(depth + 1, &inputs, self.start(Reduction::Sum, ty), multiply_add)
     }
 
@@ -142,6 +173,7 @@ impl<'c> Lowering<'c, '_> {
             ]
             .concat(),
         };
+        let anchor = self.anchor_of_product([x, weights]);
         let weights = Access {
             tensor: self.reshaped(weights, &split(self.graph.ty(weights)).shape),
             element,
@@ -149,7 +181,7 @@ impl<'c> Lowering<'c, '_> {
         };
         let sums = self.accumulate(
             input_channel + 1,
-            &[data, weights],
+            &[data, weights].into_iter().chain(anchor).collect::<Vec<_>>(),
             self.start(Reduction::Sum, &result),
             multiply_add,
         );

@@ -55,7 +55,6 @@ pub(super) fn element_type(code: i64) -> Result<ElementType, String> {
             0 => "undefined",
             8 => "string",
             14 | 15 => "complex",
-
             _ => "other",
         };
         format!("ONNX element type {code} ({name}) is not supported")

@@ -31,7 +31,12 @@ fn convert(n: &mut Node, to: ElementType) -> Outputs {
         _ if to == n.element(x) => v(x),
         F8E8M0 => power_of_two(x, saturate, rounding),
         _ if to.is_narrow() && to.is_float() => narrow_float(v(x), to, saturate),
-        // What does not fit is undefined. ONNX's tests let it wrap around.
+        // A float that does not fit is undefined. ONNX's reference makes it zero.
+        _ if to.is_narrow() && n.element(x).is_float() => {
+            let (low, high) = to.integer_range();
+            let is_outside = move |whole| v(whole).less(low as i32) | v(whole).greater(high as i32);
+            v(x).to(I32).with(move |whole| is_outside(whole).choose(0, whole)).to(to)
+        }
         _ if to.is_narrow() => v(x).to(I64).to(to),
         _ => v(x).to(to),
     })

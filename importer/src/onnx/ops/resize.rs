@@ -160,7 +160,7 @@ impl Axis {
     fn sources(&self, mode: &str) -> Formula {
         let (places, last, steps) =
             (iota(&self.new).to(F32), &self.old - 1, (&self.new - 1).maximum(1));
-        let several = v(&self.new).greater(1);
+        let several = v(&self.new).to(I64).greater(1);
         match (mode, self.region) {
             (_, Some([start, end])) => {
                 let spread = v(start) * &last + places * (v(end) - start) * &last / steps;
