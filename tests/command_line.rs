@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use knok_run::Tensor;
-use knok_run_importer::onnx::files::decode_tensor;
+use knok_run_importer::onnx::files::{decode_sequence, decode_tensor};
 use protobuf::Message;
 use serde_json::{Value, json};
 
@@ -234,8 +234,8 @@ fn sequences_and_optionals_go_through_pb_files() {
     shell.succeeds("split.onnx --input x.pb --output-dir out --output-format pb");
     let written = std::fs::read(shell.path("out/output_0.pb")).unwrap();
     assert_eq!(
-        onnx_protobuf::SequenceProto::parse_from_bytes(&written).unwrap().tensor_values,
-        [3.0, 4.0].map(|value| tensor_proto("", &floats(&[1], &[value])))
+        decode_sequence(written.into()).unwrap(),
+        [3.0, 4.0].map(|value| floats(&[1], &[value]))
     );
 
     let join = Onnx::new(18).input("parts", "f32[1]").in_sequence();

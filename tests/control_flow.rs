@@ -212,3 +212,17 @@ fn loops_that_data_ends_may_nest_and_need_not_read_their_state() {
             &[Tensor::scalar(24.0_f32), row(&[0.0, 3.0, 9.0])],
         );
 }
+
+#[test]
+fn loops_of_one_length_collect_their_rows_apart() {
+    let scan = |model: Onnx, outputs: &str, operator: &str| {
+        let step =
+            Onnx::new(17).parameters("sum, term").nodes(&format!("next = {operator}(sum, term)"));
+        let attributes = [("body", Graph(&step.output("next, next"))), ("num_scan_inputs", Int(1))];
+        model.node(&format!("{outputs} = Scan(start, x)"), &attributes)
+    };
+    let model = Onnx::new(17).input("x", "f32[n]").constant("start", Tensor::scalar(2.0_f32));
+    scan(scan(model, "sum, sums", "Add"), "product, products", "Mul")
+        .output("sums, products")
+        .assert_gives(&[row(&[1.0, 2.0, 3.0])], &[row(&[3.0, 5.0, 8.0]), row(&[2.0, 4.0, 12.0])]);
+}

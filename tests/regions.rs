@@ -1,7 +1,7 @@
 //! Compiled branches and loops agree with the evaluator, however they pass their values on.
 
 use knok_run::ElementType::{Bool, F32, I64};
-use knok_run::ValueId;
+use knok_run::{GraphBuilder, ValueId};
 use knok_run_ir::{BinaryOp, Op, TensorType};
 
 use crate::support::trial::{Route, Trial, compare};
@@ -124,5 +124,40 @@ fn nests_that_swap_repeat_and_drop_their_values() {
         visible.matrices.into_iter().try_for_each(|y| {
             t.check_within(&format!("case {case}"), y, Tolerance::OfEach(1e-3, 1e-3))
         })
+    });
+}
+
+#[test]
+fn scatters_into_one_value_do_not_see_each_other() {
+    compare(&Route::ALL[2..], 2, |t, _| {
+        let shape = vec![t.any_size(2..9); 2];
+        let mut count = |value: f64| t.input_of(I64, &[], |_, _| value);
+        let [zero, one, three] = [count(0.0)?, count(1.0)?, count(3.0)?];
+        let (x, row) = (t.input(F32, &shape)?, t.input(F32, &shape[1..])?);
+        let add = |b: &mut GraphBuilder, target, at| {
+            b.op(Op::Scatter(Some(BinaryOp::Add)), &[target, at, row])
+        };
+        let thrice = |b: &mut GraphBuilder,
+                      start,
+                      round: &dyn Fn(&mut GraphBuilder, ValueId) -> Built|
+         -> Built {
+            let state = b.while_loop(
+                &[zero, start],
+                |b, state| b.less(state[0], three),
+                |b, state| Ok(vec![b.add(state[0], one)?, round(b, state[1])?]),
+            )?;
+            Ok(state[1])
+        };
+        let filled = |b: &mut GraphBuilder, at| thrice(b, x, &|b, state| add(b, state, at));
+        let (outer, kept) = (add(&mut t.b, x, zero)?, add(&mut t.b, x, one)?);
+        let results = [
+            filled(&mut t.b, zero)?,
+            filled(&mut t.b, one)?,
+            thrice(&mut t.b, x, &|b, state| filled(b, one).and_then(|inner| b.add(state, inner)))?,
+            thrice(&mut t.b, x, &|b, state| add(b, outer, one).and_then(|new| b.add(state, new)))?,
+            thrice(&mut t.b, kept, &|_, state| Ok(state))?,
+            add(&mut t.b, kept, zero)?,
+        ];
+        results.into_iter().try_for_each(|y| t.check("result", y))
     });
 }

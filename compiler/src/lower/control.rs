@@ -30,11 +30,8 @@ impl<'c> Lowering<'c, '_> {
         let mut start = self.yielded(&node.operands, &node.results);
         for (place, &parameter) in body.parameters.iter().enumerate() {
             // It is copied once here, and not in every round.
-            if is_only_scattered_into(self.graph, body, place)
-                && self.graph.ty(node.operands[place]) == self.graph.ty(parameter)
-            {
+            if self.overwritable.contains(&parameter) {
                 start[place] = self.copy(node.operands[place]);
-                self.writable.insert(parameter);
             }
         }
         self.store(&state, &start);
@@ -136,19 +133,4 @@ fn counter(graph: &Graph, node: &Node) -> Option<(usize, ValueId)> {
         && graph.ty(end).element.kind() == ElementKind::Signed
         && (old, graph.splat(step)) == (body.parameters[place], Some(1.0));
     is_counted.then_some((place, end))
-}
-
-/// Whether a round scatters into the state at `place`, and nothing else sees it before or after.
-fn is_only_scattered_into(graph: &Graph, body: &Region, place: usize) -> bool {
-    let (old, new, nodes) = (body.parameters[place], body.results[place], graph.walk(body));
-    let uses = |value: ValueId| {
-        let regions = nodes.iter().flat_map(|node| &node.regions).chain([body]);
-        let operands = nodes.iter().flat_map(|node| &node.operands);
-        operands
-            .chain(regions.flat_map(|region| &region.results))
-            .filter(|&&used| used == value)
-            .count()
-    };
-    matches!(graph.definition(new), Some((Op::Scatter(_), [data, ..])) if *data == old)
-        && (uses(old), uses(new)) == (1, 1)
 }

@@ -29,6 +29,8 @@ pub(super) struct Launch<'c> {
     pub result: TensorType,
     /// Whether the result is the first input, changed where it is. It then has no buffer of its own.
     pub in_place: bool,
+    /// Whether it must not be merged with an equal launch, since its result will be written to.
+    pub is_distinct: bool,
 }
 
 /// Writes one workgroup's work, given the flat buffers of the inputs and the result.
@@ -50,6 +52,7 @@ impl<'c> Lowering<'c, '_> {
             inputs: inputs.iter().map(|(tensor, shape)| (*tensor, floats(shape))).collect(),
             result: floats(shape),
             in_place: false,
+            is_distinct: false,
         };
         let result = self.launch(&launch, &|buffers, workgroup| {
             let mut inputs: Vec<_> =
@@ -72,7 +75,12 @@ impl<'c> Lowering<'c, '_> {
         }
         let Emitted { name, symbols } = &self.kernels[&key];
 
-        let grid = launch.grid.each_ref().map(|count| e.index(count).value());
+        let mut grid: Vec<_> = launch.grid.iter().map(|count| e.index(count).value()).collect();
+        if launch.is_distinct {
+            // A number that the kernel ignores.
+            self.distinct_launches += 1;
+            grid.push(e.index(self.distinct_launches).value());
+        }
         let mut arguments: Vec<_> = inputs.iter().map(|(tensor, _)| *tensor).collect();
         arguments.extend(symbols.iter().map(|name| e.index(&Dim::symbol(name)).value()));
         let input_sizes: Vec<_> =
@@ -98,7 +106,8 @@ impl<'c> Lowering<'c, '_> {
         let (e, index) = (self.e, self.e.ty("index"));
         let name = format!("{}_{}", launch.name, self.kernels.len());
         let quoted = format!("\"{name}\"");
-        let grid = e.isolated(&[index; 2], 0, |counts| {
+        let workload = vec![index; 2 + usize::from(launch.is_distinct)];
+        let grid = e.isolated(&workload, 0, |counts| {
             e.op("stream.return", &[counts[0], counts[1], e.index(1).value()]).done()
         });
 

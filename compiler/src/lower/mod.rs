@@ -4,6 +4,7 @@ mod checks;
 mod control;
 mod dispatch;
 mod generic;
+mod in_place;
 mod kernels;
 
 mod movement;
@@ -43,7 +44,8 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileEr
             plan: &plan,
             cpu: target.kernel_cpu(),
             tensors: HashMap::new(),
-            writable: HashSet::new(),
+            overwritable: in_place::overwritable(graph),
+            distinct_launches: 0,
             variables: 0,
             weights: Vec::new(),
             weight_arguments: HashMap::new(),
@@ -75,8 +77,8 @@ struct Lowering<'c, 'g> {
     plan: &'g Plan,
     cpu: Option<&'static CpuTarget>,
     tensors: HashMap<ValueId, Value<'c>>,
-    /// Values whose memory is known to be the program's own.
-    writable: HashSet<ValueId>,
+    overwritable: HashSet<ValueId>,
+    distinct_launches: usize,
     weights: Vec<Tensor>,
     /// By type and hash, so that equal weights are passed once.
     weight_arguments: HashMap<String, Value<'c>>,

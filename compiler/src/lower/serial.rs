@@ -34,10 +34,10 @@ impl<'c> Lowering<'c, '_> {
     pub(super) fn scatter(&mut self, node: &Node, combiner: Option<BinaryOp>) -> Value<'c> {
         let (e, types) = (self.e, self.graph.types(&node.operands));
         let mut tensors = self.operands(node);
-        if !self.writable.contains(&node.operands[0]) {
+        if !self.overwritable.contains(&node.operands[0]) {
             tensors[0] = self.copy(node.operands[0]);
         }
-        self.writable.insert(node.results[0]);
+
         let (rows, width) = (&types[0].shape[0], &element_count(&types[0].shape[1..]));
         let grid = [width.ceil_div(COLUMNS), 1.into()];
         self.serial(node, tensors, "scatter", grid, &|buffers, [block, _]| {
@@ -100,6 +100,7 @@ impl<'c> Lowering<'c, '_> {
             inputs: vec![(self.tensor(value), ty.clone())],
             result: ty,
             in_place: false,
+            is_distinct: true,
         };
         self.launch(&launch, &|memrefs, [block, _]| {
             let [from, to] = [0, 1].map(|i| Buffer { memref: memrefs[i], element });
@@ -130,6 +131,7 @@ impl<'c> Lowering<'c, '_> {
             inputs: tensors.into_iter().zip(types.clone()).collect(),
             result: self.graph.ty(node.results[0]).clone(),
             in_place: matches!(node.op, Op::Scatter(_)),
+            is_distinct: false,
         };
         self.launch(&launch, &|memrefs, workgroup| {
             let buffers = memrefs

@@ -1,5 +1,6 @@
 //! Pools.
 
+use knok_run_ir::ElementType::I64;
 use knok_run_ir::{Dim, Reduction, ValueId, WindowAxis, element_count, row_major_strides};
 
 use super::search::coordinates;
@@ -35,15 +36,40 @@ impl Pool {
         Ok(Self { sizes, declared, extended })
     }
 
+    /// The result's shape, if a window is just one stride too long to have a place. Past that the
+    /// specification gives a negative size, and short of it ONNX Runtime differs.
+    fn empty_shape(&self, n: &Node, x: ValueId) -> Option<Vec<Dim>> {
+        let (mut shape, mut is_empty) = (n.shape(x), false);
+        for (size, axis) in shape[2..].iter_mut().zip(&self.extended) {
+            let excess = axis.extent() - axis.padded(size);
+            if excess.is(axis.stride as _) {
+                is_empty = true;
+            } else if !excess.always_at_most(&0.into()) {
+                return None;
+            }
+            *size = axis.positions(size);
+        }
+        is_empty.then_some(shape)
+    }
+
     fn sums(&self, n: &mut Node, x: impl Into<Formula>) -> Result<ValueId> {
         let x = n.make(x)?;
-        Ok(n.b.sum_pool(x, &self.sizes, &window(&self.extended))?)
+        match self.empty_shape(n, x) {
+            Some(shape) => n.make(zeros(n.element(x), shape)),
+            None => Ok(n.b.sum_pool(x, &self.sizes, &window(&self.extended))?),
+        }
     }
 }
 
 pub fn max_pool(n: &mut Node) -> Outputs {
     let (x, column_major) = (n.input(0)?, n.flag("storage_order", false)?);
     let pool = Pool::read(n, x)?;
+    if let Some(shape) = pool.empty_shape(n, x) {
+        return [n.element(x), I64]
+            .into_iter()
+            .map(|element| n.make(zeros(element, &shape)))
+            .collect();
+    }
     let greatest = n.b.max_pool(x, &pool.sizes, &window(&pool.extended))?;
     if !n.wants_output(1) {
         return Ok(vec![greatest]);

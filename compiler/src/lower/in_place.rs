@@ -1,0 +1,42 @@
+//! Finds the values that a scatter may overwrite.
+//!
+//! IREE's own analysis does not follow a value through the variables of the module, nor tell a
+//! weight or an input from a buffer of the program. So it is left no choice to make.
+
+use std::collections::{HashMap, HashSet};
+
+use knok_run_ir::{Graph, Op, Region, ValueId};
+
+/// Values that only one scatter reads, in the region that made them. Each is the result of another
+/// scatter, or the state of a loop that nothing else sees in a round.
+pub(super) fn overwritable(graph: &Graph) -> HashSet<ValueId> {
+    let nodes = graph.walk(graph.body());
+    let regions = || nodes.iter().flat_map(|node| &node.regions).chain([graph.body()]);
+    let mut uses: HashMap<ValueId, usize> = HashMap::new();
+    let operands = nodes.iter().flat_map(|node| &node.operands);
+    for &value in operands.chain(regions().flat_map(|region| &region.results)) {
+        *uses.entry(value).or_default() += 1;
+    }
+
+    let mut found = Vec::new();
+    for targets in regions().map(|region| scatter_targets(graph, region)) {
+        found.extend(targets.values().filter(|target| targets.contains_key(target)));
+    }
+    for node in nodes.iter().filter(|node| matches!(node.op, Op::While(_))) {
+        let (body, targets) = (&node.regions[1], scatter_targets(graph, &node.regions[1]));
+        for ((start, old), new) in node.operands.iter().zip(&body.parameters).zip(&body.results) {
+            if targets.get(new) == Some(old) && uses[new] == 1 && graph.ty(*start) == graph.ty(*old)
+            {
+                found.push(*old);
+            }
+        }
+    }
+    found.into_iter().filter(|value| uses[value] == 1).collect()
+}
+
+/// What each scatter of `region` writes into, by its result.
+fn scatter_targets(graph: &Graph, region: &Region) -> HashMap<ValueId, ValueId> {
+    let nodes = region.nodes.iter().map(|&id| graph.node(id));
+    let scatters = nodes.filter(|node| matches!(node.op, Op::Scatter(_)));
+    scatters.map(|node| (node.results[0], node.operands[0])).collect()
+}
