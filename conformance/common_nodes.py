@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from draw import Constant, Draw, Node, ints, reals
+from draw import Array, Caveat, Constant, Draw, Node, ints, reals
 
 INT64_MAX = 2**63 - 1
 
@@ -27,6 +27,23 @@ def pads_below_zero(attributes: dict[str, Any]) -> bool:
     return "SAME" in (attributes["auto_pad"] or "") and any(s > k for s, k in pairs)
 
 
+def pool_caveat(attributes: dict[str, Any], x: Array) -> Caveat | None:
+    sizes, kernel = np.array(x.shape[2:]), np.array(attributes["kernel_shape"])
+    if pads_below_zero(attributes):
+        total = np.maximum(kernel - 1 - (sizes - 1) % attributes["strides"], 0)
+        before = total // 2 if attributes["auto_pad"] == "SAME_UPPER" else total - total // 2
+        explicit = {"auto_pad": None, "ceil_mode": None}
+        pads = [*before.tolist(), *(total - before).tolist()]
+        return Caveat("padding cannot be negative", {**explicit, "pads": pads})
+    if all(attributes.get(name) for name in ("count_include_pad", "ceil_mode", "dilations")):
+        return Caveat("ONNX's tests count a window's overhang", "disagree on its divisor")
+    padded = sizes + np.reshape(attributes["pads"] or [0, 0], (2, -1)).sum(axis=0)
+    excess = (kernel - 1) * (attributes["dilations"] or 1) + 1 - padded
+    if ((excess > 0) & (excess != (attributes["strides"] or 1))).any():
+        return Caveat("the window is longer than the padded input", "does not fit")
+    return None
+
+
 def image(d: Draw, channels: int, rank: int) -> Any:
     return d.floats(d.number(1, 2), channels, *d.numbers(rank, 1, [24, 12, 7][rank - 1]))
 
@@ -36,8 +53,7 @@ def conv(d: Draw) -> Node:
     attributes = {**window(d, rank), "group": groups}
     weights = d.weights(outputs * groups, inputs, *attributes["kernel_shape"])
     operands = [image(d, inputs * groups, rank), weights, d.maybe(d.weights(outputs * groups))]
-    caveat = "padding cannot be negative" if pads_below_zero(attributes) else None
-    return Node("Conv", operands, attributes, caveat=caveat)
+    return Node("Conv", operands, attributes)
 
 
 def conv_transpose(d: Draw) -> Node:
@@ -50,7 +66,10 @@ def conv_transpose(d: Draw) -> Node:
         wanted = [(n - 1) * s + d.number(1, 3) for n, s in zip(x.shape[2:], strides, strict=True)]
         attributes["output_shape"] = d.maybe(wanted)
     weights = d.weights(inputs * groups, outputs, *attributes["kernel_shape"])
-    caveat = "SAME gives the input times the stride" if pads_below_zero(attributes) else None
+    caveat = None
+    if pads_below_zero(attributes) and not attributes.get("output_shape"):
+        wanted = [n * s for n, s in zip(x.shape[2:], strides, strict=True)]
+        caveat = Caveat("SAME gives the input times the stride", {"output_shape": wanted})
     operands = [x, weights, d.maybe(d.weights(outputs * groups))]
     return Node("ConvTranspose", operands, attributes, caveat=caveat)
 
@@ -62,16 +81,16 @@ def pool(d: Draw) -> Node:
     rank, outputs = d.one(1, 2, 2, 3), 1
     attributes = window(d, rank, dilations_since)
     attributes["ceil_mode"] = d.maybe(d.one(0, 1, 1), ceil_since)
-    caveat = "padding cannot be negative" if pads_below_zero(attributes) else None
     if operator == "AveragePool":
         attributes["count_include_pad"] = d.maybe(1)
-        if all(attributes[name] for name in ("count_include_pad", "ceil_mode", "dilations")):
-            caveat = "ONNX's tests count a window's overhang, so this is refused"
     elif operator == "LpPool":
         attributes["p"] = d.maybe(d.number(1, 3))
     elif d.opset >= 8 and d.flag():
         outputs, attributes["storage_order"] = 2, d.maybe(1)
-    return Node(operator, [image(d, d.number(1, 9), rank)], attributes, outputs, caveat=caveat)
+    x = image(d, d.number(1, 9), rank)
+    # A dilated window could step over a smaller image, and the maximum of nothing is undefined.
+    x = d.floats(*x.shape[:2], *np.maximum(x.shape[2:], attributes["dilations"] or 1))
+    return Node(operator, [x], attributes, outputs, caveat=pool_caveat(attributes, x))
 
 
 def global_pool(d: Draw) -> Node:
@@ -139,10 +158,8 @@ def slice_(d: Draw) -> Node:
     if d.opset < 10:
         return Node("Slice", [d.data(shape)], {"starts": starts, "ends": ends, "axes": axes})
     steps = d.maybe([d.one(-3, -2, -1, -1, 1, 1, 2, 4) for _ in range(count)])
-    runs_back = any(s < 0 and end == INT64_MAX for s, end in zip(steps or [], ends, strict=False))
     lists = [ints(values) if values else None for values in (starts, ends, axes, steps)]
-    caveat = "an end is clamped to the last element" if runs_back else None
-    return Node("Slice", [d.data(shape), *lists], caveat=caveat)
+    return Node("Slice", [d.data(shape), *lists])
 
 
 def split(d: Draw) -> Node:

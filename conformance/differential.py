@@ -1,7 +1,7 @@
 """Compares knok-run with ONNX Runtime on seeded random nodes.
 
-A difference is explained if ONNX's reference evaluator sides with knok-run, or if the node's
-family states a caveat for it. Any other one fails the run, and its case is kept.
+A difference is explained if ONNX's reference evaluator sides with knok-run, or if knok-run does
+what the node's caveat demands. Any other one fails the run, and its case is kept.
 """
 
 import argparse
@@ -10,7 +10,7 @@ import shutil
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import common_nodes
@@ -71,33 +71,44 @@ def assemble(cases: Sequence[Case], symbolic: bool) -> tuple[onnx.ModelProto, di
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
 
 
-def accepted_cases(suite: str, seed: int) -> Iterator[Case]:
-    """Random nodes that ONNX Runtime accepts, with its outputs. Those of one model share an opset."""
+def by_runtime(case: Case) -> Case | None:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    count = 0
-    for attempt in itertools.count():
-        draw = Draw([seed, attempt], OPSETS[(seed + count // NODES_IN_A_MODEL * 7) % len(OPSETS)])
-        node = draw.one(*SUITES[suite])(draw)
-        case = Case(f"{node.operator}_{count}", draw.opset, node)
-        model, feeds = assemble([case], symbolic=False)
-        try:
-            session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-            case.expected = session.run(None, feeds)
-        except Exception:  # Its errors have no common class.
-            continue
-        count += 1
-        yield case
+    model, feeds = assemble([case], symbolic=False)
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        return replace(case, expected=session.run(None, feeds))
+    except Exception:  # Its errors have no common class.
+        return None
 
 
 def by_reference(case: Case) -> Case | None:
     model, feeds = assemble([case], symbolic=False)
     try:
-        expected = ReferenceEvaluator(model).run(None, feeds)
+        return replace(case, expected=ReferenceEvaluator(model).run(None, feeds))
     except Exception:  # It lacks many operators and attributes.
         return None
-    return Case(case.name, case.opset, case.node, expected)
+
+
+def by_caveat(case: Case) -> Case | None:
+    node = case.node
+    if not node.caveat or isinstance(node.caveat.outcome, str):
+        return None
+    spelled_out = replace(node, attributes=node.attributes | node.caveat.outcome)
+    verdict = by_runtime(replace(case, node=spelled_out))
+    return verdict and replace(verdict, node=node)
+
+
+def accepted_cases(suite: str, seed: int) -> Iterator[Case]:
+    """Random nodes that ONNX Runtime accepts, with its outputs. Those of one model share an opset."""
+    count = 0
+    for attempt in itertools.count():
+        draw = Draw([seed, attempt], OPSETS[(seed + count // NODES_IN_A_MODEL * 7) % len(OPSETS)])
+        node = draw.one(*SUITES[suite])(draw)
+        if case := by_runtime(Case(f"{node.operator}_{count}", draw.opset, node)):
+            count += 1
+            yield case
 
 
 @dataclass
@@ -121,6 +132,11 @@ class Runner:
             for case in cases
         }
 
+    def upheld(self, judge: Callable[[Case], Case | None], cases: Sequence[Case]) -> set[str]:
+        """The names of the cases in which knok-run gives what `judge` expects."""
+        judged = [[verdict] for case in cases if (verdict := judge(case))]
+        return {case.name for [case] in judged} - set(self.failures(judge.__name__, judged))
+
 
 def compare(runner: Runner, cases: Sequence[Case]) -> tuple[Counter[str], list[str]]:
     """The explanations with their counts, and the differences that have none."""
@@ -133,16 +149,18 @@ def compare(runner: Runner, cases: Sequence[Case]) -> tuple[Counter[str], list[s
         if model[0].name in together and not any(case.name in alone for case in model)
     ]
     differing = [case for case in cases if case.name in alone]
-    judged = [[verdict] for case in differing if (verdict := by_reference(case))]
-    upheld = {case.name for [case] in judged} - set(runner.failures("reference", judged))
+    referenced, spelled = (runner.upheld(judge, differing) for judge in (by_reference, by_caveat))
     explained: Counter[str] = Counter()
     for case in differing:
-        if runner.symbolic and "not pinned" in alone[case.name]:
-            explained[f"{case.node.operator} needs a pinned size"] += 1
-        elif case.name in upheld:
-            explained[f"{case.node.operator}: ONNX's reference agrees with knok-run"] += 1
-        elif case.node.caveat:
-            explained[f"{case.node.operator}: {case.node.caveat}"] += 1
+        operator, caveat, failure = case.node.operator, case.node.caveat, alone[case.name]
+        if runner.symbolic and "not pinned" in failure:
+            explained[f"{operator} needs a pinned size"] += 1
+        elif case.name in referenced:
+            explained[f"{operator}: ONNX's reference agrees with knok-run"] += 1
+        elif caveat and case.name in spelled:
+            explained[f"{operator}: {caveat.reason}"] += 1
+        elif caveat and isinstance(caveat.outcome, str) and caveat.outcome in failure:
+            explained[f"{operator}: {caveat.reason}, so it is refused"] += 1
         else:
             given = {k: v for k, v in case.node.attributes.items() if v is not None}
             faults.append(f"{case.name}, opset {case.opset}, {given}: {alone[case.name]}")
@@ -158,6 +176,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--symbolic", action="store_true", help="compile for all sizes at once")
     arguments = parser.parse_args()
+    onnxruntime.set_default_logger_severity(4)
 
     folder = arguments.store / "differential" / arguments.suite
     shutil.rmtree(folder, ignore_errors=True)

@@ -27,6 +27,16 @@ def reals(values: Any) -> Constant:
 
 
 @dataclass
+class Caveat:
+    """Why the specification lets a node differ from ONNX Runtime, and what knok-run must do then."""
+
+    reason: str
+    # Either the attributes that spell out the specification's rule, with which ONNX Runtime must
+    # agree, or the words of a refusal.
+    outcome: dict[str, Any] | str
+
+
+@dataclass
 class Node:
     operator: str
     inputs: Sequence[Array | Constant | None]
@@ -34,8 +44,7 @@ class Node:
     attributes: dict[str, Any] = field(default_factory=dict)
     outputs: int | Sequence[bool] = 1
     domain: str = ""
-    # Why the specification lets this node differ from ONNX Runtime.
-    caveat: str | None = None
+    caveat: Caveat | None = None
 
 
 class Draw:

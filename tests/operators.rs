@@ -4,7 +4,9 @@ use knok_run::Tensor;
 
 use crate::support::onnx::Attribute::{self, Float, Int, Ints, Text};
 use crate::support::onnx::Onnx;
-use crate::support::{assert_close, counting, floats, integers, list, repository, row};
+use crate::support::{
+    assert_close, assert_mentions, counting, floats, integers, list, repository, row,
+};
 
 /// Evaluates one node on the input `x` and the constants `a`, `b`...
 #[track_caller]
@@ -159,6 +161,21 @@ fn pools_with_ceil_mode_and_padding() {
     assert_eq!(pool("y = AveragePool(x)", ("count_include_pad", Int(1)), &[1, 0]), [3.0, 10.5]);
     // A third window would start in the padding.
     assert_eq!(pool("y = MaxPool(x)", ("storage_order", Int(0)), &[2, 2]), [3.0, 12.0]);
+}
+
+#[test]
+fn a_pool_is_empty_where_its_window_is_one_stride_too_long() {
+    for operator in ["MaxPool", "AveragePool", "LpPool"] {
+        let model = |size: i64| {
+            let attributes = [("kernel_shape", Ints(&[size, 2])), ("strides", Ints(&[2, 1]))];
+            Onnx::new(19)
+                .input("x", "f32[1,2,3,4]")
+                .node(&format!("y = {operator}(x)"), &attributes)
+                .output("y")
+        };
+        model(5).assert_gives(&[counting(&[1, 2, 3, 4])], &[counting(&[1, 2, 0, 3])]);
+        assert_mentions(model(4).import().unwrap_err(), &["a window of 4 does not fit"]);
+    }
 }
 
 #[test]
