@@ -175,3 +175,16 @@ fn operands_broadcast_as_in_numpy() {
         t.check("select", y)
     });
 }
+
+#[test]
+fn remainders_of_doubles_are_exact_across_all_exponents() {
+    compare(&[Route::Plain], 1, |t, _| {
+        let values: Vec<f64> = (0..150)
+            .map(|_| (1.0 + t.random.f64()) * 2_f64.powi(t.random.i32(-950..1023)))
+            .collect();
+        let b = t.given(&[150.into()], Tensor::new([150], values).unwrap())?;
+        let a = t.b.reshape(b, [-1, 1])?;
+        let y = t.b.elementwise(Op::Binary(BinaryOp::Rem), &[a, b])?;
+        t.check_within("remainder", y, Tolerance::OfEach(0.0, 0.0))
+    });
+}

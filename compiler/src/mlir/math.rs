@@ -187,20 +187,36 @@ pub(super) fn pow<'c>(base: Number<'c>, exponent: Number<'c>) -> Number<'c> {
         .unless(exponent.equals(0.0) | base.equals(1.0), 1.0)
 }
 
-/// C's `fmod`. IREE links it for `f32` only, so `f64` takes a long division, which is exact.
+/// `x * y` modulo `modulus`, for `i64`s of 53 bits. Floats give the quotient to within four, and
+/// what is left after that fits an `i64` although the products wrap around.
+fn modular_product<'c>(x: Number<'c>, y: Number<'c>, modulus: Number<'c>) -> Number<'c> {
+    let [a, b, divisor] = [x, y, modulus].map(|n| n.cast("arith.sitofp", ElementType::F64));
+    let quotient = (a * b / divisor).cast("arith.fptosi", ElementType::I64);
+    (x * y - (quotient - 4) * modulus).binary("arith.remsi", modulus)
+}
+
+/// C's `fmod`. IREE links it for `f32` only, so `f64` works on the significands, which is exact.
 pub(super) fn remainder<'c>(a: Number<'c>, b: Number<'c>) -> Number<'c> {
     if a.element != ElementType::F64 {
         return a.binary("arith.remf", b);
     }
+    let unit = 1_i64 << format(a).fraction_bits;
+    let significand = |x: Number<'c>| (bits_of(x) & (unit - 1)) | unit;
     let exponent = |x: Number<'c>| bits_of(x.abs()).binary("arith.shrsi", format(x).fraction_bits);
-    let steps = (exponent(a) - exponent(b)).at_least(0);
-    let half = steps.binary("arith.shrsi", 1);
-    let aligned = b.abs() * power_of_two(half, b) * power_of_two(steps - half, b);
-    let state = a.e.fold((0, steps.to_index() + 1), 1, vec![a.abs(), aligned], |_, state| {
-        let (rest, multiple) = (state[0], state[1]);
-        vec![(rest - multiple).unless(rest.less(multiple), rest), multiple * 0.5]
+    let (modulus, gap) = (significand(b), (exponent(a) - exponent(b)).at_least(0));
+    let reduced = |n: Number<'c>| n.binary("arith.remsi", modulus);
+
+    // Two to the power of the gap, by squaring. A body of `linalg.generic` cannot hold a loop.
+    let start = gap.like(1).binary("arith.shli", gap.binary("arith.shrsi", 6));
+    let power = (0..6_i64).rev().fold(start, |power, bit| {
+        let doubles = gap.binary("arith.shrsi", bit) & 1;
+        reduced(modular_product(power, power, modulus).binary("arith.shli", doubles))
     });
-    with_sign_of(state[0], a).unless(a.abs().equals(f64::INFINITY) | b.equals(0.0), f64::NAN)
+    let rest = modular_product(reduced(significand(a)), power, modulus);
+    let scale = (exponent(b) * unit).cast("arith.bitcast", a.element);
+    let size = rest.cast("arith.sitofp", a.element) * f64::EPSILON * scale;
+    let is_undefined = a.abs().equals(f64::INFINITY) | a.is_nan() | b.is_nan() | b.equals(0.0);
+    with_sign_of(size, a).unless(a.abs().less(b.abs()), a).unless(is_undefined, f64::NAN)
 }
 
 pub(super) fn sigmoid(x: Number) -> Number {
