@@ -10,6 +10,8 @@ use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
 /// A transform up to this length is one matrix product. A longer one is split by its factors.
+/// A complex signal is halved first, which halves the work. NumPy's transform starts so too, and
+/// ONNX's tests expect the rounding error of that step.
 const DIRECT_LENGTH: usize = 512;
 const MAX_MATRIX_LENGTH: usize = 8192;
 
@@ -40,6 +42,10 @@ impl Transform {
 
     /// The first `kept` frequencies of `[.., length, 1 or 2]`, as `[.., kept, 2]`.
     fn apply(&self, n: &mut Node, x: Formula, kept: usize) -> Result<Formula> {
+        self.stage(n, x, kept, true)
+    }
+
+    fn stage(&self, n: &mut Node, x: Formula, kept: usize, is_whole: bool) -> Result<Formula> {
         let x = n.make(x)?;
         let mut outer = n.shape(x);
         let inner = outer.split_off(outer.len() - 2);
@@ -47,8 +53,13 @@ impl Transform {
         let shaped = |x: Formula, sizes: &[usize]| {
             x.reshape(outer.iter().cloned().chain(sizes.iter().map(|&size| size.into())))
         };
-        let factor = (2..=length.isqrt()).rev().find(|&factor| length.is_multiple_of(factor));
-        let Some(rows) = factor.filter(|_| length > DIRECT_LENGTH) else {
+        let largest_factor = match length {
+            ..=DIRECT_LENGTH if is_whole && parts == 2 => 2.min(length.isqrt()),
+            ..=DIRECT_LENGTH => 1,
+            _ => length.isqrt(),
+        };
+        let Some(rows) = (2..=largest_factor).rev().find(|&rows| length.is_multiple_of(rows))
+        else {
             let rule =
                 format!("the length has a prime factor past the limit of {MAX_MATRIX_LENGTH}");
             n.ensure(length <= MAX_MATRIX_LENGTH, &rule)?;
@@ -60,10 +71,11 @@ impl Transform {
         };
         // Cooley and Tukey: transform the columns, turn each element, and transform the rows.
         let columns = length / rows;
-        let first = self.apply(n, shaped(v(x), &[rows, columns, parts]).move_axis(-3, -2), rows)?;
+        let first =
+            self.stage(n, shaped(v(x), &[rows, columns, parts]).move_axis(-3, -2), rows, false)?;
         let turns = self.roots(length, columns, rows)?.move_axis(1, 2);
         let turned = (first.insert_axis(-1) * turns).sum([-2]);
-        let second = self.apply(n, turned.move_axis(-3, -2), columns)?;
+        let second = self.stage(n, turned.move_axis(-3, -2), columns, false)?;
         Ok(shaped(second.move_axis(-3, -2), &[length, 2]).slice(-2, 0, kept))
     }
 }
