@@ -6,6 +6,7 @@ what the node's caveat demands. Any other one fails the run, and its case is kep
 
 import argparse
 import itertools
+import re
 import shutil
 import sys
 from collections import Counter
@@ -115,16 +116,16 @@ def accepted_cases(suite: str, seed: int) -> Iterator[Case]:
 class Runner:
     binary: Path
     folder: Path
-    symbolic: bool
+    sizes: str
 
     def failures(self, stage: str, models: Sequence[Sequence[Case]]) -> dict[str, str]:
         """What went wrong, for each case of a model that does not pass."""
         folders = [self.folder / stage / cases[0].name for cases in models]
         for folder, cases in zip(folders, models, strict=True):
-            model, feeds = assemble(cases, self.symbolic)
+            model, feeds = assemble(cases, symbolic=self.sizes != "constant")
             expected = [array for case in cases for array in case.expected]
             write_case(folder, model, [(list(feeds.values()), expected)], TOLERANCE)
-        outcomes = run_cases(self.binary, folders, ["--symbolic"] * self.symbolic)
+        outcomes = run_cases(self.binary, folders, ["--symbolic"] * (self.sizes == "symbolic"))
         return {
             case.name: " ".join(outcome)
             for cases in models
@@ -153,13 +154,13 @@ def compare(runner: Runner, cases: Sequence[Case]) -> tuple[Counter[str], list[s
     explained: Counter[str] = Counter()
     for case in differing:
         operator, caveat, failure = case.node.operator, case.node.caveat, alone[case.name]
-        if runner.symbolic and "not pinned" in failure:
+        if runner.sizes == "symbolic" and "not pinned" in failure:
             explained[f"{operator} needs a pinned size"] += 1
         elif case.name in referenced:
             explained[f"{operator}: ONNX's reference agrees with knok-run"] += 1
         elif caveat and case.name in spelled:
             explained[f"{operator}: {caveat.reason}"] += 1
-        elif caveat and isinstance(caveat.outcome, str) and caveat.outcome in failure:
+        elif caveat and isinstance(caveat.outcome, str) and re.search(caveat.outcome, failure):
             explained[f"{operator}: {caveat.reason}, so it is refused"] += 1
         else:
             given = {k: v for k, v in case.node.attributes.items() if v is not None}
@@ -174,14 +175,19 @@ def main() -> None:
     parser.add_argument("--suite", choices=SUITES, default="common")
     parser.add_argument("--cases", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--symbolic", action="store_true", help="compile for all sizes at once")
+    parser.add_argument(
+        "--sizes",
+        choices=["constant", "named", "symbolic"],
+        default="constant",
+        help="named sizes are compiled for each shape, and symbolic ones once",
+    )
     arguments = parser.parse_args()
     onnxruntime.set_default_logger_severity(4)
 
     folder = arguments.store / "differential" / arguments.suite
     shutil.rmtree(folder, ignore_errors=True)
     cases = list(itertools.islice(accepted_cases(arguments.suite, arguments.seed), arguments.cases))
-    explained, faults = compare(Runner(arguments.binary, folder, arguments.symbolic), cases)
+    explained, faults = compare(Runner(arguments.binary, folder, arguments.sizes), cases)
     for reason, count in sorted(explained.items()):
         print(f"{count:5} explained: {reason}")
     print(*faults, f"{len(cases)} {arguments.suite} cases: {len(faults)} unexplained", sep="\n")

@@ -32,7 +32,7 @@ class Caveat:
 
     reason: str
     # Either the attributes that spell out the specification's rule, with which ONNX Runtime must
-    # agree, or the words of a refusal.
+    # agree, or the pattern of a refusal.
     outcome: dict[str, Any] | str
 
 

@@ -293,3 +293,28 @@ fn the_table_of_operators_in_the_docs_is_current() {
     }
     assert!(page == current, "docs/operators.md is stale: run the tests with KNOK_UPDATE_DOCS=1");
 }
+
+#[test]
+fn linear_resize_is_compiled_once_for_all_sizes() {
+    let attributes =
+        [("mode", Text("linear")), ("coordinate_transformation_mode", Text("asymmetric"))];
+    let model = Onnx::new(17).input("x", "f32[rows,n]").constant("scales", row(&[1.0, 2.0]));
+    model.node("y = Resize(x, , scales)", &attributes).output("y").assert_gives(
+        &[floats(&[1, 3], &[0.0, 2.0, 6.0])],
+        &[floats(&[1, 6], &[0.0, 1.0, 2.0, 4.0, 6.0, 6.0])],
+    );
+}
+
+#[test]
+fn sizes_that_an_operator_dictates_may_be_declared_by_name() {
+    let model = Onnx::new(17).input("x", "f32[1,1,h,w]").input("grid", "f32[1,1,1,pair]");
+    model.nodes("y = GridSample(x, grid)").output("y").assert_gives(
+        &[counting(&[1, 1, 2, 2]), floats(&[1, 1, 1, 2], &[0.0, 0.0])],
+        &[floats(&[1, 1, 1, 1], &[1.5])],
+    );
+    Onnx::new(17)
+        .input("x", "f32[1,2,parts]")
+        .nodes("y = DFT(x)")
+        .output("y")
+        .assert_runs(&[counting(&[1, 2, 2])], &[floats(&[1, 2, 2], &[2.0, 4.0, -2.0, -2.0])]);
+}

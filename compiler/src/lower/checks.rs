@@ -42,8 +42,13 @@ impl Lowering<'_, '_> {
         let watched = self.graph.before_broadcast(node.operands[1]);
         let rank = self.graph.ty(watched).rank();
         let input = self.access(watched, loops(0..rank));
-        let output = Access { tensor: status, element: ElementType::I64, map: Vec::new() };
-        self.status = Some(self.accumulate(rank, &[input], output, |elements, status| {
+        // IREE would fuse two checks, and then need a buffer of unknown size on the stack.
+        let apart = |status| match self.graph.ty(watched).static_shape() {
+            Some(_) => status,
+            None => e.op("flow.tensor.clone", &[status]).result(e.ty("tensor<i64>")),
+        };
+        let output = Access { tensor: apart(status), element: ElementType::I64, map: Vec::new() };
+        let status = self.accumulate(rank, &[input], output, |elements, status| {
             let value = elements[0].convert(ElementType::I64);
             let wrapped = elements[0].element.kind() == ElementKind::Unsigned;
             let value = if wrapped { value.unless(value.less(0), i64::MAX) } else { value };
@@ -57,7 +62,8 @@ impl Lowering<'_, '_> {
             let reported =
                 value.at_most(Check::LARGEST_VALUE).at_least(-Check::LARGEST_VALUE) + code;
             status.like(0).unless(fault, reported).binary("arith.maxsi", status)
-        }));
+        });
+        self.status = Some(apart(status));
         self.checks.push(Check { source: node.source.clone(), hazard });
     }
 }

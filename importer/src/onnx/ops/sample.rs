@@ -122,10 +122,8 @@ pub fn grid_sample(n: &mut Node) -> Outputs {
     let padding = n.choice("padding_mode", &["zeros", "border", "reflection"])?;
     let ((batch, _, spatial), shape) = (n.image(x)?, n.shape(grid));
     let rank = spatial.len();
-    n.ensure(
-        shape.len() == rank + 2 && shape[rank + 1].is(rank as i64),
-        "the grid does not fit the input",
-    )?;
+    n.ensure(shape.len() == rank + 2, "the grid does not fit the input")?;
+    n.b.assume(&shape[rank + 1], &rank.into(), true)?;
     n.b.assume(&shape[0], &batch, true)?;
 
     let mut taps = Vec::new();
@@ -165,7 +163,8 @@ pub fn affine_grid(n: &mut Node) -> Outputs {
     let (theta, size, aligned) = (n.wide_input(0)?, n.input(1)?, n.flag("align_corners", false)?);
     let (size, [batch, rank, _], element) =
         (n.sizes("its size", size)?, n.dims(theta)?, n.element(theta));
-    let spatial = size.get(2..).filter(|spatial| rank.is(spatial.len() as i64));
+    let rank = n.fixed("its rank", &rank)?;
+    let spatial = size.get(2..).filter(|spatial| rank == spatial.len());
     let spatial = spatial.ok_or_else(|| n.error("the size does not fit the matrices"))?;
     let along = |(axis, size): (usize, &Dim)| {
         let twice = iota(size).to(element) * 2;
@@ -175,5 +174,5 @@ pub fn affine_grid(n: &mut Node) -> Outputs {
     let ones = v(1).to(element).broadcast([element_count(spatial)]);
     let points = stack(spatial.iter().enumerate().rev().map(along).chain([ones]), 1);
     let grid = points.matmul(v(theta).transpose([0, 2, 1]));
-    n.give_like_input([grid.reshape([&[batch], spatial, &[rank]].concat())])
+    n.give_like_input([grid.reshape([&[batch], spatial, &[rank.into()]].concat())])
 }

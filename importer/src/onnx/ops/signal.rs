@@ -80,11 +80,13 @@ impl Transform {
     }
 }
 
-/// The signal, whose last axis holds a real number or both parts of a complex one.
-fn signal(n: &mut Node) -> Result<ValueId> {
-    let x = n.wide_input(0)?;
-    let fits = matches!(&n.shape(x)[..], [_, .., parts] if parts.is(1) || parts.is(2));
-    n.ensure(fits, "the last axis must have the size 1 or 2").map(|()| x)
+/// The last axis of a signal holds a real number or both parts of a complex one.
+fn check_signal(n: &Node, x: ValueId) -> Result<()> {
+    let parts = n.shape(x).pop().unwrap_or_default();
+    n.ensure(
+        matches!(n.fixed("whether it is complex", &parts)?, 1 | 2),
+        "the last axis must have the size 1 or 2",
+    )
 }
 
 fn length_of(n: &Node, size: &Dim) -> Result<usize> {
@@ -96,7 +98,8 @@ fn length_of(n: &Node, size: &Dim) -> Result<usize> {
 
 pub fn dft(n: &mut Node) -> Outputs {
     let (x, inverse, onesided) =
-        (signal(n)?, n.flag("inverse", false)?, n.flag("onesided", false)?);
+        (n.wide_input(0)?, n.flag("inverse", false)?, n.flag("onesided", false)?);
+    check_signal(n, x)?;
     let axis = match n.optional_input(2) {
         Some(axis) => n.exact_int("its axis", axis)? as isize,
         None => n.axis(if n.opset < 20 { 1 } else { -2 })?,
@@ -131,8 +134,8 @@ pub fn stft(n: &mut Node) -> Outputs {
         // PyTorch leaves the last axis out.
         x = n.make(v(x).insert_axis(-1))?;
     }
-    let ([_, samples, parts], step, window) = (n.dims(x)?, n.input(1)?, n.optional_input(2));
-    n.ensure(parts.is(1) || parts.is(2), "the last axis must have the size 1 or 2")?;
+    let ([_, samples, _], step, window) = (n.dims(x)?, n.input(1)?, n.optional_input(2));
+    check_signal(n, x)?;
     let (step, element) = (n.size("its step", step)?, n.element(x));
     let length = match n.optional_input(3) {
         Some(length) => n.size("its length", length)?,
