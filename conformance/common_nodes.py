@@ -188,7 +188,8 @@ def gather(d: Draw) -> Node:
     if operator == "GatherElements":
         picked = [d.number(1, size) for size in shape]
     indices = d.integers(picked, least, shape[axis] - 1, dtype)
-    return Node(operator, [d.data(shape), d.one(indices, Constant(indices))], {"axis": axis})
+    x = d.data(shape)
+    return Node(operator, [x, Constant(indices) if d.flag() else indices], {"axis": axis})
 
 
 def reduce(d: Draw) -> Node:

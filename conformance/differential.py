@@ -102,7 +102,7 @@ def by_caveat(case: Case) -> Case | None:
 
 
 def accepted_cases(suite: str, seed: int) -> Iterator[Case]:
-    """Random nodes that ONNX Runtime accepts, with its outputs. Those of one model share an opset."""
+    """Random nodes that ONNX Runtime accepts, with its outputs. A model's nodes share an opset."""
     count = 0
     for attempt in itertools.count():
         draw = Draw([seed, attempt], OPSETS[(seed + count // NODES_IN_A_MODEL * 7) % len(OPSETS)])

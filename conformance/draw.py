@@ -26,9 +26,12 @@ def reals(values: Any) -> Constant:
     return Constant(np.array(values, dtype=np.float32))
 
 
+Input = Array | Constant | None
+
+
 @dataclass
 class Caveat:
-    """Why the specification lets a node differ from ONNX Runtime, and what knok-run must do then."""
+    """Why the specification lets a node differ from ONNX Runtime, and what knok-run must do."""
 
     reason: str
     # Either the attributes that spell out the specification's rule, with which ONNX Runtime must
@@ -39,7 +42,7 @@ class Caveat:
 @dataclass
 class Node:
     operator: str
-    inputs: Sequence[Array | Constant | None]
+    inputs: Sequence[Input]
     # Those that are None are left out.
     attributes: dict[str, Any] = field(default_factory=dict)
     outputs: int | Sequence[bool] = 1

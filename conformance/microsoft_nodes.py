@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from draw import Array, Constant, Draw, Node
+from draw import Array, Constant, Draw, Input, Node
 
 microsoft = partial(Node, domain="com.microsoft")
 
@@ -42,7 +42,9 @@ def normalise(d: Draw) -> Node:
     tables = [d.weights(9, width), d.weights(7, width), None if segments is None else kinds]
     embedded = [ids(8), segments, *tables, gamma, beta, mask, d.maybe(ids(6))]
     return d.one(
-        microsoft("SkipLayerNormalization", [x, skip, gamma, d.maybe(beta), bias], epsilon, outputs),
+        microsoft(
+            "SkipLayerNormalization", [x, skip, gamma, d.maybe(beta), bias], epsilon, outputs
+        ),
         microsoft("SkipSimplifiedLayerNormalization", [x, skip, gamma, bias], epsilon, outputs),
         Node("SimplifiedLayerNormalization", [x, gamma], {**epsilon, "axis": -1}),
         microsoft("EmbedLayerNormalization", embedded, epsilon, 3),
@@ -71,7 +73,9 @@ def attention(d: Draw) -> Node:
         None if past else d.maybe(d.floats(d.one(1, batch), d.one(1, heads), length, length)),
     ]
     attributes = {"num_heads": heads, "unidirectional": d.flag(), "scale": d.maybe(0.3)}
-    return microsoft("Attention", inputs, {**attributes, "qkv_hidden_sizes": widths}, 1 + (past > 0))
+    return microsoft(
+        "Attention", inputs, {**attributes, "qkv_hidden_sizes": widths}, 1 + (past > 0)
+    )
 
 
 def multi_head_attention(d: Draw) -> Node:
@@ -97,7 +101,9 @@ def group_query_attention(d: Draw) -> Node:
     batch = 1 if past and length > 1 else d.number(1, 3)
     totals = d.integers([batch], length if past == 0 else length + 1, past + length, np.int32)
     totals[0] = past + length
-    widths = [(heads + 2 * shared) * size, 0, 0] if d.flag() else [heads * size, *[shared * size] * 2]
+    widths = (
+        [(heads + 2 * shared) * size, 0, 0] if d.flag() else [heads * size, *[shared * size] * 2]
+    )
     rotates = d.flag()
     inputs = [
         *(d.floats(batch, length, width) if width else None for width in widths),
@@ -129,7 +135,7 @@ def matmul_n_bits(d: Draw) -> Node:
     bits, block, depth, columns = d.one(2, 4, 4, 8), d.one(16, 32), d.number(8, 90), d.number(1, 9)
     blocks = -(-depth // block)
     packed_zeros = d.integers([columns, -(-blocks * bits // 8)], 0, 255, np.uint8)
-    inputs = [
+    inputs: list[Input] = [
         d.floats(*d.numbers(d.number(1, 2), 1, 4), depth),
         Constant(d.integers([columns, blocks, block * bits // 8], 0, 255, np.uint8)),
         Constant(d.floats(columns, blocks) / np.float32(2**bits)),

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from common_nodes import image, window
-from draw import Constant, Draw, Node, ints, reals
+from draw import Constant, Draw, Input, Node, ints, reals
 
 
 def recurrent(d: Draw) -> Node:
@@ -124,7 +124,8 @@ def fourier(d: Draw) -> Node:
     if d.flag():
         attributes = {"onesided": onesided, "inverse": 0 if onesided else d.flag()}
         return Node("DFT", [x, ints(length)], attributes)
-    inputs = [x, ints(d.number(1, 9)), d.weights(length) if parts == 1 else None, ints(length)]
+    taper = d.weights(length) if parts == 1 else None
+    inputs: list[Input] = [x, ints(d.number(1, 9)), taper, ints(length)]
     return Node("STFT", inputs, {"onesided": onesided})
 
 

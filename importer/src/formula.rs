@@ -203,6 +203,7 @@ impl Formula {
         self.with(|x| v(x) * x)
     }
 
+    #[expect(clippy::wrong_self_convention, reason = "every step takes its formula")]
     pub fn is_nan(self) -> Self {
         self.with(|x| v(x).differs(x))
     }

@@ -87,7 +87,8 @@ pub fn modulo(n: &mut Node) -> Outputs {
 pub fn floored_remainder(a: impl Into<Formula>, b: ValueId) -> Formula {
     (v(a) % b).with(move |rest| {
         let wrong_sign = v(rest).less(0) ^ v(b).less(0);
-        v(rest).equals(0).choose(v(b).sign() * 0, wrong_sign.choose(v(rest) + b, rest))
+        let signed_zero = v(b).sign() * v(0);
+        v(rest).equals(0).choose(signed_zero, wrong_sign.choose(v(rest) + b, rest))
     })
 }
 
