@@ -39,7 +39,7 @@ def pool_caveat(attributes: dict[str, Any], x: Array) -> Caveat | None:
         return Caveat("ONNX's tests count a window's overhang", "disagree on its divisor")
     padded = sizes + np.reshape(attributes["pads"] or [0, 0], (2, -1)).sum(axis=0)
     excess = (kernel - 1) * (attributes["dilations"] or 1) + 1 - padded
-    if ((excess > 0) & (excess != (attributes["strides"] or 1))).any():
+    if (excess > 0).any():
         return Caveat("the window is longer than the padded input", "does not fit|must satisfy")
     return None
 

@@ -60,7 +60,10 @@ pub fn rotary_embedding(n: &mut Node) -> Outputs {
     } else {
         (v(positions).scalar() + iota(length)).insert_axis(0)
     })?;
-    let heads = n.nonzero("num_heads")?.or(shape[shape.len() - 1].floor_div(half * 2).as_usize());
+    let heads = match n.nonzero("num_heads")? {
+        None if shape.len() == 3 => Some(n.fixed("its heads", &shape[2].floor_div(half * 2))?),
+        given => given,
+    };
     rotate_input(n, heads, tables.map(|table| v(table).gather(positions, 0)))
 }
 

@@ -44,7 +44,7 @@ impl Pool {
             let excess = axis.extent() - axis.padded(size);
             if excess.is(axis.stride as _) {
                 is_empty = true;
-            } else if !excess.always_at_most(&0.into()) {
+            } else if excess.as_constant().is_some_and(|excess| excess > 0) {
                 return None;
             }
             *size = axis.positions(size);
