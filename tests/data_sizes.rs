@@ -100,3 +100,10 @@ fn data_never_decides_an_axis() {
         &["node \"y\"", "data decides its axes"],
     );
 }
+
+#[test]
+fn a_size_from_data_may_be_resized_by_any_scale() {
+    let model = Onnx::new(17).input("x", "f32[9]").constant("scales", row(&[1.0, 0.4]));
+    let model = model.nodes("found = NonZero(x); y = Resize(found, , scales)").output("y");
+    model.assert_gives(&[counting(&[9])], &[integers(&[1, 3], &[2, 4, 7])]);
+}

@@ -124,16 +124,21 @@ fn axes(n: &mut Node, x: ValueId, method: &Method) -> Result<Vec<Axis>> {
 }
 
 /// `floor(size * scale + extra)`, in `f32` as the exporters' frameworks compute it.
-fn scaled(n: &Node, size: &Dim, scale: f32, extra: f32) -> Result<Dim> {
+fn scaled(n: &mut Node, size: &Dim, scale: f32, extra: f32) -> Result<Dim> {
     const PARTS: f32 = 16.0;
     n.ensure(scale > 0.0 && scale.is_finite(), &format!("the scale {scale} is out of range"))?;
     if size.as_constant().is_none() && (scale * PARTS).fract() == 0.0 {
         return Ok((size * (scale * PARTS) as i64 + (extra * PARTS) as i64).floor_div(PARTS as i64));
     }
-    Ok(((n.fixed("its shape", size)? as f32 * scale + extra) as i64).into())
+    n.size("its shape", (v(size).to(F32) * f64::from(scale) + f64::from(extra)).floor())
 }
 
-fn fitted(n: &Node, old: &[Dim], sizes: Vec<Dim>, policy: &str) -> Result<Vec<(Dim, Option<f32>)>> {
+fn fitted(
+    n: &mut Node,
+    old: &[Dim],
+    sizes: Vec<Dim>,
+    policy: &str,
+) -> Result<Vec<(Dim, Option<f32>)>> {
     if policy == "stretch" {
         return Ok(sizes.into_iter().map(|size| (size, None)).collect());
     }
