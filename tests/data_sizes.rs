@@ -107,3 +107,14 @@ fn a_size_from_data_may_be_resized_by_any_scale() {
     let model = model.nodes("found = NonZero(x); y = Resize(found, , scales)").output("y");
     model.assert_gives(&[counting(&[9])], &[integers(&[1, 3], &[2, 4, 7])]);
 }
+
+#[test]
+fn searches_compile_for_metal() {
+    let model =
+        Onnx::new(17).input("x", "f32[n]").nodes("found = NonZero(x); distinct = Unique(x)");
+    let model = model.output("found, distinct").import().unwrap();
+    let module = model.to_vmfb(&options().backend(Backend::MetalSpirv)).unwrap();
+    for kernel in ["cumulate", "scatter", "sort"] {
+        assert!(String::from_utf8_lossy(&module).contains(&format!("kernel void {kernel}")));
+    }
+}

@@ -31,6 +31,8 @@ pub(super) struct Launch<'c> {
     pub in_place: bool,
     /// Whether it must not be merged with an equal launch, since its result will be written to.
     pub is_distinct: bool,
+    /// Whether buffers are `[count, 1]` and not `[count]`, which SPIR-V needs.
+    pub as_columns: bool,
 }
 
 /// Writes one workgroup's work, given the flat buffers of the inputs and the result.
@@ -53,6 +55,7 @@ impl<'c> Lowering<'c, '_> {
             result: floats(shape),
             in_place: false,
             is_distinct: false,
+            as_columns: false,
         };
         let result = self.launch(&launch, &|buffers, workgroup| {
             let mut inputs: Vec<_> =
@@ -67,7 +70,13 @@ impl<'c> Lowering<'c, '_> {
         let (e, inputs) = (self.e, &launch.inputs);
         let types =
             inputs.iter().map(|(_, ty)| ty).chain((!launch.in_place).then_some(&launch.result));
-        let buffers: Vec<_> = types.map(|ty| TensorType::new(ty.element, [ty.count()])).collect();
+        let flat = |ty: &TensorType| {
+            TensorType::new(
+                ty.element,
+                [ty.count()].into_iter().chain(launch.as_columns.then(|| 1.into())),
+            )
+        };
+        let buffers: Vec<_> = types.map(flat).collect();
         let key = format!("{} {} {buffers:?}", launch.name, launch.description);
         if !self.kernels.contains_key(&key) {
             let emitted = e.at_top(|| self.executable(launch, &buffers, body));
@@ -118,13 +127,7 @@ impl<'c> Lowering<'c, '_> {
                 .zip(buffers)
                 .map(|(&binding, ty)| self.memref(binding, ty))
                 .collect();
-            let workgroup = [0, 1].map(|axis| {
-                let id = e
-                    .op("stream.dispatch.workgroup.id", &[])
-                    .attribute("dimension", &format!("{axis} : index"));
-                e.index(id.result(index))
-            });
-            body(&memrefs, workgroup);
+            body(&memrefs, [0, 1].map(|axis| self.workgroup(axis)));
             e.op("func.return", &[]).done();
         });
         let symbols = body.symbols.clone();
@@ -144,10 +147,23 @@ impl<'c> Lowering<'c, '_> {
         Emitted { name, symbols }
     }
 
+    /// For SPIR-V, IREE applies a buffer's offset only if it has two axes, and a type that says
+    /// whether the offset is zero. It chooses offsets later, so a column gets a zero that it cannot see.
     fn memref(&self, binding: Value<'c>, ty: &TensorType) -> Value<'c> {
         let e = self.e;
-        let operands = [vec![binding, e.index(0).value()], self.mixed(&ty.shape).operands].concat();
-        let memref = format!("memref<{}{}>", shape_prefix(&ty.shape), storage_name(ty.element));
+        let (offset, layout) = match ty.rank() {
+            1 => (e.index(0), ""),
+            _ => (self.workgroup(2), ", strided<[1, 1], offset: ?>"),
+        };
+        let operands = [vec![binding, offset.value()], self.mixed(&ty.shape).operands].concat();
+        let memref =
+            format!("memref<{}{}{layout}>", shape_prefix(&ty.shape), storage_name(ty.element));
         e.op("stream.binding.subspan", &operands).result(e.ty(&memref))
+    }
+
+    fn workgroup(&self, axis: usize) -> Index<'c> {
+        let id = self.e.op("stream.dispatch.workgroup.id", &[]);
+        self.e
+            .index(id.attribute("dimension", &format!("{axis} : index")).result(self.e.ty("index")))
     }
 }

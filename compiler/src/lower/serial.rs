@@ -21,12 +21,13 @@ struct Buffer<'c> {
 
 impl<'c> Buffer<'c> {
     fn load(self, at: Index<'c>) -> Number<'c> {
-        let load = at.e.op("memref.load", &[self.memref, at.value()]);
+        let load = at.e.op("memref.load", &[self.memref, at.value(), at.e.index(0).value()]);
         at.e.unstored(load.result(at.e.ty(&storage_name(self.element))), self.element)
     }
 
     fn store(self, at: Index<'c>, number: Number<'c>) {
-        at.e.op("memref.store", &[number.stored(), self.memref, at.value()]).done();
+        let operands = [number.stored(), self.memref, at.value(), at.e.index(0).value()];
+        at.e.op("memref.store", &operands).done();
     }
 }
 
@@ -101,6 +102,7 @@ impl<'c> Lowering<'c, '_> {
             result: ty,
             in_place: false,
             is_distinct: true,
+            as_columns: true,
         };
         self.launch(&launch, &|memrefs, [block, _]| {
             let [from, to] = [0, 1].map(|i| Buffer { memref: memrefs[i], element });
@@ -132,6 +134,7 @@ impl<'c> Lowering<'c, '_> {
             result: self.graph.ty(node.results[0]).clone(),
             in_place: matches!(node.op, Op::Scatter(_)),
             is_distinct: false,
+            as_columns: true,
         };
         self.launch(&launch, &|memrefs, workgroup| {
             let buffers = memrefs
