@@ -60,6 +60,7 @@ def export(entry: Entry, target: Path) -> None:
     model = load(entry)
     if "outputs" in entry:
         model = ByName(model, list(example), entry["outputs"])
+    symbols = {axis: name for axis, name in enumerate(entry.get("symbols", [])) if name}
     torch.onnx.export(
         model.eval(),
         tuple(map(torch.from_numpy, example.values())),
@@ -68,4 +69,5 @@ def export(entry: Entry, target: Path) -> None:
         output_names=entry.get("outputs", ["logits"]),
         opset_version=entry.get("opset"),
         dynamo=entry.get("dynamo", False),
+        dynamic_axes={name: symbols for name in example} if symbols else None,
     )

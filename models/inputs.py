@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Entry = dict[str, Any]
+Feeds = dict[str, NDArray[Any]]
 
 
 def photos(shape: list[int], random: np.random.Generator) -> NDArray[np.float32]:
@@ -36,11 +37,11 @@ def make_input(recipe: Entry, random: np.random.Generator) -> NDArray[Any]:
             return random.integers(recipe["below"], size=shape, dtype=np.int64)
         case "mask":
             lengths = np.array(recipe["lengths"])[:, None]
-            return np.asarray(np.arange(shape[1]) < lengths, dtype=np.int64)
+            return np.broadcast_to(np.arange(shape[1]) < lengths, shape).astype(np.int64)
         case other:
             raise ValueError(f"zoo.toml: there is no fill {other!r}")
 
 
-def make_inputs(case: Entry, seed: int) -> dict[str, NDArray[Any]]:
+def make_inputs(case: Entry, seed: int) -> Feeds:
     random = np.random.default_rng(seed)
     return {name: make_input(recipe, random) for name, recipe in case.items()}

@@ -9,26 +9,52 @@ import shutil
 import sys
 import tempfile
 import tomllib
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from inputs import Entry, make_inputs
+from generation import greedy
+from inputs import Entry, Feeds, make_inputs
 
 MANIFEST = Path(__file__).with_name("zoo.toml")
+TOKENIZER, GENERATION = "tokenizer.json", "generation.json"
+GENERATED_TOKENS = 64
 
 
 def read_manifest() -> dict[str, Entry]:
     return tomllib.loads(MANIFEST.read_text(encoding="utf-8"))
 
 
+def download(repository: str, file: str, target: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    shutil.copyfile(hf_hub_download(repository, file), target)
+
+
 def obtain(entry: Entry, target: Path) -> None:
+    if "tokenizer" in entry:
+        download(entry["tokenizer"], TOKENIZER, target.with_name(TOKENIZER))
     if "hub" in entry:
-        from huggingface_hub import hf_hub_download
+        download(entry["hub"], entry["file"], target)
+    elif "decoder" in entry:
+        import export_decoder
 
-        shutil.copyfile(hf_hub_download(entry["hub"], entry["file"]), target)
+        export_decoder.export(entry, target)
     else:
-        from export import export
+        import export
 
-        export(entry, target)
+        export.export(entry, target)
+
+
+def write_generation(entry: Entry, session: Any, folder: Path) -> list[Feeds]:
+    """Stores the greedy tokens, and returns the inputs of the first and of the last call."""
+    from tokenizers import Tokenizer
+
+    prompt = Tokenizer.from_file(str(folder / TOKENIZER)).encode(entry["prompt"]).ids
+    steps = list(islice(greedy(session, prompt), GENERATED_TOKENS))
+    record = {"prompt": prompt, "tokens": [step.token for step in steps]}
+    (folder / GENERATION).write_text(json.dumps(record), encoding="utf-8")
+    return [steps[0].feeds, steps[-1].feeds]
 
 
 def write_cases(entry: Entry, folder: Path) -> None:
@@ -36,8 +62,11 @@ def write_cases(entry: Entry, folder: Path) -> None:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(folder / "model.onnx")
-    for number, case in enumerate(entry["cases"]):
-        given = make_inputs(case, seed=number)
+    if "prompt" in entry:
+        cases = write_generation(entry, session, folder)
+    else:
+        cases = [make_inputs(case, seed) for seed, case in enumerate(entry["cases"])]
+    for number, given in enumerate(cases):
         feeds = {port.name: given[port.name] for port in session.get_inputs()}
         names = [port.name for port in session.get_outputs()]
         results = dict(zip(names, session.run(names, feeds), strict=True))

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use knok_run_compiler::{Cache, CompileError, Target};
 use knok_run_importer::ImportError;
-use knok_run_ir::Graph;
-use knok_run_runtime::{Backend, CpuTarget, Program, bundle, write_atomically};
+use knok_run_ir::{Graph, Port};
+use knok_run_runtime::{Backend, CpuTarget, Executable, Program, bundle, write_atomically};
+use knok_run_toolchain::ToolchainError;
 
 use crate::specialise::Specialiser;
 use crate::{Error, Model, Options, Result, Session};
@@ -30,21 +31,30 @@ impl Model {
 
     /// Opens the device, and compiles the model or finds it in the cache.
     ///
-    /// A model with symbolic sizes is compiled by the first call with each shape, unless
-    /// [`Options::symbolic`] is set.
+    /// One compile serves all sizes of the symbols. Where the model allows no such code, or
+    /// [`Options::symbolic`] rules it out, the first call with each shape compiles it.
     pub fn compile_with(&self, options: &Options) -> Result<Session> {
         let backend = options.backend.unwrap_or_default();
-        target(backend, options)?;
-        let device = options.open_device(backend)?;
-        let graph = self.pinned(options);
-        let waits_for_call = match &graph {
-            Ok(graph) => !graph.signature().symbols().is_empty(),
-            Err(error) => matches!(error, Error::Import(ImportError::Undecided { .. })),
-        };
-        if waits_for_call && !options.symbolic {
-            return Ok(Session::from_specialiser(Specialiser::new(self, options), device));
+        let (target, device) = (target(backend, options)?, options.open_device(backend)?);
+        if options.symbolic == Some(true) {
+            return Session::from_program(program(&self.pinned(options)?, backend, options)?, device);
         }
-        Session::from_program(program(&graph?, backend, options)?, device)
+        let has_symbols = Port::symbols(self.inputs()).iter().any(|&name| !options.dims.contains_key(name));
+        let is_general = has_symbols && options.symbolic.is_none();
+        let graph = match self.pinned_with(options, is_general) {
+            Err(Error::Import(ImportError::Undecided { .. })) => None,
+            graph if has_symbols => Some(graph?).filter(|_| is_general),
+            graph => return Session::from_program(program(&graph?, backend, options)?, device),
+        };
+        let general = match graph.map(|graph| cached(&graph, &target, options)) {
+            // IREE compiles some operations only for constant sizes.
+            None | Some(Err(CompileError::Toolchain(ToolchainError::Failed { .. }))) => None,
+            Some(Err(CompileError::Graph(error))) if error.size_overflowed() => None,
+            Some(program) => {
+                Some(Executable::load(program.map_err(convert)?, &device).map_err(Error::from_runtime)?)
+            }
+        };
+        Ok(Session::from_specialiser(Specialiser::new(self, options, general), device))
     }
 
     /// Writes a bundle with code for each of `backends`. Sizes that are not pinned stay symbolic.
@@ -77,13 +87,15 @@ impl Model {
 }
 
 pub(crate) fn program(graph: &Graph, backend: Backend, options: &Options) -> Result<Program> {
-    let (target, limit) =
-        (target(backend, options)?, options.compile_time_limit.unwrap_or(DEFAULT_TIME_LIMIT));
+    cached(graph, &target(backend, options)?, options).map_err(convert)
+}
+
+fn cached(graph: &Graph, target: &Target, options: &Options) -> Result<Program, CompileError> {
+    let limit = options.compile_time_limit.unwrap_or(DEFAULT_TIME_LIMIT);
     match options.cache_dir.clone().or_else(Cache::default_folder) {
-        Some(folder) => Cache::new(folder).compile(graph, &target, limit),
-        None => knok_run_compiler::compile(graph, &target, limit),
+        Some(folder) => Cache::new(folder).compile(graph, target, limit),
+        None => knok_run_compiler::compile(graph, target, limit),
     }
-    .map_err(convert)
 }
 
 fn target(backend: Backend, options: &Options) -> Result<Target> {

@@ -59,7 +59,7 @@ impl Error {
     pub(crate) fn from_runtime(error: RuntimeError) -> Self {
         match error {
             RuntimeError::Input(error) => error.into(),
-            RuntimeError::Data(error) => error.into(),
+            RuntimeError::Data(error) | RuntimeError::Size(error) => error.into(),
             RuntimeError::Bundle(message) => Self::Bundle(message),
             RuntimeError::NoDevice { .. } | RuntimeError::Iree(_) => {
                 Self::Device(error.to_string())

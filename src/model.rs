@@ -84,6 +84,11 @@ impl Model {
 
     /// The graph with the sizes that `options` pins.
     pub(crate) fn pinned(&self, options: &Options) -> Result<Graph> {
+        self.pinned_with(options, true)
+    }
+
+    /// `may_measure` lets the graph read the sizes that small inputs decide, if it has to.
+    pub(crate) fn pinned_with(&self, options: &Options, may_measure: bool) -> Result<Graph> {
         let symbols = Port::symbols(self.inputs());
         if let Some(name) = options.dims.keys().find(|name| !symbols.contains(&name.as_str())) {
             let known = std::collections::BTreeSet::from_iter(symbols);
@@ -91,7 +96,16 @@ impl Model {
                 "the model has no symbolic size {name:?}, only {known:?}"
             )));
         }
-        self.specialised(&Given { sizes: options.dims.clone(), ..Given::default() })
+        let given = Given { sizes: options.dims.clone(), ..Given::default() };
+        match self.specialised(&given) {
+            Err(undecided @ Error::Import(ImportError::Undecided { .. })) if may_measure => {
+                self.specialised(&Given { measures: true, ..given }).map_err(|error| match error {
+                    Error::Import(ImportError::Undecided { .. }) => error,
+                    _ => undecided,
+                })
+            }
+            graph => graph,
+        }
     }
 
     fn from_onnx(model: OnnxModel) -> Result<Self> {

@@ -17,7 +17,7 @@ pub struct Options {
     pub(crate) backend: Option<Backend>,
     pub(crate) threads: Option<usize>,
     pub(crate) dims: Bindings,
-    pub(crate) symbolic: bool,
+    pub(crate) symbolic: Option<bool>,
     pub(crate) plain: bool,
     pub(crate) target: Option<String>,
     pub(crate) cache_dir: Option<PathBuf>,
@@ -48,9 +48,10 @@ impl Options {
         self
     }
 
-    /// Compiles once for all sizes of the symbols that are not pinned, and not for each shape.
+    /// Whether one compile must serve all sizes of the symbols that are not pinned, or each shape
+    /// gets its own. By default there is one compile, and others only for calls that it cannot serve.
     pub fn symbolic(mut self, symbolic: bool) -> Self {
-        self.symbolic = symbolic;
+        self.symbolic = Some(symbolic);
         self
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use knok_run_ir::{Port, Signature, Tensor};
-use knok_run_runtime::{Backend, Device, Executable, Program};
+use knok_run_runtime::{Backend, Device, Executable, Placed, Program};
 
 use crate::model::open_bundle;
 #[cfg(feature = "compile")]
@@ -21,7 +21,7 @@ pub struct Session {
 }
 
 enum Code {
-    Loaded(Arc<Executable>),
+    Loaded(Executable),
     #[cfg(feature = "compile")]
     PerCall(Box<Specialiser>),
 }
@@ -73,22 +73,25 @@ impl Session {
         inputs: impl IntoIterator<Item = impl Into<Value>>,
     ) -> Result<Outputs> {
         let values: Vec<Value> = inputs.into_iter().map(Into::into).collect();
-        let (executable, inputs) = match &self.code {
-            Code::Loaded(executable) => (
-                Arc::clone(executable),
-                values.iter().map(Value::to_tensor).collect::<Result<Vec<Tensor>>>()?,
-            ),
-            #[cfg(feature = "compile")]
-            Code::PerCall(specialiser) => specialiser.prepare(&values, &self.device)?,
-        };
         let call = self.calls.fetch_add(1, Ordering::Relaxed);
-        let tensors = executable.run(&inputs, call).map_err(Error::from_runtime)?;
-        Ok(Outputs::new(executable.signature(), tensors))
+        match &self.code {
+            Code::Loaded(executable) => {
+                let results = executable.run(&Value::tensors(&values)?, call);
+                Outputs::new(executable.signature(), results.map_err(Error::from_runtime)?)
+            }
+            #[cfg(feature = "compile")]
+            Code::PerCall(specialiser) => specialiser.run(&values, call, &self.device),
+        }
+    }
+
+    /// Puts a tensor on the session's device, so that any number of calls take it without a copy.
+    pub fn to_device(&self, tensor: &Tensor) -> Result<Value> {
+        Placed::upload(&self.device, tensor).map(Value::placed).map_err(Error::from_runtime)
     }
 
     pub(crate) fn from_program(program: Program, device: Arc<Device>) -> Result<Self> {
         let executable = Executable::load(program, &device).map_err(Error::from_runtime)?;
-        Ok(Self { code: Code::Loaded(Arc::new(executable)), device, calls: 0.into() })
+        Ok(Self { code: Code::Loaded(executable), device, calls: 0.into() })
     }
 
     #[cfg(feature = "compile")]

@@ -1,14 +1,16 @@
-//! Compiles a model for each shape that it meets, and for each value of an input that decides one.
+//! Serves the calls that one compile cannot: it compiles for their shapes, and for the value of
+//! each input that decides one.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use knok_run_importer::ImportError;
 use knok_run_importer::onnx::Given;
-use knok_run_ir::{Port, Signature, Tensor};
-use knok_run_runtime::{Device, Executable};
+use knok_run_ir::{InputError, Port, Signature};
+use knok_run_runtime::{Device, Executable, Placed, RuntimeError};
 
-use crate::{Error, Model, Options, Result, Value, compile};
+use crate::value::on_host;
+use crate::{Error, Model, Options, Outputs, Result, Value, compile};
 
 /// The least recently used beyond these are unloaded. They stay in the cache on disk.
 const MAX_LOADED: usize = 32;
@@ -16,6 +18,8 @@ const MAX_LOADED: usize = 32;
 pub(crate) struct Specialiser {
     model: Model,
     options: Options,
+    /// The code for all sizes that meet its conditions, if the model has such code.
+    general: Option<Executable>,
     /// Only the inputs: the rest is not known before a call.
     pub signature: Signature,
     /// Those of the inputs that are plain tensors, and bind the symbols.
@@ -27,13 +31,14 @@ pub(crate) struct Specialiser {
 }
 
 impl Specialiser {
-    pub fn new(model: &Model, options: &Options) -> Self {
+    pub fn new(model: &Model, options: &Options, general: Option<Executable>) -> Self {
         let mut inputs = model.inputs().to_vec();
         inputs.iter_mut().for_each(|port| port.ty = port.ty.substitute(&options.dims));
         let plain = inputs.iter().filter(|port| port.is_plain()).cloned().collect();
         Self {
             model: model.clone(),
             options: options.clone(),
+            general,
             signature: Signature { inputs, ..Signature::default() },
             plain: Signature { inputs: plain, ..Signature::default() },
             loaded: Mutex::default(),
@@ -41,12 +46,28 @@ impl Specialiser {
         }
     }
 
+    pub fn run(&self, values: &[Value], call: u64, device: &Arc<Device>) -> Result<Outputs> {
+        if let Some(general) = &self.general {
+            match general.run(&Value::tensors(values)?, call) {
+                // ONNX may allow what the importer had to rule out, such as a symbol of size one
+                // that broadcasts. An import for these very sizes decides.
+                Err(RuntimeError::Input(InputError::Condition(_)) | RuntimeError::Size(_)) => {}
+                results => {
+                    return Outputs::new(general.signature(), results.map_err(Error::from_runtime)?);
+                }
+            }
+        }
+        let (executable, inputs) = self.prepare(values, device)?;
+        let results = executable.run(&inputs, call).map_err(Error::from_runtime)?;
+        Outputs::new(executable.signature(), results)
+    }
+
     /// The code for a call, and the tensors that it takes.
-    pub fn prepare(
+    fn prepare(
         &self,
         values: &[Value],
         device: &Arc<Device>,
-    ) -> Result<(Arc<Executable>, Vec<Tensor>)> {
+    ) -> Result<(Arc<Executable>, Vec<Placed>)> {
         let (given, inputs) = self.take_apart(values)?;
         if let Some(executable) = self.find(&given, &inputs) {
             return Ok((executable, inputs));
@@ -57,13 +78,13 @@ impl Specialiser {
         Ok((executable, inputs))
     }
 
-    fn take_apart(&self, values: &[Value]) -> Result<(Given, Vec<Tensor>)> {
+    fn take_apart(&self, values: &[Value]) -> Result<(Given, Vec<Placed>)> {
         self.signature.check_count(values.len())?;
         let (mut given, mut plain, mut inputs) = (Given::default(), Vec::new(), Vec::new());
         for (port, value) in self.signature.inputs.iter().zip(values) {
             let tensors = tensors_of(port, value)?;
             let types =
-                tensors.as_ref().map(|tensors| tensors.iter().map(Tensor::ty).collect::<Vec<_>>());
+                tensors.as_ref().map(|tensors| tensors.iter().map(Placed::ty).collect::<Vec<_>>());
             if port.is_plain() {
                 plain.extend(types.into_iter().flatten());
             } else {
@@ -77,11 +98,11 @@ impl Specialiser {
         Ok((given, inputs))
     }
 
-    fn find(&self, call: &Given, inputs: &[Tensor]) -> Option<Arc<Executable>> {
+    fn find(&self, call: &Given, inputs: &[Placed]) -> Option<Arc<Executable>> {
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         let position = loaded.iter().position(|(given, _)| {
             (&given.sizes, &given.contents) == (&call.sizes, &call.contents)
-                && given.values.iter().all(|(&position, value)| inputs[position] == *value)
+                && given.values.iter().all(|(&position, value)| inputs[position].to_host().is_ok_and(|own| own == value))
         })?;
         loaded.make_contiguous()[..=position].rotate_right(1);
         Some(Arc::clone(&loaded[0].1))
@@ -90,7 +111,7 @@ impl Specialiser {
     fn compile(
         &self,
         mut given: Given,
-        inputs: &[Tensor],
+        inputs: &[Placed],
         device: &Arc<Device>,
     ) -> Result<Arc<Executable>> {
         let graph = loop {
@@ -98,9 +119,9 @@ impl Specialiser {
                 Err(Error::Import(ImportError::Undecided { inputs: deciding, .. }))
                     if deciding.iter().any(|position| !given.values.contains_key(position)) =>
                 {
-                    given.values.extend(
-                        deciding.into_iter().map(|position| (position, inputs[position].clone())),
-                    );
+                    for position in deciding {
+                        given.values.insert(position, on_host(&inputs[position])?.clone());
+                    }
                 }
                 graph => break graph?,
             }
@@ -116,11 +137,11 @@ impl Specialiser {
 }
 
 /// The tensors that `value` gives to `port`, or nothing for an optional that is left out.
-fn tensors_of(port: &Port, value: &Value) -> Result<Option<Vec<Tensor>>> {
+fn tensors_of(port: &Port, value: &Value) -> Result<Option<Vec<Placed>>> {
     match value.as_sequence() {
         _ if value.is_none() && port.is_optional() => Ok(None),
-        Some(tensors) if port.is_sequence() => Ok(Some(tensors.to_vec())),
-        None if !port.is_sequence() && !value.is_none() => Ok(Some(vec![value.to_tensor()?])),
+        Some(tensors) if port.is_sequence() => Ok(Some(tensors.iter().cloned().map(Placed::Host).collect())),
+        None if !port.is_sequence() && !value.is_none() => Ok(Some(vec![value.tensor()?.clone()])),
         _ => Err(port.wrong_kind().into()),
     }
 }

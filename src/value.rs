@@ -3,12 +3,14 @@
 use std::ops::Index;
 
 use knok_run_ir::{Element, OutputGroup, Signature, Tensor, TensorError};
+use knok_run_runtime::Placed;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// An input or output of a call: a tensor, a sequence of tensors, or an optional that holds nothing.
 ///
-/// An optional that holds something is that thing.
+/// An optional that holds something is that thing. A tensor that a call returns may stay on the
+/// session's device, and then enters the next call without a copy. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Value {
     content: Content,
@@ -17,7 +19,7 @@ pub struct Value {
 
 #[derive(Clone, Debug)]
 enum Content {
-    Tensor(Tensor),
+    Tensor(Placed),
     Sequence(Vec<Tensor>),
     Nothing,
 }
@@ -35,17 +37,25 @@ impl Value {
 
     /// The size of each axis of a tensor. Other values have no axes.
     pub fn shape(&self) -> &[usize] {
-        self.tensor().map_or(&[], Tensor::shape)
+        self.tensor().map_or(&[], Placed::shape)
     }
 
     /// The elements of a tensor in row-major order. `T` must be their own type.
+    ///
+    /// The CPU's tensors are read where they are. Those of another device are copied once.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
-        Ok(self.tensor()?.as_slice()?)
+        let tensor = self.tensor()?;
+        tensor.in_place().map_or_else(|| Ok(on_host(tensor)?.as_slice()?), Ok)
     }
 
-    /// The value as a tensor in host memory. The data is shared, not copied.
+    /// The value as a tensor in host memory. One on a device is copied once.
     pub fn to_tensor(&self) -> Result<Tensor> {
-        Ok(self.tensor()?.clone())
+        on_host(self.tensor()?).cloned()
+    }
+
+    /// Whether this is a tensor that a device holds.
+    pub fn is_on_device(&self) -> bool {
+        matches!(self.content, Content::Tensor(Placed::Device(_)))
     }
 
     /// The tensors, if this is a sequence.
@@ -63,7 +73,16 @@ impl Value {
         self.optional
     }
 
-    fn tensor(&self) -> Result<&Tensor, TensorError> {
+    pub(crate) fn placed(tensor: Placed) -> Self {
+        Self { content: Content::Tensor(tensor), optional: false }
+    }
+
+    /// The tensor of each value.
+    pub(crate) fn tensors(values: &[Self]) -> Result<Vec<Placed>, TensorError> {
+        values.iter().map(|value| value.tensor().cloned()).collect()
+    }
+
+    pub(crate) fn tensor(&self) -> Result<&Placed, TensorError> {
         match &self.content {
             Content::Tensor(tensor) => Ok(tensor),
             Content::Sequence(_) => Err(TensorError::NotATensor("a sequence")),
@@ -72,9 +91,13 @@ impl Value {
     }
 }
 
+pub(crate) fn on_host(tensor: &Placed) -> Result<&Tensor> {
+    tensor.to_host().map_err(Error::from_runtime)
+}
+
 impl From<Tensor> for Value {
     fn from(tensor: Tensor) -> Self {
-        Self { content: Content::Tensor(tensor), optional: false }
+        Self::placed(Placed::Host(tensor))
     }
 }
 
@@ -95,21 +118,21 @@ impl From<&Value> for Value {
 pub struct Outputs(Vec<(String, Value)>);
 
 impl Outputs {
-    pub(crate) fn new(signature: &Signature, tensors: Vec<Tensor>) -> Self {
+    pub(crate) fn new(signature: &Signature, tensors: Vec<Placed>) -> Result<Self> {
         let mut tensors = tensors.into_iter();
         if signature.groups.is_empty() {
             let names = signature.outputs.iter().map(|port| port.name.clone());
-            return Self(names.zip(tensors.map(Value::from)).collect());
+            return Ok(Self(names.zip(tensors.map(Value::placed)).collect()));
         }
         let value = |group: &OutputGroup| {
             let mut own = tensors.by_ref().take(group.length);
             let content = match group.sequence {
-                true => Content::Sequence(own.collect()),
+                true => Content::Sequence(own.map(|own| on_host(&own).cloned()).collect::<Result<_>>()?),
                 false => own.next().map_or(Content::Nothing, Content::Tensor),
             };
-            (group.name.clone(), Value { content, optional: group.optional })
+            Ok((group.name.clone(), Value { content, optional: group.optional }))
         };
-        Self(signature.groups.iter().map(value).collect())
+        signature.groups.iter().map(value).collect::<Result<_>>().map(Self)
     }
 
     /// The first output of this name. Names can repeat.

@@ -150,9 +150,12 @@ pub struct Execution {
     /// CPU worker threads [default: the cores that this process may use]
     #[arg(long, value_name = "N")]
     pub threads: Option<usize>,
-    /// Compile once for all sizes, and not for each shape
+    /// Refuse what one compile for all sizes cannot serve, and never compile for a shape
     #[arg(long)]
     pub symbolic: bool,
+    /// Compile for each shape, and not once for all sizes
+    #[arg(long, conflicts_with = "symbolic")]
+    pub per_shape: bool,
     #[command(flatten)]
     pub compilation: Compilation,
 }
@@ -184,7 +187,9 @@ impl Compilation {
 impl Execution {
     pub fn options(&self) -> Options {
         let options = self.backend.into_iter().fold(self.compilation.options(), Options::backend);
-        self.threads.into_iter().fold(options, Options::threads).symbolic(self.symbolic)
+        let symbolic = (self.symbolic || self.per_shape).then_some(self.symbolic);
+        let options = symbolic.into_iter().fold(options, Options::symbolic);
+        self.threads.into_iter().fold(options, Options::threads)
     }
 }
 

@@ -182,10 +182,29 @@ impl Dim {
             .unwrap_or_else(|| leaf(SizeLeaf::Constant(0)))
     }
 
+    /// The value, if `bindings` names every symbol and nothing overflows.
+    pub fn evaluate(&self, bindings: &Bindings) -> Option<i64> {
+        let leaf = |leaf: SizeLeaf| match leaf {
+            SizeLeaf::Constant(value) => Some(value),
+            SizeLeaf::Symbol(name) => bindings.get(name).copied(),
+        };
+        let apply = |op, a: Option<i64>, b: Option<i64>| match (op, a?, b?) {
+            (SizeOp::Add, a, b) => a.checked_add(b),
+            (SizeOp::Mul, a, b) => a.checked_mul(b),
+            (SizeOp::FloorDiv, a, b) => Some(if b > 0 { a.div_euclid(b) } else { 0 }),
+            (SizeOp::Min, a, b) => Some(a.min(b)),
+            (SizeOp::Max, a, b) => Some(a.max(b)),
+        };
+        self.fold(&leaf, &apply).filter(|_| !self.overflowed)
+    }
+
     /// Replaces the symbols that `bindings` names.
     pub fn substitute(&self, bindings: &Bindings) -> Dim {
         if self.overflowed {
             return Self::overflow();
+        }
+        if let Some(value) = self.evaluate(bindings) {
+            return value.into();
         }
         let leaf = |leaf: SizeLeaf| match leaf {
             SizeLeaf::Constant(value) => value.into(),

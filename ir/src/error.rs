@@ -25,7 +25,8 @@ impl GraphError {
         Self { node: node.clone(), message: message.into(), size_overflowed: false }
     }
 
-    pub(crate) fn with_size_overflowed(self, size_overflowed: bool) -> Self {
+    #[doc(hidden)]
+    pub fn with_size_overflowed(self, size_overflowed: bool) -> Self {
         Self { size_overflowed, ..self }
     }
 

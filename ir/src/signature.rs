@@ -102,6 +102,12 @@ impl Condition {
         }
     }
 
+    /// Whether `bindings` settles it as true. Each call asks this, so it allocates nothing.
+    pub fn holds(&self, bindings: &Bindings) -> bool {
+        let sizes = self.left.evaluate(bindings).zip(self.right.evaluate(bindings));
+        sizes.is_some_and(|(left, right)| left == right || (!self.equal && left < right))
+    }
+
     pub fn relation(&self) -> &'static str {
         if self.equal { "==" } else { "<=" }
     }
@@ -252,7 +258,7 @@ impl Signature {
                 }
             }
         }
-        for condition in &self.conditions {
+        for condition in self.conditions.iter().filter(|condition| !condition.holds(&bindings)) {
             condition.substitute(&bindings)?;
         }
         Ok(bindings)

@@ -12,6 +12,9 @@ pub enum RuntimeError {
     /// The values of the inputs made a node fail.
     #[error(transparent)]
     Data(#[from] GraphError),
+    /// A size that the call met on its way broke a rule of a node.
+    #[error(transparent)]
+    Size(GraphError),
     #[error("{0}")]
     Bundle(String),
     #[error("no {} device is available here, so {backend} code cannot run: {reason}", .backend.driver().1)]

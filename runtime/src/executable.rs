@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use knok_run_ir::{Bindings, ElementType, Signature, Tensor, TensorType};
 
 use crate::iree::{Buffer, Context, Device, Module};
-use crate::{Check, CpuTarget, ENTRY_POINT, Program, Requirement, RuntimeError};
+use crate::{Check, CpuTarget, ENTRY_POINT, Placed, Program, Requirement, RuntimeError};
 
 /// A program with its weights on a device. Any number of threads may call it at once.
 pub struct Executable {
@@ -51,30 +51,49 @@ impl Executable {
 
     /// Compiled code checks nothing, so nothing reaches it that does not fit the signature.
     /// `call` is how many calls came before, which only random numbers depend on.
-    pub fn run(&self, inputs: &[Tensor], call: u64) -> Result<Vec<Tensor>, RuntimeError> {
-        let bindings = self.signature.bind(&inputs.iter().map(Tensor::ty).collect::<Vec<_>>())?;
+    pub fn run(&self, inputs: &[Placed], call: u64) -> Result<Vec<Placed>, RuntimeError> {
+        let bindings = self.signature.bind(&inputs.iter().map(Placed::ty).collect::<Vec<_>>())?;
         let passed =
             inputs.iter().zip(&self.signature.inputs).filter(|(_, port)| Program::takes(&port.ty));
-        let number = self.counts_calls.then(|| Tensor::scalar(call));
+        let number = self.counts_calls.then(|| Placed::Host(Tensor::scalar(call)));
         let tensors = passed.map(|(tensor, _)| tensor).chain(&number);
-        let buffers = tensors.map(|tensor| Buffer::upload(&self.device, tensor));
+        let buffers = tensors.map(|tensor| tensor.buffer_on(&self.device));
         let mut results = self.call(&buffers.collect::<Result<Vec<_>, _>>()?).map_err(|error| {
-            Requirement::explain(&self.requirements, &error.to_string()).map_or(error, Into::into)
+            let broken = Requirement::explain(&self.requirements, &error.to_string());
+            broken.map_or(error, RuntimeError::Size)
         })?;
 
         if !self.checks.is_empty() {
-            let status = download(results.pop(), &TensorType::scalar(ElementType::I64), &bindings)?;
-            match status.to_integers()[0] as i64 {
+            let status = typed(results.pop(), &TensorType::scalar(ElementType::I64), &bindings)?;
+            match status.to_host()?.to_integers()[0] as i64 {
                 0 => {}
                 status => return Err(Check::explain(&self.checks, status, &bindings).into()),
             }
         }
+        let total_bytes = results.iter().map(Buffer::byte_length).sum();
         let mut results = results.into_iter();
         let outputs = self.signature.outputs.iter().map(|port| {
             let returned = Program::returns(&port.ty, &self.signature);
-            download(if returned { results.next() } else { None }, &port.ty, &bindings)
+            let result = typed(if returned { results.next() } else { None }, &port.ty, &bindings)?;
+            if self.stays_on_device(&result, total_bytes) {
+                return Ok(result);
+            }
+            result.to_host().cloned().map(Placed::Host)
         });
         outputs.collect()
+    }
+
+    /// The results of a call share one allocation. So a small one that is not for the next call
+    /// is copied out, or else keeping each step's logits would keep each step's cache.
+    fn stays_on_device(&self, result: &Placed, total_bytes: usize) -> bool {
+        let (element, shape) = (result.element_type(), result.shape());
+        let fits = |ty: &TensorType| {
+            let mut sizes = ty.shape.iter().zip(shape);
+            (ty.element, ty.rank()) == (element, shape.len())
+                && sizes.all(|(wanted, &size)| wanted.as_usize().is_none_or(|own| own == size))
+        };
+        2 * shape.iter().product::<usize>() * element.bytes() >= total_bytes
+            || self.signature.inputs.iter().any(|port| fits(&port.ty))
     }
 
     fn call(&self, inputs: &[Buffer]) -> Result<Vec<Buffer>, RuntimeError> {
@@ -89,15 +108,20 @@ impl Executable {
 }
 
 /// A result as a tensor of the type that the signature promises.
-fn download(
+fn typed(
     buffer: Option<Buffer>,
     ty: &TensorType,
     bindings: &Bindings,
-) -> Result<Tensor, RuntimeError> {
+) -> Result<Placed, RuntimeError> {
     let ty = ty.substitute(bindings);
     // Where data decides a size, only the buffer knows it.
     let shape = ty.static_shape().or_else(|| buffer.as_ref().map(Buffer::shape));
-    let bytes = buffer.map_or_else(|| Ok(Vec::new()), |buffer| buffer.download())?;
-    let tensor = shape.and_then(|shape| Tensor::from_bytes(ty.element, shape, bytes).ok());
+    let tensor = shape.and_then(|shape| match buffer {
+        Some(buffer) => {
+            let length = Tensor::checked_len(&shape).ok()? * ty.element.bytes();
+            (length == buffer.byte_length()).then(|| Placed::on_device(ty.element, shape, buffer))
+        }
+        None => Tensor::from_bytes(ty.element, shape, Vec::new()).ok().map(Placed::Host),
+    });
     tensor.ok_or_else(|| RuntimeError::Iree(format!("a result is not the promised {ty}")))
 }

@@ -10,6 +10,7 @@ mod error;
 mod executable;
 mod file;
 mod iree;
+mod placed;
 mod program;
 
 pub use backend::Backend;
@@ -19,4 +20,5 @@ pub use error::RuntimeError;
 pub use executable::Executable;
 pub use file::write_atomically;
 pub use iree::{Device, MAX_SCRATCH_BYTES, MAX_THREADS};
+pub use placed::Placed;
 pub use program::{ENTRY_POINT, IREE_VERSION, Manifest, Program};

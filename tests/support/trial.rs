@@ -12,7 +12,7 @@ use knok_run::{
 };
 use knok_run_compiler::Target;
 use knok_run_ir::Bindings;
-use knok_run_runtime::{CpuTarget, Device, Executable};
+use knok_run_runtime::{CpuTarget, Device, Executable, Placed};
 
 use super::{Built, Tolerance, difference};
 
@@ -196,7 +196,8 @@ impl Trial {
                 Ok(program) => program,
                 Err(error) => return vec![error.to_string(), keep(graph)],
             };
-        let found = Executable::load(program, device).unwrap().run(&self.inputs, 0).unwrap();
+        let inputs: Vec<_> = self.inputs.iter().cloned().map(Placed::Host).collect();
+        let found = Executable::load(program, device).unwrap().run(&inputs, 0).unwrap();
         assert!(!found.is_empty() && found.len() == expected.len());
         let failure = |i: usize| {
             let port = &graph.outputs()[i];
@@ -204,7 +205,7 @@ impl Trial {
                 "{} {}: {}",
                 port.name,
                 port.ty,
-                difference(&found[i], &expected[i], self.tolerances[i])?
+                difference(found[i].to_host().unwrap(), &expected[i], self.tolerances[i])?
             ))
         };
         let mut failures: Vec<String> = (0..found.len()).filter_map(failure).collect();

@@ -64,7 +64,7 @@ pub(crate) fn module<T>(
     context.detach_diagnostic_handler(handler);
     if emitter.size_overflowed.get() {
         let message = "a size is too large or too complex to compile: pin some of its symbols";
-        return Err(GraphError::new(&Source::default(), message).into());
+        return Err(GraphError::new(&Source::default(), message).with_size_overflowed(true).into());
     }
     if !valid {
         return Err(CompileError::InvalidMlir(diagnostics.take().join("; ")));

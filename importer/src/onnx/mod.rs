@@ -52,6 +52,8 @@ pub struct Given {
     /// By position among the graph's inputs. A value only settles the shapes and axes that depend
     /// on it. The input stays an input.
     pub values: BTreeMap<usize, Tensor>,
+    /// Whether a size or a branch that waits for inputs is left to the running graph instead.
+    pub measures: bool,
 }
 
 impl OnnxModel {

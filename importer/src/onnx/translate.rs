@@ -43,6 +43,8 @@ pub(super) struct Translation<'m> {
     pub model: &'m OnnxModel,
     pub known: Known,
     pub frame: Frame<'m>,
+    /// [`Given::measures`].
+    pub measures: bool,
     /// The size that an element of a value was measured as.
     pub measured: HashMap<(ValueId, usize), Dim>,
     /// The round of each loop around this place.
@@ -79,6 +81,7 @@ pub(super) fn model(model: &OnnxModel, given: &Given) -> Result<Graph> {
         model,
         known: Known::default(),
         frame,
+        measures: given.measures,
         measured: HashMap::new(),
         rounds: Vec::new(),
         taken_branch: None,

@@ -1,7 +1,7 @@
 //! Tensors on a device.
 
 use std::ffi::c_void;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use knok_run_ir::{ElementType, Tensor};
@@ -15,12 +15,32 @@ const ALIGNMENT: usize = 64;
 const FOREVER: sys::iree_timeout_t =
     sys::iree_timeout_t { type_: sys::iree_timeout_type_e_IREE_TIMEOUT_ABSOLUTE, nanos: i64::MAX };
 
+/// Nothing writes to it. Its fields are dropped in order, and the device owns its memory.
 pub(crate) struct Buffer {
+    mapping: OnceLock<Option<Mapping>>,
     pub(super) view: Owned<sys::iree_hal_buffer_view_t>,
-    pub(super) device: Arc<Device>,
+    device: Arc<Device>,
+}
+
+struct Mapping(sys::iree_hal_buffer_mapping_t);
+
+// SAFETY: A mapping is tied to no thread, and its memory is only read.
+unsafe impl Send for Mapping {}
+// SAFETY: As for `Send`.
+unsafe impl Sync for Mapping {}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: The mapping is open, and no slice of it outlives its buffer.
+        let _ = unsafe { check(sys::iree_hal_buffer_unmap_range(&raw mut self.0)) };
+    }
 }
 
 impl Buffer {
+    pub(super) fn new(view: Owned<sys::iree_hal_buffer_view_t>, device: &Arc<Device>) -> Self {
+        Self { mapping: OnceLock::new(), view, device: Arc::clone(device) }
+    }
+
     /// On the CPU, aligned data is shared and not copied. Mapped weights always are aligned.
     pub fn upload(device: &Arc<Device>, tensor: &Tensor) -> Result<Self> {
         let bytes = tensor.blob().bytes();
@@ -46,7 +66,47 @@ impl Buffer {
                 )
             })?
         };
-        Ok(Self { view, device: Arc::clone(device) })
+        Ok(Self::new(view, device))
+    }
+
+    /// Another reference to the same memory.
+    pub fn share(&self) -> Self {
+        // SAFETY: The view is alive, and the new owner releases this reference.
+        unsafe { sys::iree_hal_buffer_view_retain(self.view.pointer) };
+        Self::new(Owned { pointer: self.view.pointer, release: self.view.release }, &self.device)
+    }
+
+    pub fn is_on(&self, device: &Arc<Device>) -> bool {
+        Arc::ptr_eq(&self.device, device)
+    }
+
+    pub fn byte_length(&self) -> usize {
+        // SAFETY: The view is alive.
+        unsafe { sys::iree_hal_buffer_view_byte_length(self.view.pointer) as usize }
+    }
+
+    /// The bytes themselves, if the device is the CPU.
+    pub fn mapped(&self) -> Option<&[u8]> {
+        let length = self.byte_length();
+        let map = || {
+            let mut mapping = sys::iree_hal_buffer_mapping_t::default();
+            // SAFETY: The view is alive, and its buffer has `length` bytes.
+            let status = unsafe {
+                check(sys::iree_hal_buffer_map_range(
+                    sys::iree_hal_buffer_view_buffer(self.view.pointer),
+                    sys::iree_hal_mapping_mode_bits_t_IREE_HAL_MAPPING_MODE_SCOPED,
+                    sys::iree_hal_memory_access_bits_t_IREE_HAL_MEMORY_ACCESS_READ as _,
+                    0,
+                    length as _,
+                    &raw mut mapping,
+                ))
+            };
+            status.ok().map(|()| Mapping(mapping))
+        };
+        let can_map = self.device.backend == Backend::LlvmCpu && length > 0;
+        let bytes = self.mapping.get_or_init(|| can_map.then(map).flatten()).as_ref()?.0.contents;
+        // SAFETY: The mapping stays open as long as `self` lives, and the call that wrote it is over.
+        Some(unsafe { std::slice::from_raw_parts(bytes.data, bytes.data_length) })
     }
 
     pub fn shape(&self) -> Vec<usize> {
@@ -58,26 +118,31 @@ impl Buffer {
         }
     }
 
-    pub fn download(&self) -> Result<Vec<u8>> {
-        // SAFETY: The view is alive.
-        let length = unsafe { sys::iree_hal_buffer_view_byte_length(self.view.pointer) };
-        let mut bytes = Vec::<u8>::new();
+    /// A copy in host memory, aligned so that any CPU session can use it in place.
+    pub fn download(&self) -> Result<Bytes> {
+        let (length, mut bytes) = (self.byte_length(), Vec::<u8>::new());
         bytes
-            .try_reserve_exact(length as _)
+            .try_reserve_exact(length + ALIGNMENT)
             .map_err(|error| RuntimeError::Iree(error.to_string()))?;
+        let start = bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        bytes.resize(start, 0);
         if length > 0 {
-            // SAFETY: The vector has room for `length` bytes, and the transfer fills all of them
-            // before it returns.
+            // SAFETY: The vector has room for `length` more bytes, and the transfer fills all of
+            // them before it returns.
             unsafe {
-                let buffer = sys::iree_hal_buffer_view_buffer(self.view.pointer);
-                let (device, target) = (self.device.device.pointer, bytes.as_mut_ptr().cast());
                 check(sys::iree_hal_device_transfer_d2h(
-                    device, buffer, 0, target, length, 0, FOREVER,
+                    self.device.device.pointer,
+                    sys::iree_hal_buffer_view_buffer(self.view.pointer),
+                    0,
+                    bytes.as_mut_ptr().add(start).cast(),
+                    length as _,
+                    0,
+                    FOREVER,
                 ))?;
-                bytes.set_len(length as _);
+                bytes.set_len(start + length);
             }
         }
-        Ok(bytes)
+        Ok(Bytes::from(bytes).slice(start..))
     }
 }
 

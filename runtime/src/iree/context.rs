@@ -107,7 +107,7 @@ impl Context {
                 return Err(RuntimeError::Iree("a result is not a tensor".to_owned()));
             }
             let view = Owned { pointer, release: sys::iree_hal_buffer_view_release };
-            Ok(Buffer { view, device: Arc::clone(&self.device) })
+            Ok(Buffer::new(view, &self.device))
         };
         (0..count).map(result).collect()
     }

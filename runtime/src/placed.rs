@@ -1,0 +1,98 @@
+//! Tensors as calls take and give them: in host memory, or left on a device.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use knok_run_ir::archive::Blob;
+use knok_run_ir::{Element, ElementType, Tensor, TensorType};
+
+use crate::RuntimeError;
+use crate::iree::{Buffer, Device};
+
+/// An immutable tensor, wherever it is. Clones share it.
+#[derive(Clone)]
+pub enum Placed {
+    Host(Tensor),
+    Device(Arc<DeviceTensor>),
+}
+
+pub struct DeviceTensor {
+    element: ElementType,
+    shape: Vec<usize>,
+    buffer: Buffer,
+    /// Made when it is first asked for.
+    host_copy: OnceLock<Tensor>,
+}
+
+impl Placed {
+    pub fn upload(device: &Arc<Device>, tensor: &Tensor) -> Result<Self, RuntimeError> {
+        let buffer = Buffer::upload(device, tensor)?;
+        Ok(Self::on_device(tensor.element_type(), tensor.shape().to_vec(), buffer))
+    }
+
+    pub(crate) fn on_device(element: ElementType, shape: Vec<usize>, buffer: Buffer) -> Self {
+        Self::Device(Arc::new(DeviceTensor { element, shape, buffer, host_copy: OnceLock::new() }))
+    }
+
+    pub fn element_type(&self) -> ElementType {
+        match self {
+            Self::Host(tensor) => tensor.element_type(),
+            Self::Device(tensor) => tensor.element,
+        }
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        match self {
+            Self::Host(tensor) => tensor.shape(),
+            Self::Device(tensor) => &tensor.shape,
+        }
+    }
+
+    pub fn ty(&self) -> TensorType {
+        TensorType::new(self.element_type(), self.shape().iter().copied())
+    }
+
+    /// A tensor on a device is copied to the host once.
+    pub fn to_host(&self) -> Result<&Tensor, RuntimeError> {
+        match self {
+            Self::Host(tensor) => Ok(tensor),
+            Self::Device(tensor) => tensor.host_copy(),
+        }
+    }
+
+    /// The elements where the device holds them, if the host can read them there as `T`.
+    pub fn in_place<T: Element>(&self) -> Option<&[T]> {
+        let Self::Device(tensor) = self else { return None };
+        let bytes = tensor.buffer.mapped().filter(|_| tensor.element == T::TYPE)?;
+        bytemuck::checked::try_cast_slice(bytes).ok()
+    }
+
+    /// The tensor's own buffer if it is on `device`, or else a new one.
+    pub(crate) fn buffer_on(&self, device: &Arc<Device>) -> Result<Buffer, RuntimeError> {
+        match self {
+            Self::Device(tensor) if tensor.buffer.is_on(device) => Ok(tensor.buffer.share()),
+            _ => Buffer::upload(device, self.to_host()?),
+        }
+    }
+}
+
+impl DeviceTensor {
+    fn host_copy(&self) -> Result<&Tensor, RuntimeError> {
+        if let Some(tensor) = self.host_copy.get() {
+            return Ok(tensor);
+        }
+        let bytes = Blob::new(self.buffer.download()?);
+        let tensor = Tensor::from_blob(self.element, self.shape.clone(), bytes)
+            .map_err(|error| RuntimeError::Iree(error.to_string()))?;
+        Ok(self.host_copy.get_or_init(|| tensor))
+    }
+}
+
+impl fmt::Debug for Placed {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Host(tensor) => tensor.fmt(f),
+            Self::Device(_) => write!(f, "{} on a device", self.ty()),
+        }
+    }
+}
