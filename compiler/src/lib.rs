@@ -12,7 +12,7 @@ mod target;
 use std::time::Duration;
 
 use knok_run_ir::archive::Blob;
-use knok_run_ir::{Graph, GraphError};
+use knok_run_ir::{Graph, GraphError, Signature};
 use knok_run_runtime::Program;
 use knok_run_toolchain::{IreeCompiler, ToolchainError};
 
@@ -34,6 +34,7 @@ pub enum CompileError {
 
 /// The verified MLIR that IREE is given, in the generic form.
 pub fn emit_mlir(graph: &Graph, target: &Target) -> Result<String, CompileError> {
+    if let Ok(p) = std::env::var("KNOK_DUMP") { std::fs::write(p, optimise(graph, target)?.to_string()).unwrap(); } // TEMP
     Ok(lower::lower(&optimise(graph, target)?, target)?.mlir)
 }
 
@@ -44,12 +45,18 @@ pub fn compile(
     time_limit: Duration,
 ) -> Result<Program, CompileError> {
     let compiler = IreeCompiler::find()?;
-    let graph = optimise(graph, target)?;
-    let lowered = lower::lower(&graph, target)?;
+    let optimised = optimise(graph, target)?;
+    let lowered = lower::lower(&optimised, target)?;
+    // The passes may have pinned symbols, which the original conditions then check.
+    let mut signature = graph.signature().clone();
+    let Signature { outputs, conditions, .. } = optimised.signature().clone();
+    let added = conditions.into_iter().filter(|new| !graph.signature().conditions.contains(new));
+    signature.conditions.extend(added);
+    signature.outputs = outputs;
     Ok(Program {
         backend: target.backend(),
         cpu: target.cpu().map(|cpu| cpu.name.to_owned()),
-        signature: graph.signature().clone(),
+        signature,
         checks: lowered.checks,
         requirements: lowered.requirements,
         counts_calls: lowered.counts_calls,

@@ -1,6 +1,6 @@
 //! The composites in terms of primitives, for backends that have no kernel for them.
 
-use crate::{GraphBuilder, Op, Result, ValueId};
+use crate::{BinaryOp, Dim, ElementType, GraphBuilder, Op, Result, ValueId};
 
 /// Builds `op` from simpler operations, or returns `None` if it is a primitive.
 ///
@@ -9,8 +9,13 @@ pub fn expand(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Result<Opt
     match (op, operands) {
         (Op::Softmax { axis }, &[x]) => softmax(b, x, *axis as isize),
         (Op::LayerNorm { epsilon }, &[x]) => layer_norm(b, x, *epsilon),
-        (Op::Attention { scale }, &[q, k, v, ref mask @ ..]) => {
-            attention(b, [q, k, v], mask.first().copied(), *scale)
+        (Op::RmsNorm { epsilon }, &[x]) => rms_norm(b, x, *epsilon),
+        (Op::Attention { scale, guarded }, &[q, k, v, ref masks @ ..]) => {
+            attention(b, [q, k, v], masks, *scale, *guarded)
+        }
+        (Op::QuantisedMatMul { bits }, &[x, codes, scales, zeros]) => {
+            let weights = dequantised(b, [codes, scales, zeros], *bits)?;
+            b.op(Op::MatMul, &[x, weights])
         }
         _ => return Ok(None),
     }
@@ -28,28 +33,64 @@ fn softmax(b: &mut GraphBuilder, x: ValueId, axis: isize) -> Result<ValueId> {
 fn layer_norm(b: &mut GraphBuilder, x: ValueId, epsilon: f64) -> Result<ValueId> {
     let mean = b.reduce_mean(x, &[-1], true)?;
     let centred = b.sub(x, mean)?;
-    let squares = b.mul(centred, centred)?;
+    rms_norm(b, centred, epsilon)
+}
+
+fn rms_norm(b: &mut GraphBuilder, x: ValueId, epsilon: f64) -> Result<ValueId> {
+    let squares = b.mul(x, x)?;
     let variance = b.reduce_mean(squares, &[-1], true)?;
     let epsilon = b.scalar_like(x, epsilon)?;
     let variance = b.add(variance, epsilon)?;
     let deviation = b.sqrt(variance)?;
-    b.div(centred, deviation)
+    b.div(x, deviation)
+}
+
+/// The fields of `bits` bits in each byte, lowest first, along a new last axis.
+fn bit_fields(b: &mut GraphBuilder, bytes: ValueId, bits: usize) -> Result<ValueId> {
+    let shifts: Vec<u8> = (0..8).step_by(bits).collect();
+    let shifts = b.constant(crate::Tensor::new([shifts.len()], shifts)?);
+    let bytes = b.reshape(bytes, [b.ty(bytes)?.shape.clone(), vec![1.into()]].concat())?;
+    let shifted = b.elementwise(Op::Binary(BinaryOp::ShiftRight), &[bytes, shifts])?;
+    let ones = b.scalar_like(bytes, f64::from((1 << bits) - 1))?;
+    b.and(shifted, ones)
+}
+
+fn dequantised(b: &mut GraphBuilder, operands: [ValueId; 3], bits: usize) -> Result<ValueId> {
+    let [codes, scales, zeros] = operands;
+    let blocks = |last: i64| [b.graph().ty(scales).shape.clone(), vec![last.into()]].concat();
+    let (by_block, once_a_block) = (blocks(-1), blocks(1));
+    let codes = bit_fields(b, codes, bits)?;
+    let codes = b.reshape(codes, &by_block)?;
+    let codes = b.convert(codes, ElementType::F32)?;
+    let (scales, zeros) = (b.reshape(scales, &once_a_block)?, b.reshape(zeros, &once_a_block)?);
+    let steps = b.sub(codes, zeros)?;
+    let weights = b.mul(steps, scales)?;
+    let weights = b.reshape(weights, [&by_block[0], &Dim::from(-1)])?;
+    b.transpose_matrices(weights)
 }
 
 fn attention(
     b: &mut GraphBuilder,
     [q, k, v]: [ValueId; 3],
-    mask: Option<ValueId>,
+    masks: &[ValueId],
     scale: f64,
+    guarded: bool,
 ) -> Result<ValueId> {
     let keys = b.transpose_matrices(k)?;
     let scores = b.op(Op::MatMul, &[q, keys])?;
-    let scale = b.scalar_like(q, scale)?;
+    let (scale, zero) = (b.scalar_like(q, scale)?, b.scalar_like(q, 0.0)?);
     let mut scores = b.mul(scores, scale)?;
-    if let Some(mask) = mask {
+    if let Some(&flags) = masks.get(1) {
+        scores = b.select(flags, scores, zero)?;
+    }
+    if let Some(&mask) = masks.first() {
         scores = b.add(scores, mask)?;
     }
-    let weights = b.softmax(scores, -1)?;
+    let mut weights = b.softmax(scores, -1)?;
+    if guarded {
+        let is_nan = b.not_equal(weights, weights)?;
+        weights = b.select(is_nan, zero, weights)?;
+    }
     b.op(Op::MatMul, &[weights, v])
 }
 

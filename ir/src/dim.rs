@@ -141,19 +141,22 @@ impl Dim {
 
     /// The `q` for which `q * divisor` is `self` whatever the symbols are, where that is evident.
     pub fn exact_div(&self, divisor: &Dim) -> Option<Dim> {
-        if self == divisor && !divisor.is(0) {
-            return Some(1.into());
-        }
-        let (factors, coefficient) = divisor.single_term()?;
-        let quotients = self.terms.iter().map(|(product, &value)| {
-            let mut product = product.clone();
-            for factor in factors {
+        // Long division. The order must be one that multiplying by a factor keeps.
+        let leading = |size: &Dim| {
+            let terms = size.terms.iter().map(|(product, &value)| (product.clone(), value));
+            terms.max_by(|(a, _), (b, _)| (a.len(), a).cmp(&(b.len(), b)))
+        };
+        let (factors, coefficient) = leading(divisor)?;
+        let (mut quotient, mut rest) = (Dim::default(), self.clone());
+        while let Some((mut product, value)) = leading(&rest).filter(|_| !quotient.overflowed) {
+            for factor in &factors {
                 product.remove(product.iter().position(|other| other == factor)?);
             }
-            (value.checked_rem(coefficient)? == 0).then(|| (product, Some(value / coefficient)))
-        });
-        let quotients = quotients.collect::<Option<Vec<_>>>()?;
-        (!self.overflowed).then(|| Self::from_terms(quotients))
+            let value = (value.checked_rem(coefficient)? == 0).then(|| value / coefficient)?;
+            let term = Self::from_terms([(product, Some(value))]);
+            (quotient, rest) = (quotient + &term, rest - term * divisor);
+        }
+        (!quotient.overflowed && !rest.overflowed).then_some(quotient)
     }
 
     pub fn apply(op: SizeOp, left: Dim, right: Dim) -> Dim {

@@ -252,6 +252,13 @@ pub enum Op {
     },
     /// `[batch.., m, k]` times `[batch.., k, n]` or `[k, n]`.
     MatMul,
+    /// `[.., k]` times `[k, n]` weights that are stored as `(code - zero) * scale`.
+    ///
+    /// Operands: `f32` data, `u8[n, k * bits / 8]` codes with the lowest bits first, and
+    /// `f32[n, blocks]` scales and zeros. Each of those serves `k / blocks` neighbouring codes.
+    QuantisedMatMul {
+        bits: usize,
+    },
     /// Operands: data and weights.
     Conv {
         window: Vec<WindowAxis>,
@@ -265,9 +272,16 @@ pub enum Op {
     LayerNorm {
         epsilon: f64,
     },
-    /// `softmax(scale * q * transpose(k) + mask) * v`. Operands: `q`, `k`, `v` and an optional mask.
+    /// Divides by the root of `epsilon` plus the mean square of the last axis.
+    RmsNorm {
+        epsilon: f64,
+    },
+    /// `softmax(scale * q * transpose(k) + mask) * v`. Operands: `q`, `k`, `v`, an optional mask,
+    /// and after it optional flags. Where a flag is false, the score is the mask alone.
     Attention {
         scale: f64,
+        /// Whether a softmax that is NaN counts as zero, as for a query that sees no key.
+        guarded: bool,
     },
     /// Runs its first region if the scalar operand is true, and otherwise its second.
     ///
@@ -291,6 +305,11 @@ impl Op {
                 | Op::Convert(_)
                 | Op::Bitcast(_)
         )
+    }
+
+    /// Whether strides over the operand's elements describe the result.
+    pub fn is_view(&self) -> bool {
+        matches!(self, Op::Broadcast(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_))
     }
 
     /// Every size that the operation itself holds.

@@ -182,6 +182,9 @@ impl<'a> Verifier<'a> {
                 TensorType::new(x.element, layout.join(batch.clone(), &positions, channels.clone()))
             }
             (Op::MatMul, &[a, b]) => self.matmul(a, b)?,
+            (Op::QuantisedMatMul { bits }, &[x, codes, scales, zeros]) => {
+                self.quantised_matmul(x, codes, &same_type(scales, zeros)?, *bits)?
+            }
             (Op::Conv { window, groups, layout }, &[x, weights]) => {
                 self.conv(x, weights, window, *groups, *layout)?
             }
@@ -189,12 +192,13 @@ impl<'a> Verifier<'a> {
                 has_axis(x, *axis)?;
                 float(x)?
             }
-            (Op::LayerNorm { .. }, &[x]) => {
+            (Op::LayerNorm { .. } | Op::RmsNorm { .. }, &[x]) => {
                 has_axis(x, 0)?;
                 float(x)?
             }
-            (Op::Attention { .. }, &[q, k, v]) => self.attention(q, k, v, None)?,
-            (Op::Attention { .. }, &[q, k, v, mask]) => self.attention(q, k, v, Some(mask))?,
+            (Op::Attention { .. }, &[q, k, v, ref masks @ ..]) if masks.len() <= 2 => {
+                self.attention(q, k, v, masks)?
+            }
             _ => return Err(format!("this operation cannot take {} operands", operands.len())),
         })
     }
@@ -280,6 +284,26 @@ impl<'a> Verifier<'a> {
         Ok(TensorType::new(a.element, batch.iter().chain([rows, columns])))
     }
 
+    fn quantised_matmul(
+        &mut self,
+        x: &TensorType,
+        codes: &TensorType,
+        scales: &TensorType,
+        bits: usize,
+    ) -> Verdict<TensorType> {
+        require!([2, 4, 8].contains(&bits), "codes have 2, 4 or 8 bits, not {bits}");
+        let shapes = [codes, scales].map(|ty| ty.static_shape().unwrap_or_default());
+        let (&[columns, bytes], &[rows, blocks]) = (&shapes[0][..], &shapes[1][..]) else {
+            return Err(format!("{codes} and {scales} must be matrices of constant sizes"));
+        };
+        let fits = (codes.element, scales.element) == (ElementType::U8, ElementType::F32)
+            && rows == columns
+            && bytes > 0
+            && bytes.is_multiple_of(blocks);
+        require!(fits, "the scales {scales} do not fit the codes {codes}");
+        self.matmul(x, &TensorType::new(scales.element, [bytes * 8 / bits, columns]))
+    }
+
     /// The spatial sizes of the result.
     fn window(
         &mut self,
@@ -341,7 +365,7 @@ impl<'a> Verifier<'a> {
         q: &TensorType,
         k: &TensorType,
         v: &TensorType,
-        mask: Option<&TensorType>,
+        masks: &[&TensorType],
     ) -> Verdict<TensorType> {
         float(q)?;
         let alike = q.rank() >= 2 && k.rank() == q.rank() && v.rank() == q.rank();
@@ -349,8 +373,9 @@ impl<'a> Verifier<'a> {
         let mut keys = k.clone();
         keys.shape.swap(k.rank() - 2, k.rank() - 1);
         let scores = self.matmul(q, &keys)?;
-        if let Some(mask) = mask {
-            require!(*mask == scores, "the mask is {mask}, but the scores are {scores}");
+        for (&mask, element) in masks.iter().zip([scores.element, ElementType::Bool]) {
+            let fits = *mask == scores.with_element(element);
+            require!(fits, "the mask is {mask}, but the scores are {scores}");
         }
         self.matmul(&scores, v)
     }

@@ -14,7 +14,7 @@ pub struct Check {
 }
 
 /// What can go wrong in a node.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Hazard {
     Index { size: Dim },

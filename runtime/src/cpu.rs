@@ -55,6 +55,11 @@ impl CpuTarget {
         Self { lanes: other.lanes, registers: other.registers, ..*self }
     }
 
+    /// Whether one instruction widens a vector of `f16`.
+    pub fn widens_f16(&self) -> bool {
+        self.llvm_cpu != "x86-64-v2"
+    }
+
     /// What this machine lacks in order to run the target's code.
     pub fn missing_on_host(&self) -> Vec<&'static str> {
         if self.architecture != std::env::consts::ARCH {

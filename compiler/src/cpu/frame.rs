@@ -1,6 +1,6 @@
 //! What a kernel's loops are written with: buffers, and sweeps over them in vectors.
 
-use knok_run_ir::ElementType::{Bool, F32};
+use knok_run_ir::ElementType::{self, Bool, F32, U8};
 
 use crate::mlir::{Emitter, Index, IntoIndex, Number, Value};
 
@@ -16,17 +16,18 @@ pub(crate) struct Frame<'c> {
 /// Which lanes of a vector are in use: all of them, or those that the mask selects.
 pub(crate) type Mask<'c> = Option<Number<'c>>;
 
-/// A flat buffer of `f32`.
+/// A flat buffer.
 #[derive(Clone, Copy)]
 pub(crate) struct Memory<'c> {
     e: &'c Emitter<'c>,
     memref: Value<'c>,
+    element: ElementType,
     lanes: usize,
 }
 
 impl<'c> Memory<'c> {
-    pub fn new(e: &'c Emitter<'c>, memref: Value<'c>, lanes: usize) -> Self {
-        Self { e, memref, lanes }
+    pub fn new(e: &'c Emitter<'c>, memref: Value<'c>, element: ElementType, lanes: usize) -> Self {
+        Self { e, memref, element, lanes }
     }
 
     pub fn load(self, at: Index<'c>) -> Number<'c> {
@@ -36,7 +37,7 @@ impl<'c> Memory<'c> {
     /// Lanes outside the mask are zero, and their memory is not touched.
     pub fn load_masked(self, at: Index<'c>, mask: Mask<'c>) -> Number<'c> {
         let Some(mask) = mask else { return self.load(at) };
-        let zero = self.e.splat(0.0, F32, self.lanes);
+        let zero = self.e.splat(0.0, self.stored_element(), self.lanes);
         self.read(
             "vector.maskedload",
             &[self.memref, at.value(), mask.value, zero.value],
@@ -56,13 +57,13 @@ impl<'c> Memory<'c> {
     /// Stores a vector or a scalar.
     pub fn store(self, at: Index<'c>, number: Number<'c>) {
         let name = if number.lanes == 1 { "memref.store" } else { "vector.store" };
-        self.e.op(name, &[number.value, self.memref, at.value()]).done();
+        self.e.op(name, &[number.stored(), self.memref, at.value()]).done();
     }
 
     pub fn store_masked(self, at: Index<'c>, mask: Mask<'c>, vector: Number<'c>) {
         let Some(mask) = mask else { return self.store(at, vector) };
         self.e
-            .op("vector.maskedstore", &[self.memref, at.value(), mask.value, vector.value])
+            .op("vector.maskedstore", &[self.memref, at.value(), mask.value, vector.stored()])
             .done();
     }
 
@@ -75,8 +76,14 @@ impl<'c> Memory<'c> {
         prefetch.attribute("isWrite", "false").attribute("isDataCache", "true").done();
     }
 
+    fn stored_element(self) -> ElementType {
+        if self.element == Bool { U8 } else { self.element }
+    }
+
     fn read(self, name: &str, operands: &[Value<'c>], lanes: usize) -> Number<'c> {
-        self.e.number(self.e.op(name, operands).result(self.e.number_type(F32, lanes)), F32, lanes)
+        let ty = self.e.number_type(self.stored_element(), lanes);
+        let stored = self.e.number(self.e.op(name, operands).result(ty), self.stored_element(), lanes);
+        stored.convert(self.element)
     }
 }
 
@@ -88,7 +95,7 @@ impl<'c> Frame<'c> {
     /// Memory on the worker's stack. Call this outside all loops.
     pub fn scratch(&self, length: usize) -> Memory<'c> {
         let alloca = self.e.op("memref.alloca", &[]).attribute("alignment", "64").segments(&[0, 0]);
-        Memory::new(self.e, alloca.result(self.e.ty(&format!("memref<{length}xf32>"))), self.lanes)
+        Memory::new(self.e, alloca.result(self.e.ty(&format!("memref<{length}xf32>"))), F32, self.lanes)
     }
 
     /// The first `count` lanes.
@@ -104,7 +111,7 @@ impl<'c> Frame<'c> {
     pub fn share(
         &self,
         axis: usize,
-        share: usize,
+        share: impl IntoIndex<'c> + Copy,
         total: impl IntoIndex<'c>,
     ) -> (Index<'c>, Index<'c>) {
         let start = self.workgroup[axis] * share;

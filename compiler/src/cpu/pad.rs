@@ -5,6 +5,7 @@ use knok_run_ir::{Dim, Layout, WindowAxis, element_count};
 use super::schedule::rows_per_workgroup;
 use super::view::unflatten;
 use super::{Frame, Kernel};
+use crate::mlir::{Emitter, Index};
 
 /// Works in lines: the last spatial axis with its channels.
 #[derive(Debug)]
@@ -38,9 +39,9 @@ impl Kernel for Pad {
         "pad"
     }
 
-    fn grid(&self) -> [Dim; 2] {
+    fn grid<'c>(&self, e: &'c Emitter<'c>) -> [Index<'c>; 2] {
         let (outer, length) = self.lines();
-        [element_count(&outer).ceil_div(rows_per_workgroup(&length)), 1.into()]
+        [element_count(&outer).ceil_div(rows_per_workgroup(&length)), 1.into()].map(|count| e.index(&count))
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {

@@ -1,7 +1,8 @@
 //! Fusion: decides which nodes each kernel takes over.
 //!
-//! A kernel absorbs the elementwise nodes that follow it as its epilogue. Attention also absorbs the
-//! transposes and slices around it. Every other node is lowered to linalg, where IREE fuses it.
+//! A kernel absorbs the elementwise nodes that follow it as its epilogue. Attention reads through the
+//! moves around it. What is left of elementwise nodes and moves is gathered into pointwise kernels
+//! where they can run in vectors. Every other node is lowered to linalg, where IREE fuses it.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -10,10 +11,17 @@ use knok_run_runtime::CpuTarget;
 
 use super::epilogue::{Epilogue, Term};
 use super::has_kernel;
+use super::pointwise::Pointwise;
 use super::view::View;
 
 /// Bounds the code size of an epilogue, and its share of a dispatch's bindings.
 const MAX_EPILOGUE_NODES: usize = 16;
+
+/// How many moves attention looks through.
+const MAX_VIEWS: usize = 16;
+
+/// Bounds the search for the nodes that a pointwise kernel may compute itself.
+const MAX_POINTWISE_NODES: usize = 64;
 
 /// The nodes of one kernel call.
 #[derive(Clone)]
@@ -33,6 +41,9 @@ pub(crate) struct Fusion {
 pub(crate) enum Step {
     /// The last node of a group. All that the group reads exists by then.
     Kernel(Fusion),
+    /// The node's result, and what only it reads, from these tensors.
+    Pointwise(Pointwise, Vec<ValueId>),
+    /// The node's result is in no buffer.
     Absorbed,
 }
 
@@ -69,7 +80,14 @@ impl Plan {
                 }
             }
         }
+        planner.settle(graph.body(), &mut HashSet::new());
         planner.plan
+    }
+
+    /// Whether a kernel writes `value`.
+    pub fn has_own_buffer(&self, graph: &Graph, value: ValueId) -> bool {
+        let step = graph.producer_id(value).and_then(|id| self.step(id));
+        matches!(step, Some(Step::Kernel(_) | Step::Pointwise(..)))
     }
 
     pub fn step(&self, node: NodeId) -> Option<&Step> {
@@ -106,6 +124,59 @@ impl Planner<'_> {
             .extend(self.graph.producer_id(fusion.result).map(|last| (last, Step::Kernel(fusion))));
     }
 
+    /// Goes backwards, so that it knows which values a later step has `needed` in a buffer.
+    fn settle(&mut self, region: &Region, needed: &mut HashSet<ValueId>) {
+        let graph = self.graph;
+        needed.extend(&region.results);
+        for &id in region.nodes.iter().rev() {
+            let node = graph.node(id);
+            node.regions.iter().for_each(|inner| self.settle(inner, needed));
+            let has_effect = !node.regions.is_empty() || !node.binds.is_empty();
+            if let (&[result], false) = (&node.results[..], has_effect || self.plan.steps.contains_key(&id)) {
+                let step = if needed.contains(&result) { self.pointwise(id, region) } else { Some(Step::Absorbed) };
+                self.plan.steps.extend(step.map(|step| (id, step)));
+            }
+            match self.plan.step(id) {
+                Some(Step::Kernel(fusion)) => {
+                    let anchor = graph.node(fusion.anchor);
+                    needed.extend(if fusion.viewed.is_empty() { &anchor.operands } else { &fusion.viewed });
+                    needed.extend(&fusion.side_inputs);
+                }
+                Some(Step::Pointwise(_, inputs)) => needed.extend(inputs),
+                Some(Step::Absorbed) => {}
+                None => needed.extend(&node.operands),
+            }
+            if let Op::Gather { .. } = node.op {
+                // The indices are checked apart from their use.
+                needed.insert(graph.before_broadcast(node.operands[1]));
+            }
+        }
+    }
+
+    fn pointwise(&self, root: NodeId, region: &Region) -> Option<Step> {
+        let (graph, node) = (self.graph, self.graph.node(root));
+        // A reshape is no work, a broadcast is made where it is read, and IREE folds what only a
+        // reduction reads into that reduction.
+        let is_reduced = self.only_reader(node.results[0]).is_some_and(|reader| matches!(graph.node(reader).op, Op::Reduce { .. }));
+        if matches!(node.op, Op::Reshape(_) | Op::Broadcast(_) | Op::Constant(_)) || (is_reduced && node.op.is_elementwise()) {
+            return None;
+        }
+        let mut owned = HashSet::from([root]);
+        let producers = |node: &Node| Vec::from_iter(node.operands.iter().filter_map(|&value| graph.producer_id(value)));
+        let mut waiting = BTreeSet::from_iter(producers(node));
+        while let Some(id) = waiting.pop_last().filter(|_| owned.len() < MAX_POINTWISE_NODES) {
+            let node = graph.node(id);
+            let is_private = |value: &ValueId| !self.leaving.contains(value) && self.readers(*value).iter().all(|reader| owned.contains(reader));
+            if self.is_free(id, region) && node.results.iter().all(is_private) {
+                owned.insert(id);
+                waiting.extend(producers(node));
+            }
+        }
+        let is_open = |id: NodeId| !self.plan.steps.contains_key(&id);
+        let (kernel, inputs) = Pointwise::new(graph, node.results[0], &is_open, &owned)?;
+        Some(Step::Pointwise(kernel, inputs))
+    }
+
     fn readers(&self, value: ValueId) -> &[NodeId] {
         self.readers.get(&value).map_or(&[], Vec::as_slice)
     }
@@ -123,10 +194,7 @@ impl Planner<'_> {
 
     /// Takes readers in program order, and keeps the longest run from which one value leaves.
     fn with_epilogue(&self, mut fusion: Fusion, region: &Region) -> (Fusion, Vec<NodeId>) {
-        let anchor = self.graph.node(fusion.anchor);
-        // An elementwise kernel runs over flat memory, and knows no columns.
-        let columns =
-            self.graph.ty(fusion.result).shape.last().filter(|_| !anchor.op.is_elementwise());
+        let columns = self.graph.ty(fusion.result).shape.last();
         let mut members = vec![fusion.anchor];
         let mut best = (fusion.clone(), members.clone());
         let mut inside = HashMap::from([(fusion.result, Term::Result(0))]);
@@ -194,26 +262,9 @@ impl Planner<'_> {
         let graph = self.graph;
         let mut members = vec![fusion.anchor];
         for &operand in &graph.node(fusion.anchor).operands {
-            let (mut source, mut chain, mut exclusive) = (operand, Vec::new(), true);
-            while let Some((Op::Transpose(_) | Op::Slice(_) | Op::Broadcast(_), &[inner])) =
-                graph.definition(source)
-            {
-                // One that is in another group has no operand in memory.
-                let Some(id) =
-                    graph.producer_id(source).filter(|id| !self.plan.steps.contains_key(id))
-                else {
-                    break;
-                };
-                exclusive &= self.only_reader(source).is_some();
-                members.extend(exclusive.then_some(id));
-                chain.push(source);
-                source = inner;
-            }
-            let dense = View::dense(&graph.ty(source).shape);
-            fusion
-                .views
-                .push(chain.iter().rev().fold(dense, |view, &value| view.after(graph, value)));
+            let (source, view) = self.viewed(operand);
             fusion.viewed.push(source);
+            fusion.views.push(view);
         }
         let mut result = View::dense(&graph.ty(fusion.result).shape);
         if let Some(id) = self.only_reader(fusion.result).filter(|&id| self.is_free(id, region))
@@ -225,5 +276,24 @@ impl Planner<'_> {
         }
         fusion.views.push(result);
         (fusion, members)
+    }
+
+    /// The earliest tensor in which the matrices of `operand` have plain strides, and their view.
+    fn viewed(&self, operand: ValueId) -> (ValueId, View) {
+        let graph = self.graph;
+        // A node in another group has no operand in memory.
+        let before = |&value: &ValueId| {
+            let id = graph.producer_id(value).filter(|id| !self.plan.steps.contains_key(id))?;
+            graph.node(id).op.is_view().then(|| graph.node(id).operands[0])
+        };
+        let chain: Vec<_> = std::iter::successors(Some(operand), before).take(MAX_VIEWS).collect();
+        let dense = |value: ValueId| View::dense(&graph.ty(value).shape);
+        let from = |source: usize| {
+            let mut moves = chain[..source].iter().rev();
+            let view = moves.try_fold(dense(chain[source]), |view, &value| view.after(graph, value))?;
+            let is_plain = view.axes.iter().rev().take(2).all(|axis| axis.stride().is_some());
+            is_plain.then_some((chain[source], view))
+        };
+        (1..chain.len()).rev().find_map(from).unwrap_or_else(|| (operand, dense(operand)))
     }
 }

@@ -1,12 +1,12 @@
-//! Kernels that pass over memory in order: softmax, layer norm, and elementwise functions.
+//! Kernels that pass over memory in order: softmax and the norms.
 
-use knok_run_ir::{Dim, ElementType, Op, element_count};
+use knok_run_ir::{Dim, ElementType, element_count};
 
 use super::epilogue::Epilogue;
 use super::frame::Mask;
 use super::schedule::rows_per_workgroup;
 use super::{Frame, Kernel};
-use crate::mlir::{self, Index, Number, exp_of_nonpositive};
+use crate::mlir::{Emitter, Index, Number, exp_of_nonpositive};
 
 /// Independent sums hide the latency of each.
 const VECTORS: usize = 4;
@@ -14,7 +14,8 @@ const VECTORS: usize = 4;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum RowOp {
     Softmax,
-    LayerNorm { epsilon: f64 },
+    /// Layer norm if it `centres`, and otherwise RMS norm.
+    Norm { epsilon: f64, centres: bool },
 }
 
 /// Normalises along the last axis.
@@ -47,11 +48,14 @@ impl RowKernel {
         term: impl Fn(Index<'c>, Mask<'c>) -> Number<'c>,
     ) -> Number<'c> {
         let (e, lanes) = (frame.e, frame.lanes);
-        let (identity, kind, combine): (_, _, fn(Number<'c>, Number<'c>) -> Number<'c>) =
-            match total {
-                Total::Sum => (frame.splat(0.0), "add", |a, b| a + b),
-                Total::Greatest => (frame.splat(f64::NEG_INFINITY), "maxnumf", Number::at_least),
-            };
+        let (identity, across_lanes): (_, fn(Number<'c>) -> Number<'c>) = match total {
+            Total::Sum => (frame.splat(0.0), Number::lane_sum),
+            Total::Greatest => (frame.splat(f64::NEG_INFINITY), Number::greatest_lane),
+        };
+        let combine = |a: Number<'c>, b| match total {
+            Total::Sum => a + b,
+            Total::Greatest => a.at_least(b),
+        };
         let parts = frame.fold_runs(
             e.index(&self.length),
             VECTORS,
@@ -65,12 +69,7 @@ impl RowKernel {
             },
         );
         let vector = parts[1..].iter().fold(parts[0], |a, &b| combine(a, b));
-        let reduction = e
-            .op("vector.reduction", &[vector.value])
-            .attribute("kind", &format!("#vector.kind<{kind}>"));
-        let scalar =
-            reduction.attribute("fastmath", "#arith.fastmath<reassoc>").result(e.ty("f32"));
-        e.number(scalar, ElementType::F32, 1).spread(lanes)
+        across_lanes(vector).spread(lanes)
     }
 }
 
@@ -78,12 +77,13 @@ impl Kernel for RowKernel {
     fn name(&self) -> &'static str {
         match self.op {
             RowOp::Softmax => "softmax",
-            RowOp::LayerNorm { .. } => "layer_norm",
+            RowOp::Norm { centres: true, .. } => "layer_norm",
+            RowOp::Norm { .. } => "rms_norm",
         }
     }
 
-    fn grid(&self) -> [Dim; 2] {
-        [self.rows.ceil_div(rows_per_workgroup(&self.length)), 1.into()]
+    fn grid<'c>(&self, e: &'c Emitter<'c>) -> [Index<'c>; 2] {
+        [self.rows.ceil_div(rows_per_workgroup(&self.length)), 1.into()].map(|count| e.index(&count))
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
@@ -110,51 +110,20 @@ impl Kernel for RowKernel {
                         );
                     });
                 }
-                RowOp::LayerNorm { epsilon } => {
+                RowOp::Norm { epsilon, centres } => {
                     let count = length.to_i64().convert(ElementType::F32).spread(frame.lanes);
-                    let mean = self.total(frame, Total::Sum, x) / count;
+                    let mean = centres.then(|| self.total(frame, Total::Sum, x) / count);
+                    let centred = |at, mask| mean.into_iter().fold(x(at, mask), |x, mean| x - mean);
                     let squares = self.total(frame, Total::Sum, |at, mask| {
-                        let centred = x(at, mask) - mean;
+                        let centred = centred(at, mask);
                         centred * centred
                     });
                     let scale = frame.splat(1.0) / (squares / count + epsilon).unary("math.sqrt");
                     frame.each_vector(length, |at, mask| {
-                        self.epilogue.store(frame, start, at, mask, (x(at, mask) - mean) * scale)
+                        self.epilogue.store(frame, start, at, mask, centred(at, mask) * scale)
                     });
                 }
             }
-        });
-    }
-}
-
-/// A costly function of each element, where no other kernel comes before it.
-#[derive(Debug)]
-pub(crate) struct Map {
-    op: Op,
-    length: Dim,
-    epilogue: Epilogue,
-}
-
-impl Map {
-    pub fn new(op: &Op, shape: &[Dim], epilogue: Epilogue) -> Self {
-        Self { op: op.clone(), length: element_count(shape), epilogue }
-    }
-}
-
-impl Kernel for Map {
-    fn name(&self) -> &'static str {
-        "map"
-    }
-
-    fn grid(&self) -> [Dim; 2] {
-        [self.length.ceil_div(rows_per_workgroup(&1.into())), 1.into()]
-    }
-
-    fn emit<'c>(&self, frame: &Frame<'c>) {
-        let (start, end) = frame.share(0, rows_per_workgroup(&1.into()), &self.length);
-        frame.each_vector(end - start, |at, mask| {
-            let result = mlir::apply(&self.op, &[frame.inputs[0].load_masked(start + at, mask)]);
-            self.epilogue.store(frame, start, at, mask, result);
         });
     }
 }

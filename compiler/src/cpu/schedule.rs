@@ -5,6 +5,7 @@ use knok_run_ir::Dim;
 use knok_run_runtime::CpuTarget;
 
 use super::tile::Tile;
+use crate::mlir::Index;
 
 /// What a size that is only known at run time is planned for.
 const TYPICAL_SIZE: i64 = 64;
@@ -25,8 +26,11 @@ const WANTED_WORKGROUPS: usize = 64;
 /// Fewer multiply-adds than this do not pay for handing out a workgroup.
 const LEAST_PRODUCTS: usize = 1 << 19;
 
-/// The same, in elements, for kernels that only pass over memory.
-const LEAST_ELEMENTS: usize = 8 << 10;
+/// Fetching a weight from memory takes as long as using it for this many rows.
+const ROWS_PER_FETCH: usize = 16;
+
+/// The least work of a workgroup, in elements, for kernels that only pass over memory.
+pub(super) const LEAST_ELEMENTS: usize = 8 << 10;
 
 /// Each row of a tile holds an address, and there are few general registers.
 const MAX_TILE_ROWS: usize = 8;
@@ -71,11 +75,12 @@ pub(super) fn tile(
 #[derive(Debug)]
 pub(super) struct GemmSchedule {
     pub tile: Tile,
-    /// Rows and panels of one workgroup.
-    pub block_rows: usize,
-    pub block_panels: usize,
     /// Whether each tile of rows meets all panels in turn, and not each panel all rows.
     pub rows_outermost: bool,
+    /// The most tiles of rows that share one reading of the weights.
+    pub most_block_tiles: usize,
+    /// The multiply-adds of one row with one panel.
+    row_products: usize,
     /// A deep panel is taken in several passes over the rows, so that each part stays cached.
     pub passes: usize,
     /// Each run is cut into this many taps, so that a pass can be a whole number of taps.
@@ -83,13 +88,21 @@ pub(super) struct GemmSchedule {
 }
 
 pub(super) struct GemmSizes<'a> {
-    pub matrices: &'a Dim,
     pub rows: &'a Dim,
     pub columns: &'a Dim,
     /// The depth is `taps` runs of `run` elements.
     pub taps: &'a Dim,
     pub run: &'a Dim,
     pub fresh_per_row: &'a Dim,
+    /// For weights that are widened a pass at a time: what the depth of a pass is a multiple of.
+    pub widened_in: Option<usize>,
+}
+
+/// The rows and panels of one workgroup. They follow the sizes of each call.
+#[derive(Clone, Copy)]
+pub(super) struct Share<'c> {
+    pub tiles: Index<'c>,
+    pub panels: Index<'c>,
 }
 
 impl GemmSchedule {
@@ -97,33 +110,45 @@ impl GemmSchedule {
         let tile = tile(sizes.rows, sizes.columns, 1..=MAX_TILE_VECTORS, cpu);
         let tiles = estimate(sizes.rows).div_ceil(tile.rows);
         let panels = estimate(sizes.columns).div_ceil(tile.width());
-        let panel = estimate(&(sizes.taps * sizes.run)) * tile.width();
-        let all_tiles = (tiles * panels).saturating_mul(estimate(sizes.matrices));
-        let workgroup_tiles =
-            (all_tiles / WANTED_WORKGROUPS).max(LEAST_PRODUCTS.div_ceil(panel * tile.rows));
+        let panel = estimate(&(sizes.taps * sizes.run)).saturating_mul(tile.width());
 
         // Weights that stay cached are best read many times, so that data is read and written once,
         // in order. Otherwise a block of rows stays cached while the weights stream past.
-        let rows_outermost = panel.saturating_mul(panels) <= CACHED_ELEMENTS && tiles > panels;
-        let (block_tiles, block_panels) = if rows_outermost {
-            (even_share(tiles, workgroup_tiles / panels), panels)
-        } else {
-            let cached_tiles = 2 * CACHED_ELEMENTS / (estimate(sizes.fresh_per_row) * tile.rows);
-            let block_tiles =
-                even_share(tiles, cached_tiles.clamp(LEAST_BLOCK_TILES, MOST_BLOCK_TILES));
-            (block_tiles, even_share(panels, workgroup_tiles / block_tiles))
+        let many_rows = tiles > panels || sizes.rows.as_constant().is_none();
+        let rows_outermost =
+            panel.saturating_mul(panels) <= CACHED_ELEMENTS && many_rows && sizes.widened_in.is_none();
+        let cached_tiles = 2 * CACHED_ELEMENTS / estimate(sizes.fresh_per_row).saturating_mul(tile.rows);
+        let most = PASS_ELEMENTS / tile.width();
+        let (passes, run_pieces) = match sizes.widened_in {
+            Some(unit) => {
+                let units = estimate(sizes.run) / unit;
+                let passes = (1..units).find(|&passes| units.is_multiple_of(passes) && units / passes * unit <= most);
+                (passes.unwrap_or(units), passes.unwrap_or(units))
+            }
+            None if rows_outermost || sizes.rows.as_usize().is_some_and(|rows| rows <= tile.rows) => (1, 1),
+            None => cut_depth(sizes, most).unwrap_or((1, 1)),
         };
-        let is_reread = !rows_outermost && block_tiles > 1;
-        let (passes, run_pieces) =
-            cut_depth(sizes, PASS_ELEMENTS / tile.width()).filter(|_| is_reread).unwrap_or((1, 1));
         Self {
             tile,
-            block_rows: block_tiles * tile.rows,
-            block_panels,
             rows_outermost,
+            most_block_tiles: cached_tiles.clamp(LEAST_BLOCK_TILES, MOST_BLOCK_TILES),
+            row_products: panel,
             passes,
             run_pieces,
         }
+    }
+
+    pub fn share<'c>(&self, rows: Index<'c>, panels: Index<'c>, matrices: Index<'c>) -> Share<'c> {
+        let (e, tiles) = (rows.e, rows.div_ceil(self.tile.rows));
+        let wanted_tiles = tiles * panels * matrices / WANTED_WORKGROUPS;
+        let least_rows = e.index(LEAST_PRODUCTS.div_ceil(self.row_products));
+        if self.rows_outermost {
+            let (panels, least_tiles) = (panels.max(1), least_rows.div_ceil(self.tile.rows));
+            return Share { tiles: tiles.even_share(wanted_tiles.max(least_tiles) / panels), panels };
+        }
+        let tiles = tiles.even_share(e.index(self.most_block_tiles));
+        let least_panels = least_rows / (tiles * self.tile.rows).max(ROWS_PER_FETCH);
+        Share { tiles, panels: panels.even_share((wanted_tiles / tiles).max(least_panels)) }
     }
 }
 
@@ -136,9 +161,4 @@ fn cut_depth(sizes: &GemmSizes, most: usize) -> Option<(usize, usize)> {
     }
     let piece = (most / 4..=most).rfind(|&length| run.is_multiple_of(length))?;
     Some((taps * (run / piece), run / piece))
-}
-
-/// A share of at most `most` that cuts `total` into parts as equal as can be.
-fn even_share(total: usize, most: usize) -> usize {
-    total.div_ceil(total.div_ceil(most.max(1)))
 }

@@ -7,7 +7,7 @@ use super::frame::Mask;
 use super::schedule::rows_per_workgroup;
 use super::view::unflatten;
 use super::{Frame, Kernel};
-use crate::mlir::{self, Index, Number};
+use crate::mlir::{self, Emitter, Index, Number};
 
 /// Independent sums hide the latency of each.
 const VECTORS: usize = 4;
@@ -102,8 +102,8 @@ impl Kernel for Sliding {
         }
     }
 
-    fn grid(&self) -> [Dim; 2] {
-        [element_count(&self.pixels()).ceil_div(rows_per_workgroup(self.channels())), 1.into()]
+    fn grid<'c>(&self, e: &'c Emitter<'c>) -> [Index<'c>; 2] {
+        [element_count(&self.pixels()).ceil_div(rows_per_workgroup(self.channels())), 1.into()].map(|count| e.index(&count))
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {

@@ -4,7 +4,7 @@ use crate::mlir::{Index, Number};
 
 /// Sums for `rows` rows of `vectors` vectors each, kept row by row.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Tile {
+pub(crate) struct Tile {
     pub rows: usize,
     pub vectors: usize,
     pub lanes: usize,

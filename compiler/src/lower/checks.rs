@@ -40,6 +40,10 @@ impl Lowering<'_, '_> {
         let Some((hazard, status)) = hazard(self.graph, node).zip(self.status) else { return };
         let (e, code) = (self.e, Check::code(self.checks.len()));
         let watched = self.graph.before_broadcast(node.operands[1]);
+        if self.watched.contains(&(watched, hazard.clone())) {
+            return;
+        }
+        self.watched.push((watched, hazard.clone()));
         let rank = self.graph.ty(watched).rank();
         let input = self.access(watched, loops(0..rank));
         // IREE would fuse two checks, and then need a buffer of unknown size on the stack.

@@ -2,15 +2,15 @@
 //!
 //! IREE still compiles the kernel, allocates its buffers and spreads its workgroups over threads.
 
-use knok_run_ir::{Dim, ElementType, TensorType};
+use knok_run_ir::{Dim, TensorType};
 
 use super::Lowering;
 use super::values::shape_prefix;
 use crate::cpu::{Frame, Kernel, Memory};
 use crate::mlir::{Index, Value, storage_name};
 
-/// A tensor of `f32` with its shape. The kernel sees it as flat memory.
-pub(super) type Operand<'c> = (Value<'c>, Vec<Dim>);
+/// A tensor with its type. The kernel sees it as flat memory.
+pub(super) type Operand<'c> = (Value<'c>, TensorType);
 
 /// An emitted kernel.
 pub(super) struct Emitted {
@@ -24,8 +24,8 @@ pub(super) struct Launch<'c> {
     pub name: &'static str,
     /// Launches with the same name, description and types share their code.
     pub description: String,
-    pub grid: [Dim; 2],
-    pub inputs: Vec<(Value<'c>, TensorType)>,
+    pub grid: [Index<'c>; 2],
+    pub inputs: Vec<Operand<'c>>,
     pub result: TensorType,
     /// Whether the result is the first input, changed where it is. It then has no buffer of its own.
     pub in_place: bool,
@@ -43,27 +43,27 @@ impl<'c> Lowering<'c, '_> {
         &mut self,
         kernel: &dyn Kernel,
         inputs: &[Operand<'c>],
-        shape: &[Dim],
+        result: &TensorType,
     ) -> Operand<'c> {
         let (e, lanes) = (self.e, self.cpu.map_or(1, |cpu| cpu.lanes));
-        let floats = |shape: &[Dim]| TensorType::new(ElementType::F32, shape);
         let launch = Launch {
             name: kernel.name(),
             description: format!("{kernel:?}"),
-            grid: kernel.grid(),
-            inputs: inputs.iter().map(|(tensor, shape)| (*tensor, floats(shape))).collect(),
-            result: floats(shape),
+            grid: kernel.grid(e),
+            inputs: inputs.to_vec(),
+            result: result.clone(),
             in_place: false,
             is_distinct: false,
             as_columns: false,
         };
-        let result = self.launch(&launch, &|buffers, workgroup| {
-            let mut inputs: Vec<_> =
-                buffers.iter().map(|&memref| Memory::new(e, memref, lanes)).collect();
+        let tensor = self.launch(&launch, &|buffers, workgroup| {
+            let types = inputs.iter().map(|(_, ty)| ty).chain([result]);
+            let memory = |(&memref, ty): (_, &TensorType)| Memory::new(e, memref, ty.element, lanes);
+            let mut inputs: Vec<_> = buffers.iter().zip(types).map(memory).collect();
             let output = inputs.remove(buffers.len() - 1);
             kernel.emit(&Frame { e, inputs, output, workgroup, lanes });
         });
-        (result, shape.to_vec())
+        (tensor, result.clone())
     }
 
     pub(super) fn launch(&mut self, launch: &Launch<'c>, body: Body<'_, 'c>) -> Value<'c> {
@@ -84,7 +84,7 @@ impl<'c> Lowering<'c, '_> {
         }
         let Emitted { name, symbols } = &self.kernels[&key];
 
-        let mut grid: Vec<_> = launch.grid.iter().map(|count| e.index(count).value()).collect();
+        let mut grid: Vec<_> = launch.grid.map(Index::value).into();
         if launch.is_distinct {
             // A number that the kernel ignores.
             self.distinct_launches += 1;

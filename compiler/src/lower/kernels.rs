@@ -1,12 +1,12 @@
 //! Turns each fused group of the CPU plan into kernel calls.
 
-use knok_run_ir::{Dim, Op, ValueId, WindowAxis};
+use knok_run_ir::{ElementType, Op, TensorType, ValueId, WindowAxis};
 use knok_run_runtime::CpuTarget;
 
 use super::Lowering;
 use super::dispatch::Operand;
 use crate::cpu::{
-    Attention, Fusion, Gemm, Kernel, Map, Pad, RowKernel, RowOp, Sliding, SlidingOp, is_depthwise,
+    Attention, Fusion, Gemm, Kernel, Pad, RowKernel, RowOp, Sliding, SlidingOp, Weights, is_depthwise,
 };
 use crate::mlir::Value;
 
@@ -17,50 +17,47 @@ impl<'c> Lowering<'c, '_> {
         let shape = |position: usize| &graph.ty(node.operands[position]).shape[..];
         let (x, epilogue) = (node.operands[0], fusion.epilogue.clone());
         let (kernel, mut inputs): (Box<dyn Kernel>, _) = match &node.op {
-            Op::MatMul => {
-                let gemm = Gemm::matmul(shape(0), shape(1), epilogue, cpu);
-                let inputs = vec![self.operand(x), self.packed(node.operands[1], &gemm)];
+            Op::MatMul | Op::QuantisedMatMul { .. } => {
+                let weights = Weights::of(graph, node);
+                let gemm = Gemm::matmul(shape(0), &weights, epilogue, cpu);
+                let inputs = vec![self.operand(x), self.packed(node.operands[1], &weights, &gemm)];
                 (Box::new(gemm), inputs)
             }
             Op::Conv { window, groups, .. } if is_depthwise(shape(1), *groups) => {
                 let (input, window) = self.depthwise_input(x, node.operands[1], window);
-                let sliding = Sliding::new(SlidingOp::Depthwise, &input.1, &window, epilogue);
+                let sliding = Sliding::new(SlidingOp::Depthwise, &input.1.shape, &window, epilogue);
                 (Box::new(sliding), vec![input, self.operand(node.operands[1])])
             }
             Op::Conv { window, groups, .. } => {
                 let padded = self.zero_padded(x, window);
-                let gemm = Gemm::conv(&padded.1, shape(1), window, *groups, epilogue, cpu);
-                let inputs = vec![padded, self.packed(node.operands[1], &gemm)];
+                let gemm = Gemm::conv(&padded.1.shape, shape(1), window, *groups, epilogue, cpu);
+                let inputs = vec![padded, self.packed(node.operands[1], &Weights::of(graph, node), &gemm)];
                 (Box::new(gemm), inputs)
             }
             Op::Pool { reduction, window, .. } => (
                 Box::new(Sliding::new(SlidingOp::Pool(*reduction), shape(0), window, epilogue)),
                 vec![self.operand(x)],
             ),
-            Op::Softmax { .. } => (
-                Box::new(RowKernel::new(RowOp::Softmax, shape(0), epilogue)),
-                vec![self.operand(x)],
-            ),
-            Op::LayerNorm { epsilon } => (
-                Box::new(RowKernel::new(
-                    RowOp::LayerNorm { epsilon: *epsilon },
-                    shape(0),
-                    epilogue,
-                )),
-                vec![self.operand(x)],
-            ),
-            Op::Attention { scale } => {
-                let attention =
-                    Attention::new([shape(0), shape(1), shape(2)], &fusion.views, *scale, cpu);
-                (
-                    Box::new(attention),
-                    fusion.viewed.iter().map(|&value| self.operand(value)).collect(),
-                )
+            Op::Attention { scale, guarded } => {
+                let shapes = [shape(0), shape(1), shape(2)];
+                let attention = Attention::new(shapes, &fusion.views, *scale, *guarded, cpu);
+                (Box::new(attention), self.buffers(&fusion.viewed))
             }
-            op => (Box::new(Map::new(op, shape(0), epilogue)), vec![self.operand(x)]),
+            op => {
+                let row_op = match *op {
+                    Op::LayerNorm { epsilon } => RowOp::Norm { epsilon, centres: true },
+                    Op::RmsNorm { epsilon } => RowOp::Norm { epsilon, centres: false },
+                    _ => RowOp::Softmax,
+                };
+                (Box::new(RowKernel::new(row_op, shape(0), epilogue)), vec![self.operand(x)])
+            }
         };
-        inputs.extend(fusion.side_inputs.iter().map(|&value| self.operand(value)));
-        self.dispatch(&*kernel, &inputs, &graph.ty(fusion.result).shape).0
+        inputs.extend(self.buffers(&fusion.side_inputs));
+        self.dispatch(&*kernel, &inputs, graph.ty(fusion.result)).0
+    }
+
+    pub(super) fn buffers(&mut self, values: &[ValueId]) -> Vec<Operand<'c>> {
+        values.iter().map(|&value| self.operand(value)).collect()
     }
 
     /// Constants are always arguments here, since a kernel reads them from a buffer.
@@ -69,18 +66,17 @@ impl<'c> Lowering<'c, '_> {
             Some(constant) => self.weight(constant),
             None => self.tensor(value),
         };
-        (tensor, self.graph.ty(value).shape.clone())
+        (tensor, self.graph.ty(value).clone())
     }
 
     /// The right-hand side of `gemm` in panels: packed now if it is constant, or else in each call.
-    fn packed(&mut self, value: ValueId, gemm: &Gemm) -> Operand<'c> {
+    fn packed(&mut self, value: ValueId, weights: &Weights, gemm: &Gemm) -> Operand<'c> {
         let pack = gemm.packing();
-        let shape: [Dim; 1] = [pack.length()];
-        match self.graph.constant(value).and_then(|constant| pack.apply(constant)) {
-            Some(packed) => (self.weight(&packed), shape.to_vec()),
+        match weights.packed(&pack) {
+            Some(packed) => (self.weight(&packed), packed.ty()),
             None => {
                 let input = self.operand(value);
-                self.dispatch(&pack, &[input], &shape)
+                self.dispatch(&pack, &[input], &TensorType::new(ElementType::F32, [pack.length()]))
             }
         }
     }
@@ -107,7 +103,7 @@ impl<'c> Lowering<'c, '_> {
         if !window.iter().any(WindowAxis::is_padded) {
             return input;
         }
-        let pad = Pad::new(&input.1, window);
-        self.dispatch(&pad, &[input], &pad.padded_shape())
+        let pad = Pad::new(&input.1.shape, window);
+        self.dispatch(&pad, &[input], &TensorType::new(ElementType::F32, pad.padded_shape()))
     }
 }

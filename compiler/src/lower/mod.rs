@@ -6,7 +6,6 @@ mod dispatch;
 mod generic;
 mod in_place;
 mod kernels;
-
 mod movement;
 mod serial;
 mod sizes;
@@ -16,7 +15,7 @@ mod values;
 use std::collections::{HashMap, HashSet};
 
 use knok_run_ir::{ElementType, Graph, GraphError, Node, Op, Region, Tensor, ValueId};
-use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT, Program, Requirement};
+use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT, Hazard, Program, Requirement};
 
 use crate::cpu::{Plan, Step};
 use crate::mlir::{self, Emitter, Value, types_of};
@@ -51,6 +50,7 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileEr
             weight_arguments: HashMap::new(),
             kernels: HashMap::new(),
             checks: Vec::new(),
+            watched: Vec::new(),
             requirements: Vec::new(),
             call_number: None,
             status: None,
@@ -87,6 +87,8 @@ struct Lowering<'c, 'g> {
     /// How many variables the module has so far.
     variables: usize,
     checks: Vec<Check>,
+    /// What the open regions have checked, and for which fault.
+    watched: Vec<(ValueId, Hazard)>,
     requirements: Vec<Requirement>,
     call_number: Option<Value<'c>>,
     /// The status word so far, if the graph has anything to check.
@@ -123,18 +125,26 @@ impl<'c> Lowering<'c, '_> {
     }
 
     fn nodes(&mut self, region: &Region) {
+        let watched_outside = self.watched.len();
         for &id in &region.nodes {
             let node = self.graph.node(id);
             self.e.locate(&node.source);
+            self.check(node);
             match self.plan.step(id).zip(self.cpu) {
                 Some((Step::Absorbed, _)) => {}
                 Some((Step::Kernel(fusion), cpu)) => {
                     let result = self.kernel(fusion, cpu);
                     self.tensors.insert(node.results[0], result);
                 }
+                Some((Step::Pointwise(kernel, inputs), _)) => {
+                    let inputs = self.buffers(inputs);
+                    let (result, _) = self.dispatch(kernel, &inputs, self.graph.ty(node.results[0]));
+                    self.tensors.insert(node.results[0], result);
+                }
                 None => self.plain(node),
             }
         }
+        self.watched.truncate(watched_outside);
     }
 
     fn plain(&mut self, node: &Node) {
@@ -149,7 +159,6 @@ impl<'c> Lowering<'c, '_> {
     }
 
     fn single(&mut self, node: &Node) {
-        self.check(node);
         let ty = self.graph.ty(node.results[0]);
         let result = match (&node.op, &node.operands[..]) {
             (Op::Measure(name), _) => self.measure(node, name),

@@ -1,10 +1,10 @@
 //! The plain lowering of operations that move elements.
 
-use knok_run_ir::{Dim, ElementType, Op, SliceAxis, TensorType, ValueId, text};
+use knok_run_ir::{Dim, Op, SliceAxis, TensorType, ValueId, text};
 
 use super::Lowering;
 use super::generic::{extract, loops, position};
-use crate::mlir::{Index, Number, Pending, Value};
+use crate::mlir::{Number, Pending, Value};
 
 impl<'c> Lowering<'c, '_> {
     pub(super) fn reshaped(&mut self, x: ValueId, shape: &[Dim]) -> Value<'c> {
@@ -125,7 +125,7 @@ impl<'c> Lowering<'c, '_> {
         self.generate(ty, &[indices], |e, elements| {
             let mut place: Vec<_> =
                 (0..axis).chain(after..ty.rank()).map(|i| position(e, i)).collect();
-            place.insert(axis, place_within(elements[0], size));
+            place.insert(axis, elements[0].place_within(size));
             extract(e, tensor, ty.element, &place)
         })
     }
@@ -151,6 +151,7 @@ impl<'c> Lowering<'c, '_> {
         let mut source = x;
         loop {
             match self.graph.definition(source) {
+                _ if self.plan.has_own_buffer(self.graph, source) => return tensor,
                 Some((op, _)) if must_stay_apart(op) => break,
                 Some((Op::Reshape(_) | Op::Slice(_) | Op::Broadcast(_), &[inner])) => {
                     source = inner
@@ -182,13 +183,6 @@ impl<'c> Lowering<'c, '_> {
             .attribute("static_strides", &steps.attribute)
             .segments(&segments)
     }
-}
-
-/// An index counted from the start. One that is out of range has been reported, and here must only
-/// stay in bounds.
-pub(super) fn place_within<'c>(index: Number<'c>, size: Index<'c>) -> Index<'c> {
-    let (index, size) = (index.convert(ElementType::I64), size.to_i64());
-    index.unless(index.less(0), index + size).at_most(size - 1).at_least(0).to_index()
 }
 
 /// Which axes of `fine` make up each axis of `coarse`, if merging neighbours is all it takes.

@@ -6,7 +6,6 @@ use knok_run_ir::{BinaryOp, Dim, ElementType, Node, Op, TensorType, ValueId, ele
 
 use super::Lowering;
 use super::dispatch::Launch;
-use super::movement::place_within;
 use crate::mlir::{self, Emitter, Index, Number, Value, storage_name};
 
 /// How many neighbouring columns one workgroup takes.
@@ -44,7 +43,7 @@ impl<'c> Lowering<'c, '_> {
         self.serial(node, tensors, "scatter", grid, &|buffers, [block, _]| {
             let (target, indices, updates) = (buffers[0], buffers[1], buffers[2]);
             e.each((0, &types[1].count()), 1, |update| {
-                let row = place_within(indices.load(update), e.index(rows));
+                let row = indices.load(update).place_within(e.index(rows));
                 each_column(block, width, |column| {
                     let (at, new) = (row * width + column, updates.load(update * width + column));
                     target.store(at, combiner.map_or(new, |op| combine(op, target.load(at), new)));
@@ -97,7 +96,7 @@ impl<'c> Lowering<'c, '_> {
         let launch = Launch {
             name: "copy",
             description: String::new(),
-            grid: [count.ceil_div(COPIED_TOGETHER), 1.into()],
+            grid: [count.ceil_div(COPIED_TOGETHER), 1.into()].map(|count| self.e.index(&count)),
             inputs: vec![(self.tensor(value), ty.clone())],
             result: ty,
             in_place: false,
@@ -129,7 +128,7 @@ impl<'c> Lowering<'c, '_> {
         let launch = Launch {
             name,
             description: format!("{:?} {types:?}", node.op),
-            grid,
+            grid: grid.map(|count| self.e.index(&count)),
             inputs: tensors.into_iter().zip(types.clone()).collect(),
             result: self.graph.ty(node.results[0]).clone(),
             in_place: matches!(node.op, Op::Scatter(_)),

@@ -61,6 +61,15 @@ impl<'c> Emitter<'c> {
         )
     }
 
+    /// Runs `small` if `count` is at most `limit`, and otherwise `large`. A constant gets only one.
+    pub fn by_count(&'c self, count: Index<'c>, limit: usize, small: impl FnOnce(), large: impl FnOnce()) {
+        match count.as_constant() {
+            Some(count) if count <= limit as i64 => small(),
+            Some(_) => large(),
+            None => self.branch(count.is_below(limit + 1), small, large),
+        }
+    }
+
     pub fn branch(&'c self, condition: Number<'c>, then: impl FnOnce(), otherwise: impl FnOnce()) {
         let finish = || self.op("scf.yield", &[]).done();
         let then = self.region(&[], |_| {

@@ -93,6 +93,12 @@ impl<'c> Index<'c> {
         (self + (divisor - 1)) / divisor
     }
 
+    /// A share of at most `most` that cuts this into parts as equal as can be. It is never zero.
+    pub fn even_share(self, most: Self) -> Self {
+        let total = self.max(1);
+        total.div_ceil(total.div_ceil(most.max(1)))
+    }
+
     /// Whether `0 <= self < limit`.
     pub fn is_below(self, limit: impl IntoIndex<'c>) -> Number<'c> {
         let operands = [self.value(), self.e.index(limit).value()];

@@ -70,6 +70,12 @@ impl<'c> Emitter<'c> {
         self.number(self.constant(&literal, &type_name(element, lanes)), element, lanes)
     }
 
+    /// The `i64` vector `0, 1, 2..`.
+    pub fn lane_numbers(&'c self, lanes: usize) -> Number<'c> {
+        let literal = format!("dense<{}>", knok_run_ir::text::list(0..lanes));
+        self.number(self.constant(&literal, &type_name(ElementType::I64, lanes)), ElementType::I64, lanes)
+    }
+
     /// An element as it comes out of a tensor.
     pub fn unstored(&'c self, value: Value<'c>, element: ElementType) -> Number<'c> {
         match element {
@@ -201,6 +207,31 @@ impl<'c> Number<'c> {
     /// A scalar in every lane.
     pub fn spread(self, lanes: usize) -> Self {
         Self { lanes, ..self }.with("vector.broadcast", &[self.value])
+    }
+
+    /// The sum of the lanes, in any order, as a scalar.
+    pub fn lane_sum(self) -> Self {
+        self.across_lanes("add")
+    }
+
+    /// The greatest lane that is no NaN, as a scalar.
+    pub fn greatest_lane(self) -> Self {
+        self.across_lanes("maxnumf")
+    }
+
+    fn across_lanes(self, kind: &str) -> Self {
+        let reduction = self.e.op("vector.reduction", &[self.value]);
+        let reduction = reduction
+            .attribute("kind", &format!("#vector.kind<{kind}>"))
+            .attribute("fastmath", "#arith.fastmath<reassoc>");
+        Self { value: reduction.result(self.e.number_type(self.element, 1)), lanes: 1, ..self }
+    }
+
+    /// An index counted from the start. One that is out of range has been reported, and here must
+    /// only stay in bounds.
+    pub fn place_within(self, size: Index<'c>) -> Index<'c> {
+        let (index, size) = (self.convert(ElementType::I64), size.to_i64());
+        index.unless(index.less(0), index + size).at_most(size - 1).at_least(0).to_index()
     }
 
     /// The `i64` scalar as a position.

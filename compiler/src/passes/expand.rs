@@ -1,16 +1,27 @@
 //! Takes apart the composites for which the target has no kernel.
 
 use knok_run_ir::rewrite::rewrite;
-use knok_run_ir::{Graph, GraphBuilder, Op, Result, ValueId, composite};
+use knok_run_ir::{Graph, Op, Result, composite};
 
 use crate::{Target, cpu};
 
 pub(super) fn run(graph: &Graph, target: &Target) -> Result<Graph> {
-    let mut rule = |b: &mut GraphBuilder, op: &Op, operands: &[ValueId]| {
-        let has_kernel =
-            target.kernel_cpu().is_some_and(|cpu| cpu::has_kernel(b.graph(), op, operands, cpu));
-        if has_kernel { Ok(None) } else { composite::expand(b, op, operands) }
-    };
+    let chosen = |op: &Op| !matches!(op, Op::QuantisedMatMul { .. });
     // Twice, for the softmax inside an attention.
-    rewrite(&rewrite(graph, &mut rule)?, &mut rule)
+    expand(&expand(graph, target, chosen)?, target, chosen)
+}
+
+/// This comes after all folding, which would turn the codes into floats.
+pub(super) fn quantised(graph: &Graph, target: &Target) -> Result<Graph> {
+    expand(graph, target, |op| matches!(op, Op::QuantisedMatMul { .. }))
+}
+
+fn expand(graph: &Graph, target: &Target, chosen: fn(&Op) -> bool) -> Result<Graph> {
+    rewrite(graph, &mut |b, op, operands| {
+        let has_kernel = |cpu| cpu::has_kernel(b.graph(), op, operands, cpu);
+        if !chosen(op) || target.kernel_cpu().is_some_and(has_kernel) {
+            return Ok(None);
+        }
+        composite::expand(b, op, operands)
+    })
 }

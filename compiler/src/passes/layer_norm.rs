@@ -1,4 +1,4 @@
-//! Recognises `(x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon)` over the last axis.
+//! Recognises `x / sqrt(mean(x^2) + epsilon)` over the last axis, and the same of `x - mean(x)`.
 
 use knok_run_ir::{BinaryOp, Graph, GraphBuilder, Op, Reduction, Result, UnaryOp, ValueId};
 
@@ -11,28 +11,28 @@ pub(super) fn recognise(
 ) -> Result<Option<ValueId>> {
     let graph = b.graph();
     let found = match (op, operands) {
-        (Op::Binary(BinaryOp::Div), &[centred, divisor]) => {
-            find(graph, centred, graph.before_broadcast(divisor))
+        (Op::Binary(BinaryOp::Div), &[x, divisor]) => {
+            find(graph, x, graph.before_broadcast(divisor))
         }
-        (Op::Binary(BinaryOp::Mul), &[left, right]) => {
-            either_way((left, right), |centred, factor| {
-                let (one, deviation) =
-                    binary(graph, graph.before_broadcast(factor), BinaryOp::Div)?;
-                find(graph, centred, deviation).filter(|_| graph.splat(one) == Some(1.0))
-            })
-        }
+        (Op::Binary(BinaryOp::Mul), &[left, right]) => either_way((left, right), |x, factor| {
+            let (one, root) = binary(graph, graph.before_broadcast(factor), BinaryOp::Div)?;
+            find(graph, x, root).filter(|_| graph.splat(one) == Some(1.0))
+        }),
         _ => None,
     };
-    found.map(|(x, epsilon)| b.layer_norm(x, epsilon)).transpose()
+    let Some((x, epsilon)) = found else { return Ok(None) };
+    match centred_input(graph, x) {
+        Some(input) => b.layer_norm(input, epsilon),
+        None => b.op(Op::RmsNorm { epsilon }, &[x]),
+    }
+    .map(Some)
 }
 
-fn find(graph: &Graph, centred: ValueId, deviation: ValueId) -> Option<(ValueId, f64)> {
-    let x = centred_input(graph, centred)?;
-    let sum = binary(graph, unary(graph, deviation, UnaryOp::Sqrt)?, BinaryOp::Add)?;
-    either_way(sum, |variance, epsilon| {
-        let (left, right) = binary(graph, row_mean_input(graph, variance)?, BinaryOp::Mul)?;
-        let of_x = [left, right].iter().all(|&factor| centred_input(graph, factor) == Some(x));
-        Some((x, graph.splat(epsilon)?)).filter(|_| of_x)
+fn find(graph: &Graph, x: ValueId, root: ValueId) -> Option<(ValueId, f64)> {
+    let sum = binary(graph, unary(graph, root, UnaryOp::Sqrt)?, BinaryOp::Add)?;
+    either_way(sum, |mean, epsilon| {
+        let factors = binary(graph, row_mean_input(graph, mean)?, BinaryOp::Mul)?;
+        Some((x, graph.splat(epsilon)?)).filter(|_| factors == (x, x))
     })
 }
 

@@ -7,6 +7,8 @@ mod layer_norm;
 mod layout;
 mod log_sum_exp;
 mod pattern;
+mod pin;
+mod share;
 mod simplify;
 mod widen;
 
@@ -17,7 +19,7 @@ use crate::Target;
 
 /// Runs every pass. What remains is what the lowering for `target` handles.
 pub fn optimise(graph: &Graph, target: &Target) -> Result<Graph> {
-    let graph = simplify::run(graph)?;
+    let graph = share::run(&simplify::run(&pin::run(graph))?)?;
     let graph = rewrite(&graph, &mut gelu::recognise)?;
     let graph = rewrite(&graph, &mut layer_norm::recognise)?;
     let graph = rewrite(&graph, &mut attention::recognise)?;
@@ -25,5 +27,5 @@ pub fn optimise(graph: &Graph, target: &Target) -> Result<Graph> {
     let graph = rewrite(&graph, &mut widen::rule)?;
     let graph = expand::run(&graph, target)?;
     let graph = layout::run(&graph)?;
-    simplify::run(&graph)
+    expand::quantised(&share::run(&simplify::run(&graph)?)?, target)
 }

@@ -3,7 +3,7 @@
 use knok_run_ir::{GraphBuilder, Op, Result, ValueId};
 
 pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Result<Option<ValueId>> {
-    use Op::{Attention, Conv, Cumulate, LayerNorm, MatMul, Pool, Reduce, Softmax};
+    use Op::{Attention, Conv, Cumulate, LayerNorm, MatMul, Pool, Reduce, RmsNorm, Softmax};
     if !matches!(
         op,
         Reduce { .. }
@@ -13,6 +13,7 @@ pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Resul
             | Conv { .. }
             | Softmax { .. }
             | LayerNorm { .. }
+            | RmsNorm { .. }
             | Attention { .. }
     ) {
         return Ok(None);
@@ -20,7 +21,7 @@ pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Resul
     let element = b.ty(operands[0])?.element;
     let wide = operands
         .iter()
-        .map(|&value| b.convert(value, element.accumulator()))
+        .map(|&value| b.convert(value, b.ty(value)?.element.accumulator()))
         .collect::<Result<Vec<_>>>()?;
     let result = b.op(op.clone(), &wide)?;
     b.convert(result, element).map(Some)

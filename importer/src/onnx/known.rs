@@ -116,7 +116,7 @@ impl Known {
         }
         let (op, operands) = b.graph().definition(value)?;
         let cheap =
-            !matches!(op, Op::MatMul | Op::Conv { .. } | Op::Pool { .. } | Op::Attention { .. })
+            !matches!(op, Op::MatMul | Op::QuantisedMatMul { .. } | Op::Conv { .. } | Op::Pool { .. } | Op::Attention { .. })
                 && b.graph().ty(value).count().as_usize()? <= MAX_EVALUATED_ELEMENTS;
         let deeper = (cheap && depth < MAX_EVALUATED_DEPTH).then_some(depth + 1)?;
         let tensors = operands.iter().map(|&operand| self.evaluate(b, operand, deeper));

@@ -5,14 +5,42 @@ use std::collections::{HashMap, HashSet};
 use knok_run_ir::{Dim, GraphBuilder, OutputGroup, Port, Structure, TensorType};
 
 use super::translate::{Item, Translation};
-use super::{Given, Result, proto, tensor};
+use super::{Given, Result, order, proto, tensor};
 use crate::ImportError;
 
 pub(super) fn declared_inputs(graph: &proto::Graph) -> Result<Vec<Port>> {
     let supplied: HashSet<&str> = graph.constant_names().collect();
     let inputs = graph.input.iter().filter(|input| !supplied.contains(input.name.as_str()));
     let invalid = |name: &str, reason| ImportError::Invalid(format!("input {name:?}: {reason}"));
-    inputs.map(|input| port(input).map_err(|reason| invalid(&input.name, reason))).collect()
+    let ports = inputs.map(|input| port(input).map_err(|reason| invalid(&input.name, reason)));
+    let mut ports = ports.collect::<Result<Vec<_>>>()?;
+    free_switched_inputs(graph, &mut ports);
+    Ok(ports)
+}
+
+/// While a merged decoder's switch is off, its cache is a stand-in of any length. So an input that
+/// only the switched-on branch reads shares no symbol with the others, apart from its batch.
+fn free_switched_inputs(graph: &proto::Graph, ports: &mut [Port]) {
+    let is_switched = |node: &proto::Node| {
+        node.op_type == "If" && ports.iter().any(|port| node.input.contains(&port.name))
+    };
+    let (mut switched, mut others) = (HashSet::new(), HashSet::new());
+    for node in &graph.node {
+        others.extend(&node.input);
+        for attribute in &node.attribute {
+            let is_on = attribute.name == "then_branch" && is_switched(node);
+            let inner = attribute.g.iter().flat_map(|graph| &graph.node);
+            if is_on { &mut switched } else { &mut others }.extend(inner.flat_map(order::reads));
+        }
+    }
+    let is_free = |port: &&mut Port| switched.contains(&port.name) && !others.contains(&port.name);
+    let (free, bound): (Vec<_>, Vec<_>) = ports.iter_mut().partition(is_free);
+    let taken: HashSet<&Dim> = bound.iter().flat_map(|port| &port.ty.shape).collect();
+    for size in free.into_iter().flat_map(|port| port.ty.shape.iter_mut().skip(1)) {
+        if let Some(name) = size.as_symbol().filter(|_| taken.contains(size)) {
+            *size = Dim::symbol(&format!("{name}.cached"));
+        }
+    }
 }
 
 fn port(input: &proto::ValueInfo) -> Result<Port, String> {

@@ -229,6 +229,7 @@ const GIVING_TENSORS: &[Row<Outputs>] = &[
     (MICROSOFT, "EmbedLayerNormalization", 1, microsoft::embed_layer_normalization),
     (MICROSOFT, "FastGelu", 1, |n| activation::biased(n, Formula::gelu_tanh)),
     (MICROSOFT, "FusedMatMul", 1, linear::fused_matmul),
+    (MICROSOFT, "GatherBlockQuantized", 1, packed::gather_block_quantized),
     (MICROSOFT, "Gelu", 1, |n| activation::biased(n, Formula::gelu)),
     (MICROSOFT, "GroupQueryAttention", 1, microsoft::group_query_attention),
     (MICROSOFT, "MatMulNBits", 1, packed::matmul_n_bits),

@@ -124,7 +124,7 @@ impl GraphBuilder {
             scores[self.axis(q, -1)?] = self.ty(k)?.shape[self.axis(k, -2)?].clone();
             operands.push(self.broadcast(mask, scores)?);
         }
-        self.op(Op::Attention { scale }, &operands)
+        self.op(Op::Attention { scale, guarded: false }, &operands)
     }
 
     #[doc(hidden)]

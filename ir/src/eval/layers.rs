@@ -152,20 +152,34 @@ pub(super) fn softmax(x: &Tensor, axis: usize) -> Result<Tensor> {
     Ok(Tensor::from_floats(x.element_type(), x.shape(), values)?)
 }
 
-pub(super) fn layer_norm(x: &Tensor, epsilon: f64) -> Result<Tensor> {
+/// The `[k, n]` weights that codes, scales and zeros stand for.
+pub(super) fn dequantise(operands: &[Tensor], bits: usize) -> Result<Tensor> {
+    let (codes, scales, zeros) = (&operands[0], operands[1].to_floats(), operands[2].to_floats());
+    let (columns, depth) = (codes.shape()[0], codes.shape()[1] * 8 / bits);
+    let block = columns * depth / scales.len();
+    let weight = |index: Vec<usize>| {
+        let place = index[1] * depth + index[0];
+        let code = u32::from(codes.as_bytes()[place * bits / 8]) >> (place * bits % 8);
+        (f64::from(code % (1 << bits)) - zeros[place / block]) * scales[place / block]
+    };
+    let shape = [depth, columns];
+    Ok(Tensor::from_floats(operands[1].element_type(), &shape, indices(&shape).map(weight))?)
+}
+
+pub(super) fn normalise(x: &Tensor, epsilon: f64, centres: bool) -> Result<Tensor> {
     let size = x.shape()[x.shape().len() - 1];
     let mut values = x.to_floats();
     for row in values.chunks_mut(size) {
-        let mean = row.iter().sum::<f64>() / size as f64;
+        let mean = if centres { row.iter().sum::<f64>() / size as f64 } else { 0.0 };
         let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / size as f64;
         row.iter_mut().for_each(|x| *x = (*x - mean) / (variance + epsilon).sqrt());
     }
     Ok(Tensor::from_floats(x.element_type(), x.shape(), values)?)
 }
 
-pub(super) fn attention(operands: &[Tensor], scale: f64, shape: &[usize]) -> Result<Tensor> {
+pub(super) fn attention(operands: &[Tensor], scale: f64, guarded: bool, shape: &[usize]) -> Result<Tensor> {
     let [q, k, v] = [0, 1, 2].map(|i| operands[i].to_floats());
-    let mask = operands.get(3).map(Tensor::to_floats);
+    let [mask, flags] = [3, 4].map(|i| operands.get(i).map(Tensor::to_floats));
     let last = shape.len() - 1;
     let (queries, width) = (shape[last - 1], shape[last]);
     let (keys, depth) = (operands[1].shape()[last - 1], operands[1].shape()[last]);
@@ -175,9 +189,12 @@ pub(super) fn attention(operands: &[Tensor], scale: f64, shape: &[usize]) -> Res
         let score = |key: usize| {
             let pairs =
                 (0..depth).map(|d| (q[query * depth + d], k[(first_key + key) * depth + d]));
-            scale * dot(pairs) + mask.as_ref().map_or(0.0, |mask| mask[query * keys + key])
+            let at = |values: &Vec<f64>| values[query * keys + key];
+            let product = if flags.as_ref().map(at) == Some(0.0) { 0.0 } else { scale * dot(pairs) };
+            product + mask.as_ref().map_or(0.0, at)
         };
-        let weights = softmax_of(&(0..keys).map(score).collect::<Vec<_>>());
+        let mut weights = softmax_of(&(0..keys).map(score).collect::<Vec<_>>());
+        weights.iter_mut().filter(|weight| guarded && weight.is_nan()).for_each(|nan| *nan = 0.0);
         values.extend((0..width).map(|column| {
             dot((0..keys).map(|key| (weights[key], v[(first_key + key) * width + column])))
         }));

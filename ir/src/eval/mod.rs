@@ -125,8 +125,13 @@ pub fn apply(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
         Op::Concat { axis } => movement::concat(operands, *axis, &shape),
         Op::Gather { axis } => movement::gather(&operands[0], &operands[1], *axis, &shape),
         Op::Softmax { axis } => layers::softmax(&operands[0], *axis),
-        Op::LayerNorm { epsilon } => layers::layer_norm(&operands[0], *epsilon),
-        Op::Attention { scale } => layers::attention(operands, *scale, &shape),
+        Op::LayerNorm { epsilon } => layers::normalise(&operands[0], *epsilon, true),
+        Op::RmsNorm { epsilon } => layers::normalise(&operands[0], *epsilon, false),
+        Op::Attention { scale, guarded } => layers::attention(operands, *scale, *guarded, &shape),
+        Op::QuantisedMatMul { bits } => {
+            let weights = layers::dequantise(&operands[1..], *bits)?;
+            layers::accumulate(&Op::MatMul, &[operands[0].clone(), weights], &shape)
+        }
         Op::Reduce { .. } | Op::Pool { .. } | Op::MatMul | Op::Conv { .. } => {
             layers::accumulate(op, operands, &shape)
         }

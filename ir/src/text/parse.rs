@@ -242,7 +242,14 @@ impl<'a> Parser<'a> {
             }
             "softmax" => Op::Softmax { axis: self.attribute("axis", Cursor::number)? },
             "layer_norm" => Op::LayerNorm { epsilon: self.attribute("epsilon", Cursor::number)? },
-            "attention" => Op::Attention { scale: self.attribute("scale", Cursor::number)? },
+            "rms_norm" => Op::RmsNorm { epsilon: self.attribute("epsilon", Cursor::number)? },
+            "attention" => Op::Attention {
+                scale: self.attribute("scale", Cursor::number)?,
+                guarded: self.text.eat("guarded"),
+            },
+            "quantised_matmul" => {
+                Op::QuantisedMatMul { bits: self.attribute("bits", Cursor::number)? }
+            }
             "if" => Op::If(types),
             "while" => Op::While(types),
             "measure" => Op::Measure(self.attribute("as", Cursor::string)?),

@@ -155,12 +155,16 @@ fn operation(op: &Op) -> (&'static str, String) {
             ("pool", format!(" {} {}{}", reduction.word(), layout.word(), window(axes)))
         }
         Op::MatMul => bare("matmul"),
+        Op::QuantisedMatMul { bits } => ("quantised_matmul", format!(" bits={bits}")),
         Op::Conv { window: axes, groups, layout } => {
             ("conv", format!(" {}{} groups={groups}", layout.word(), window(axes)))
         }
         Op::Softmax { axis } => ("softmax", format!(" axis={axis}")),
         Op::LayerNorm { epsilon } => ("layer_norm", format!(" epsilon={epsilon:?}")),
-        Op::Attention { scale } => ("attention", format!(" scale={scale:?}")),
+        Op::RmsNorm { epsilon } => ("rms_norm", format!(" epsilon={epsilon:?}")),
+        Op::Attention { scale, guarded } => {
+            ("attention", format!(" scale={scale:?}{}", if *guarded { " guarded" } else { "" }))
+        }
         Op::If(_) => bare("if"),
         Op::While(_) => bare("while"),
         Op::Measure(name) => ("measure", format!(" as={name:?}")),

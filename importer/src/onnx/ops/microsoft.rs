@@ -246,13 +246,18 @@ fn updated_cache(
     past: ValueId,
     total: &Dim,
 ) -> Result<ValueId> {
-    let (all, [batch, heads, added, size]) = (after_past(n, position, new)?, n.dims(new)?);
-    let (rows, planes) = (n.shape(all).swap_remove(2), &batch * &heads);
-    let (old, past) = (&rows - &added, n.make(v(past).along(0, 3))?);
-    let places = n.make(iota(old.maximum(total)))?;
-    let fresh = n.make(v(places) - past)?;
-    let sources = v(fresh).less(0).choose(places, v(fresh) + old).at_most(&rows - 1);
-    let first_rows = (iota(&planes) * &rows).reshape([batch, heads, 1.into()]);
-    let entries = v(all).reshape([planes * rows, size]).gather(first_rows + sources, 0);
-    n.make(v(fresh).less(added).insert_axis(-1).choose(entries, 0))
+    let [batch, heads, added, size] = n.dims(new)?;
+    let old = n.optional_input(position);
+    let kept = old.map(|old| n.dims::<4>(old)).transpose()?.map_or(0.into(), |[_, _, kept, _]| kept);
+    let (length, planes) = (kept.maximum(total), &batch * &heads);
+    let fresh = n.make(iota(&length) - v(past).along(0, 3))?;
+    let first_rows = (iota(&planes) * &added).reshape([batch, heads, 1.into()]);
+    let sources = first_rows + v(fresh).at_most(&added - 1).at_least(0);
+    let entries = v(new).reshape([planes * &added, size]).gather(sources, 0);
+    let entries = v(fresh).less(added).insert_axis(-1).choose(entries, 0);
+    let Some(old) = old else { return n.make(entries) };
+    let zero = n.make(v(0).to(n.element(old)))?;
+    let growth = [0.into(), 0.into(), length - kept, 0.into()].map(|after| (Dim::from(0), after));
+    let old = n.b.pad(old, growth, zero)?;
+    n.make(v(fresh).less(0).insert_axis(-1).choose(old, entries))
 }

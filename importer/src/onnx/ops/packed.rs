@@ -1,7 +1,7 @@
 //! Codes of a few bits, packed into bytes or words.
 
-use knok_run_ir::ElementType::{F4E2M1, F8E8M0, F16, F32, I8, U4, U8, U16, U32, U64};
-use knok_run_ir::{Dim, Tensor, ValueId};
+use knok_run_ir::ElementType::{F4E2M1, F8E8M0, F16, F32, I8, I64, U4, U8, U16, U32, U64};
+use knok_run_ir::{Dim, Op, Tensor, ValueId, element_count};
 
 use crate::formula::{Formula, concat, iota, stack, v, zeros};
 use crate::onnx::Result;
@@ -94,6 +94,11 @@ fn fields(bytes: ValueId, bits: usize) -> impl Iterator<Item = Formula> {
     (0..8 / bits).map(move |place| v(bytes) >> (place * bits) & ((1_usize << bits) - 1))
 }
 
+/// [`fields`] along a new last axis.
+fn unpacked(bytes: ValueId, bits: usize) -> Formula {
+    stack(fields(bytes, bits), -1)
+}
+
 pub fn matmul_n_bits(n: &mut Node) -> Outputs {
     // It allows less precision, and does not ask for it.
     n.ignore("accuracy_level");
@@ -103,20 +108,70 @@ pub fn matmul_n_bits(n: &mut Node) -> Outputs {
     let (bits, block) = (n.positive("bits", Some(4))?, n.positive("block_size", None)?);
     n.ensure([2, 4, 8].contains(&bits), "only 2, 4 and 8 bits are supported")?;
     let blocks = depth.div_ceil(block);
-    let codes = |bytes: ValueId| stack(fields(bytes, bits), -1).to(F32);
-    let zero = match n.optional_input(3) {
-        Some(zero) if n.element(zero) == U8 => {
-            codes(zero).reshape([columns, blocks.next_multiple_of(8 / bits)]).slice(1, 0, blocks)
-        }
-        Some(zero) => v(zero).to(F32).reshape([columns, blocks]),
-        None => v(1_usize << (bits - 1)).to(F32),
+    let zeros = match n.optional_input(3) {
+        Some(zero) if n.element(zero) == U8 => unpacked(zero, bits)
+            .reshape([columns, blocks.next_multiple_of(8 / bits)])
+            .slice(1, 0, blocks),
+        Some(zero) => v(zero).reshape([columns, blocks]),
+        None => v(1_usize << (bits - 1)).to(F32).broadcast([columns, blocks]),
     };
-    let steps = codes(packed).reshape([columns, blocks, block]) - zero.insert_axis(-1);
-    let weights = (steps * v(scales).to(F32).reshape([columns, blocks, 1]))
-        .reshape([columns, blocks * block]);
-    let product = v(x).matmul(weights.slice(1, 0, depth).transpose([1, 0]).to(n.element(x)));
+    let mut shape = n.shape(x);
+    n.b.assume(&shape.pop().unwrap_or_default(), &depth.into(), true)?;
+    let (codes_in_a_row, rows) = (Dim::from(blocks) * block, element_count(&shape));
+    let operands = [
+        v(x).to(F32).reshape([rows, depth.into()]).padded(1, 0, &codes_in_a_row - depth, 0),
+        v(packed).reshape([columns.into(), (codes_in_a_row * bits).floor_div(8)]),
+        v(scales).to(F32).reshape([columns, blocks]),
+        zeros.to(F32),
+    ];
+    let operands = operands.into_iter().map(|operand| n.make(operand)).collect::<Outputs>()?;
+    n.ensure((block * bits).is_multiple_of(8), "a block must fill whole bytes")?;
+    shape.push(columns.into());
+    let product = v(n.b.op(Op::QuantisedMatMul { bits }, &operands)?).reshape(shape).to(n.element(x));
     let result = n.optional_input(5).into_iter().fold(product, |product, bias| product + bias);
     n.give(result)
+}
+
+/// Only the rows that are picked become floats.
+pub fn gather_block_quantized(n: &mut Node) -> Outputs {
+    let (data, indices, scales) = (n.input(0)?, n.input(1)?, n.input(2)?);
+    let zero_points = n.optional_input(3);
+    let (bits, block) = (n.positive("bits", Some(4))?, n.positive("block_size", Some(128))?);
+    let [picked, blocked] = [("gather_axis", 0), ("quantize_axis", 1)]
+        .map(|(name, default)| -> Result<usize> { let axis = n.int(name)?.unwrap_or(default); Ok(n.b.axis(data, axis as isize)?) });
+    let (picked, blocked, rank) = (picked?, blocked?, n.ty(data).rank());
+    let in_bytes = n.element(data) == U8;
+    n.ensure(n.element(data).is_integer(), "only integer codes are supported")?;
+    n.ensure([2, 4, 8].contains(&bits), "only 2, 4 and 8 bits are supported")?;
+    n.ensure(picked != blocked, "gathering along the axis of the blocks is not supported")?;
+    n.ensure(!in_bytes || blocked == rank - 1, "codes in bytes must have their blocks last")?;
+
+    // An index out of range gives zeros.
+    let size = n.shape(data).swap_remove(picked);
+    let wide = n.make(v(indices).to(I64))?;
+    let inside = n.make(v(wide).less(&size) & v(wide).greater_or_equal(-size.clone()))?;
+    let indices = n.make(v(inside).choose(wide, 0))?;
+    let mut rows = |x: ValueId, holds_codes: bool| -> Result<ValueId> {
+        let rows = n.make(v(x).gather(indices, picked))?;
+        let mut shape = n.shape(rows);
+        shape.last_mut().into_iter().for_each(|last| *last = &*last * (8 / bits));
+        n.make(if holds_codes && in_bytes { unpacked(rows, bits).reshape(shape) } else { v(rows) }.to(F32))
+    };
+    let (codes, factors) = (rows(data, true)?, rows(scales, false)?);
+    let zeros = zero_points.map(|zeros| rows(zeros, true)).transpose()?;
+
+    let axis = if blocked < picked { blocked } else { blocked + n.ty(indices).rank() - 1 };
+    let length = n.shape(codes).swap_remove(axis);
+    let for_each_code = |x: ValueId| {
+        let (mut copies, mut shape) = (n.shape(x), n.shape(x));
+        copies.insert(axis + 1, block.into());
+        shape[axis] = &shape[axis] * block;
+        v(x).insert_axis(axis + 1).broadcast(copies).reshape(shape).slice(axis, 0, &length)
+    };
+    let zero = zeros.map_or(v(usize::from(in_bytes) << (bits - 1)), for_each_code);
+    let values = (v(codes) - zero) * for_each_code(factors);
+    let inside = (picked + 1..rank).fold(v(inside), |flags, _| flags.insert_axis(-1));
+    n.give(inside.choose(values, 0).to(n.element(scales)))
 }
 
 /// The GGUF formats with blocks of 32 elements, and the bytes of a block.
@@ -150,7 +205,7 @@ pub fn dequantize_packed(n: &mut Node) -> Outputs {
     };
     let nibbles = concat(fields(n.make(bytes(size - 16, 16))?, 4), 1);
     let mut with_fifth_bits = |nibbles: Formula| -> Result<Formula> {
-        let high = stack(fields(n.make(bytes(size - 20, 4))?, 1), -1).reshape([count / 32, 32]);
+        let high = unpacked(n.make(bytes(size - 20, 4))?, 1).reshape([count / 32, 32]);
         Ok((nibbles | high << 4).to(F32))
     };
     let values = match format.trim_start_matches("gguf:") {

@@ -1,8 +1,9 @@
 //! Lays the right-hand side of a matrix product out in the order in which the kernel reads it.
 
-use knok_run_ir::{Dim, ElementType, Tensor};
+use knok_run_ir::{Dim, ElementType, Tensor, f16};
 
-use super::{Frame, Kernel};
+use crate::cpu::{Frame, Kernel};
+use crate::mlir::{Emitter, Index};
 
 /// From `[batches, depth, groups, columns]` to `[batches, groups, panels, depth, width]`. The last
 /// panel is filled up with zeros.
@@ -13,6 +14,8 @@ pub(crate) struct Pack {
     pub groups: usize,
     pub columns: Dim,
     pub width: usize,
+    /// Only constants are packed into anything but `f32`.
+    pub element: ElementType,
 }
 
 impl Pack {
@@ -46,7 +49,15 @@ impl Pack {
                 }
             }
         }
-        Tensor::from_bytes(ElementType::F32, [packed.len() / bytes], packed).ok()
+        let (floats, _) = packed.as_chunks::<4>();
+        let length = floats.len();
+        let halves = |half: fn([u8; 4]) -> [u8; 2]| Vec::from_iter(floats.iter().copied().map(half)).into_flattened();
+        let stored = match self.element {
+            ElementType::Bf16 => halves(|[_, _, low, high]| [low, high]),
+            ElementType::F16 => halves(|float| f16::from_f32(f32::from_le_bytes(float)).to_le_bytes()),
+            _ => packed,
+        };
+        Tensor::from_bytes(self.element, [length], stored).ok()
     }
 }
 
@@ -55,8 +66,8 @@ impl Kernel for Pack {
         "pack"
     }
 
-    fn grid(&self) -> [Dim; 2] {
-        [self.panels(), &self.batches * self.groups]
+    fn grid<'c>(&self, e: &'c Emitter<'c>) -> [Index<'c>; 2] {
+        [self.panels(), &self.batches * self.groups].map(|count| e.index(&count))
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {

@@ -1,0 +1,115 @@
+//! The right-hand side of a product as the graph holds it, and how compactly it can be stored.
+
+use knok_run_ir::{Dim, ElementType, Graph, Node, Op, Tensor, ValueId, f16};
+use knok_run_runtime::CpuTarget;
+
+use super::codes::Codes;
+use super::pack::Pack;
+
+/// With more rows the arithmetic takes the time, and not fetching the weights.
+const MAX_ROWS_OF_HALVES: usize = 32;
+
+/// What the depth of 16-bit weights is a multiple of, so that it can be cut into even passes.
+const HALF_UNIT: usize = 32;
+
+/// How packed weights are held in memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Storage {
+    /// `f32`, or a 16-bit type that holds every weight exactly.
+    Floats(ElementType),
+    Codes(Codes),
+}
+
+pub(crate) enum Weights<'g> {
+    Floats { shape: &'g [Dim], constant: Option<&'g Tensor> },
+    Quantised { format: Codes, codes: &'g Tensor, scales: &'g Tensor, zeros: &'g Tensor },
+}
+
+impl Storage {
+    pub const PLAIN: Self = Self::Floats(ElementType::F32);
+
+    /// If a pass is widened to `f32` before tiles read it: what its depth is a multiple of.
+    pub(super) fn widened_in(self) -> Option<usize> {
+        match self {
+            Self::Floats(element) => (element != ElementType::F32).then_some(HALF_UNIT),
+            Self::Codes(codes) => Some(codes.block),
+        }
+    }
+
+    /// The length of one column over a unit of depth, in stored elements, and that unit.
+    pub(super) fn density(self) -> (usize, usize) {
+        match self {
+            Self::Floats(_) => (1, 1),
+            Self::Codes(codes) => (codes.words_in_a_block(), codes.block),
+        }
+    }
+
+    pub(super) fn element(self) -> ElementType {
+        match self {
+            Self::Floats(element) => element,
+            Self::Codes(_) => ElementType::I32,
+        }
+    }
+}
+
+impl<'g> Weights<'g> {
+    /// Those of a product or convolution that has a kernel.
+    pub fn of(graph: &'g Graph, node: &Node) -> Self {
+        let (shape, constant) = (&graph.ty(node.operands[1]).shape, graph.constant(node.operands[1]));
+        match node.op {
+            Op::QuantisedMatMul { bits } => Self::quantised(graph, &node.operands[1..], bits),
+            _ => None,
+        }
+        .unwrap_or(Self::Floats { shape, constant })
+    }
+
+    /// Constant codes, scales and zeros, in blocks that the kernel takes.
+    pub fn quantised(graph: &'g Graph, operands: &[ValueId], bits: usize) -> Option<Self> {
+        let (codes, scales) = (graph.constant(operands[0])?, graph.constant(operands[1])?);
+        let shared_zero = graph.splat(operands[2]);
+        let zeros = graph.constant(if shared_zero.is_some() { operands[1] } else { operands[2] })?;
+        let format = Codes::new(bits, codes.len() * 8 / bits / scales.len(), shared_zero)?;
+        Some(Self::Quantised { format, codes, scales, zeros })
+    }
+
+    /// The batch axes, the depth and the number of columns.
+    pub(super) fn sizes(&self) -> (&[Dim], Dim, Dim) {
+        match self {
+            Self::Floats { shape, .. } => {
+                let (batch, matrix) = shape.split_at(shape.len() - 2);
+                (batch, matrix[0].clone(), matrix[1].clone())
+            }
+            Self::Quantised { format, scales, .. } => {
+                (&[], (scales.shape()[1] * format.block).into(), scales.shape()[0].into())
+            }
+        }
+    }
+
+    /// Few rows take as long as their weights take to fetch. Many models were trained in 16 bits,
+    /// so half of what they hold as `f32` is zeros.
+    pub(super) fn storage(&self, rows: &Dim, cpu: &CpuTarget) -> Storage {
+        let weights = match self {
+            Self::Quantised { format, .. } => return Storage::Codes(*format),
+            Self::Floats { constant: Some(weights), .. }
+                if rows.as_usize().is_none_or(|rows| rows <= MAX_ROWS_OF_HALVES)
+                    && weights.shape()[weights.shape().len() - 2].is_multiple_of(HALF_UNIT) => weights,
+            Self::Floats { .. } => return Storage::PLAIN,
+        };
+        let values = || weights.as_bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
+        Storage::Floats(if values().all(|value| value.to_bits() as u16 == 0) {
+            ElementType::Bf16
+        } else if cpu.widens_f16() && values().all(|value| f16::from_f32(value).to_f32() == value) {
+            ElementType::F16
+        } else {
+            ElementType::F32
+        })
+    }
+
+    /// The weights as `pack` lays them out, if they and every size are constant.
+    pub fn packed(&self, pack: &Pack) -> Option<Tensor> {
+        match self {
+            Self::Floats { constant, .. } => pack.apply((*constant)?),
+            Self::Quantised { format, codes, scales, zeros } => format.pack(codes, [scales, zeros], pack.width),
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! Turns a value, and the elementwise nodes and moves before it, into one expression over loops.
+//!
+//! There is a loop for each axis of the result. A move changes only where its operand is read.
+
+use std::collections::HashSet;
+
+use knok_run_ir::{
+    BinaryOp, Dim, ElementType, Graph, NodeId, Op, Tensor, ValueId, element_count, row_major_strides,
+};
+
+/// Bounds the code of a kernel, and the depth of the search.
+const MAX_VISITS: usize = 160;
+
+/// `start` plus the position of each loop times its step.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Affine {
+    pub start: Dim,
+    pub steps: Vec<Dim>,
+}
+
+/// Operands are positions in the list of terms, and come before their user.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Term {
+    Literal(Tensor),
+    Position(Affine, ElementType),
+    Load { input: usize, at: Affine, row: Option<Row> },
+    Apply(Op, Vec<usize>),
+    /// Along one loop, each term holds from the end of the one before up to its own.
+    Parts { along: usize, parts: Vec<(usize, Dim)> },
+}
+
+/// A position that data chooses, which moves a load by `stride` for each.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Row {
+    pub input: usize,
+    pub at: Affine,
+    pub count: Dim,
+    pub stride: Dim,
+}
+
+/// Which element of a value the loops are at.
+#[derive(Clone, PartialEq)]
+struct Place {
+    flat: Affine,
+    /// Some reshapes leave only the row-major position.
+    axes: Option<Vec<Affine>>,
+    /// Whether the loops come by each element several times, so that computing it would be waste.
+    repeats: bool,
+}
+
+pub(super) struct Expression {
+    /// The last one is the result.
+    pub terms: Vec<Term>,
+    pub inputs: Vec<ValueId>,
+    pub output: Affine,
+}
+
+struct Inliner<'a> {
+    graph: &'a Graph,
+    /// Whether no other kernel has taken a node.
+    is_open: &'a dyn Fn(NodeId) -> bool,
+    /// The nodes that nothing outside the kernel reads.
+    owned: &'a HashSet<NodeId>,
+    loops: usize,
+    terms: Vec<Term>,
+    inputs: Vec<ValueId>,
+    visited: Vec<(ValueId, Place, usize)>,
+    visits: usize,
+}
+
+impl Affine {
+    fn plus(&self, other: &Self, factor: &Dim) -> Self {
+        let steps = self.steps.iter().zip(&other.steps).map(|(own, more)| own + more * factor);
+        Self { start: &self.start + &other.start * factor, steps: steps.collect() }
+    }
+
+    fn shifted(&self, distance: &Dim) -> Self {
+        Self { start: &self.start + distance, steps: self.steps.clone() }
+    }
+
+    /// The loop that this follows step by step, if it follows no other.
+    fn only_loop(&self) -> Option<usize> {
+        let along = self.steps.iter().position(|step| step.is(1))?;
+        (self.steps.iter().filter(|step| !step.is(0)).count() == 1).then_some(along)
+    }
+}
+
+pub(super) fn expression(
+    graph: &Graph,
+    root: ValueId,
+    is_open: &dyn Fn(NodeId) -> bool,
+    owned: &HashSet<NodeId>,
+) -> Option<Expression> {
+    let loops = graph.ty(root).rank();
+    let (terms, inputs, visited) = Default::default();
+    let mut inliner = Inliner { graph, is_open, owned, loops, terms, inputs, visited, visits: 0 };
+    let along = |axis| Affine {
+        start: 0.into(),
+        steps: (0..loops).map(|other| usize::from(other == axis).into()).collect(),
+    };
+    let place = inliner.place_in(root, (0..loops).map(along).collect(), false);
+    let result = inliner.inlined(root, &place)?;
+    inliner.terms.truncate(result + 1);
+    Some(Expression { terms: inliner.terms, inputs: inliner.inputs, output: place.flat })
+}
+
+/// Whether vectors of it need no more than LLVM has.
+fn is_ordinary(element: ElementType) -> bool {
+    element == ElementType::F32 || !(element.is_float() || element.is_narrow())
+}
+
+impl Inliner<'_> {
+    fn constant(&self, start: Dim) -> Affine {
+        Affine { start, steps: vec![0.into(); self.loops] }
+    }
+
+    fn flattened(&self, axes: &[Affine], shape: &[Dim]) -> Affine {
+        let strided = axes.iter().zip(row_major_strides(shape));
+        strided.fold(self.constant(0.into()), |flat, (axis, stride)| flat.plus(axis, &stride))
+    }
+
+    fn place_in(&self, value: ValueId, axes: Vec<Affine>, repeats: bool) -> Place {
+        Place { flat: self.flattened(&axes, &self.graph.ty(value).shape), axes: Some(axes), repeats }
+    }
+
+    fn add(&mut self, term: Term) -> usize {
+        position_or_push(&mut self.terms, term)
+    }
+
+    fn term(&mut self, value: ValueId, place: Place) -> usize {
+        let same = self.visited.iter().find(|(known, at, _)| (*known, at) == (value, &place));
+        if let Some((_, _, term)) = same {
+            return *term;
+        }
+        let term = self.inlined(value, &place).unwrap_or_else(|| {
+            let input = position_or_push(&mut self.inputs, value);
+            self.add(Term::Load { input, at: place.flat.clone(), row: None })
+        });
+        self.visited.push((value, place, term));
+        term
+    }
+
+    /// The term for `value`, unless it has to be read from a buffer. If so, nothing is added.
+    fn inlined(&mut self, value: ValueId, place: &Place) -> Option<usize> {
+        let (graph, ty) = (self.graph, self.graph.ty(value));
+        if let Some(tensor) = graph.constant(graph.before_broadcast(value)).filter(|t| t.len() == 1) {
+            return Some(self.add(Term::Literal(tensor.clone())));
+        }
+        let id = graph.producer_id(value).filter(|&id| (self.is_open)(id))?;
+        let (op, operands) = (&graph.node(id).op, &graph.node(id).operands[..]);
+        self.visits += 1;
+        let fits = |&value: &ValueId| is_ordinary(graph.ty(value).element) && !graph.ty(value).is_empty();
+        if self.visits > MAX_VISITS || !operands.iter().chain([&value]).all(fits) {
+            return None;
+        }
+        let term = match op {
+            Op::Size(size) => Term::Position(self.constant(size.clone()), ty.element),
+            Op::Iota { axis, .. } => Term::Position(place.axes.as_ref()?[*axis].clone(), ty.element),
+            _ if op.is_view() => {
+                let place = self.before_view(op, value, operands[0], place)?;
+                return Some(self.term(operands[0], place));
+            }
+            _ if place.repeats || !self.owned.contains(&id) => return None,
+            // The divisor is checked in a buffer of its own.
+            Op::Binary(BinaryOp::Div | BinaryOp::Rem) if ty.element.is_integer() => return None,
+            _ if op.is_elementwise() => {
+                let terms = operands.iter().map(|&operand| self.term(operand, place.clone()));
+                Term::Apply(op.clone(), terms.collect())
+            }
+            Op::Concat { axis } => self.concat(operands, *axis, place.axes.as_ref()?)?,
+            Op::Pad(padding) => return self.pad(operands, padding, place.axes.as_ref()?),
+            Op::Gather { axis } => self.gather(operands, *axis, place.axes.as_ref()?),
+            _ => return None,
+        };
+        Some(self.add(term))
+    }
+
+    fn before_view(&self, op: &Op, value: ValueId, x: ValueId, place: &Place) -> Option<Place> {
+        let (old, new) = (&self.graph.ty(x).shape, &self.graph.ty(value).shape);
+        let zero = self.constant(0.into());
+        let (axes, repeats) = match (op, place.axes.as_ref()) {
+            (Op::Reshape(_), axes) => {
+                let axes = axes.and_then(|axes| self.before_reshape(old, new, axes));
+                return Some(Place { axes, ..place.clone() });
+            }
+            (Op::Broadcast(_), _) if element_count(old).is(1) => (vec![zero; old.len()], true),
+            (Op::Broadcast(_), Some(axes)) => {
+                let own = old.iter().zip(&axes[new.len() - old.len()..]);
+                (own.map(|(size, axis)| if size.is(1) { &zero } else { axis }.clone()).collect(), true)
+            }
+            (Op::Transpose(permutation), Some(axes)) => {
+                let mut moved = axes.clone();
+                permutation.iter().zip(axes).for_each(|(&source, axis)| moved[source] = axis.clone());
+                (moved, place.repeats)
+            }
+            (Op::Slice(parts), Some(axes)) => {
+                let moved = parts.iter().zip(axes).map(|(part, axis)| {
+                    self.constant(part.start.clone()).plus(axis, &part.step.into())
+                });
+                (moved.collect(), place.repeats)
+            }
+            _ => return None,
+        };
+        Some(self.place_in(x, axes, repeats))
+    }
+
+    /// The position along each `old` axis, if the reshape only splits them.
+    fn before_reshape(&self, old: &[Dim], new: &[Dim], axes: &[Affine]) -> Option<Vec<Affine>> {
+        let mut next = 0;
+        let joined = |size: &Dim| {
+            let first = next;
+            next = (first..=new.len()).find(|&end| element_count(&new[first..end]) == *size)?;
+            Some(self.flattened(&axes[first..next], &new[first..next]))
+        };
+        old.iter().map(joined).collect()
+    }
+
+    fn concat(&mut self, operands: &[ValueId], axis: usize, axes: &[Affine]) -> Option<Term> {
+        let (along, mut own, mut parts) = (axes[axis].only_loop()?, axes.to_vec(), Vec::new());
+        for &operand in operands {
+            let term = self.term(operand, self.place_in(operand, own.clone(), false));
+            own[axis] = own[axis].shifted(&-self.graph.ty(operand).shape[axis].clone());
+            parts.push((term, -own[axis].start.clone()));
+        }
+        Some(Term::Parts { along, parts })
+    }
+
+    fn pad(&mut self, operands: &[ValueId], padding: &[(Dim, Dim)], axes: &[Affine]) -> Option<usize> {
+        let (x, shape) = (operands[0], &self.graph.ty(operands[0]).shape);
+        let padded = (0..axes.len()).filter(|&axis| !(padding[axis].0.is(0) && padding[axis].1.is(0)));
+        let padded = padded.map(|axis| Some((axis, axes[axis].only_loop()?))).collect::<Option<Vec<_>>>()?;
+        let own: Vec<_> = axes.iter().zip(padding).map(|(axis, (before, _))| axis.shifted(&-before.clone())).collect();
+        let filler = self.term(operands[1], self.place_in(operands[1], Vec::new(), true));
+        let mut term = self.term(x, self.place_in(x, own.clone(), false));
+        for (axis, along) in padded {
+            let first = -own[axis].start.clone();
+            let end = &first + &shape[axis];
+            let parts = vec![(filler, first), (term, end.clone()), (filler, end + &padding[axis].1)];
+            term = self.add(Term::Parts { along, parts });
+        }
+        Some(term)
+    }
+
+    fn gather(&mut self, operands: &[ValueId], axis: usize, axes: &[Affine]) -> Term {
+        let [shape, picks] = [0, 1].map(|i| &self.graph.ty(operands[i]).shape);
+        let (chosen, after) = axes[axis..].split_at(picks.len());
+        let row = Row {
+            input: position_or_push(&mut self.inputs, operands[1]),
+            at: self.flattened(chosen, picks),
+            count: shape[axis].clone(),
+            stride: element_count(&shape[axis + 1..]),
+        };
+        let own = [&axes[..axis], &[self.constant(0.into())], after].concat();
+        let input = position_or_push(&mut self.inputs, operands[0]);
+        Term::Load { input, at: self.flattened(&own, shape), row: Some(row) }
+    }
+}
+
+fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+    items.iter().position(|known| *known == item).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    })
+}

@@ -1,0 +1,142 @@
+//! Cuts an expression into boxes in which each concatenation is just one of its parts.
+
+use knok_run_ir::Dim;
+
+use super::inline::{Affine, Expression, Term};
+
+const MAX_PIECES: usize = 12;
+
+/// Shorter rows leave most of a vector idle, and IREE does as well.
+const LEAST_ROW: i64 = 4;
+
+/// A loop nest whose last loop runs in vectors.
+#[derive(Debug)]
+pub(super) struct Piece {
+    pub counts: Vec<Dim>,
+    /// None is [`Term::Parts`], and the last is the result.
+    pub terms: Vec<Term>,
+    pub output: Affine,
+}
+
+/// A box of the loops, and the term that each concatenation stands for in it.
+#[derive(Clone)]
+struct Part {
+    ranges: Vec<(Dim, Dim)>,
+    choices: Vec<Option<usize>>,
+}
+
+/// The pieces that cover `shape`, if they are few and all can run in vectors.
+pub(super) fn pieces(expression: &Expression, shape: &[Dim]) -> Option<Vec<Piece>> {
+    let ranges = shape.iter().map(|size| (0.into(), size.clone())).collect();
+    let mut waiting = vec![Part { ranges, choices: vec![None; expression.terms.len()] }];
+    let mut pieces = Vec::new();
+    while let Some(part) = waiting.pop() {
+        let live = part.live(&expression.terms);
+        let undecided = |&i: &usize| matches!(expression.terms[i], Term::Parts { .. }) && part.choices[i].is_none();
+        match live.iter().copied().rfind(undecided) {
+            Some(position) => waiting.extend(part.split(position, &expression.terms[position])),
+            None => pieces.push(part.piece(expression, &live)?),
+        }
+        if waiting.len() + pieces.len() > MAX_PIECES {
+            return None;
+        }
+    }
+    Some(pieces)
+}
+
+impl Part {
+    /// The terms that the result needs here, in order.
+    fn live(&self, terms: &[Term]) -> Vec<usize> {
+        let mut live = vec![false; terms.len()];
+        live[terms.len() - 1] = true;
+        for position in (0..terms.len()).rev() {
+            let operands = match &terms[position] {
+                _ if !live[position] => &[],
+                Term::Apply(_, operands) => operands.as_slice(),
+                _ => self.choices[position].as_slice(),
+            };
+            operands.iter().for_each(|&operand| live[operand] = true);
+        }
+        (0..terms.len()).filter(|&position| live[position]).collect()
+    }
+
+    fn split(&self, position: usize, term: &Term) -> Vec<Self> {
+        let Term::Parts { along, parts } = term else { return Vec::new() };
+        let (mut first, last) = self.ranges[*along].clone();
+        let mut boxes = Vec::new();
+        for (term, end) in parts {
+            let mut part = self.clone();
+            (part.ranges[*along], part.choices[position]) = ((first.clone(), end.minimum(&last)), Some(*term));
+            if !end.always_at_most(&first) && !last.always_at_most(&first) {
+                boxes.push(part);
+            }
+            first = self.ranges[*along].0.maximum(end);
+        }
+        boxes
+    }
+
+    fn piece(&self, expression: &Expression, live: &[usize]) -> Option<Piece> {
+        let (mut terms, mut new_positions) = (Vec::new(), vec![0; expression.terms.len()]);
+        for &position in live {
+            if let Some(chosen) = self.choices[position] {
+                new_positions[position] = new_positions[chosen];
+                continue;
+            }
+            new_positions[position] = terms.len();
+            terms.push(expression.terms[position].clone());
+            if let Some(Term::Apply(_, operands)) = terms.last_mut() {
+                operands.iter_mut().for_each(|operand| *operand = new_positions[*operand]);
+            }
+        }
+        let counts = self.ranges.iter().map(|(first, end)| (end - first).maximum(0)).collect();
+        let mut piece = Piece { counts, terms, output: expression.output.clone() };
+        for affine in piece.affines() {
+            let moves = affine.steps.iter().zip(&self.ranges).map(|(step, (first, _))| step * first);
+            affine.start = moves.fold(affine.start.clone(), |start, distance| start + distance);
+        }
+        piece.merge_loops();
+        piece.runs_in_vectors().then_some(piece)
+    }
+}
+
+impl Piece {
+    fn affines(&mut self) -> Vec<&mut Affine> {
+        let own = self.terms.iter_mut().flat_map(|term| match term {
+            Term::Position(at, _) => vec![at],
+            Term::Load { at, row, .. } => [at].into_iter().chain(row.as_mut().map(|row| &mut row.at)).collect(),
+            _ => Vec::new(),
+        });
+        own.chain([&mut self.output]).collect()
+    }
+
+    /// Drops loops of one round, and joins neighbours that every access runs through evenly.
+    fn merge_loops(&mut self) {
+        for outer in (0..self.counts.len()).rev() {
+            let inner_count = self.counts.get(outer + 1).cloned();
+            let is_even = inner_count.is_some_and(|count| {
+                self.affines().iter().all(|at| at.steps[outer] == &count * &at.steps[outer + 1])
+            });
+            if is_even || self.counts[outer].is(1) {
+                let count = self.counts.remove(outer);
+                self.counts.get_mut(outer).into_iter().for_each(|inner| *inner = &*inner * &count);
+                self.affines().into_iter().for_each(|at| drop(at.steps.remove(outer)));
+            }
+        }
+    }
+
+    fn runs_in_vectors(&mut self) -> bool {
+        let Some(row) = self.counts.last() else { return false };
+        let lane_step = |at: &Affine| at.steps.last().and_then(Dim::as_constant);
+        let loads_well = |term: &Term| match term {
+            Term::Load { at, row, .. } => {
+                matches!(lane_step(at), Some(0 | 1)) && row.iter().all(|row| lane_step(&row.at) == Some(0))
+            }
+            _ => true,
+        };
+        row.as_constant().is_none_or(|length| length >= LEAST_ROW)
+            && lane_step(&self.output) == Some(1)
+            && self.terms.iter().all(loads_well)
+            && !self.counts.iter().any(Dim::overflowed)
+            && !self.affines().iter().any(|at| at.steps.iter().chain([&at.start]).any(Dim::overflowed))
+    }
+}
