@@ -48,6 +48,11 @@ impl Value {
         tensor.in_place().map_or_else(|| Ok(on_host(tensor)?.as_slice()?), Ok)
     }
 
+    /// [`Self::as_slice`] for any element type, as little-endian bytes.
+    pub fn as_bytes(&self) -> Result<&[u8]> {
+        self.tensor()?.bytes().map_err(Error::from_runtime)
+    }
+
     /// The value as a tensor in host memory. One on a device is copied once.
     pub fn to_tensor(&self) -> Result<Tensor> {
         on_host(self.tensor()?).cloned()

@@ -33,7 +33,7 @@ pub fn gather(
         let port =
             port.with_context(|| format!("no input is left for {path:?}: {}", describe(ports)))?;
         let value = files::read(path, port, console).and_then(|value| match value.to_tensor() {
-            Ok(tensor) => converted(tensor, port, console).map(Value::from),
+            Ok(tensor) => aligned(&converted(tensor, port, console)?).map(Value::from),
             Err(_) => Ok(value),
         });
         Ok((
@@ -42,6 +42,11 @@ pub fn gather(
         ))
     };
     arguments.iter().map(read).collect()
+}
+
+/// The tensor in host memory that the CPU's code can read in place.
+fn aligned(tensor: &Tensor) -> Result<Tensor> {
+    Ok(Tensor::from_blob(tensor.element_type(), tensor.shape().to_vec(), tensor.blob().aligned()?)?)
 }
 
 fn describe(ports: &[Port]) -> String {
@@ -128,7 +133,7 @@ fn seeded(
                 f64::from(random.u8(0..2))
             }
         };
-        let tensor = Tensor::from_floats(ty.element, &shape, (0..count).map(draw))?;
+        let tensor = aligned(&Tensor::from_floats(ty.element, &shape, (0..count).map(draw))?)?;
         Ok((
             port.name.clone(),
             if port.is_sequence() { Value::sequence([tensor]) } else { tensor.into() },

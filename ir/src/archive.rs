@@ -2,7 +2,7 @@
 //!
 //! Bundles and the weights beside a `.kir` file are archives. `docs/formats.md` has the layout.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, TryReserveError};
 use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 
@@ -32,6 +32,16 @@ impl Blob {
         &self.bytes
     }
 
+    /// The same bytes where IREE can use them in place: these, or else a copy.
+    pub fn aligned(&self) -> Result<Self, TryReserveError> {
+        if self.bytes.as_ptr().addr().is_multiple_of(ALIGNMENT) {
+            return Ok(self.clone());
+        }
+        let (mut copy, start) = aligned_room(self.bytes.len())?;
+        copy.extend_from_slice(&self.bytes);
+        Ok(Self { bytes: Bytes::from(copy).slice(start..), digest: Arc::clone(&self.digest) })
+    }
+
     /// The BLAKE3 hash, in hexadecimal.
     pub fn digest(&self) -> String {
         self.hash().to_string()
@@ -40,6 +50,15 @@ impl Blob {
     fn hash(&self) -> &blake3::Hash {
         self.digest.get_or_init(|| blake3::hash(&self.bytes))
     }
+}
+
+/// A buffer that ends at an aligned place and has room for `length` more bytes, and that place.
+pub fn aligned_room(length: usize) -> Result<(Vec<u8>, usize), TryReserveError> {
+    let mut bytes = Vec::<u8>::new();
+    bytes.try_reserve_exact(length.saturating_add(ALIGNMENT))?;
+    let start = bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+    bytes.resize(start, 0);
+    Ok((bytes, start))
 }
 
 /// Why an archive cannot be read.

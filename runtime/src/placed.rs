@@ -67,6 +67,14 @@ impl Placed {
         bytemuck::checked::try_cast_slice(bytes).ok()
     }
 
+    /// The little-endian elements: in place on the CPU, and otherwise those of the host's copy.
+    pub fn bytes(&self) -> Result<&[u8], RuntimeError> {
+        match self {
+            Self::Device(tensor) if let Some(bytes) = tensor.buffer.mapped() => Ok(bytes),
+            _ => Ok(self.to_host()?.as_bytes()),
+        }
+    }
+
     /// The tensor's own buffer if it is on `device`, or else a new one.
     pub(crate) fn buffer_on(&self, device: &Arc<Device>) -> Result<Buffer, RuntimeError> {
         match self {

@@ -14,7 +14,11 @@ pub fn bench(bench: &Bench, console: &Console) -> Result<Report> {
         .during("preparing the model", || super::open_session(&bench.model, &bench.execution))?;
     let inputs =
         inputs::gather(&bench.inputs, &bench.execution.compilation, session.inputs(), console)?;
-    let call = || session.run(inputs.iter().map(|(name, value)| (name, value))).map(drop);
+    let call = || {
+        let outputs = session.run(inputs.iter().map(|(name, value)| (name, value)))?;
+        let mut on_device = outputs.iter().filter(|(_, value)| value.is_on_device());
+        on_device.try_for_each(|(_, value)| value.as_bytes().map(drop))
+    };
     console.during("warming up", || (0..=bench.warm_up).try_for_each(|_| call()))?;
 
     let bar = console.bar("timing", bench.iterations.into());

@@ -126,6 +126,7 @@ impl<'c> Lowering<'c, '_> {
 
     fn nodes(&mut self, region: &Region) {
         let watched_outside = self.watched.len();
+        let mut requirements = self.require_early(region.nodes.iter().map(|&id| self.graph.node(id)).collect());
         for &id in &region.nodes {
             let node = self.graph.node(id);
             self.e.locate(&node.source);
@@ -143,6 +144,9 @@ impl<'c> Lowering<'c, '_> {
                 }
                 None => self.plain(node),
             }
+            if !node.binds.is_empty() {
+                requirements = self.require_early(requirements);
+            }
         }
         self.watched.truncate(watched_outside);
     }
@@ -151,7 +155,7 @@ impl<'c> Lowering<'c, '_> {
         match &node.op {
             Op::If(_) => self.branch(node),
             Op::While(_) => self.repeat(node),
-            Op::Require { left, right, equal } => self.require(node, left, right, *equal),
+            Op::Require { .. } => {}
             // Made where they are used, which is often as no more than an indexing map.
             Op::Constant(_) | Op::Broadcast(_) => {}
             _ => self.single(node),

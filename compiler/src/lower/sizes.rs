@@ -1,6 +1,6 @@
 //! Sizes that are known only while the program runs, and what it requires of them.
 
-use knok_run_ir::{Comparison, Dim, MAX_MEASURED, Node, TensorType, ValueId};
+use knok_run_ir::{Comparison, Dim, MAX_MEASURED, Node, Op, TensorType, ValueId};
 use knok_run_runtime::Requirement;
 
 use super::Lowering;
@@ -31,7 +31,21 @@ impl<'c> Lowering<'c, '_> {
         self.tensor(node.operands[0])
     }
 
-    pub(super) fn require(&mut self, node: &Node, left: &Dim, right: &Dim, equal: bool) {
+    /// Checks the rules among `nodes` whose symbols have sizes, and returns the others. A check
+    /// between two kernels would make IREE submit them apart.
+    pub(super) fn require_early<'n>(&mut self, mut nodes: Vec<&'n Node>) -> Vec<&'n Node> {
+        nodes.retain(|node| {
+            let Op::Require { left, right, equal } = &node.op else { return false };
+            let waits = node.op.symbols().iter().any(|name| !self.e.has_symbol(name));
+            if !waits {
+                self.require(node, left, right, *equal);
+            }
+            waits
+        });
+        nodes
+    }
+
+    fn require(&mut self, node: &Node, left: &Dim, right: &Dim, equal: bool) {
         let (comparison, relation) =
             if equal { (Comparison::Equal, "==") } else { (Comparison::LessOrEqual, "<=") };
         let holds = self.e.index(left).to_i64().compare(comparison, self.e.index(right).to_i64());

@@ -1,16 +1,15 @@
 //! Tensors on a device.
 
+use std::collections::TryReserveError;
 use std::ffi::c_void;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use knok_run_ir::archive::aligned_room;
 use knok_run_ir::{ElementType, Tensor};
 
 use super::{ALLOCATOR, Device, Owned, Result, check, sys};
 use crate::{Backend, RuntimeError};
-
-/// What IREE asks of host memory that it is to use in place.
-const ALIGNMENT: usize = 64;
 
 const FOREVER: sys::iree_timeout_t =
     sys::iree_timeout_t { type_: sys::iree_timeout_type_e_IREE_TIMEOUT_ABSOLUTE, nanos: i64::MAX };
@@ -43,10 +42,12 @@ impl Buffer {
 
     /// On the CPU, aligned data is shared and not copied. Mapped weights always are aligned.
     pub fn upload(device: &Arc<Device>, tensor: &Tensor) -> Result<Self> {
-        let bytes = tensor.blob().bytes();
-        let in_place =
-            device.backend == Backend::LlvmCpu && bytes.as_ptr().addr().is_multiple_of(ALIGNMENT);
-        let buffer = if in_place { share(device, bytes)? } else { copy(device, bytes)? };
+        let buffer = match device.backend {
+            Backend::LlvmCpu if !tensor.is_empty() => {
+                share(device, tensor.blob().aligned().map_err(out_of_memory)?.bytes())?
+            }
+            _ => copy(device, tensor.as_bytes())?,
+        };
         let shape: Vec<sys::iree_hal_dim_t> =
             tensor.shape().iter().map(|&size| size as _).collect();
         let encoding = sys::iree_hal_encoding_types_t_IREE_HAL_ENCODING_TYPE_DENSE_ROW_MAJOR;
@@ -120,12 +121,8 @@ impl Buffer {
 
     /// A copy in host memory, aligned so that any CPU session can use it in place.
     pub fn download(&self) -> Result<Bytes> {
-        let (length, mut bytes) = (self.byte_length(), Vec::<u8>::new());
-        bytes
-            .try_reserve_exact(length + ALIGNMENT)
-            .map_err(|error| RuntimeError::Iree(error.to_string()))?;
-        let start = bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        bytes.resize(start, 0);
+        let length = self.byte_length();
+        let (mut bytes, start) = aligned_room(length).map_err(out_of_memory)?;
         if length > 0 {
             // SAFETY: The vector has room for `length` more bytes, and the transfer fills all of
             // them before it returns.
@@ -144,6 +141,10 @@ impl Buffer {
         }
         Ok(Bytes::from(bytes).slice(start..))
     }
+}
+
+fn out_of_memory(error: TryReserveError) -> RuntimeError {
+    RuntimeError::Iree(error.to_string())
 }
 
 /// To compiled code, `bool`, `bf16`, narrow floats and integers of either sign are all integers of a width.
