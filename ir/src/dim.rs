@@ -269,8 +269,20 @@ impl Dim {
         let rest = Self::from_terms(terms().map(|(p, c)| (p.clone(), Some(c.rem_euclid(divisor)))));
         match rest.as_constant() {
             Some(_) => whole,
+            None if let Some(once) = rest.divided_once(divisor) => whole + once,
             None => whole + Self::call(SizeOp::FloorDiv, rest, divisor.into()),
         }
+    }
+
+    /// `div(div(a, m) + c, n)` is `div(a + c * m, m * n)`, so that strided layers do not nest.
+    fn divided_once(&self, divisor: i64) -> Option<Dim> {
+        let constant = self.terms.get(&Vec::new()).copied().unwrap_or(0);
+        let variable = self - constant;
+        let ([Factor::Call(SizeOp::FloorDiv, inner)], 1) = variable.single_term()? else {
+            return None;
+        };
+        let both = inner.1.as_constant()?.checked_mul(divisor).filter(|&both| both <= MAX_ELEMENTS)?;
+        Some((&inner.0 + &inner.1 * constant).floor_div(both))
     }
 
     fn extreme(&self, op: SizeOp, other: Dim) -> Dim {

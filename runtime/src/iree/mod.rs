@@ -4,8 +4,8 @@
 mod buffer;
 mod context;
 mod device;
+mod memory;
 
-use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
@@ -15,21 +15,9 @@ use crate::RuntimeError;
 pub(crate) use buffer::Buffer;
 pub(crate) use context::{Context, Module};
 pub use device::{Device, MAX_SCRATCH_BYTES, MAX_THREADS};
+use memory::ALLOCATOR;
 
 type Result<T, E = RuntimeError> = std::result::Result<T, E>;
-
-unsafe extern "C" {
-    // In the archive, but left out of the bindings.
-    fn iree_allocator_libc_ctl(
-        this: *mut c_void,
-        command: sys::iree_allocator_command_t,
-        parameters: *const c_void,
-        pointer: *mut *mut c_void,
-    ) -> sys::iree_status_t;
-}
-
-const ALLOCATOR: sys::iree_allocator_t =
-    sys::iree_allocator_t { self_: null_mut(), ctl: Some(iree_allocator_libc_ctl) };
 
 /// A reference to an IREE object, which is released when this is dropped.
 struct Owned<T> {

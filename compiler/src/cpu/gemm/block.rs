@@ -55,18 +55,18 @@ impl<'a, 'c> Block<'a, 'c> {
         let panels = self.frame.share(0, self.share.panels, &gemm.packing().panels());
         if rows_outermost {
             return e.each(self.rows, tile.rows, |row| {
-                e.each(panels, 1, |panel| self.tile(row, panel, e.index(0)))
+                e.each(panels, 1, |panel| self.tile(tile, row, panel, e.index(0)))
             });
         }
         e.each(panels, 1, |panel| {
             let single = || {
                 self.single_row(panel);
-                self.finish_in_loop(e.index(0), self.rows.0, panel);
+                self.finish_in_loop(e.index(0), self.rows.0, e.index(1), panel);
             };
             let tiled = || {
                 e.each((0, passes), 1, |pass| {
                     self.widen(panel, pass);
-                    e.each(self.rows, tile.rows, |row| self.tile(row, panel, pass))
+                    self.tiles(panel, pass)
                 })
             };
             if gemm.has_plain_rows { e.by_count(e.index(&gemm.rows), 1, single, tiled) } else { tiled() }
@@ -99,37 +99,42 @@ impl<'a, 'c> Block<'a, 'c> {
         }
     }
 
-    /// A constant number of rows has a tile that suits it. Any other may end in a lower one.
-    fn tile(&self, first_row: Index<'c>, panel: Index<'c>, pass: Index<'c>) {
-        let (gemm, e) = (self.gemm, self.frame.e);
-        let GemmSchedule { tile, passes, rows_outermost, .. } = gemm.schedule;
+    /// A constant number of rows has a tile that suits it. Any other is made up exactly by giving
+    /// the last tiles one row less.
+    fn tiles(&self, panel: Index<'c>, pass: Index<'c>) {
+        let (e, tile, (first, end)) = (self.frame.e, self.gemm.schedule.tile, self.rows);
+        if self.gemm.rows.as_constant().is_some() {
+            return e.each(self.rows, tile.rows, |row| self.tile(tile, row, panel, pass));
+        }
+        let low = Tile { rows: (tile.rows - 1).max(1), ..tile };
+        let full_tiles = (end - first - (end - first).div_ceil(tile.rows) * low.rows).max(0);
+        let middle = first + full_tiles * tile.rows;
+        e.each((first, middle), tile.rows, |row| self.tile(tile, row, panel, pass));
+        e.each((middle, end), low.rows, |row| self.tile(low, row, panel, pass));
+    }
+
+    fn tile(&self, tile: Tile, first_row: Index<'c>, panel: Index<'c>, pass: Index<'c>) {
+        let (gemm, e, zero) = (self.gemm, self.frame.e, self.frame.splat(0.0));
+        let (passes, rows) = (gemm.schedule.passes, tile.rows_from(first_row, self.rows.1));
         let spilled = if passes > 1 { (first_row - self.rows.0) * tile.width() } else { e.index(0) };
-        let stores_at_once = passes == 1 && gemm.packing().has_whole_panels() && gemm.epilogue.is_light();
-        let multiply = |tile: Tile| {
-            let (rows, zero) = (tile.rows_from(first_row, self.rows.1), self.frame.splat(0.0));
-            let slots = || (0..tile.sums()).map(|position| spilled + position * tile.lanes);
-            let so_far = |slot| {
-                if passes > 1 { self.spill.load(slot).unless(pass.is_below(1), zero) } else { zero }
-            };
-            let sums = self.add_products(tile, slots().map(so_far).collect(), &rows, panel, pass);
-            for ((position, slot), sum) in slots().enumerate().zip(sums) {
-                if stores_at_once {
-                    let column = panel * tile.width() + position % tile.vectors * tile.lanes;
-                    self.store(rows[position / tile.vectors], column, None, sum);
-                } else {
-                    self.spill.store(slot, sum);
-                }
-            }
+        let slots = || (0..tile.sums()).map(|position| spilled + position * tile.lanes);
+        let so_far = |slot| {
+            if passes > 1 { self.spill.load(slot).unless(pass.is_below(1), zero) } else { zero }
         };
-        let low = Tile { rows: tile.rows.div_ceil(2), ..tile };
-        if rows_outermost || gemm.rows.as_constant().is_some() {
-            multiply(tile);
-        } else {
-            e.by_count(self.rows.1 - first_row, low.rows, || multiply(low), || multiply(tile));
+        let sums = self.add_products(tile, slots().map(so_far).collect(), &rows, panel, pass);
+
+        if passes == 1 && gemm.packing().has_whole_panels() && gemm.epilogue.is_light() {
+            for (position, &sum) in sums.iter().enumerate() {
+                let column = panel * tile.width() + position % tile.vectors * tile.lanes;
+                self.store(rows[position / tile.vectors], column, None, sum);
+            }
+            return;
         }
-        if !stores_at_once {
-            e.branch(pass.is_below(passes - 1), || (), || self.finish_in_loop(spilled, first_row, panel));
+        for (slot, sum) in slots().zip(sums) {
+            self.spill.store(slot, sum);
         }
+        let count = (self.rows.1 - first_row).min(tile.rows);
+        e.branch(pass.is_below(passes - 1), || (), || self.finish_in_loop(spilled, first_row, count, panel));
     }
 
     /// Adds one pass's part of the depth to `sums`.
@@ -172,16 +177,16 @@ impl<'a, 'c> Block<'a, 'c> {
         let is_idle = gemm.schedule.rows_outermost || tiles < 2;
         let lines = if is_idle { 0 } else { round_bytes.div_ceil(CACHE_LINE_BYTES) };
         let per_step = e.index(width).div_ceil(self.share.tiles);
-        let start = next + (first_row - self.rows.0) / tile.rows * self.pass_depth() * per_step;
+        let start = next + (first_row - self.rows.0).div_ceil(tile.rows) * self.pass_depth() * per_step;
         move |k| (0..lines).for_each(|line| weights.prefetch(start + k * per_step + per_step * (line * unroll) / lines))
     }
 
     /// A loop keeps the code of a long epilogue short, and leaves room for a masked last panel.
-    fn finish_in_loop(&self, spilled: Index<'c>, first_row: Index<'c>, panel: Index<'c>) {
+    fn finish_in_loop(&self, spilled: Index<'c>, first_row: Index<'c>, rows: Index<'c>, panel: Index<'c>) {
         let (frame, e, tile) = (self.frame, self.frame.e, self.gemm.schedule.tile);
         let first_column = panel * tile.width();
         let finish = |vectors: std::ops::Range<usize>, masked: bool| {
-            e.each((0, (self.rows.1 - first_row).min(tile.rows)), 1, |row| {
+            e.each((0, rows), 1, |row| {
                 for offset in vectors.clone().map(|vector| vector * tile.lanes) {
                     let column = first_column + offset;
                     let mask =

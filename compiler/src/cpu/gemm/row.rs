@@ -60,10 +60,8 @@ impl<'c> Block<'_, 'c> {
     /// Asks for the `length` weights that follow those at `at` by a fixed distance.
     fn fetch_ahead(&self, at: Index<'c>, length: usize) {
         let bytes = self.gemm.storage.element().bytes();
-        let ahead: usize = std::env::var("KNOK_PF").map_or(PREFETCH_BYTES, |x| x.parse().unwrap()); // TEMP
-        if ahead == 0 { return; } // TEMP
         for offset in (0..length).step_by(CACHE_LINE_BYTES / bytes) {
-            self.frame.inputs[1].prefetch(at + (ahead / bytes + offset));
+            self.frame.inputs[1].prefetch(at + (PREFETCH_BYTES / bytes + offset));
         }
     }
 }
