@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::patient::Patient;
 use super::{ALLOCATOR, Buffer, Device, Owned, Result, check, instance, string_view, sys};
 use crate::RuntimeError;
 
@@ -73,6 +74,7 @@ impl Context {
         let (inputs, outputs) = (new_list(arguments.size_hint().0)?, new_list(0)?);
         let context = self.context.pointer;
         let mut function = sys::iree_vm_function_t::default();
+        let _patient = Patient::new();
         // SAFETY: `&mut self` makes this the context's only user. The list retains each argument,
         // and the call returns only when the device has finished.
         unsafe {

@@ -5,6 +5,7 @@ mod buffer;
 mod context;
 mod device;
 mod memory;
+mod patient;
 
 use std::ptr::null_mut;
 use std::sync::OnceLock;
