@@ -125,6 +125,16 @@ impl Dim {
         usize::try_from(self.as_constant()?).ok()
     }
 
+    /// Whether this is one unless some symbol is tiny, as the size of `x[-1:]`. That is a guess
+    /// from two large sizes, so whatever relies on it needs a condition.
+    pub fn is_usually_one(&self) -> bool {
+        let at = |base: i64| {
+            let sizes = self.symbols().into_iter().zip(1..).map(|(name, place)| (name, base * place));
+            self.evaluate(&sizes.collect())
+        };
+        self.is(1) || (self.as_constant().is_none() && [1 << 16, 100_003].map(at) == [Some(1); 2])
+    }
+
     pub fn overflowed(&self) -> bool {
         self.overflowed
     }

@@ -132,22 +132,22 @@ impl GraphBuilder {
         self.op(op, &operands)
     }
 
-    /// The shape that two shapes broadcast to. Only the constant one stretches: broadcasting to the
-    /// result requires that other symbolic sizes turn out equal.
+    /// The shape that two shapes broadcast to. Only a size that is one stretches: broadcasting to
+    /// the result requires that other symbolic sizes turn out equal.
     #[doc(hidden)]
     pub fn common_shape(&self, a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
         let (mut shape, shorter) =
             if a.len() >= b.len() { (a.to_vec(), b) } else { (b.to_vec(), a) };
         let simplicity = |size: &Dim| (size.as_constant().is_some(), size.as_symbol().is_some());
         for (size, other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
-            if other.is(1) || size == other {
+            if size == other || other.is(1) || (other.is_usually_one() && !size.is(1)) {
                 continue;
             }
             if !size.is(1) && size.as_constant().is_some() && other.as_constant().is_some() {
                 let (a, b) = (crate::text::list(a), crate::text::list(b));
                 return Err(self.error(format!("the shapes {a} and {b} do not broadcast")));
             }
-            if size.is(1) || simplicity(other) > simplicity(size) {
+            if size.is_usually_one() || simplicity(other) > simplicity(size) {
                 *size = other.clone();
             }
         }

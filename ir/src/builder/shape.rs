@@ -35,6 +35,13 @@ impl GraphBuilder {
         shape: impl IntoIterator<Item = impl Into<Dim>>,
     ) -> Result<ValueId> {
         let shape = sizes(shape);
+        let mut own = self.ty(x)?.shape.clone();
+        for (size, wanted) in own.iter_mut().rev().zip(shape.iter().rev()) {
+            if size != wanted && size.is_usually_one() {
+                self.assume(&std::mem::replace(size, 1.into()), &1.into(), true)?;
+            }
+        }
+        let x = self.reshape(x, own)?;
         if self.ty(x)?.shape == shape { Ok(x) } else { self.op(Op::Broadcast(shape), &[x]) }
     }
 

@@ -30,7 +30,12 @@ impl Pool {
                 let rounded_up = (axis.padded(size) - axis.extent()).ceil_div(axis.stride) + 1;
                 // A window that would start in the padding at the end does not count.
                 let count = rounded_up.minimum((size + &axis.before).ceil_div(axis.stride));
-                axis.after = (axis.reach(count) - size - &axis.before).maximum(0);
+                axis.after = if size.as_constant().is_none() && axis.dilation == 1 {
+                    // As many windows, by a padding that is the same for every size.
+                    (&axis.after + (axis.stride - 1)).minimum(axis.extent() - 1)
+                } else {
+                    (axis.reach(count) - size - &axis.before).maximum(0)
+                };
             }
         }
         Ok(Self { sizes, declared, extended })
