@@ -179,7 +179,7 @@ def main() -> None:
         "--sizes",
         choices=["constant", "named", "symbolic"],
         default="constant",
-        help="named sizes are compiled for each shape, and symbolic ones once",
+        help="symbolic sizes must take one compile, and named ones may take one for each shape",
     )
     arguments = parser.parse_args()
     onnxruntime.set_default_logger_severity(4)

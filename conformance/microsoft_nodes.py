@@ -147,7 +147,20 @@ def matmul_n_bits(d: Draw) -> Node:
     return microsoft("MatMulNBits", inputs, attributes)
 
 
+def gather_block_quantized(d: Draw) -> Node:
+    bits, block, rows, blocks = d.one(2, 4, 4, 8), d.one(16, 32), d.number(1, 6), d.number(1, 3)
+    zeros = d.integers([rows, -(-blocks * bits // 8)], 0, 255, np.uint8)
+    inputs: list[Input] = [
+        Constant(d.integers([rows, blocks * block * bits // 8], 0, 255, np.uint8)),
+        d.integers(d.numbers(d.number(1, 2), 1, 4), -rows, rows - 1),
+        Constant(d.floats(rows, blocks)),
+        d.maybe(Constant(zeros)),
+    ]
+    return microsoft("GatherBlockQuantized", inputs, {"bits": bits, "block_size": block})
+
+
 FAMILIES = [
+    gather_block_quantized,
     *[activation, fused_matmul, normalise, normalise, rotary_embedding, matmul_n_bits],
     *[attention, multi_head_attention, group_query_attention] * 2,
 ]

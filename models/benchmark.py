@@ -28,7 +28,7 @@ from generation import greedy
 from inputs import Feeds
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
-from zoo import GENERATED_TOKENS, TOKENIZER, read_manifest
+from zoo import GENERATED_TEXT, GENERATED_TOKENS, TOKENIZER, read_manifest
 
 WARM_UP_CALLS = 3
 # ONNX Runtime's workers spin for a while after a call, and would slow down whoever comes next.
@@ -152,14 +152,13 @@ def measure_decoder(name: str, arguments: argparse.Namespace) -> tuple[str, bool
     """The decoder's row, and whether it writes the peer's text at no fewer tokens a second."""
     model, text = arguments.zoo / name / "model.onnx", read_manifest()[name]["prompt"]
     vocabulary = str(model.with_name(TOKENIZER))
-    tokenizer = Tokenizer.from_file(vocabulary)
-    prompt = tokenizer.encode(text).ids
+    prompt = Tokenizer.from_file(vocabulary).encode(text).ids
     command = [arguments.generate, str(model), vocabulary, text, str(GENERATED_TOKENS)]
 
     # The example uses every core.
     peers = [open_peer(model, os.cpu_count() or 1) for _ in range(2)]
-    tokens = [step.token for step in islice(greedy(peers[0], prompt), GENERATED_TOKENS)]
-    agrees = call(command).stdout == tokenizer.decode(tokens) + "\n"
+    expected = model.with_name(GENERATED_TEXT).read_text(encoding="utf-8")
+    agrees = call(command).stdout == expected + "\n"
     runners: list[Callable[[], float]] = [
         partial(rate_of_example, command),
         *(partial(rate_of_peer, peer, prompt) for peer in peers),

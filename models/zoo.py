@@ -17,7 +17,7 @@ from generation import greedy
 from inputs import Entry, Feeds, make_inputs
 
 MANIFEST = Path(__file__).with_name("zoo.toml")
-TOKENIZER, GENERATION = "tokenizer.json", "generation.json"
+TOKENIZER, GENERATED_TEXT = "tokenizer.json", "generated.txt"
 GENERATED_TOKENS = 64
 
 
@@ -47,13 +47,13 @@ def obtain(entry: Entry, target: Path) -> None:
 
 
 def write_generation(entry: Entry, session: Any, folder: Path) -> list[Feeds]:
-    """Stores the greedy tokens, and returns the inputs of the first and of the last call."""
+    """Stores the greedy text, and returns the inputs of the first and of the last call."""
     from tokenizers import Tokenizer
 
-    prompt = Tokenizer.from_file(str(folder / TOKENIZER)).encode(entry["prompt"]).ids
-    steps = list(islice(greedy(session, prompt), GENERATED_TOKENS))
-    record = {"prompt": prompt, "tokens": [step.token for step in steps]}
-    (folder / GENERATION).write_text(json.dumps(record), encoding="utf-8")
+    tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+    steps = list(islice(greedy(session, tokenizer.encode(entry["prompt"]).ids), GENERATED_TOKENS))
+    text = tokenizer.decode([step.token for step in steps])
+    (folder / GENERATED_TEXT).write_text(text, encoding="utf-8")
     return [steps[0].feeds, steps[-1].feeds]
 
 

@@ -92,7 +92,7 @@ pub(crate) fn program(graph: &Graph, backend: Backend, options: &Options) -> Res
 
 fn cached(graph: &Graph, target: &Target, options: &Options) -> Result<Program, CompileError> {
     let limit = options.compile_time_limit.unwrap_or(DEFAULT_TIME_LIMIT);
-    match options.cache_dir.clone().or_else(Cache::default_folder) {
+    match options.cache_folder() {
         Some(folder) => Cache::new(folder).compile(graph, target, limit),
         None => knok_run_compiler::compile(graph, target, limit),
     }

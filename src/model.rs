@@ -7,7 +7,7 @@ use std::sync::Arc;
 use knok_run_importer::ImportError;
 use knok_run_importer::onnx::{Given, OnnxModel};
 use knok_run_ir::archive::Archive;
-use knok_run_ir::mapped::map_file;
+use knok_run_ir::mapped::{map_file, open_and_map};
 use knok_run_ir::{Graph, Port, rewrite, text};
 use knok_run_runtime::bundle::Bundle;
 use knok_run_runtime::write_atomically;
@@ -67,7 +67,8 @@ impl Model {
     /// Of the options, only the pinned sizes matter.
     pub fn save_ir(&self, path: impl AsRef<Path>, options: &Options) -> Result<()> {
         let (path, graph) = (path.as_ref(), self.pinned(options)?);
-        let (weights, beside) = (text::weights(&graph), weights_path(path));
+        let weights: Vec<_> = text::named_constants(&graph).iter().map(|x| x.blob().clone()).collect();
+        let beside = weights_path(path);
         if !weights.is_empty() {
             write_atomically(&beside, |out| Archive::write(out, &weights))
                 .map_err(Error::file("write", &beside))?;
@@ -130,7 +131,8 @@ impl fmt::Debug for Model {
 }
 
 pub(crate) fn open_bundle(path: &Path) -> Result<Bundle> {
-    Bundle::open(&map_file(path).map_err(Error::file("read", path))?).map_err(Error::from_runtime)
+    let (file, mapped) = open_and_map(path).map_err(Error::file("read", path))?;
+    Bundle::open(file, &mapped).map_err(Error::from_runtime)
 }
 
 fn weights_path(text: &Path) -> PathBuf {

@@ -20,7 +20,7 @@ pub struct Options {
     pub(crate) symbolic: Option<bool>,
     pub(crate) plain: bool,
     pub(crate) target: Option<String>,
-    pub(crate) cache_dir: Option<PathBuf>,
+    cache_dir: Option<PathBuf>,
     pub(crate) compile_time_limit: Option<Duration>,
 }
 
@@ -78,6 +78,12 @@ impl Options {
     pub fn compile_time_limit(mut self, limit: Duration) -> Self {
         self.compile_time_limit = Some(limit);
         self
+    }
+
+    pub(crate) fn cache_folder(&self) -> Option<PathBuf> {
+        let named = || std::env::var_os("KNOK_CACHE_DIR").filter(|folder| !folder.is_empty());
+        let chosen = self.cache_dir.clone().or_else(|| named().map(PathBuf::from));
+        chosen.or_else(|| Some(dirs::cache_dir()?.join("knok-run")))
     }
 
     pub(crate) fn open_device(&self, backend: Backend) -> Result<Arc<Device>> {

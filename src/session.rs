@@ -29,15 +29,17 @@ enum Code {
 impl Session {
     /// Loads the first backend of a `.knok` bundle. This needs no compiler.
     ///
+    /// The weights are mapped. They are read only to check them, when the file is first loaded.
+    ///
     /// A bundle holds native code, so trust it as you would a program.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, &Options::new())
     }
 
-    /// [`Self::load`] with a choice of backend and threads. Other options were fixed at compile time.
+    /// [`Self::load`] with a choice of backend, threads and cache. Other options were fixed at compile time.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        let program =
-            open_bundle(path.as_ref())?.program(options.backend).map_err(Error::from_runtime)?;
+        let (bundle, cache) = (open_bundle(path.as_ref())?, options.cache_folder());
+        let program = bundle.program(options.backend, cache.as_deref()).map_err(Error::from_runtime)?;
         let device = options.open_device(program.backend)?;
         Self::from_program(program, device)
     }

@@ -9,6 +9,9 @@ use knok_run_ir::{BinaryOp, Comparison, Op, UnaryOp};
 use crate::support::trial::{Route, Trial, compare};
 use crate::support::{Built, Tolerance};
 
+/// As scalars, and as vectors in the pointwise kernel.
+const ROUTES: &[Route] = &[Route::Plain, Route::Kernels("x86-64-v3")];
+
 fn awkward(element: ElementType) -> Tensor {
     if element.is_float() {
         let sizes = [
@@ -67,7 +70,7 @@ fn check_unary(t: &mut Trial, x: knok_run::ValueId) -> Built<()> {
 
 #[test]
 fn unary_operations_on_awkward_values() {
-    compare(&[Route::Plain], ElementType::ORDINARY.len(), |t, case| {
+    compare(ROUTES, ElementType::ORDINARY.len(), |t, case| {
         let values = awkward(ElementType::ORDINARY[case]);
         let x = t.given(&[values.len().into()], values)?;
         check_unary(t, x)
@@ -88,7 +91,7 @@ fn functions_are_accurate_over_their_range() {
 
 #[test]
 fn binary_operations_on_every_pair_of_awkward_values() {
-    compare(&[Route::Plain], ElementType::ORDINARY.len(), |t, case| {
+    compare(ROUTES, ElementType::ORDINARY.len(), |t, case| {
         let (element, values) = (ElementType::ORDINARY[case], awkward(ElementType::ORDINARY[case]));
         let b = t.given(&[values.len().into()], values)?;
         let a = t.b.reshape(b, [-1, 1])?;
@@ -112,7 +115,7 @@ fn binary_operations_on_every_pair_of_awkward_values() {
 
 #[test]
 fn conversions_between_all_types() {
-    compare(&[Route::Plain], ElementType::ORDINARY.len(), |t, case| {
+    compare(ROUTES, ElementType::ORDINARY.len(), |t, case| {
         let (from, values) = (ElementType::ORDINARY[case], awkward(ElementType::ORDINARY[case]));
         let x = t.given(&[values.len().into()], values)?;
         ElementType::ORDINARY.iter().try_for_each(|&to| {

@@ -3,6 +3,7 @@
 use knok_run::ElementType::{Bf16, F16, F32, F64, I8, I32, I64, U8};
 use knok_run::{Dim, Tensor, ValueId, Window};
 use knok_run_ir::Reduction;
+use knok_run_ir::Op;
 
 use crate::support::trial::{Route, Trial, compare};
 use crate::support::{Built, Tolerance};
@@ -169,7 +170,7 @@ fn matrix_products() {
 }
 
 #[test]
-fn softmax_and_layer_norm() {
+fn softmax_and_norms() {
     compare(Route::ALL, 10, |t, case| {
         let mut shape: Vec<Dim> = (0..t.pick(..3)).map(|_| t.any_size(1..12)).collect();
         shape.push(t.any_size(3..150));
@@ -181,10 +182,10 @@ fn softmax_and_layer_norm() {
             let (x, axis) = (t.b.mul(x, spread)?, t.random.isize(-2..shape.len() as isize).max(-1));
             t.b.softmax(x, axis)?
         } else {
-            t.b.layer_norm(x, 1e-5)?
+            t.b.op([Op::LayerNorm { epsilon: 1e-5 }, Op::RmsNorm { epsilon: 1e-5 }][case / 2 % 2].clone(), &[x])?
         };
         let y = follow(t, y)?;
-        t.check(["softmax", "layer norm"][case % 2], y)
+        t.check(["softmax", "norm"][case % 2], y)
     });
 }
 

@@ -83,7 +83,7 @@ fn computed(t: &mut Trial, x: ValueId) -> Built {
 
 #[test]
 fn chains_of_shape_operations() {
-    compare(Route::PLAIN, 24, |t, case| {
+    compare(&Route::ALL[2..], 24, |t, case| {
         let shape: Vec<Dim> = (0..t.pick(1..4)).map(|_| t.any_size(1..7)).collect();
         let element = t.one_of(ElementType::ORDINARY);
         let mut x = t.input(element, &shape)?;
@@ -109,7 +109,7 @@ fn moves_mixed_with_arithmetic() {
 
 #[test]
 fn gathers_and_reversals_of_a_slice() {
-    compare(Route::PLAIN, 3, |t, case| {
+    compare(&Route::ALL[2..], 3, |t, case| {
         let rows = t.size(6);
         let (x, count) = (t.input(F32, &[rows.clone(), 9.into()])?, t.any_size(3..20));
         let columns = t.b.slice(x, 1, 2, 1 + case, 1)?;
@@ -122,7 +122,7 @@ fn gathers_and_reversals_of_a_slice() {
 
 #[test]
 fn paddings_and_joins_of_each_other() {
-    compare(Route::PLAIN, 4, |t, case| {
+    compare(&Route::ALL[2..], 4, |t, case| {
         let shape = [t.any_size(1..4), t.any_size(1..4)];
         let (x, value) = (t.input(F32, &shape)?, t.input(F32, &[])?);
         let mut y = t.b.neg(x)?;
@@ -135,7 +135,7 @@ fn paddings_and_joins_of_each_other() {
 
 #[test]
 fn sizes_and_positions_as_data() {
-    compare(Route::PLAIN, 4, |t, _| {
+    compare(&Route::ALL[2..], 4, |t, _| {
         let (a, b) = (t.any_size(1..50), t.any_size(1..9));
         let size =
             t.b.size((&b - &a).floor_div(&b).maximum(-3) * &a + a.ceil_div(4).minimum(&b))?;

@@ -1,11 +1,11 @@
 //! What the passes make of a graph, and which kernels it reaches.
 
-use knok_run::{Backend, Graph, GraphBuilder, Model, Options, Tensor, ValueId, Window};
+use knok_run::{Backend, Graph, GraphBuilder, Model, Tensor, ValueId, Window};
 use knok_run_compiler::{Target, optimise};
 use knok_run_runtime::CpuTarget;
 
 use crate::support::onnx::exported_transformer_layer;
-use crate::support::{Built, assert_close, assert_mentions, floats, graph, noise, options};
+use crate::support::{Built, assert_close, assert_mentions, floats, graph, kernels, noise, options};
 
 /// The optimised graph, after checking that it still computes the same.
 fn optimised(graph: &Graph) -> Graph {
@@ -26,16 +26,6 @@ fn operations(graph: &Graph) -> String {
         .filter(|name| !["constant", "broadcast", "reshape"].contains(name))
         .collect::<Vec<_>>()
         .join(" ")
-}
-
-/// The kinds of kernel that are called, in order.
-fn kernels(model: &Model, options: &Options) -> String {
-    let mlir = model.to_mlir(options).unwrap();
-    let names = mlir
-        .split("entry_points = [@")
-        .skip(1)
-        .map(|rest| rest.split_once("::").unwrap().0.rsplit_once('_').unwrap().0);
-    names.collect::<Vec<_>>().join(" ")
 }
 
 fn times(b: &mut GraphBuilder, x: ValueId, factor: f64) -> Built {
@@ -128,6 +118,21 @@ fn layer_norm_is_recognised_only_over_the_last_axis() {
     assert_eq!(over(1, true), "layer_norm");
     assert_eq!(over(0, true), "reduce sub mul reduce add sqrt div");
     assert_eq!(over(1, false), "reduce sub mul reduce add sqrt div");
+}
+
+#[test]
+fn rms_norm_is_recognised_and_equal_nodes_are_shared() {
+    let norm = graph(&["f32[3,40]"], |b, x| {
+        let [first, second] = [0, 1].map(|_| {
+            let squares = b.mul(x[0], x[0])?;
+            let mean = b.reduce_mean(squares, &[1], true)?;
+            let mean = plus(b, mean, 1e-5)?;
+            let root = b.sqrt(mean)?;
+            b.div(x[0], root)
+        });
+        b.add(first?, second?)
+    });
+    assert_eq!(operations(&optimised(&norm.unwrap())), "rms_norm add");
 }
 
 #[test]

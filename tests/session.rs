@@ -21,7 +21,7 @@ fn layer_inputs(batch: usize, length: usize) -> [Tensor; 2] {
 #[test]
 fn inputs_are_checked_before_the_call() {
     let model = Model::from(graph(&["f32[n,2]", "f32[n,1]"], |b, x| b.add(x[0], x[1])).unwrap());
-    for options in [options(), options().symbolic(true)] {
+    for options in [options(), options().symbolic(true), options().symbolic(false)] {
         let session = model.compile_with(&options).unwrap();
         let refusal = |inputs: &[(&str, Tensor)]| session.run(inputs.to_vec()).unwrap_err();
         let (first, second) = (("x0", counting(&[3, 2])), ("x1", counting(&[3, 1])));
@@ -55,11 +55,11 @@ fn inputs_are_checked_before_the_call() {
 }
 
 #[test]
-fn one_compiled_module_runs_attention_at_any_length() {
+fn by_default_one_compile_runs_attention_at_any_length() {
     let model = exported_transformer_layer().import().unwrap();
     let cache = tempfile::tempdir().unwrap();
-    let session = model.compile_with(&options().symbolic(true).cache_dir(cache.path())).unwrap();
-    for (batch, length) in [(1, 5), (3, 17), (2, 300), (1, 1)] {
+    let session = model.compile_with(&options().cache_dir(cache.path())).unwrap();
+    for (batch, length) in [(1, 5), (3, 17), (2, 300), (1, 1), (0, 4), (2, 0), (0, 0)] {
         let inputs = layer_inputs(batch, length);
         let found = session.run_in_order(&inputs).unwrap()[0].to_tensor().unwrap();
         assert_close(&found, &model.graph().unwrap().evaluate(&inputs).unwrap()[0]);
@@ -68,10 +68,10 @@ fn one_compiled_module_runs_attention_at_any_length() {
 }
 
 #[test]
-fn by_default_each_shape_is_compiled_once_and_shares_the_weights() {
+fn on_request_each_shape_is_compiled_once_and_shares_the_weights() {
     let model = exported_transformer_layer().import().unwrap();
     let cache = tempfile::tempdir().unwrap();
-    let session = model.compile_with(&options().cache_dir(cache.path())).unwrap();
+    let session = model.compile_with(&options().symbolic(false).cache_dir(cache.path())).unwrap();
     let files = |folder| cache.path().join(folder).read_dir().unwrap().count();
     let counts = [(1, 5), (2, 9), (1, 5)].map(|(batch, length)| {
         let inputs = layer_inputs(batch, length);
@@ -81,6 +81,53 @@ fn by_default_each_shape_is_compiled_once_and_shares_the_weights() {
     });
     // A second shape adds its manifest and its code.
     assert_eq!(counts[1..], [(2, counts[0].1 + 2); 2]);
+}
+
+#[test]
+fn a_call_that_breaks_an_assumption_is_compiled_for_itself_or_names_the_node() {
+    let model = Onnx::new(17).input("a", "f32[n]").input("b", "f32[m]").list("pairs", &[-1, 2]);
+    let model = model.nodes("sum = Add(a, b); rows = Reshape(sum, pairs)").output("rows").import().unwrap();
+    let run = |session: &Session, n, m| session.run_in_order([counting(&[n]), counting(&[m])]);
+    let [usual, strict] = [options(), options().symbolic(true)].map(|options| model.compile_with(&options).unwrap());
+    assert_eq!(run(&usual, 4, 1).unwrap()[0].to_tensor().unwrap(), counting(&[2, 2]));
+    assert_mentions(run(&strict, 4, 1).unwrap_err(), &["node \"sum\"", "m is 1 and n is 4"]);
+    for session in [&usual, &strict] {
+        assert_mentions(run(session, 4, 2).unwrap_err(), &["node \"sum\""]);
+        assert_mentions(run(session, 3, 3).unwrap_err(), &["node \"rows\""]);
+    }
+}
+
+#[test]
+fn a_symbol_that_can_have_one_size_is_still_checked() {
+    let dense = graph(&["f32[n,channels]"], |b, x| {
+        let weights = b.constant(counting(&[3, 2]));
+        b.name("dense").matmul(x[0], weights)
+    });
+    let session = compile(dense.unwrap());
+    assert_eq!(session.inputs()[0].ty, ty("f32[n,channels]"));
+    assert_eq!(session.run_in_order([counting(&[1, 3])]).unwrap()[0].as_slice::<f32>().unwrap(), [10.0, 13.0]);
+    assert_mentions(session.run_in_order([counting(&[1, 4])]).unwrap_err(), &["node \"dense\"", "channels is 4"]);
+}
+
+#[test]
+fn the_last_element_of_a_symbolic_axis_broadcasts() {
+    let model = Onnx::new(17).input("x", "f32[n]").list("start", &[-1]).list("end", &[i64::MAX]);
+    let model = model.nodes("last = Slice(x, start, end); y = Sub(last, x)").output("y");
+    model.assert_gives(&[counting(&[3])], &[floats(&[3], &[2.0, 1.0, 0.0])]);
+    model.assert_runs(&[counting(&[0])], &[counting(&[0])]);
+}
+
+#[test]
+fn a_length_among_the_inputs_of_a_symbolic_model_takes_no_compile_of_its_own() {
+    let model = Onnx::new(17).input("x", "f32[n]").input("length", "i64[1]").list("start", &[0]);
+    let model = model.nodes("y = Slice(x, start, length)").output("y").import().unwrap();
+    let cache = tempfile::tempdir().unwrap();
+    let session = model.compile_with(&options().cache_dir(cache.path())).unwrap();
+    for (size, length, kept) in [(5, 2, 2), (9, -3, 6), (4, 100, 4), (3, 0, 0)] {
+        let outputs = session.run_in_order([counting(&[size]), integers(&[1], &[length])]).unwrap();
+        assert_eq!(outputs[0].to_tensor().unwrap(), counting(&[kept]));
+    }
+    assert_eq!(cache.path().join("programs").read_dir().unwrap().count(), 1);
 }
 
 #[test]
@@ -94,8 +141,7 @@ fn an_input_with_no_elements_still_binds_its_symbols() {
     );
 }
 
-#[test]
-fn sizes_too_complex_to_stay_symbolic_are_pinned_by_the_call() {
+fn twelve_pools(dilation: &[i64]) -> Onnx {
     let mut model = Onnx::new(17).input("x0", "f32[1,1,n]");
     for layer in 0..12 {
         let attributes = [
@@ -103,14 +149,25 @@ fn sizes_too_complex_to_stay_symbolic_are_pinned_by_the_call() {
             ("strides", Ints(&[2])),
             ("pads", Ints(&[1, 2])),
             ("ceil_mode", Int(1)),
+            ("dilations", Ints(dilation)),
         ];
         model = model.node(&format!("x{} = MaxPool(x{layer})", layer + 1), &attributes);
     }
-    let model = model.output("x12").import().unwrap();
+    model.output("x12")
+}
+
+#[test]
+fn pools_that_round_up_stay_symbolic() {
+    twelve_pools(&[1]).assert_gives(&[counting(&[1, 1, 100])], &[floats(&[1, 1, 2], &[99.0; 2])]);
+}
+
+#[test]
+fn sizes_too_complex_to_stay_symbolic_are_pinned_by_the_call() {
+    let model = twelve_pools(&[2]).import().unwrap();
     assert_mentions(model.graph().unwrap_err(), &["too complex"]);
-    let outputs =
-        model.compile_with(&options()).unwrap().run_in_order([counting(&[1, 1, 100])]).unwrap();
-    assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [99.0; 2]);
+    let ones = floats(&[1, 1, 5000], &[1.0; 5000]);
+    let outputs = model.compile_with(&options()).unwrap().run_in_order([ones]).unwrap();
+    assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [1.0; 2]);
 }
 
 #[test]
@@ -206,8 +263,9 @@ fn threads_share_a_session() {
         for thread in 0..8 {
             let (session, graph) = (&session, &graph);
             scope.spawn(move || {
-                let [_, mask] = layer_inputs(2, 9);
-                let inputs = [noise(&[2, 9, 8], thread), mask];
+                let (batch, length) = (1 + thread as usize % 3, 3 + 5 * thread as usize);
+                let [_, mask] = layer_inputs(batch, length);
+                let inputs = [noise(&[batch, length, 8], thread), mask];
                 let expected = graph.evaluate(&inputs).unwrap();
                 for _ in 0..50 {
                     assert_close(

@@ -1,18 +1,19 @@
 //! Real models against ONNX Runtime's outputs. `scripts/test` fetches them and sets `KNOK_ZOO`.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use knok_run::{Backend, Model, Options, Tensor};
+use knok_run::{Backend, Model, Session, Tensor};
 use knok_run_importer::onnx::files::decode_tensor;
 
 use crate::support::onnx::run;
-use crate::support::{Tolerance, assert_mentions, difference, integers, options, repository};
+use crate::support::{Tolerance, assert_mentions, cache_dir, difference, integers, options, repository};
 
 fn folder(name: &str) -> PathBuf {
     Path::new(&std::env::var_os("KNOK_ZOO").expect("scripts/test sets KNOK_ZOO")).join(name)
 }
 
-fn model(name: &str) -> Model {
+pub fn model(name: &str) -> Model {
     knok_run::import_onnx(folder(name).join("model.onnx")).unwrap()
 }
 
@@ -40,14 +41,14 @@ fn turned_row(found: &Tensor, expected: &Tensor, least: f64) -> Option<String> {
     Some(format!("row {row} has a cosine of {cosine}"))
 }
 
-fn assert_matches_onnx_runtime(name: &str, options: &Options) {
+/// Checks the first `most` cases.
+fn assert_cases_match(name: &str, session: &Session, most: usize) {
     let entry = &manifest()[name];
-    let cases = entry["cases"].as_array().unwrap().len();
+    let cases = entry.get("cases").map_or(2, |cases| cases.as_array().unwrap().len());
     assert!(cases > 0);
-    let session = model(name).compile_with(options).unwrap();
-    for number in 0..cases {
+    for number in 0..cases.min(most) {
         let set = folder(name).join(format!("test_data_set_{number}"));
-        let (outputs, expected) = (run(&session, &tensors(&set, "input")), tensors(&set, "output"));
+        let (outputs, expected) = (run(session, &tensors(&set, "input")), tensors(&set, "output"));
         assert_eq!(outputs.len(), expected.len());
         for (found, expected) in outputs.iter().zip(&expected) {
             let fault = match entry.get("cosine") {
@@ -64,16 +65,64 @@ fn assert_matches_onnx_runtime(name: &str, options: &Options) {
 fn every_model_matches_onnx_runtime() {
     let (mut models, all) = (manifest(), std::env::var_os("KNOK_ZOO_ALL").is_some());
     models.retain(|_, entry| all || entry.get("extended").is_none());
-    assert!(models.len() >= 9);
+    assert!(models.len() >= 12);
     for name in models.keys() {
-        assert_matches_onnx_runtime(name, &options());
+        let session = model(name).compile_with(&options().symbolic(true)).unwrap();
+        assert_cases_match(name, &session, usize::MAX);
     }
 }
 
 #[test]
 #[ignore = "needs the zoo: run scripts/test with a network"]
-fn one_symbolic_minilm_matches_and_checks_its_inputs() {
-    assert_matches_onnx_runtime("minilm", &options().symbolic(true));
+fn one_bundle_serves_every_shape_and_stores_each_weight_once() {
+    let scratch = tempfile::tempdir().unwrap();
+    for name in ["minilm", "resnet18"] {
+        let bundle = scratch.path().join(name).with_extension("knok");
+        model(name).save_bundle(&bundle, &[Backend::LlvmCpu], &options()).unwrap();
+        assert_cases_match(name, &Session::load_with(&bundle, &options()).unwrap(), usize::MAX);
+
+        let [own, source] = [&bundle, &folder(name).join("model.onnx")].map(|path| path.metadata().unwrap().len());
+        assert!(own < source + source / 20, "{own} bytes, and the model has {source}");
+        let stored = Model::open(&bundle).unwrap().graph().unwrap();
+        assert!(stored.to_string() == model(name).graph().unwrap().to_string());
+    }
+}
+
+/// The standard output of an example on a model of the zoo.
+fn example(name: &str, model: &str, arguments: &[&str]) -> String {
+    let program = Path::new(env!("CARGO_BIN_EXE_knok-run")).with_file_name("examples").join(name);
+    let files = ["model.onnx", "tokenizer.json"].map(|file| folder(model).join(file));
+    let done = Command::new(program).args(files).args(arguments).env("KNOK_CACHE_DIR", cache_dir()).output().unwrap();
+    assert!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
+    String::from_utf8(done.stdout).unwrap()
+}
+
+#[test]
+#[ignore = "needs the zoo: run scripts/test with a network"]
+fn the_decoders_write_what_onnx_runtime_does() {
+    for name in ["distilgpt2", "smollm2", "smollm2_4bit"] {
+        let expected = std::fs::read_to_string(folder(name).join("generated.txt")).unwrap();
+        let text = example("generate", name, &[manifest()[name]["prompt"].as_str().unwrap(), "64"]);
+        assert_eq!(text, expected + "\n");
+    }
+}
+
+#[test]
+#[ignore = "needs the zoo: run scripts/test with a network"]
+fn sentences_that_mean_the_same_are_alike_whatever_their_padding() {
+    let similarities = |sentences: &[&str]| -> Vec<f32> {
+        let table = example("embed", "minilm", sentences);
+        table.split_whitespace().map_while(|word| word.parse().ok()).collect()
+    };
+    let sentences = ["A cat sleeps.", "The kitten is napping.", "Interest rates rose again last month, as the bank had warned."];
+    let to_the_first = similarities(&sentences);
+    assert!(to_the_first[0] == 1.0 && to_the_first[1] > 0.5 && to_the_first[2] < 0.2, "{to_the_first:?}");
+    assert_eq!(similarities(&sentences[..2]), to_the_first[..2]);
+}
+
+#[test]
+#[ignore = "needs the zoo: run scripts/test with a network"]
+fn minilm_checks_its_inputs() {
     let session = model("minilm").compile_with(&options().symbolic(true)).unwrap();
     let refusal = |length: usize, token: i64| {
         session
@@ -89,9 +138,12 @@ fn one_symbolic_minilm_matches_and_checks_its_inputs() {
 
 #[test]
 #[ignore = "needs the zoo: run scripts/test with a network"]
-fn plain_linalg_matches_too() {
-    assert_matches_onnx_runtime("resnet18", &options().kernels(false));
-    assert_matches_onnx_runtime("minilm", &options().kernels(false));
+fn plain_linalg_and_code_for_one_shape_match_too() {
+    for name in ["resnet18", "minilm"] {
+        for options in [options().symbolic(false), options().symbolic(false).kernels(false)] {
+            assert_cases_match(name, &model(name).compile_with(&options).unwrap(), 2);
+        }
+    }
 }
 
 #[test]

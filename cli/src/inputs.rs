@@ -98,6 +98,11 @@ fn converted(tensor: Tensor, port: &Port, console: &Console) -> Result<Tensor> {
     Ok(result)
 }
 
+/// By Hugging Face's convention. With an empty cache, a decoder's other lengths of one agree.
+fn is_length_of_cache(symbol: &str) -> bool {
+    symbol.starts_with("past_") && !symbol.contains('+')
+}
+
 fn seeded(
     ports: &[Port],
     pinned: &[(String, usize)],
@@ -105,12 +110,15 @@ fn seeded(
     console: &Console,
 ) -> Result<Vec<(String, Value)>> {
     let symbols = ports.iter().flat_map(|port| &port.ty.shape).flat_map(|size| size.symbols());
-    let mut sizes: Bindings = symbols.map(|name| (name, 1)).collect();
-    let open: Vec<String> = sizes
-        .keys()
-        .filter(|name| pinned.iter().all(|pin| pin.0 != **name))
-        .map(|name| format!("{name:?}"))
-        .collect();
+    let usual = |name: String| {
+        let size = i64::from(!is_length_of_cache(&name));
+        (name, size)
+    };
+    let mut sizes: Bindings = symbols.map(usual).collect();
+    let open = [1, 0].map(|size| {
+        let is_open = |name: &&String| sizes[*name] == size && pinned.iter().all(|pin| pin.0 != **name);
+        (size, sizes.keys().filter(is_open).map(|name| format!("{name:?}")).collect::<Vec<_>>())
+    });
     sizes.extend(pinned.iter().map(|(name, size)| (name.clone(), *size as i64)));
 
     let mut random = fastrand::Rng::with_seed(seed);
@@ -145,9 +153,9 @@ fn seeded(
             "no --input was given, so the inputs are seeded random values (seed {seed})"
         ));
     }
-    if !open.is_empty() {
-        console
-            .note(&format!("using a size of 1 for {}; --dim NAME=N sets another", open.join(", ")));
+    for (size, names) in open.iter().filter(|(_, names)| !names.is_empty()) {
+        let names = names.join(", ");
+        console.note(&format!("using a size of {size} for {names}; --dim NAME=N sets another"));
     }
     Ok(inputs)
 }

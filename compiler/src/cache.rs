@@ -24,12 +24,6 @@ impl Cache {
         Self { folder }
     }
 
-    /// `KNOK_CACHE_DIR`, or else a folder in the user's cache.
-    pub fn default_folder() -> Option<PathBuf> {
-        let chosen = std::env::var_os("KNOK_CACHE_DIR").filter(|folder| !folder.is_empty());
-        chosen.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("knok-run")))
-    }
-
     /// Like [`crate::compile`], but starts no compiler for a graph and target that it has seen.
     ///
     /// An entry that is damaged is compiled again, and a cache that cannot be written is skipped.

@@ -3,15 +3,19 @@
 //! Bundles and the weights beside a `.kir` file are archives. `docs/formats.md` has the layout.
 
 use std::collections::{BTreeMap, TryReserveError};
+use std::fs::File;
 use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 
 use bytes::{Buf, Bytes};
 
+use crate::mapped::map_range;
+
 const MAGIC: &[u8; 8] = b"\x89KNOK\r\n\x1a";
 const VERSION: u32 = 1;
 const HEADER_BYTES: usize = 16;
 const ENTRY_BYTES: usize = 48;
+const CHECKED_TOGETHER: usize = 4 << 20;
 
 /// What IREE needs in order to use mapped memory without a copy.
 const ALIGNMENT: usize = 64;
@@ -72,11 +76,14 @@ pub enum ArchiveError {
     Truncated,
     #[error("it is damaged: a part is missing or does not match its checksum")]
     Damaged,
+    #[error("it cannot be read: {0}")]
+    Unreadable(io::Error),
 }
 
 /// An opened archive. Each part is checked against its hash when it is first asked for.
 pub struct Archive {
-    parts: BTreeMap<String, Blob>,
+    /// With the place in the file where each starts.
+    parts: BTreeMap<String, (Blob, u64)>,
     first: Option<String>,
 }
 
@@ -104,14 +111,30 @@ impl Archive {
             }
             let digest = blake3::Hash::from(hash).to_string();
             archive.first.get_or_insert_with(|| digest.clone());
-            archive.parts.insert(digest, Blob::new(file.slice(start as usize..end as usize)));
+            archive.parts.insert(digest, (Blob::new(file.slice(start as usize..end as usize)), start));
         }
         Ok(archive)
     }
 
     pub fn get(&self, digest: &str) -> Result<Blob, ArchiveError> {
-        let intact = self.parts.get(digest).filter(|blob| blob.digest() == digest);
-        intact.cloned().ok_or(ArchiveError::Damaged)
+        Some(self.get_unread(digest)?).filter(|blob| blob.digest() == digest).ok_or(ArchiveError::Damaged)
+    }
+
+    /// A part that is known to be intact.
+    pub fn get_unread(&self, digest: &str) -> Result<Blob, ArchiveError> {
+        self.parts.get(digest).map(|(blob, _)| blob.clone()).ok_or(ArchiveError::Damaged)
+    }
+
+    /// Checks a part through short-lived maps of the archive's `file`, so that it does not become
+    /// resident. Most rows of an embedding are never needed.
+    pub fn check_apart(&self, digest: &str, file: &File) -> Result<(), ArchiveError> {
+        let (blob, start) = self.parts.get(digest).ok_or(ArchiveError::Damaged)?;
+        let (mut hasher, length) = (blake3::Hasher::new(), blob.bytes.len());
+        for offset in (0..length).step_by(CHECKED_TOGETHER) {
+            let window = map_range(file, start + offset as u64, CHECKED_TOGETHER.min(length - offset));
+            hasher.update(&window.map_err(ArchiveError::Unreadable)?);
+        }
+        (hasher.finalize().to_string() == digest).then_some(()).ok_or(ArchiveError::Damaged)
     }
 
     /// The part that was written first.

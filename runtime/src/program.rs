@@ -1,9 +1,12 @@
 //! What the compiler gives and the runtime takes, and its stored form.
 
+use std::collections::BTreeMap;
+
 use knok_run_ir::archive::Blob;
 use knok_run_ir::{Signature, Tensor, TensorType};
 use serde::{Deserialize, Serialize};
 
+use crate::bundle::Panels;
 use crate::{Backend, Check, Requirement};
 
 /// The release of IREE whose runtime is linked.
@@ -27,6 +30,8 @@ pub struct Program {
     pub counts_calls: bool,
     pub code: Blob,
     pub weights: Vec<Tensor>,
+    /// The layout of the weights that are only a rearrangement of a matrix, by their positions.
+    pub panels: BTreeMap<usize, Panels>,
 }
 
 /// A [`Program`] whose code and weights are named by their hashes.
@@ -43,6 +48,8 @@ pub struct Manifest {
     counts_calls: bool,
     code: String,
     weights: Vec<(TensorType, String)>,
+    #[serde(default)]
+    panels: BTreeMap<usize, Panels>,
 }
 
 impl Program {
@@ -68,12 +75,17 @@ impl Program {
             requirements: self.requirements.clone(),
             counts_calls: self.counts_calls,
             code: self.code.digest(),
+            panels: self.panels.clone(),
             weights: self
                 .weights
                 .iter()
                 .map(|weight| (weight.ty(), weight.blob().digest()))
                 .collect(),
         }
+    }
+
+    pub(crate) fn packed_weights(&self) -> impl Iterator<Item = (&Tensor, &Panels)> {
+        self.panels.iter().filter_map(|(&position, panels)| Some((self.weights.get(position)?, panels)))
     }
 
     /// Everything that the manifest names.
@@ -92,6 +104,7 @@ impl Manifest {
         Ok(Program {
             code: fetch(&self.code)?,
             weights: self.weights.iter().map(weight).collect::<Result<_, _>>()?,
+            panels: self.panels,
             backend: self.backend,
             cpu: self.cpu,
             signature: self.signature,

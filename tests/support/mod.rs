@@ -5,7 +5,7 @@ pub mod trial;
 
 use std::path::{Path, PathBuf};
 
-use knok_run::{Graph, GraphBuilder, GraphError, Options, Tensor, TensorType, ValueId};
+use knok_run::{Graph, GraphBuilder, GraphError, Model, Options, Tensor, TensorType, ValueId};
 
 pub type Built<T = ValueId> = Result<T, GraphError>;
 
@@ -114,3 +114,14 @@ pub fn assert_mentions(message: impl ToString, parts: &[&str]) {
         assert!(message.contains(part), "{part:?} is not in: {message}");
     }
 }
+
+/// The kinds of kernel that are called, in order.
+pub fn kernels(model: &Model, options: &Options) -> String {
+    let mlir = model.to_mlir(options).unwrap();
+    let names = mlir
+        .split("entry_points = [@")
+        .skip(1)
+        .map(|rest| rest.split_once("::").unwrap().0.rsplit_once('_').unwrap().0);
+    names.collect::<Vec<_>>().join(" ")
+}
+

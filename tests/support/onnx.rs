@@ -194,10 +194,12 @@ impl Onnx {
         self.import().unwrap().compile_with(&super::options()).unwrap()
     }
 
-    /// Checks the compiled model, as it is compiled for each shape.
+    /// Checks the compiled model, by default and as it is compiled for each shape.
     #[track_caller]
     pub fn assert_runs(&self, inputs: &[Tensor], expected: &[Tensor]) {
         assert_eq!(run(&self.session(), inputs), expected);
+        let pinned = self.import().unwrap().compile_with(&super::options().symbolic(false)).unwrap();
+        assert_eq!(run(&pinned, inputs), expected, "compiled for these shapes");
     }
 
     /// Checks the evaluator and the code for all shapes too.

@@ -37,6 +37,8 @@ impl Route {
         Route::SymbolicPlain,
     ];
 
+    pub const KERNELS: &[Route] = Self::ALL.split_at(4).0;
+
     /// For operations that have no kernel.
     pub const PLAIN: &[Route] = &[Route::Plain, Route::SymbolicPlain];
 

@@ -73,7 +73,12 @@ impl<'c> Lowering<'c, '_> {
     fn packed(&mut self, value: ValueId, weights: &Weights, gemm: &Gemm) -> Operand<'c> {
         let pack = gemm.packing();
         match weights.packed(&pack) {
-            Some(packed) => (self.weight(&packed), packed.ty()),
+            Some(packed) => {
+                let (position, argument) = (self.weights.len(), self.weight(&packed));
+                let is_new = position < self.weights.len();
+                self.panels.extend(pack.layout().filter(|_| is_new).map(|layout| (position, layout)));
+                (argument, packed.ty())
+            }
             None => {
                 let input = self.operand(value);
                 self.dispatch(&pack, &[input], &TensorType::new(ElementType::F32, [pack.length()]))

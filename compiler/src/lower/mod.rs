@@ -12,9 +12,10 @@ mod sizes;
 mod structured;
 mod values;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use knok_run_ir::{ElementType, Graph, GraphError, Node, Op, Region, Tensor, ValueId};
+use knok_run_runtime::bundle::Panels;
 use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT, Hazard, Program, Requirement};
 
 use crate::cpu::{Plan, Step};
@@ -25,6 +26,7 @@ pub(crate) struct Lowered {
     pub mlir: String,
     /// The arguments that follow the inputs. Keeping them out of the text keeps compiles short.
     pub weights: Vec<Tensor>,
+    pub panels: BTreeMap<usize, Panels>,
     pub checks: Vec<Check>,
     pub requirements: Vec<Requirement>,
     pub counts_calls: bool,
@@ -36,7 +38,7 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileEr
     }
     let plan = target.kernel_cpu().map(|cpu| Plan::new(graph, cpu)).unwrap_or_default();
     let counts_calls = graph.walk(graph.body()).iter().any(|node| node.op == Op::CallNumber);
-    let (mlir, (weights, checks, requirements)) = mlir::module(target.cpu().is_none(), |e| {
+    let (mlir, (weights, panels, checks, requirements)) = mlir::module(target.cpu().is_none(), |e| {
         let mut lowering = Lowering {
             e,
             graph,
@@ -47,6 +49,7 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileEr
             distinct_launches: 0,
             variables: 0,
             weights: Vec::new(),
+            panels: BTreeMap::new(),
             weight_arguments: HashMap::new(),
             kernels: HashMap::new(),
             checks: Vec::new(),
@@ -56,9 +59,9 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileEr
             status: None,
         };
         lowering.entry_point(counts_calls);
-        (lowering.weights, lowering.checks, lowering.requirements)
+        (lowering.weights, lowering.panels, lowering.checks, lowering.requirements)
     })?;
-    Ok(Lowered { mlir, weights, checks, requirements, counts_calls })
+    Ok(Lowered { mlir, weights, panels, checks, requirements, counts_calls })
 }
 
 fn refuse_f64(graph: &Graph) -> Result<(), GraphError> {
@@ -80,6 +83,7 @@ struct Lowering<'c, 'g> {
     overwritable: HashSet<ValueId>,
     distinct_launches: usize,
     weights: Vec<Tensor>,
+    panels: BTreeMap<usize, Panels>,
     /// By type and hash, so that equal weights are passed once.
     weight_arguments: HashMap<String, Value<'c>>,
     /// The kernels emitted so far, by their description. Equal layers share one.

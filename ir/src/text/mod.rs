@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Dim, TensorType};
 pub use parse::parse;
-pub use print::weights;
+pub use print::named_constants;
 pub(crate) use print::{constant, print};
 
 const VERSION: i128 = 1;

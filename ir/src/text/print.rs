@@ -3,19 +3,15 @@
 use std::collections::HashMap;
 
 use super::{VERSION, list};
-use crate::archive::Blob;
-use crate::{Dim, ElementType, Graph, Node, Op, Region, Source, Tensor, ValueId, WindowAxis};
+use crate::{Dim, ElementType, Graph, Op, Region, Source, Tensor, ValueId, WindowAxis};
 
 /// Larger constants are named by their hash, and stored apart from the text.
 const MAX_INLINE_ELEMENTS: usize = 16;
 
-/// The data of the constants that the text of `graph` names by hash.
-pub fn weights(graph: &Graph) -> Vec<Blob> {
-    let stored = |node: &Node| match &node.op {
-        Op::Constant(tensor) if tensor.len() > MAX_INLINE_ELEMENTS => Some(tensor.blob().clone()),
-        _ => None,
-    };
-    graph.walk(graph.body()).into_iter().filter_map(stored).collect()
+/// The constants that the text of `graph` names by hash.
+pub fn named_constants(graph: &Graph) -> Vec<&Tensor> {
+    let constants = graph.walk(graph.body()).into_iter().filter_map(|node| graph.constant(*node.results.first()?));
+    constants.filter(|tensor| tensor.len() > MAX_INLINE_ELEMENTS).collect()
 }
 
 pub(crate) fn constant(tensor: &Tensor) -> String {

@@ -1,6 +1,7 @@
 //! Lays the right-hand side of a matrix product out in the order in which the kernel reads it.
 
-use knok_run_ir::{Dim, ElementType, Tensor, f16};
+use knok_run_ir::{Dim, ElementType, Tensor, TensorType, f16};
+use knok_run_runtime::bundle::Panels;
 
 use crate::cpu::{Frame, Kernel};
 use crate::mlir::{Emitter, Index};
@@ -30,6 +31,13 @@ impl Pack {
 
     pub fn length(&self) -> Dim {
         &self.batches * self.groups * self.panels() * &self.depth * self.width
+    }
+
+    /// What undoes the packing of floats.
+    pub fn layout(&self) -> Option<Panels> {
+        let shape = [self.batches.clone(), self.groups.into(), self.panels(), self.depth.clone(), self.width.into()];
+        let (ty, columns) = (TensorType::new(self.element, shape), self.columns.as_usize()?);
+        self.element.is_float().then_some(Panels { ty, columns })
     }
 
     /// Packs a constant at compile time, if every size is known.

@@ -2,12 +2,22 @@
 //!
 //! The graph is kept so that a release with another IREE can compile it again.
 
+mod derived;
+mod intact;
+
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{self, Write};
+use std::path::Path;
 
 use bytes::Bytes;
 use knok_run_ir::archive::{Archive, Blob};
-use knok_run_ir::{Graph, text};
+use knok_run_ir::{Graph, Tensor, text};
 use serde::{Deserialize, Serialize};
+
+pub use derived::Panels;
+use derived::Derived;
+use intact::Record;
 
 use crate::{Backend, IREE_VERSION, Manifest, Program, RuntimeError};
 
@@ -21,24 +31,31 @@ struct Contents {
     graph: String,
     /// Read one at a time, so that a program for a backend of a later release does no harm.
     programs: Vec<serde_json::Value>,
+    /// The graph's constants that are no parts, by their hashes.
+    #[serde(default)]
+    derived: BTreeMap<String, Derived>,
 }
 
 pub fn write(out: &mut dyn Write, graph: &Graph, programs: &[Program]) -> io::Result<()> {
     let source = Blob::new(graph.to_string());
     let manifests = programs.iter().map(|program| serde_json::to_value(program.manifest()));
+    let constants = text::named_constants(graph);
     let contents = Contents {
         bundle: VERSION,
         graph: source.digest(),
         programs: manifests.collect::<Result<_, _>>()?,
+        derived: derived::find(&constants, programs),
     };
     let mut parts = vec![Blob::new(serde_json::to_vec(&contents)?), source];
     parts.extend(programs.iter().flat_map(Program::blobs).cloned());
-    parts.extend(text::weights(graph));
+    let originals = constants.iter().map(|tensor| tensor.blob());
+    parts.extend(originals.filter(|blob| !contents.derived.contains_key(&blob.digest())).cloned());
     Archive::write(out, &parts)
 }
 
 /// An opened bundle. Its parts are checked as they are read.
 pub struct Bundle {
+    file: File,
     archive: Archive,
     contents: Contents,
 }
@@ -48,8 +65,8 @@ fn unreadable(reason: impl std::fmt::Display) -> RuntimeError {
 }
 
 impl Bundle {
-    pub fn open(file: &Bytes) -> Result<Self, RuntimeError> {
-        let archive = Archive::open(file).map_err(unreadable)?;
+    pub fn open(file: File, mapped: &Bytes) -> Result<Self, RuntimeError> {
+        let archive = Archive::open(mapped).map_err(unreadable)?;
         let first = archive.first().map_err(unreadable)?;
         let json: serde_json::Value = serde_json::from_slice(first.bytes()).map_err(unreadable)?;
         if json["bundle"] != VERSION {
@@ -58,17 +75,17 @@ impl Bundle {
                 "it has version {found}, and this release reads {VERSION}"
             )));
         }
-        Ok(Self { archive, contents: serde_json::from_value(json).map_err(unreadable)? })
+        Ok(Self { file, archive, contents: serde_json::from_value(json).map_err(unreadable)? })
     }
 
     pub fn graph(&self) -> Result<Graph, RuntimeError> {
         let source = self.part(&self.contents.graph).map_err(unreadable)?;
         let source = std::str::from_utf8(source.bytes()).map_err(unreadable)?;
-        text::parse(source, &|digest| self.part(digest)).map_err(unreadable)
+        text::parse(source, &|digest| self.constant(digest)).map_err(unreadable)
     }
 
-    /// The program for `backend`, or the first one.
-    pub fn program(&self, backend: Option<Backend>) -> Result<Program, RuntimeError> {
+    /// The program for `backend`, or the first one. `cache` remembers that its weights were intact.
+    pub fn program(&self, backend: Option<Backend>, cache: Option<&Path>) -> Result<Program, RuntimeError> {
         let mut manifests =
             self.contents.programs.iter().filter_map(|json| Manifest::deserialize(json).ok());
         let manifest =
@@ -79,7 +96,24 @@ impl Bundle {
                 "the bundle has no {backend} code for IREE {IREE_VERSION}: rebuild it with `knok-run compile`"
             )));
         };
-        manifest.resolve(|digest| self.part(digest)).map_err(unreadable)
+        let record = cache.and_then(|cache| Record::new(cache, &self.file, manifest.backend.name()));
+        let is_known = record.as_ref().is_some_and(Record::exists);
+        let part = |digest: &str| {
+            let checked = if is_known { Ok(()) } else { self.archive.check_apart(digest, &self.file) };
+            checked.and_then(|()| self.archive.get_unread(digest)).map_err(|error| error.to_string())
+        };
+        let program = manifest.resolve(part).map_err(unreadable)?;
+        record.iter().filter(|_| !is_known).for_each(Record::write);
+        Ok(program)
+    }
+
+    fn constant(&self, digest: &str) -> Result<Blob, String> {
+        let Some(derived) = self.contents.derived.get(digest) else { return self.part(digest) };
+        let (ty, stored) = (&derived.panels.ty, self.part(&derived.weight)?);
+        let weight = ty.static_shape().and_then(|shape| Tensor::from_blob(ty.element, shape, stored).ok());
+        let restored = weight.and_then(|weight| derived.restore(&weight).ok());
+        let blob = restored.map(|tensor| tensor.blob().clone()).filter(|blob| blob.digest() == digest);
+        blob.ok_or_else(|| "a packed weight does not give its constant back".to_owned())
     }
 
     fn part(&self, digest: &str) -> Result<Blob, String> {

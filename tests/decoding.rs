@@ -1,0 +1,250 @@
+//! What a decoder needs: single rows and queries, compact weights, and a cache that stays put.
+
+use std::time::Duration;
+
+use knok_run::ElementType::{Bf16, Bool, F16, F32, U8};
+use knok_run::{Backend, Dim, Graph, GraphBuilder, Model, Session, Tensor, Value, ValueId};
+use knok_run_compiler::Target;
+use knok_run_ir::Op;
+use knok_run_runtime::CpuTarget;
+use knok_run_toolchain::IreeCompiler;
+
+use crate::support::onnx::Attribute::{Graph as Branch, Int};
+use crate::support::onnx::Onnx;
+use crate::support::trial::{Route, Trial, compare};
+use crate::support::{Built, Tolerance, assert_close, assert_mentions, graph, kernels, noise, options};
+
+fn rounded(tensor: &Tensor, via: knok_run::ElementType) -> Tensor {
+    let narrow = Tensor::from_floats(via, tensor.shape(), tensor.to_floats()).unwrap();
+    Tensor::from_floats(F32, tensor.shape(), narrow.to_floats()).unwrap()
+}
+
+fn codes(shape: [usize; 2], seed: u64) -> Tensor {
+    let mut random = fastrand::Rng::with_seed(seed);
+    Tensor::from_bytes(U8, shape, (0..shape[0] * shape[1]).map(|_| random.u8(..)).collect()).unwrap()
+}
+
+/// The bytes of the weights that the compiled graph holds.
+fn weight_bytes(graph: &Graph, kernels: bool) -> usize {
+    let target = Target::Cpu { cpu: CpuTarget::host().unwrap(), kernels };
+    let program = knok_run_compiler::compile(graph, &target, Duration::from_secs(600)).unwrap();
+    program.weights.iter().map(|weight| weight.as_bytes().len()).sum()
+}
+
+/// One row, a few, or enough for several tiles of both heights.
+fn rows(t: &mut Trial, case: usize) -> Dim {
+    t.any_size([1..2, 2..6, 1..2, 6..60][case % 4].clone())
+}
+
+#[test]
+fn products_of_few_rows_with_weights_of_each_width() {
+    compare(Route::KERNELS, 12, |t, case| {
+        let via = [F32, Bf16, F16][case % 3];
+        // The first cases are too deep for one pass.
+        let depth = if case < 4 { 32 * t.pick(40..140) } else if via == F32 { t.pick(1..90) } else { 32 * t.pick(1..5) };
+        let (rows, columns) = (rows(t, case), t.pick(1..150));
+        let x = t.data(&[rows, depth.into()])?;
+        let weights = t.b.constant(rounded(&noise(&[depth, columns], t.random.u64(..)), via));
+        let (product, bias) = (t.b.matmul(x, weights)?, t.weights(&[columns.into()])?);
+        let y = t.b.add(product, bias)?;
+        t.check_within(&format!("{via} weights"), y, Tolerance::OfEach(1e-5, 2e-7 * depth as f64))
+    });
+}
+
+#[test]
+fn weights_take_half_the_memory_only_where_that_loses_nothing() {
+    let exact = rounded(&noise(&[64, 192], 0), Bf16);
+    let mut values = exact.as_slice::<f32>().unwrap().to_vec();
+    values[5000] = 0.1;
+    let bytes = [exact, Tensor::new([64, 192], values).unwrap()].map(|weights| {
+        let dense = graph(&["f32[n,64]"], |b, x| {
+            let weights = b.constant(weights);
+            b.matmul(x[0], weights)
+        });
+        weight_bytes(&dense.unwrap(), true)
+    });
+    assert_eq!(bytes, [64 * 192 * 2, 64 * 192 * 4]);
+}
+
+#[test]
+fn products_with_quantised_weights() {
+    compare(Route::ALL, 12, |t, case| {
+        // A block of eight has no kernel.
+        let (bits, block) = ([4, 2, 8][case % 3], t.one_of(&[8, 16, 32, 32, 128]));
+        let blocks = if case < 2 { 3000 / block } else { t.pick(1..5) };
+        let (rows, columns, depth) = (rows(t, case), t.pick(1..100), blocks * block);
+        let x = t.input(F32, &[rows, depth.into()])?;
+        let codes = t.b.constant(codes([columns, depth * bits / 8], t.random.u64(..)));
+        let [scales, zeros] = [0, 1].map(|_| t.b.constant(noise(&[columns, blocks], t.random.u64(..))));
+        let middle = t.b.scalar_like(x, f64::from(1 << (bits - 1)))?;
+        let zeros = if t.random.bool() { t.b.add(zeros, middle)? } else { t.b.broadcast(middle, [columns, blocks])? };
+        let y = t.b.op(Op::QuantisedMatMul { bits }, &[x, codes, scales, zeros])?;
+        let error = 1e-7 * (depth << bits) as f64;
+        t.check_within(&format!("{bits} bits in blocks of {block}"), y, Tolerance::OfEach(1e-5, error))
+    });
+}
+
+#[test]
+fn four_bit_weights_stay_four_bit() {
+    let (depth, columns) = (256, 192);
+    let sizes = [("K", depth), ("N", columns), ("block_size", 32)].map(|(name, size)| (name, Int(size as i64)));
+    let model = Onnx::new(17)
+        .input("x", "f32[n,256]")
+        .constant("codes", codes([columns, depth / 2], 0))
+        .constant("scales", noise(&[columns * depth / 32], 1))
+        .node("y = com.microsoft.MatMulNBits(x, codes, scales)", &sizes)
+        .output("y");
+    let graph = model.import().unwrap().graph().unwrap();
+    for kernels in [true, false] {
+        assert_eq!(weight_bytes(&graph, kernels), depth * columns / 2 + depth * columns / 32 * 4);
+    }
+}
+
+/// Attention as exports spell it, over keys and values that `groups` heads share.
+fn spelled_out(b: &mut GraphBuilder, [q, k, v]: [ValueId; 3], hide: impl FnOnce(&mut GraphBuilder, ValueId) -> Built, guarded: bool) -> Built {
+    let heads = b.ty(q)?.shape[1].clone();
+    let [k, v] = [k, v].map(|x| {
+        let [batch, shared, length, size] = <[Dim; 4]>::try_from(b.ty(x)?.shape.clone()).unwrap();
+        let x = b.reshape(x, [&batch, &shared, &1.into(), &length, &size])?;
+        let x = b.broadcast(x, [&batch, &shared, &heads.floor_div(&shared), &length, &size])?;
+        b.reshape(x, [&batch, &heads, &length, &size])
+    });
+    let keys = b.transpose(k?, &[0, 1, 3, 2])?;
+    let scores = b.matmul(q, keys)?;
+    let scores = hide(b, scores)?;
+    let mut weights = b.softmax(scores, -1)?;
+    if guarded {
+        let (is_nan, zero) = (b.not_equal(weights, weights)?, b.scalar_like(q, 0.0)?);
+        weights = b.select(is_nan, zero, weights)?;
+    }
+    b.matmul(weights, v?)
+}
+
+#[test]
+fn attention_of_few_queries_with_shared_heads_and_any_mask() {
+    compare(Route::ALL, 12, |t, case| {
+        let (batch, shared, groups) = (t.any_size(1..3), t.pick(1..3), t.pick(1..4));
+        let queries = t.any_size([1..2, 2..4, 1..2, 9..37][case % 4].clone());
+        let keys = t.any_size(if case < 4 { 241..520 } else { 1..40 });
+        let [key_size, value_size] = [0, 1].map(|_| Dim::from(t.one_of(&[3, 16, 21, 64, 80])));
+        let q = t.data(&[&batch, &(shared * groups).into(), &queries, &key_size].map(Dim::clone))?;
+        let k = t.data(&[&batch, &shared.into(), &keys, &key_size].map(Dim::clone))?;
+        let v = t.input(F32, &[&batch, &shared.into(), &keys, &value_size].map(Dim::clone))?;
+
+        // The first query may see no key at all.
+        let (length, blind) = (t.value_of(&keys), t.random.bool());
+        let hidden = |random: &mut fastrand::Rng, i: usize| (blind && i < length) || random.u8(..4) == 0;
+        let pairs = [queries, keys];
+        let flags = t.input_of(Bool, &pairs, |random, i| f64::from(!hidden(random, i)))?;
+        let mask = t.input_of(F32, &pairs, |random, i| if hidden(random, i) { f64::NEG_INFINITY } else { random.f64() })?;
+        let (form, filler) = (t.pick(..4), t.b.scalar_like(q, f64::NEG_INFINITY)?);
+        let hide = |b: &mut GraphBuilder, scores| match form {
+            0 => b.add(scores, mask),
+            1 => b.select(flags, scores, filler).and_then(|kept| b.add(mask, kept)),
+            2 => b.add(scores, mask).and_then(|sum| b.select(flags, filler, sum)),
+            _ => Ok(scores),
+        };
+        let y = spelled_out(&mut t.b, [q, k, v], hide, case % 3 > 0)?;
+        t.check_within(&format!("case {case}, form {form}"), y, Tolerance::OfEach(1e-5, 1e-5))
+    });
+}
+
+#[test]
+fn attention_reads_the_cache_where_it_is() {
+    let types = ["f32[b,6,n,16]", "f32[b,2,t,16]", "f32[b,2,t,16]", "bool[n,t]"];
+    let attention = graph(&types, |b, x| {
+        let filler = b.scalar_like(x[0], -1e9)?;
+        spelled_out(b, [x[0], x[1], x[2]], |b, scores| b.select(x[3], scores, filler), true)
+    });
+    // The first kernel makes the mask.
+    assert_eq!(kernels(&Model::from(attention.unwrap()), &options()), "pointwise attention");
+}
+
+/// One layer whose `use_cache` says whether it has a `past`, and `known` keys of the `memory`.
+fn merged_decoder() -> Model {
+    let branch = |cache: &str, keys: &str| {
+        let onnx = Onnx::new(17).nodes("new = MatMul(x, w)").node(cache, &[("axis", Int(1))]);
+        onnx.nodes(&format!("keys = {keys}; mixed = MatMul(new, keys); logits = MatMul(mixed, v)")).output("logits, present")
+    };
+    let later = branch("present = Concat(past, new)", "Neg(known)");
+    let first = branch("present = Concat(new)", "Relu(memory)");
+    let model = Onnx::new(17)
+        .input("x", "f32[batch,length,8]")
+        .input("memory", "f32[batch,8,m]")
+        .input("past", "f32[batch,past_length,8]")
+        .input("known", "f32[batch,8,m]")
+        .input("use_cache", "bool[1]")
+        .constant("w", noise(&[8, 8], 1))
+        .constant("v", noise(&[5, 4], 2))
+        .node("logits, present = If(use_cache)", &[("then_branch", Branch(&later)), ("else_branch", Branch(&first))]);
+    model.output("logits, present").import().unwrap()
+}
+
+#[test]
+fn one_bundle_of_a_merged_decoder_feeds_its_cache_back_on_the_device() {
+    let (folder, model) = (tempfile::tempdir().unwrap(), merged_decoder());
+    let [bundle, text] = ["decoder.knok", "decoder.kir"].map(|name| folder.path().join(name));
+    model.save_bundle(&bundle, &[Backend::LlvmCpu], &options()).unwrap();
+    model.save_ir(&text, &options()).unwrap();
+    let (session, graph) = (Session::load(&bundle).unwrap(), Model::open(&text).unwrap().graph().unwrap());
+
+    let memory = session.to_device(&noise(&[2, 8, 5], 3)).unwrap();
+    // Before the first call the cache is a stand-in, whose length need not be the memory's.
+    let (mut past, mut known) = (Value::from(noise(&[2, 1, 8], 4)), Value::from(noise(&[2, 8, 0], 5)));
+    let mut caches = Vec::new();
+    for step in 0..40 {
+        let x = noise(&[2, if step == 0 { 3 } else { 1 }, 8], step);
+        let inputs = [x.into(), memory.clone(), past, known, Tensor::new([1], [step > 0]).unwrap().into()];
+        let outputs = session.run_in_order(&inputs).unwrap();
+        let expected = graph.evaluate(&inputs.map(|value| value.to_tensor().unwrap())).unwrap();
+        assert_close(&outputs["logits"].to_tensor().unwrap(), &expected[0]);
+        assert!(outputs["present"].is_on_device() && !outputs["logits"].is_on_device());
+        (past, known) = (outputs["present"].clone(), memory.clone());
+        caches.push((past.clone(), expected[1].clone()));
+    }
+    // Neither later calls nor the end of the session touch a result.
+    drop(session);
+    for (cache, expected) in caches {
+        assert_close(&Tensor::new(cache.shape(), cache.as_slice::<f32>().unwrap()).unwrap(), &expected);
+    }
+}
+
+#[test]
+fn a_rule_inside_a_branch_names_its_node() {
+    let session = merged_decoder().compile_with(&options().symbolic(true)).unwrap();
+    let [x, memory, past, known] = [[1, 1, 8], [1, 8, 5], [1, 1, 8], [1, 8, 6]].map(|shape| noise(&shape, 0));
+    let error = session.run_in_order([x, memory, past, known, Tensor::new([1], [true]).unwrap()]);
+    assert_mentions(error.unwrap_err(), &["node \"logits\"", "\"m.cached\" == 5"]);
+}
+
+#[test]
+fn a_tensor_on_the_device_is_not_copied_and_serves_other_sessions() {
+    let same = Model::from(graph(&["f32[n]"], |_, x| Ok(x[0])).unwrap());
+    let [one, other] = [0, 1].map(|_| same.compile_with(&options()).unwrap());
+    let tensor = noise(&[1000], 0);
+    let first = one.run_in_order([&tensor]).unwrap()[0].clone();
+    let second = one.run_in_order([&first]).unwrap()[0].clone();
+    assert!(first.is_on_device());
+    assert_eq!(second.as_bytes().unwrap().as_ptr(), first.as_bytes().unwrap().as_ptr());
+    assert_mentions(first.as_slice::<i32>().unwrap_err(), &["holds f32, not i32"]);
+    assert_eq!(other.run_in_order([second]).unwrap()[0].to_tensor().unwrap(), tensor);
+}
+
+/// IREE's VM can mix up such numbers, and would then hand a kernel a wrong size.
+#[test]
+fn no_jump_passes_32_bit_and_64_bit_numbers_together() {
+    let mlir = merged_decoder().to_mlir(&options()).unwrap();
+    let flags = [
+        "--iree-preprocessing-pass-pipeline=builtin.module(util.func(convert-scf-to-cf))",
+        "--iree-hal-target-device=local",
+        "--iree-hal-local-target-device-backends=llvm-cpu",
+        "--iree-llvmcpu-stack-allocation-limit=262144",
+        "--compile-to=vm",
+    ];
+    let module = IreeCompiler::find().unwrap().compile(&mlir, &flags.map(String::from), Duration::from_secs(600));
+    let module = String::from_utf8(module.unwrap()).unwrap();
+    let main = module.split("vm.func private @").find(|text| text.starts_with("main")).unwrap();
+    let blocks: Vec<_> = main.lines().filter(|line| line.trim_start().starts_with("^bb")).collect();
+    assert!(blocks.len() > 2);
+    assert_eq!(blocks.iter().find(|block| block.contains(": i64")), None);
+}
