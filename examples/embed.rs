@@ -15,7 +15,8 @@ fn main() -> Result<()> {
     let [model, tokenizer, sentences @ ..] = &arguments[..] else {
         bail!("usage: embed MODEL TOKENIZER.json SENTENCE..");
     };
-    let mut tokenizer = Tokenizer::from_file(tokenizer).map_err(|error| anyhow!("cannot read {tokenizer:?}: {error}"))?;
+    let mut tokenizer = Tokenizer::from_file(tokenizer)
+        .map_err(|error| anyhow!("cannot read {tokenizer:?}: {error}"))?;
     // One compile serves every shape, so a batch is padded only to its own longest sentence.
     tokenizer.with_padding(Some(PaddingParams::default()));
     let session = if model.ends_with(".knok") {
@@ -50,7 +51,9 @@ fn embed(session: &Session, batch: &[Encoding]) -> Result<Vec<Vec<f32>>> {
         inputs.push(Tensor::new([batch.len(), length], values)?);
     }
     let outputs = session.run_in_order(inputs)?;
-    let &[_, _, width] = outputs[0].shape() else { bail!("the model gives no state for each token") };
+    let &[_, _, width] = outputs[0].shape() else {
+        bail!("the model gives no state for each token")
+    };
 
     let mut states = outputs[0].as_slice::<f32>()?.chunks(width);
     let pooled = batch.iter().map(|encoding| {

@@ -21,14 +21,16 @@ fn main() -> Result<()> {
         bail!("usage: generate MODEL TOKENIZER.json PROMPT [TOKENS]");
     };
     let limit = rest.first().map_or(Ok(DEFAULT_TOKENS), |count| count.parse())?;
-    let tokenizer = Tokenizer::from_file(tokenizer).map_err(|error| anyhow!("cannot read {tokenizer:?}: {error}"))?;
+    let tokenizer = Tokenizer::from_file(tokenizer)
+        .map_err(|error| anyhow!("cannot read {tokenizer:?}: {error}"))?;
     let session = if model.ends_with(".knok") {
         Session::load(model)?
     } else {
         knok_run::import_onnx(model)?.compile(Backend::LlvmCpu)?
     };
 
-    let mut new = tokenizer.encode(prompt.as_str(), true).map_err(anyhow::Error::msg)?.get_ids().to_vec();
+    let mut new =
+        tokenizer.encode(prompt.as_str(), true).map_err(anyhow::Error::msg)?.get_ids().to_vec();
     ensure!(!new.is_empty(), "the prompt is empty");
     let mut text = tokenizer.decode_stream(true);
     let (mut decoder, mut times) = (Decoder { session, seen: 0, last: None }, Vec::new());

@@ -193,7 +193,9 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=10, help="timed calls in each round")
     parser.add_argument("--limit", type=float, default=1.25, help="a greater ratio fails the run")
     parser.add_argument("--flags", default="", help="for knok-run, such as --flags=--no-kernels")
-    parser.add_argument("models", nargs="*", default=[n for n in manifest if "timed" in manifest[n]])
+    parser.add_argument(
+        "models", nargs="*", default=[n for n in manifest if "timed" in manifest[n]]
+    )
     arguments = parser.parse_args()
 
     peer = f"ONNX Runtime {onnxruntime.__version__}"

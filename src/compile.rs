@@ -37,9 +37,13 @@ impl Model {
         let backend = options.backend.unwrap_or_default();
         let (target, device) = (target(backend, options)?, options.open_device(backend)?);
         if options.symbolic == Some(true) {
-            return Session::from_program(program(&self.pinned(options)?, backend, options)?, device);
+            return Session::from_program(
+                program(&self.pinned(options)?, backend, options)?,
+                device,
+            );
         }
-        let has_symbols = Port::symbols(self.inputs()).iter().any(|&name| !options.dims.contains_key(name));
+        let has_symbols =
+            Port::symbols(self.inputs()).iter().any(|&name| !options.dims.contains_key(name));
         let is_general = has_symbols && options.symbolic.is_none();
         let graph = match self.pinned_with(options, is_general) {
             Err(Error::Import(ImportError::Undecided { .. })) => None,
@@ -50,9 +54,10 @@ impl Model {
             // IREE compiles some operations only for constant sizes.
             None | Some(Err(CompileError::Toolchain(ToolchainError::Failed { .. }))) => None,
             Some(Err(CompileError::Graph(error))) if error.size_overflowed() => None,
-            Some(program) => {
-                Some(Executable::load(program.map_err(convert)?, &device).map_err(Error::from_runtime)?)
-            }
+            Some(program) => Some(
+                Executable::load(program.map_err(convert)?, &device)
+                    .map_err(Error::from_runtime)?,
+            ),
         };
         Ok(Session::from_specialiser(Specialiser::new(self, options, general), device))
     }

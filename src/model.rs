@@ -67,7 +67,8 @@ impl Model {
     /// Of the options, only the pinned sizes matter.
     pub fn save_ir(&self, path: impl AsRef<Path>, options: &Options) -> Result<()> {
         let (path, graph) = (path.as_ref(), self.pinned(options)?);
-        let weights: Vec<_> = text::named_constants(&graph).iter().map(|x| x.blob().clone()).collect();
+        let weights: Vec<_> =
+            text::named_constants(&graph).iter().map(|x| x.blob().clone()).collect();
         let beside = weights_path(path);
         if !weights.is_empty() {
             write_atomically(&beside, |out| Archive::write(out, &weights))

@@ -21,7 +21,7 @@ pub struct Session {
 }
 
 enum Code {
-    Loaded(Executable),
+    Loaded(Box<Executable>),
     #[cfg(feature = "compile")]
     PerCall(Box<Specialiser>),
 }
@@ -39,7 +39,8 @@ impl Session {
     /// [`Self::load`] with a choice of backend, threads and cache. Other options were fixed at compile time.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let (bundle, cache) = (open_bundle(path.as_ref())?, options.cache_folder());
-        let program = bundle.program(options.backend, cache.as_deref()).map_err(Error::from_runtime)?;
+        let program =
+            bundle.program(options.backend, cache.as_deref()).map_err(Error::from_runtime)?;
         let device = options.open_device(program.backend)?;
         Self::from_program(program, device)
     }
@@ -93,7 +94,7 @@ impl Session {
 
     pub(crate) fn from_program(program: Program, device: Arc<Device>) -> Result<Self> {
         let executable = Executable::load(program, &device).map_err(Error::from_runtime)?;
-        Ok(Self { code: Code::Loaded(executable), device, calls: 0.into() })
+        Ok(Self { code: Code::Loaded(Box::new(executable)), device, calls: 0.into() })
     }
 
     #[cfg(feature = "compile")]

@@ -53,7 +53,10 @@ impl Specialiser {
                 // that broadcasts. An import for these very sizes decides.
                 Err(RuntimeError::Input(InputError::Condition(_)) | RuntimeError::Size(_)) => {}
                 results => {
-                    return Outputs::new(general.signature(), results.map_err(Error::from_runtime)?);
+                    return Outputs::new(
+                        general.signature(),
+                        results.map_err(Error::from_runtime)?,
+                    );
                 }
             }
         }
@@ -102,7 +105,9 @@ impl Specialiser {
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         let position = loaded.iter().position(|(given, _)| {
             (&given.sizes, &given.contents) == (&call.sizes, &call.contents)
-                && given.values.iter().all(|(&position, value)| inputs[position].to_host().is_ok_and(|own| own == value))
+                && given.values.iter().all(|(&position, value)| {
+                    inputs[position].to_host().is_ok_and(|own| own == value)
+                })
         })?;
         loaded.make_contiguous()[..=position].rotate_right(1);
         Some(Arc::clone(&loaded[0].1))
@@ -140,7 +145,9 @@ impl Specialiser {
 fn tensors_of(port: &Port, value: &Value) -> Result<Option<Vec<Placed>>> {
     match value.as_sequence() {
         _ if value.is_none() && port.is_optional() => Ok(None),
-        Some(tensors) if port.is_sequence() => Ok(Some(tensors.iter().cloned().map(Placed::Host).collect())),
+        Some(tensors) if port.is_sequence() => {
+            Ok(Some(tensors.iter().cloned().map(Placed::Host).collect()))
+        }
         None if !port.is_sequence() && !value.is_none() => Ok(Some(vec![value.tensor()?.clone()])),
         _ => Err(port.wrong_kind().into()),
     }

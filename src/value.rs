@@ -132,7 +132,9 @@ impl Outputs {
         let value = |group: &OutputGroup| {
             let mut own = tensors.by_ref().take(group.length);
             let content = match group.sequence {
-                true => Content::Sequence(own.map(|own| on_host(&own).cloned()).collect::<Result<_>>()?),
+                true => {
+                    Content::Sequence(own.map(|own| on_host(&own).cloned()).collect::<Result<_>>()?)
+                }
                 false => own.next().map_or(Content::Nothing, Content::Tensor),
             };
             Ok((group.name.clone(), Value { content, optional: group.optional }))

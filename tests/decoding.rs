@@ -12,7 +12,9 @@ use knok_run_toolchain::IreeCompiler;
 use crate::support::onnx::Attribute::{Graph as Branch, Int};
 use crate::support::onnx::Onnx;
 use crate::support::trial::{Route, Trial, compare};
-use crate::support::{Built, Tolerance, assert_close, assert_mentions, graph, kernels, noise, options};
+use crate::support::{
+    Built, Tolerance, assert_close, assert_mentions, graph, kernels, noise, options,
+};
 
 fn rounded(tensor: &Tensor, via: knok_run::ElementType) -> Tensor {
     let narrow = Tensor::from_floats(via, tensor.shape(), tensor.to_floats()).unwrap();
@@ -21,7 +23,8 @@ fn rounded(tensor: &Tensor, via: knok_run::ElementType) -> Tensor {
 
 fn codes(shape: [usize; 2], seed: u64) -> Tensor {
     let mut random = fastrand::Rng::with_seed(seed);
-    Tensor::from_bytes(U8, shape, (0..shape[0] * shape[1]).map(|_| random.u8(..)).collect()).unwrap()
+    Tensor::from_bytes(U8, shape, (0..shape[0] * shape[1]).map(|_| random.u8(..)).collect())
+        .unwrap()
 }
 
 /// The bytes of the weights that the compiled graph holds.
@@ -41,7 +44,13 @@ fn products_of_few_rows_with_weights_of_each_width() {
     compare(Route::KERNELS, 12, |t, case| {
         let via = [F32, Bf16, F16][case % 3];
         // The first cases are too deep for one pass.
-        let depth = if case < 4 { 32 * t.pick(40..140) } else if via == F32 { t.pick(1..90) } else { 32 * t.pick(1..5) };
+        let depth = if case < 4 {
+            32 * t.pick(40..140)
+        } else if via == F32 {
+            t.pick(1..90)
+        } else {
+            32 * t.pick(1..5)
+        };
         let (rows, columns) = (rows(t, case), t.pick(1..150));
         let x = t.data(&[rows, depth.into()])?;
         let weights = t.b.constant(rounded(&noise(&[depth, columns], t.random.u64(..)), via));
@@ -75,19 +84,29 @@ fn products_with_quantised_weights() {
         let (rows, columns, depth) = (rows(t, case), t.pick(1..100), blocks * block);
         let x = t.input(F32, &[rows, depth.into()])?;
         let codes = t.b.constant(codes([columns, depth * bits / 8], t.random.u64(..)));
-        let [scales, zeros] = [0, 1].map(|_| t.b.constant(noise(&[columns, blocks], t.random.u64(..))));
+        let [scales, zeros] =
+            [0, 1].map(|_| t.b.constant(noise(&[columns, blocks], t.random.u64(..))));
         let middle = t.b.scalar_like(x, f64::from(1 << (bits - 1)))?;
-        let zeros = if t.random.bool() { t.b.add(zeros, middle)? } else { t.b.broadcast(middle, [columns, blocks])? };
+        let zeros = if t.random.bool() {
+            t.b.add(zeros, middle)?
+        } else {
+            t.b.broadcast(middle, [columns, blocks])?
+        };
         let y = t.b.op(Op::QuantisedMatMul { bits }, &[x, codes, scales, zeros])?;
         let error = 1e-7 * (depth << bits) as f64;
-        t.check_within(&format!("{bits} bits in blocks of {block}"), y, Tolerance::OfEach(1e-5, error))
+        t.check_within(
+            &format!("{bits} bits in blocks of {block}"),
+            y,
+            Tolerance::OfEach(1e-5, error),
+        )
     });
 }
 
 #[test]
 fn four_bit_weights_stay_four_bit() {
     let (depth, columns) = (256, 192);
-    let sizes = [("K", depth), ("N", columns), ("block_size", 32)].map(|(name, size)| (name, Int(size as i64)));
+    let sizes = [("K", depth), ("N", columns), ("block_size", 32)]
+        .map(|(name, size)| (name, Int(size as i64)));
     let model = Onnx::new(17)
         .input("x", "f32[n,256]")
         .constant("codes", codes([columns, depth / 2], 0))
@@ -101,7 +120,12 @@ fn four_bit_weights_stay_four_bit() {
 }
 
 /// Attention as exports spell it, over keys and values that `groups` heads share.
-fn spelled_out(b: &mut GraphBuilder, [q, k, v]: [ValueId; 3], hide: impl FnOnce(&mut GraphBuilder, ValueId) -> Built, guarded: bool) -> Built {
+fn spelled_out(
+    b: &mut GraphBuilder,
+    [q, k, v]: [ValueId; 3],
+    hide: impl FnOnce(&mut GraphBuilder, ValueId) -> Built,
+    guarded: bool,
+) -> Built {
     let heads = b.ty(q)?.shape[1].clone();
     let [k, v] = [k, v].map(|x| {
         let [batch, shared, length, size] = <[Dim; 4]>::try_from(b.ty(x)?.shape.clone()).unwrap();
@@ -127,16 +151,20 @@ fn attention_of_few_queries_with_shared_heads_and_any_mask() {
         let queries = t.any_size([1..2, 2..4, 1..2, 9..37][case % 4].clone());
         let keys = t.any_size(if case < 4 { 241..520 } else { 1..40 });
         let [key_size, value_size] = [0, 1].map(|_| Dim::from(t.one_of(&[3, 16, 21, 64, 80])));
-        let q = t.data(&[&batch, &(shared * groups).into(), &queries, &key_size].map(Dim::clone))?;
+        let q =
+            t.data(&[&batch, &(shared * groups).into(), &queries, &key_size].map(Dim::clone))?;
         let k = t.data(&[&batch, &shared.into(), &keys, &key_size].map(Dim::clone))?;
         let v = t.input(F32, &[&batch, &shared.into(), &keys, &value_size].map(Dim::clone))?;
 
         // The first query may see no key at all.
         let (length, blind) = (t.value_of(&keys), t.random.bool());
-        let hidden = |random: &mut fastrand::Rng, i: usize| (blind && i < length) || random.u8(..4) == 0;
+        let hidden =
+            |random: &mut fastrand::Rng, i: usize| (blind && i < length) || random.u8(..4) == 0;
         let pairs = [queries, keys];
         let flags = t.input_of(Bool, &pairs, |random, i| f64::from(!hidden(random, i)))?;
-        let mask = t.input_of(F32, &pairs, |random, i| if hidden(random, i) { f64::NEG_INFINITY } else { random.f64() })?;
+        let mask = t.input_of(F32, &pairs, |random, i| {
+            if hidden(random, i) { f64::NEG_INFINITY } else { random.f64() }
+        })?;
         let (form, filler) = (t.pick(..4), t.b.scalar_like(q, f64::NEG_INFINITY)?);
         let hide = |b: &mut GraphBuilder, scores| match form {
             0 => b.add(scores, mask),
@@ -164,7 +192,8 @@ fn attention_reads_the_cache_where_it_is() {
 fn merged_decoder() -> Model {
     let branch = |cache: &str, keys: &str| {
         let onnx = Onnx::new(17).nodes("new = MatMul(x, w)").node(cache, &[("axis", Int(1))]);
-        onnx.nodes(&format!("keys = {keys}; mixed = MatMul(new, keys); logits = MatMul(mixed, v)")).output("logits, present")
+        onnx.nodes(&format!("keys = {keys}; mixed = MatMul(new, keys); logits = MatMul(mixed, v)"))
+            .output("logits, present")
     };
     let later = branch("present = Concat(past, new)", "Neg(known)");
     let first = branch("present = Concat(new)", "Relu(memory)");
@@ -176,7 +205,10 @@ fn merged_decoder() -> Model {
         .input("use_cache", "bool[1]")
         .constant("w", noise(&[8, 8], 1))
         .constant("v", noise(&[5, 4], 2))
-        .node("logits, present = If(use_cache)", &[("then_branch", Branch(&later)), ("else_branch", Branch(&first))]);
+        .node(
+            "logits, present = If(use_cache)",
+            &[("then_branch", Branch(&later)), ("else_branch", Branch(&first))],
+        );
     model.output("logits, present").import().unwrap()
 }
 
@@ -186,15 +218,18 @@ fn one_bundle_of_a_merged_decoder_feeds_its_cache_back_on_the_device() {
     let [bundle, text] = ["decoder.knok", "decoder.kir"].map(|name| folder.path().join(name));
     model.save_bundle(&bundle, &[Backend::LlvmCpu], &options()).unwrap();
     model.save_ir(&text, &options()).unwrap();
-    let (session, graph) = (Session::load(&bundle).unwrap(), Model::open(&text).unwrap().graph().unwrap());
+    let (session, graph) =
+        (Session::load(&bundle).unwrap(), Model::open(&text).unwrap().graph().unwrap());
 
     let memory = session.to_device(&noise(&[2, 8, 5], 3)).unwrap();
     // Before the first call the cache is a stand-in, whose length need not be the memory's.
-    let (mut past, mut known) = (Value::from(noise(&[2, 1, 8], 4)), Value::from(noise(&[2, 8, 0], 5)));
+    let (mut past, mut known) =
+        (Value::from(noise(&[2, 1, 8], 4)), Value::from(noise(&[2, 8, 0], 5)));
     let mut caches = Vec::new();
     for step in 0..40 {
         let x = noise(&[2, if step == 0 { 3 } else { 1 }, 8], step);
-        let inputs = [x.into(), memory.clone(), past, known, Tensor::new([1], [step > 0]).unwrap().into()];
+        let inputs =
+            [x.into(), memory.clone(), past, known, Tensor::new([1], [step > 0]).unwrap().into()];
         let outputs = session.run_in_order(&inputs).unwrap();
         let expected = graph.evaluate(&inputs.map(|value| value.to_tensor().unwrap())).unwrap();
         assert_close(&outputs["logits"].to_tensor().unwrap(), &expected[0]);
@@ -205,14 +240,18 @@ fn one_bundle_of_a_merged_decoder_feeds_its_cache_back_on_the_device() {
     // Neither later calls nor the end of the session touch a result.
     drop(session);
     for (cache, expected) in caches {
-        assert_close(&Tensor::new(cache.shape(), cache.as_slice::<f32>().unwrap()).unwrap(), &expected);
+        assert_close(
+            &Tensor::new(cache.shape(), cache.as_slice::<f32>().unwrap()).unwrap(),
+            &expected,
+        );
     }
 }
 
 #[test]
 fn a_rule_inside_a_branch_names_its_node() {
     let session = merged_decoder().compile_with(&options().symbolic(true)).unwrap();
-    let [x, memory, past, known] = [[1, 1, 8], [1, 8, 5], [1, 1, 8], [1, 8, 6]].map(|shape| noise(&shape, 0));
+    let [x, memory, past, known] =
+        [[1, 1, 8], [1, 8, 5], [1, 1, 8], [1, 8, 6]].map(|shape| noise(&shape, 0));
     let error = session.run_in_order([x, memory, past, known, Tensor::new([1], [true]).unwrap()]);
     assert_mentions(error.unwrap_err(), &["node \"logits\"", "\"m.cached\" == 5"]);
 }
@@ -230,6 +269,18 @@ fn a_tensor_on_the_device_is_not_copied_and_serves_other_sessions() {
     assert_eq!(other.run_in_order([second]).unwrap()[0].to_tensor().unwrap(), tensor);
 }
 
+#[test]
+fn any_number_of_results_may_stay_on_the_device() {
+    let negate = Model::from(graph(&["f32[n]"], |b, x| b.neg(x[0])).unwrap());
+    let session = negate.compile_with(&options()).unwrap();
+    let run =
+        |value: u32| session.run_in_order([Tensor::new([1], [value as f32]).unwrap()]).unwrap();
+    let results: Vec<_> = (0..70_000).map(run).collect();
+    for (value, outputs) in results.iter().enumerate() {
+        assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [-(value as f32)]);
+    }
+}
+
 /// IREE's VM can mix up such numbers, and would then hand a kernel a wrong size.
 #[test]
 fn no_jump_passes_32_bit_and_64_bit_numbers_together() {
@@ -241,7 +292,11 @@ fn no_jump_passes_32_bit_and_64_bit_numbers_together() {
         "--iree-llvmcpu-stack-allocation-limit=262144",
         "--compile-to=vm",
     ];
-    let module = IreeCompiler::find().unwrap().compile(&mlir, &flags.map(String::from), Duration::from_secs(600));
+    let module = IreeCompiler::find().unwrap().compile(
+        &mlir,
+        &flags.map(String::from),
+        Duration::from_secs(600),
+    );
     let module = String::from_utf8(module.unwrap()).unwrap();
     let main = module.split("vm.func private @").find(|text| text.starts_with("main")).unwrap();
     let blocks: Vec<_> = main.lines().filter(|line| line.trim_start().starts_with("^bb")).collect();

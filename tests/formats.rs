@@ -100,7 +100,10 @@ fn a_damaged_bundle_is_refused_or_still_right() {
 fn a_bundle_that_changes_is_checked_again() {
     let folder = tempfile::tempdir().unwrap();
     let (path, options) = (folder.path().join("dense.knok"), options().cache_dir(folder.path()));
-    Model::open(repository().join("tests/stored/decoder-v1.knok")).unwrap().save_bundle(&path, &[Backend::LlvmCpu], &options).unwrap();
+    Model::open(repository().join("tests/stored/decoder-v1.knok"))
+        .unwrap()
+        .save_bundle(&path, &[Backend::LlvmCpu], &options)
+        .unwrap();
     let records = || folder.path().join("intact").read_dir().map_or(0, Iterator::count);
     // A file is remembered only once a further write would give it a later time.
     std::thread::sleep(std::time::Duration::from_millis(2100));
@@ -109,7 +112,8 @@ fn a_bundle_that_changes_is_checked_again() {
         assert_eq!(records(), 1);
     }
 
-    let (mut bytes, modified) = (std::fs::read(&path).unwrap(), path.metadata().unwrap().modified().unwrap());
+    let (mut bytes, modified) =
+        (std::fs::read(&path).unwrap(), path.metadata().unwrap().modified().unwrap());
     let table = noise(&[9, 32], 1);
     let weight = bytes.windows(64).position(|window| window == &table.as_bytes()[..64]).unwrap();
     bytes[weight] ^= 1;
@@ -118,18 +122,20 @@ fn a_bundle_that_changes_is_checked_again() {
     assert_mentions(Session::load_with(&path, &options).unwrap_err(), &["damaged"]);
 }
 
-/// What `decoder-v1.knok` was compiled from: weights that are stored as they are, only packed,
-/// packed in 16 bits, and both packed and as they are.
+/// What `decoder-v1.knok` was compiled from: weights that are used as they are, packed in
+/// 16 bits, quantised, and transposed and packed.
 fn stored_decoder() -> knok_run::Graph {
     let decoder = graph(&["i64[n]"], |b, x| {
         let table = b.constant(noise(&[9, 32], 1));
         let state = b.gather(table, x[0], 0)?;
         let state = b.op(Op::RmsNorm { epsilon: 1e-5 }, &[state])?;
         let state = b.op(Op::Attention { scale: 0.5, guarded: true }, &[state; 3])?;
-        let whole_numbers = b.constant(floats(&[32, 32], &Vec::from_iter((0..1024).map(|i| (i % 7 - 3) as f32))));
+        let whole_numbers =
+            b.constant(floats(&[32, 32], &Vec::from_iter((0..1024).map(|i| (i % 7 - 3) as f32))));
         let state = b.matmul(state, whole_numbers)?;
         let codes = Tensor::new([5, 16], Vec::from_iter((0..80).map(|i: u8| i.wrapping_mul(37))))?;
-        let [codes, scales, zeros] = [codes, noise(&[5, 1], 2), counting(&[5, 1])].map(|x| b.constant(x));
+        let [codes, scales, zeros] =
+            [codes, noise(&[5, 1], 2), counting(&[5, 1])].map(|x| b.constant(x));
         let state = b.op(Op::QuantisedMatMul { bits: 4 }, &[state, codes, scales, zeros])?;
         let turned = b.constant(noise(&[7, 5], 3));
         let turned = b.transpose(turned, &[1, 0])?;
@@ -141,7 +147,6 @@ fn stored_decoder() -> knok_run::Graph {
 #[test]
 fn a_bundle_of_version_1_gives_its_graph_back_and_runs() {
     let (path, graph) = (repository().join("tests/stored/decoder-v1.knok"), stored_decoder());
-    if !path.exists() { Model::from(graph.clone()).save_bundle(&path, &[Backend::LlvmCpu], &options().target("x86-64-v2")).unwrap(); } // TEMP
     let model = Model::open(&path).unwrap();
     assert_eq!(model.graph().unwrap().to_string(), graph.to_string());
     let mut sessions = vec![model.compile_with(&options()).unwrap()];
@@ -160,8 +165,13 @@ fn a_bundle_of_version_1_gives_its_graph_back_and_runs() {
 #[test]
 fn a_bundle_for_another_cpu_is_refused_with_what_is_missing() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, foreign) = (folder.path().join("foreign.knok"), if cfg!(target_arch = "x86_64") { "aarch64" } else { "x86-64-v3" });
-    Model::from(stored_decoder()).save_bundle(&path, &[Backend::LlvmCpu], &options().target(foreign)).unwrap();
+    let (path, foreign) = (
+        folder.path().join("foreign.knok"),
+        if cfg!(target_arch = "x86_64") { "aarch64" } else { "x86-64-v3" },
+    );
+    Model::from(stored_decoder())
+        .save_bundle(&path, &[Backend::LlvmCpu], &options().target(foreign))
+        .unwrap();
     assert_mentions(Session::load(&path).unwrap_err(), &[foreign, "this CPU lacks"]);
 }
 

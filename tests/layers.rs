@@ -2,8 +2,8 @@
 
 use knok_run::ElementType::{Bf16, F16, F32, F64, I8, I32, I64, U8};
 use knok_run::{Dim, Tensor, ValueId, Window};
-use knok_run_ir::Reduction;
 use knok_run_ir::Op;
+use knok_run_ir::Reduction;
 
 use crate::support::trial::{Route, Trial, compare};
 use crate::support::{Built, Tolerance};
@@ -182,7 +182,11 @@ fn softmax_and_norms() {
             let (x, axis) = (t.b.mul(x, spread)?, t.random.isize(-2..shape.len() as isize).max(-1));
             t.b.softmax(x, axis)?
         } else {
-            t.b.op([Op::LayerNorm { epsilon: 1e-5 }, Op::RmsNorm { epsilon: 1e-5 }][case / 2 % 2].clone(), &[x])?
+            t.b.op(
+                [Op::LayerNorm { epsilon: 1e-5 }, Op::RmsNorm { epsilon: 1e-5 }][case / 2 % 2]
+                    .clone(),
+                &[x],
+            )?
         };
         let y = follow(t, y)?;
         t.check(["softmax", "norm"][case % 2], y)

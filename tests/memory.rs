@@ -52,12 +52,15 @@ fn weights_are_mapped_and_eight_threads_share_them() {
         });
         Model::from(dense.unwrap())
     };
-    let Some(bundle) = alone("weights_are_mapped_and_eight_threads_share_them", dense) else { return };
+    let Some(bundle) = alone("weights_are_mapped_and_eight_threads_share_them", dense) else {
+        return;
+    };
     let before = resident();
     let session = load(&bundle);
     assert!(resident() - before < WEIGHTS / 4, "{before} bytes became {}", resident());
 
-    let inputs: Vec<Tensor> = (0..8).map(|thread| noise(&[1 + thread, SIZE], thread as u64)).collect();
+    let inputs: Vec<Tensor> =
+        (0..8).map(|thread| noise(&[1 + thread, SIZE], thread as u64)).collect();
     let run = |input: &Tensor| session.run_in_order([input]).unwrap()[0].to_tensor().unwrap();
     let start = Barrier::new(inputs.len());
     std::thread::scope(|scope| {
@@ -83,7 +86,8 @@ fn ten_thousand_calls_with_changing_shapes_leave_memory_flat() {
         for call in 0..calls {
             let most = if call % 100 == 0 { 200 } else { 12 };
             let (batch, length) = (random.usize(..3), random.usize(..most));
-            let inputs = [7, 1, 0].map(|value| integers(&[batch, length], &vec![value; batch * length]));
+            let inputs =
+                [7, 1, 0].map(|value| integers(&[batch, length], &vec![value; batch * length]));
             assert_eq!(session.run_in_order(inputs).unwrap()[0].shape(), [batch, length, 384]);
         }
         resident()

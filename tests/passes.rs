@@ -5,7 +5,9 @@ use knok_run_compiler::{Target, optimise};
 use knok_run_runtime::CpuTarget;
 
 use crate::support::onnx::exported_transformer_layer;
-use crate::support::{Built, assert_close, assert_mentions, floats, graph, kernels, noise, options};
+use crate::support::{
+    Built, assert_close, assert_mentions, floats, graph, kernels, noise, options,
+};
 
 /// The optimised graph, after checking that it still computes the same.
 fn optimised(graph: &Graph) -> Graph {
@@ -185,11 +187,14 @@ fn a_convolution_absorbs_its_bias_residual_and_activation() {
 fn an_exported_transformer_layer_reaches_the_kernels_pinned_or_not() {
     let model = exported_transformer_layer().import().unwrap();
     for options in [options(), options().dim("batch", 2).dim("length", 7)] {
-        assert_eq!(kernels(&model, &options), "gemm gemm gemm attention layer_norm gemm");
+        assert_eq!(
+            kernels(&model, &options),
+            "gemm gemm gemm pointwise attention pointwise layer_norm gemm"
+        );
         let mlir = model.to_mlir(&options).unwrap();
         assert_eq!(
             mlir.matches("\"stream.executable\"").count(),
-            4,
+            6,
             "the projections share one kernel"
         );
     }

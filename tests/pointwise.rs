@@ -20,7 +20,8 @@ fn step(t: &mut Trial, x: ValueId) -> Built {
         }
         1 => {
             let start = t.pick(..size.div_ceil(2));
-            let (first, count) = (t.size(start), t.any_size((size - start).div_ceil(2)..=size - start));
+            let (first, count) =
+                (t.size(start), t.any_size((size - start).div_ceil(2)..=size - start));
             t.b.slice(x, axis as isize, first, count, 1)
         }
         2 => t.b.slice(x, outer as isize, &shape[outer] - 1, &shape[outer], -1),
@@ -39,14 +40,16 @@ fn step(t: &mut Trial, x: ValueId) -> Built {
         }
         5 => {
             let (count, rows) = (t.any_size(1..4), t.value_of(&shape[outer]) as isize);
-            let indices = t.input_of(I64, &[count], |random, _| random.isize(-rows..rows) as f64)?;
+            let indices =
+                t.input_of(I64, &[count], |random, _| random.isize(-rows..rows) as f64)?;
             t.b.gather(x, indices, outer as isize)
         }
         6 if last < 3 => t.b.reshape(x, [&shape[..outer], &[1.into()], &shape[outer..]].concat()),
         7 => {
             let positions = t.b.iota(I64, &shape[axis])?;
             let column = [vec![shape[axis].clone()], vec![1.into(); last - axis]].concat();
-            let (positions, half) = (t.b.reshape(positions, column)?, t.b.size(shape[axis].floor_div(2))?);
+            let (positions, half) =
+                (t.b.reshape(positions, column)?, t.b.size(shape[axis].floor_div(2))?);
             let (early, other) = (t.b.less(positions, half)?, t.input(ty.element, &shape)?);
             t.b.select(early, x, other)
         }

@@ -86,9 +86,11 @@ fn on_request_each_shape_is_compiled_once_and_shares_the_weights() {
 #[test]
 fn a_call_that_breaks_an_assumption_is_compiled_for_itself_or_names_the_node() {
     let model = Onnx::new(17).input("a", "f32[n]").input("b", "f32[m]").list("pairs", &[-1, 2]);
-    let model = model.nodes("sum = Add(a, b); rows = Reshape(sum, pairs)").output("rows").import().unwrap();
+    let model =
+        model.nodes("sum = Add(a, b); rows = Reshape(sum, pairs)").output("rows").import().unwrap();
     let run = |session: &Session, n, m| session.run_in_order([counting(&[n]), counting(&[m])]);
-    let [usual, strict] = [options(), options().symbolic(true)].map(|options| model.compile_with(&options).unwrap());
+    let [usual, strict] =
+        [options(), options().symbolic(true)].map(|options| model.compile_with(&options).unwrap());
     assert_eq!(run(&usual, 4, 1).unwrap()[0].to_tensor().unwrap(), counting(&[2, 2]));
     assert_mentions(run(&strict, 4, 1).unwrap_err(), &["node \"sum\"", "m is 1 and n is 4"]);
     for session in [&usual, &strict] {
@@ -105,8 +107,14 @@ fn a_symbol_that_can_have_one_size_is_still_checked() {
     });
     let session = compile(dense.unwrap());
     assert_eq!(session.inputs()[0].ty, ty("f32[n,channels]"));
-    assert_eq!(session.run_in_order([counting(&[1, 3])]).unwrap()[0].as_slice::<f32>().unwrap(), [10.0, 13.0]);
-    assert_mentions(session.run_in_order([counting(&[1, 4])]).unwrap_err(), &["node \"dense\"", "channels is 4"]);
+    assert_eq!(
+        session.run_in_order([counting(&[1, 3])]).unwrap()[0].as_slice::<f32>().unwrap(),
+        [10.0, 13.0]
+    );
+    assert_mentions(
+        session.run_in_order([counting(&[1, 4])]).unwrap_err(),
+        &["node \"dense\"", "channels is 4"],
+    );
 }
 
 #[test]

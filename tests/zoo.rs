@@ -7,7 +7,9 @@ use knok_run::{Backend, Model, Session, Tensor};
 use knok_run_importer::onnx::files::decode_tensor;
 
 use crate::support::onnx::run;
-use crate::support::{Tolerance, assert_mentions, cache_dir, difference, integers, options, repository};
+use crate::support::{
+    Tolerance, assert_mentions, cache_dir, difference, integers, options, repository,
+};
 
 fn folder(name: &str) -> PathBuf {
     Path::new(&std::env::var_os("KNOK_ZOO").expect("scripts/test sets KNOK_ZOO")).join(name)
@@ -81,7 +83,8 @@ fn one_bundle_serves_every_shape_and_stores_each_weight_once() {
         model(name).save_bundle(&bundle, &[Backend::LlvmCpu], &options()).unwrap();
         assert_cases_match(name, &Session::load_with(&bundle, &options()).unwrap(), usize::MAX);
 
-        let [own, source] = [&bundle, &folder(name).join("model.onnx")].map(|path| path.metadata().unwrap().len());
+        let [own, source] =
+            [&bundle, &folder(name).join("model.onnx")].map(|path| path.metadata().unwrap().len());
         assert!(own < source + source / 20, "{own} bytes, and the model has {source}");
         let stored = Model::open(&bundle).unwrap().graph().unwrap();
         assert!(stored.to_string() == model(name).graph().unwrap().to_string());
@@ -92,7 +95,12 @@ fn one_bundle_serves_every_shape_and_stores_each_weight_once() {
 fn example(name: &str, model: &str, arguments: &[&str]) -> String {
     let program = Path::new(env!("CARGO_BIN_EXE_knok-run")).with_file_name("examples").join(name);
     let files = ["model.onnx", "tokenizer.json"].map(|file| folder(model).join(file));
-    let done = Command::new(program).args(files).args(arguments).env("KNOK_CACHE_DIR", cache_dir()).output().unwrap();
+    let done = Command::new(program)
+        .args(files)
+        .args(arguments)
+        .env("KNOK_CACHE_DIR", cache_dir())
+        .output()
+        .unwrap();
     assert!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
     String::from_utf8(done.stdout).unwrap()
 }
@@ -114,9 +122,16 @@ fn sentences_that_mean_the_same_are_alike_whatever_their_padding() {
         let table = example("embed", "minilm", sentences);
         table.split_whitespace().map_while(|word| word.parse().ok()).collect()
     };
-    let sentences = ["A cat sleeps.", "The kitten is napping.", "Interest rates rose again last month, as the bank had warned."];
+    let sentences = [
+        "A cat sleeps.",
+        "The kitten is napping.",
+        "Interest rates rose again last month, as the bank had warned.",
+    ];
     let to_the_first = similarities(&sentences);
-    assert!(to_the_first[0] == 1.0 && to_the_first[1] > 0.5 && to_the_first[2] < 0.2, "{to_the_first:?}");
+    assert!(
+        to_the_first[0] == 1.0 && to_the_first[1] > 0.5 && to_the_first[2] < 0.2,
+        "{to_the_first:?}"
+    );
     assert_eq!(similarities(&sentences[..2]), to_the_first[..2]);
 }
 

@@ -116,7 +116,8 @@ fn seeded(
     };
     let mut sizes: Bindings = symbols.map(usual).collect();
     let open = [1, 0].map(|size| {
-        let is_open = |name: &&String| sizes[*name] == size && pinned.iter().all(|pin| pin.0 != **name);
+        let is_open =
+            |name: &&String| sizes[*name] == size && pinned.iter().all(|pin| pin.0 != **name);
         (size, sizes.keys().filter(is_open).map(|name| format!("{name:?}")).collect::<Vec<_>>())
     });
     sizes.extend(pinned.iter().map(|(name, size)| (name.clone(), *size as i64)));

@@ -34,7 +34,6 @@ pub enum CompileError {
 
 /// The verified MLIR that IREE is given, in the generic form.
 pub fn emit_mlir(graph: &Graph, target: &Target) -> Result<String, CompileError> {
-    if let Ok(p) = std::env::var("KNOK_DUMP") { std::fs::write(p, optimise(graph, target)?.to_string()).unwrap(); } // TEMP
     Ok(lower::lower(&optimise(graph, target)?, target)?.mlir)
 }
 

@@ -111,13 +111,17 @@ impl Archive {
             }
             let digest = blake3::Hash::from(hash).to_string();
             archive.first.get_or_insert_with(|| digest.clone());
-            archive.parts.insert(digest, (Blob::new(file.slice(start as usize..end as usize)), start));
+            archive
+                .parts
+                .insert(digest, (Blob::new(file.slice(start as usize..end as usize)), start));
         }
         Ok(archive)
     }
 
     pub fn get(&self, digest: &str) -> Result<Blob, ArchiveError> {
-        Some(self.get_unread(digest)?).filter(|blob| blob.digest() == digest).ok_or(ArchiveError::Damaged)
+        Some(self.get_unread(digest)?)
+            .filter(|blob| blob.digest() == digest)
+            .ok_or(ArchiveError::Damaged)
     }
 
     /// A part that is known to be intact.
@@ -131,7 +135,8 @@ impl Archive {
         let (blob, start) = self.parts.get(digest).ok_or(ArchiveError::Damaged)?;
         let (mut hasher, length) = (blake3::Hasher::new(), blob.bytes.len());
         for offset in (0..length).step_by(CHECKED_TOGETHER) {
-            let window = map_range(file, start + offset as u64, CHECKED_TOGETHER.min(length - offset));
+            let window =
+                map_range(file, start + offset as u64, CHECKED_TOGETHER.min(length - offset));
             hasher.update(&window.map_err(ArchiveError::Unreadable)?);
         }
         (hasher.finalize().to_string() == digest).then_some(()).ok_or(ArchiveError::Damaged)

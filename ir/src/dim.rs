@@ -129,7 +129,8 @@ impl Dim {
     /// from two large sizes, so whatever relies on it needs a condition.
     pub fn is_usually_one(&self) -> bool {
         let at = |base: i64| {
-            let sizes = self.symbols().into_iter().zip(1..).map(|(name, place)| (name, base * place));
+            let sizes =
+                self.symbols().into_iter().zip(1..).map(|(name, place)| (name, base * place));
             self.evaluate(&sizes.collect())
         };
         self.is(1) || (self.as_constant().is_none() && [1 << 16, 100_003].map(at) == [Some(1); 2])
@@ -291,7 +292,8 @@ impl Dim {
         let ([Factor::Call(SizeOp::FloorDiv, inner)], 1) = variable.single_term()? else {
             return None;
         };
-        let both = inner.1.as_constant()?.checked_mul(divisor).filter(|&both| both <= MAX_ELEMENTS)?;
+        let both =
+            inner.1.as_constant()?.checked_mul(divisor).filter(|&both| both <= MAX_ELEMENTS)?;
         Some((&inner.0 + &inner.1 * constant).floor_div(both))
     }
 

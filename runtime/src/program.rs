@@ -85,7 +85,9 @@ impl Program {
     }
 
     pub(crate) fn packed_weights(&self) -> impl Iterator<Item = (&Tensor, &Panels)> {
-        self.panels.iter().filter_map(|(&position, panels)| Some((self.weights.get(position)?, panels)))
+        self.panels
+            .iter()
+            .filter_map(|(&position, panels)| Some((self.weights.get(position)?, panels)))
     }
 
     /// Everything that the manifest names.

@@ -124,4 +124,3 @@ pub fn kernels(model: &Model, options: &Options) -> String {
         .map(|rest| rest.split_once("::").unwrap().0.rsplit_once('_').unwrap().0);
     names.collect::<Vec<_>>().join(" ")
 }
-

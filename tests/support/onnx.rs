@@ -198,7 +198,8 @@ impl Onnx {
     #[track_caller]
     pub fn assert_runs(&self, inputs: &[Tensor], expected: &[Tensor]) {
         assert_eq!(run(&self.session(), inputs), expected);
-        let pinned = self.import().unwrap().compile_with(&super::options().symbolic(false)).unwrap();
+        let pinned =
+            self.import().unwrap().compile_with(&super::options().symbolic(false)).unwrap();
         assert_eq!(run(&pinned, inputs), expected, "compiled for these shapes");
     }
 

@@ -82,7 +82,8 @@ impl<'c> Memory<'c> {
 
     fn read(self, name: &str, operands: &[Value<'c>], lanes: usize) -> Number<'c> {
         let ty = self.e.number_type(self.stored_element(), lanes);
-        let stored = self.e.number(self.e.op(name, operands).result(ty), self.stored_element(), lanes);
+        let stored =
+            self.e.number(self.e.op(name, operands).result(ty), self.stored_element(), lanes);
         stored.convert(self.element)
     }
 }
@@ -95,7 +96,12 @@ impl<'c> Frame<'c> {
     /// Memory on the worker's stack. Call this outside all loops.
     pub fn scratch(&self, length: usize) -> Memory<'c> {
         let alloca = self.e.op("memref.alloca", &[]).attribute("alignment", "64").segments(&[0, 0]);
-        Memory::new(self.e, alloca.result(self.e.ty(&format!("memref<{length}xf32>"))), F32, self.lanes)
+        Memory::new(
+            self.e,
+            alloca.result(self.e.ty(&format!("memref<{length}xf32>"))),
+            F32,
+            self.lanes,
+        )
     }
 
     /// The first `count` lanes.

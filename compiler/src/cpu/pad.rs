@@ -41,7 +41,8 @@ impl Kernel for Pad {
 
     fn grid<'c>(&self, e: &'c Emitter<'c>) -> [Index<'c>; 2] {
         let (outer, length) = self.lines();
-        [element_count(&outer).ceil_div(rows_per_workgroup(&length)), 1.into()].map(|count| e.index(&count))
+        [element_count(&outer).ceil_div(rows_per_workgroup(&length)), 1.into()]
+            .map(|count| e.index(&count))
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {

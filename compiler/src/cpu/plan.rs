@@ -132,14 +132,24 @@ impl Planner<'_> {
             let node = graph.node(id);
             node.regions.iter().for_each(|inner| self.settle(inner, needed));
             let has_effect = !node.regions.is_empty() || !node.binds.is_empty();
-            if let (&[result], false) = (&node.results[..], has_effect || self.plan.steps.contains_key(&id)) {
-                let step = if needed.contains(&result) { self.pointwise(id, region) } else { Some(Step::Absorbed) };
+            if let (&[result], false) =
+                (&node.results[..], has_effect || self.plan.steps.contains_key(&id))
+            {
+                let step = if needed.contains(&result) {
+                    self.pointwise(id, region)
+                } else {
+                    Some(Step::Absorbed)
+                };
                 self.plan.steps.extend(step.map(|step| (id, step)));
             }
             match self.plan.step(id) {
                 Some(Step::Kernel(fusion)) => {
                     let anchor = graph.node(fusion.anchor);
-                    needed.extend(if fusion.viewed.is_empty() { &anchor.operands } else { &fusion.viewed });
+                    needed.extend(if fusion.viewed.is_empty() {
+                        &anchor.operands
+                    } else {
+                        &fusion.viewed
+                    });
                     needed.extend(&fusion.side_inputs);
                 }
                 Some(Step::Pointwise(_, inputs)) => needed.extend(inputs),
@@ -157,16 +167,25 @@ impl Planner<'_> {
         let (graph, node) = (self.graph, self.graph.node(root));
         // A reshape is no work, a broadcast is made where it is read, and IREE folds what only a
         // reduction reads into that reduction.
-        let is_reduced = self.only_reader(node.results[0]).is_some_and(|reader| matches!(graph.node(reader).op, Op::Reduce { .. }));
-        if matches!(node.op, Op::Reshape(_) | Op::Broadcast(_) | Op::Constant(_)) || (is_reduced && node.op.is_elementwise()) {
+        let is_reduced = self
+            .only_reader(node.results[0])
+            .is_some_and(|reader| matches!(graph.node(reader).op, Op::Reduce { .. }));
+        if matches!(node.op, Op::Reshape(_) | Op::Broadcast(_) | Op::Constant(_))
+            || (is_reduced && node.op.is_elementwise())
+        {
             return None;
         }
         let mut owned = HashSet::from([root]);
-        let producers = |node: &Node| Vec::from_iter(node.operands.iter().filter_map(|&value| graph.producer_id(value)));
+        let producers = |node: &Node| {
+            Vec::from_iter(node.operands.iter().filter_map(|&value| graph.producer_id(value)))
+        };
         let mut waiting = BTreeSet::from_iter(producers(node));
         while let Some(id) = waiting.pop_last().filter(|_| owned.len() < MAX_POINTWISE_NODES) {
             let node = graph.node(id);
-            let is_private = |value: &ValueId| !self.leaving.contains(value) && self.readers(*value).iter().all(|reader| owned.contains(reader));
+            let is_private = |value: &ValueId| {
+                !self.leaving.contains(value)
+                    && self.readers(*value).iter().all(|reader| owned.contains(reader))
+            };
             if self.is_free(id, region) && node.results.iter().all(is_private) {
                 owned.insert(id);
                 waiting.extend(producers(node));
@@ -290,7 +309,8 @@ impl Planner<'_> {
         let dense = |value: ValueId| View::dense(&graph.ty(value).shape);
         let from = |source: usize| {
             let mut moves = chain[..source].iter().rev();
-            let view = moves.try_fold(dense(chain[source]), |view, &value| view.after(graph, value))?;
+            let view =
+                moves.try_fold(dense(chain[source]), |view, &value| view.after(graph, value))?;
             let is_plain = view.axes.iter().rev().take(2).all(|axis| axis.stride().is_some());
             is_plain.then_some((chain[source], view))
         };

@@ -15,7 +15,10 @@ const VECTORS: usize = 4;
 pub(crate) enum RowOp {
     Softmax,
     /// Layer norm if it `centres`, and otherwise RMS norm.
-    Norm { epsilon: f64, centres: bool },
+    Norm {
+        epsilon: f64,
+        centres: bool,
+    },
 }
 
 /// Normalises along the last axis.
@@ -83,7 +86,8 @@ impl Kernel for RowKernel {
     }
 
     fn grid<'c>(&self, e: &'c Emitter<'c>) -> [Index<'c>; 2] {
-        [self.rows.ceil_div(rows_per_workgroup(&self.length)), 1.into()].map(|count| e.index(&count))
+        [self.rows.ceil_div(rows_per_workgroup(&self.length)), 1.into()]
+            .map(|count| e.index(&count))
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {

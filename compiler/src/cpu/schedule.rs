@@ -115,17 +115,24 @@ impl GemmSchedule {
         // Weights that stay cached are best read many times, so that data is read and written once,
         // in order. Otherwise a block of rows stays cached while the weights stream past.
         let many_rows = tiles > panels || sizes.rows.as_constant().is_none();
-        let rows_outermost =
-            panel.saturating_mul(panels) <= CACHED_ELEMENTS && many_rows && sizes.widened_in.is_none();
-        let cached_tiles = 2 * CACHED_ELEMENTS / estimate(sizes.fresh_per_row).saturating_mul(tile.rows);
+        let rows_outermost = panel.saturating_mul(panels) <= CACHED_ELEMENTS
+            && many_rows
+            && sizes.widened_in.is_none();
+        let cached_tiles =
+            2 * CACHED_ELEMENTS / estimate(sizes.fresh_per_row).saturating_mul(tile.rows);
         let most = PASS_ELEMENTS / tile.width();
         let (passes, run_pieces) = match sizes.widened_in {
             Some(unit) => {
                 let units = estimate(sizes.run) / unit;
-                let passes = (1..units).find(|&passes| units.is_multiple_of(passes) && units / passes * unit <= most);
+                let passes = (1..units)
+                    .find(|&passes| units.is_multiple_of(passes) && units / passes * unit <= most);
                 (passes.unwrap_or(units), passes.unwrap_or(units))
             }
-            None if rows_outermost || sizes.rows.as_usize().is_some_and(|rows| rows <= tile.rows) => (1, 1),
+            None if rows_outermost
+                || sizes.rows.as_usize().is_some_and(|rows| rows <= tile.rows) =>
+            {
+                (1, 1)
+            }
             None => cut_depth(sizes, most).unwrap_or((1, 1)),
         };
         Self {
@@ -144,7 +151,10 @@ impl GemmSchedule {
         let least_rows = e.index(LEAST_PRODUCTS.div_ceil(self.row_products));
         if self.rows_outermost {
             let (panels, least_tiles) = (panels.max(1), least_rows.div_ceil(self.tile.rows));
-            return Share { tiles: tiles.even_share(wanted_tiles.max(least_tiles) / panels), panels };
+            return Share {
+                tiles: tiles.even_share(wanted_tiles.max(least_tiles) / panels),
+                panels,
+            };
         }
         let tiles = tiles.even_share(e.index(self.most_block_tiles));
         let least_panels = least_rows / (tiles * self.tile.rows).max(ROWS_PER_FETCH);

@@ -103,7 +103,8 @@ impl Kernel for Sliding {
     }
 
     fn grid<'c>(&self, e: &'c Emitter<'c>) -> [Index<'c>; 2] {
-        [element_count(&self.pixels()).ceil_div(rows_per_workgroup(self.channels())), 1.into()].map(|count| e.index(&count))
+        [element_count(&self.pixels()).ceil_div(rows_per_workgroup(self.channels())), 1.into()]
+            .map(|count| e.index(&count))
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {

@@ -20,13 +20,21 @@ impl<'c> Lowering<'c, '_> {
     pub(super) fn branch(&mut self, node: &Node) {
         let (e, status, exports) = (self.e, self.status, self.ends_the_call(node));
         let count = node.results.len() + status.iter().len();
-        let results = if exports { self.variables(vec![e.ty(BUFFER_VIEW); count]) } else { self.declare(node) };
+        let results = if exports {
+            self.variables(vec![e.ty(BUFFER_VIEW); count])
+        } else {
+            self.declare(node)
+        };
         let mut branch = e.op("scf.if", &[self.scalar(node.operands[0]).value]);
         for region in &node.regions {
             self.status = status;
             branch = branch.region(e.scope(&[], |_| {
                 self.nodes(region);
-                let values = if exports { self.exported(&region.results) } else { self.yielded(&region.results, &node.results) };
+                let values = if exports {
+                    self.exported(&region.results)
+                } else {
+                    self.yielded(&region.results, &node.results)
+                };
                 self.store(&results, &values);
                 self.end_region();
             }));
@@ -55,7 +63,9 @@ impl<'c> Lowering<'c, '_> {
         let sizes = values.iter().map(|&value| self.mixed(&self.graph.ty(value).shape).operands);
         let export = |(tensor, sizes): (Value<'c>, Vec<Value<'c>>)| {
             let export = e.op("hal.tensor.export", &[vec![tensor], sizes].concat());
-            export.attribute("source_encoding", &types_of(&[tensor])[0].to_string()).result(e.ty(BUFFER_VIEW))
+            export
+                .attribute("source_encoding", &types_of(&[tensor])[0].to_string())
+                .result(e.ty(BUFFER_VIEW))
         };
         tensors.into_iter().zip(sizes.chain([Vec::new()])).map(export).collect()
     }
@@ -123,7 +133,9 @@ impl<'c> Lowering<'c, '_> {
     }
 
     fn declare(&mut self, node: &Node) -> Variables<'c> {
-        self.variables([self.tensor_types(&node.results), types_of(self.status.as_slice())].concat())
+        self.variables(
+            [self.tensor_types(&node.results), types_of(self.status.as_slice())].concat(),
+        )
     }
 
     fn variables(&mut self, types: Vec<Type<'c>>) -> Variables<'c> {

@@ -58,7 +58,8 @@ impl<'c> Lowering<'c, '_> {
         };
         let tensor = self.launch(&launch, &|buffers, workgroup| {
             let types = inputs.iter().map(|(_, ty)| ty).chain([result]);
-            let memory = |(&memref, ty): (_, &TensorType)| Memory::new(e, memref, ty.element, lanes);
+            let memory =
+                |(&memref, ty): (_, &TensorType)| Memory::new(e, memref, ty.element, lanes);
             let mut inputs: Vec<_> = buffers.iter().zip(types).map(memory).collect();
             let output = inputs.remove(buffers.len() - 1);
             kernel.emit(&Frame { e, inputs, output, workgroup, lanes });

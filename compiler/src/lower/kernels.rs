@@ -6,7 +6,8 @@ use knok_run_runtime::CpuTarget;
 use super::Lowering;
 use super::dispatch::Operand;
 use crate::cpu::{
-    Attention, Fusion, Gemm, Kernel, Pad, RowKernel, RowOp, Sliding, SlidingOp, Weights, is_depthwise,
+    Attention, Fusion, Gemm, Kernel, Pad, RowKernel, RowOp, Sliding, SlidingOp, Weights,
+    is_depthwise,
 };
 use crate::mlir::Value;
 
@@ -31,7 +32,8 @@ impl<'c> Lowering<'c, '_> {
             Op::Conv { window, groups, .. } => {
                 let padded = self.zero_padded(x, window);
                 let gemm = Gemm::conv(&padded.1.shape, shape(1), window, *groups, epilogue, cpu);
-                let inputs = vec![padded, self.packed(node.operands[1], &Weights::of(graph, node), &gemm)];
+                let inputs =
+                    vec![padded, self.packed(node.operands[1], &Weights::of(graph, node), &gemm)];
                 (Box::new(gemm), inputs)
             }
             Op::Pool { reduction, window, .. } => (
@@ -76,7 +78,8 @@ impl<'c> Lowering<'c, '_> {
             Some(packed) => {
                 let (position, argument) = (self.weights.len(), self.weight(&packed));
                 let is_new = position < self.weights.len();
-                self.panels.extend(pack.layout().filter(|_| is_new).map(|layout| (position, layout)));
+                self.panels
+                    .extend(pack.layout().filter(|_| is_new).map(|layout| (position, layout)));
                 (argument, packed.ty())
             }
             None => {

@@ -38,29 +38,30 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileEr
     }
     let plan = target.kernel_cpu().map(|cpu| Plan::new(graph, cpu)).unwrap_or_default();
     let counts_calls = graph.walk(graph.body()).iter().any(|node| node.op == Op::CallNumber);
-    let (mlir, (weights, panels, checks, requirements)) = mlir::module(target.cpu().is_none(), |e| {
-        let mut lowering = Lowering {
-            e,
-            graph,
-            plan: &plan,
-            cpu: target.kernel_cpu(),
-            tensors: HashMap::new(),
-            overwritable: in_place::overwritable(graph),
-            distinct_launches: 0,
-            variables: 0,
-            weights: Vec::new(),
-            panels: BTreeMap::new(),
-            weight_arguments: HashMap::new(),
-            kernels: HashMap::new(),
-            checks: Vec::new(),
-            watched: Vec::new(),
-            requirements: Vec::new(),
-            call_number: None,
-            status: None,
-        };
-        lowering.entry_point(counts_calls);
-        (lowering.weights, lowering.panels, lowering.checks, lowering.requirements)
-    })?;
+    let (mlir, (weights, panels, checks, requirements)) =
+        mlir::module(target.cpu().is_none(), |e| {
+            let mut lowering = Lowering {
+                e,
+                graph,
+                plan: &plan,
+                cpu: target.kernel_cpu(),
+                tensors: HashMap::new(),
+                overwritable: in_place::overwritable(graph),
+                distinct_launches: 0,
+                variables: 0,
+                weights: Vec::new(),
+                panels: BTreeMap::new(),
+                weight_arguments: HashMap::new(),
+                kernels: HashMap::new(),
+                checks: Vec::new(),
+                watched: Vec::new(),
+                requirements: Vec::new(),
+                call_number: None,
+                status: None,
+            };
+            lowering.entry_point(counts_calls);
+            (lowering.weights, lowering.panels, lowering.checks, lowering.requirements)
+        })?;
     Ok(Lowered { mlir, weights, panels, checks, requirements, counts_calls })
 }
 
@@ -130,7 +131,8 @@ impl<'c> Lowering<'c, '_> {
 
     fn nodes(&mut self, region: &Region) {
         let watched_outside = self.watched.len();
-        let mut requirements = self.require_early(region.nodes.iter().map(|&id| self.graph.node(id)).collect());
+        let mut requirements =
+            self.require_early(region.nodes.iter().map(|&id| self.graph.node(id)).collect());
         for &id in &region.nodes {
             let node = self.graph.node(id);
             self.e.locate(&node.source);
@@ -143,7 +145,8 @@ impl<'c> Lowering<'c, '_> {
                 }
                 Some((Step::Pointwise(kernel, inputs), _)) => {
                     let inputs = self.buffers(inputs);
-                    let (result, _) = self.dispatch(kernel, &inputs, self.graph.ty(node.results[0]));
+                    let (result, _) =
+                        self.dispatch(kernel, &inputs, self.graph.ty(node.results[0]));
                     self.tensors.insert(node.results[0], result);
                 }
                 None => self.plain(node),

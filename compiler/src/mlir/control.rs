@@ -62,7 +62,13 @@ impl<'c> Emitter<'c> {
     }
 
     /// Runs `small` if `count` is at most `limit`, and otherwise `large`. A constant gets only one.
-    pub fn by_count(&'c self, count: Index<'c>, limit: usize, small: impl FnOnce(), large: impl FnOnce()) {
+    pub fn by_count(
+        &'c self,
+        count: Index<'c>,
+        limit: usize,
+        small: impl FnOnce(),
+        large: impl FnOnce(),
+    ) {
         match count.as_constant() {
             Some(count) if count <= limit as i64 => small(),
             Some(_) => large(),

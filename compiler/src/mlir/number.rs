@@ -73,7 +73,11 @@ impl<'c> Emitter<'c> {
     /// The `i64` vector `0, 1, 2..`.
     pub fn lane_numbers(&'c self, lanes: usize) -> Number<'c> {
         let literal = format!("dense<{}>", knok_run_ir::text::list(0..lanes));
-        self.number(self.constant(&literal, &type_name(ElementType::I64, lanes)), ElementType::I64, lanes)
+        self.number(
+            self.constant(&literal, &type_name(ElementType::I64, lanes)),
+            ElementType::I64,
+            lanes,
+        )
     }
 
     /// An element as it comes out of a tensor.

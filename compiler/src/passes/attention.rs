@@ -21,7 +21,11 @@ struct Scores {
 enum Mask {
     Add(ValueId),
     /// `filler` replaces the scores whose flag is not `kept`.
-    Fill { flags: ValueId, kept: bool, filler: ValueId },
+    Fill {
+        flags: ValueId,
+        kept: bool,
+        filler: ValueId,
+    },
 }
 
 pub(super) fn recognise(
@@ -53,8 +57,15 @@ pub(super) fn recognise(
 }
 
 /// The attention's mask and flags. Both are made from what the masks were before their broadcasts.
-fn combined(b: &mut GraphBuilder, q: ValueId, shape: &[Dim], masks: Vec<Mask>) -> Result<[Option<ValueId>; 2]> {
-    let small = |b: &mut GraphBuilder, x: ValueId| b.reshape(x, shape).map(|x| b.graph().before_broadcast(x));
+fn combined(
+    b: &mut GraphBuilder,
+    q: ValueId,
+    shape: &[Dim],
+    masks: Vec<Mask>,
+) -> Result<[Option<ValueId>; 2]> {
+    let small = |b: &mut GraphBuilder, x: ValueId| {
+        b.reshape(x, shape).map(|x| b.graph().before_broadcast(x))
+    };
     let (mut sum, mut visible) = (None, None);
     for mask in masks {
         match mask {

@@ -161,7 +161,9 @@ fn fold(graph: &Graph, op: &Op, operands: &[ValueId], ty: &TensorType) -> Option
     let types = operands.iter().map(|&value| graph.ty(value)).chain([ty]);
     let largest = types.map(count).collect::<Option<Vec<_>>>()?.into_iter().max()?;
     let steps = match op {
-        Op::MatMul | Op::QuantisedMatMul { .. } => count(ty)?.saturating_mul(graph.ty(operands[0]).shape.last()?.as_usize()?),
+        Op::MatMul | Op::QuantisedMatMul { .. } => {
+            count(ty)?.saturating_mul(graph.ty(operands[0]).shape.last()?.as_usize()?)
+        }
         Op::Pool { window, .. } => window.iter().try_fold(count(ty)?, |steps, axis| {
             Some(steps.saturating_mul(axis.size.as_usize()?))
         })?,

@@ -61,7 +61,8 @@ impl Node<'_, '_> {
     pub fn awaits_settings(&self, fact: &Option<Fact>) -> bool {
         let is_setting =
             |&position: &usize| !self.b.graph().inputs()[position].ty.element.is_float();
-        !self.translation.measures && matches!(fact, Some(Fact::Awaits(inputs)) if !inputs.is_empty() && inputs.iter().all(is_setting))
+        !self.translation.measures
+            && matches!(fact, Some(Fact::Awaits(inputs)) if !inputs.is_empty() && inputs.iter().all(is_setting))
     }
 
     pub fn has_symbols(&self) -> bool {
@@ -93,7 +94,8 @@ impl Node<'_, '_> {
         if let Some(sizes) = fact.as_ref().and_then(Fact::sizes) {
             return Ok(sizes.into_iter().map(Entry::Known).collect());
         }
-        let awaits_sizes = !self.translation.measures && matches!(&fact, Some(Fact::Awaits(inputs)) if inputs.is_empty());
+        let awaits_sizes = !self.translation.measures
+            && matches!(&fact, Some(Fact::Awaits(inputs)) if inputs.is_empty());
         if self.awaits_settings(&fact) || (awaits_sizes && self.has_symbols()) {
             return Err(self.unknown(what, fact));
         }

@@ -177,7 +177,12 @@ pub(super) fn normalise(x: &Tensor, epsilon: f64, centres: bool) -> Result<Tenso
     Ok(Tensor::from_floats(x.element_type(), x.shape(), values)?)
 }
 
-pub(super) fn attention(operands: &[Tensor], scale: f64, guarded: bool, shape: &[usize]) -> Result<Tensor> {
+pub(super) fn attention(
+    operands: &[Tensor],
+    scale: f64,
+    guarded: bool,
+    shape: &[usize],
+) -> Result<Tensor> {
     let [q, k, v] = [0, 1, 2].map(|i| operands[i].to_floats());
     let [mask, flags] = [3, 4].map(|i| operands.get(i).map(Tensor::to_floats));
     let last = shape.len() - 1;
@@ -190,7 +195,8 @@ pub(super) fn attention(operands: &[Tensor], scale: f64, guarded: bool, shape: &
             let pairs =
                 (0..depth).map(|d| (q[query * depth + d], k[(first_key + key) * depth + d]));
             let at = |values: &Vec<f64>| values[query * keys + key];
-            let product = if flags.as_ref().map(at) == Some(0.0) { 0.0 } else { scale * dot(pairs) };
+            let product =
+                if flags.as_ref().map(at) == Some(0.0) { 0.0 } else { scale * dot(pairs) };
             product + mask.as_ref().map_or(0.0, at)
         };
         let mut weights = softmax_of(&(0..keys).map(score).collect::<Vec<_>>());

@@ -10,7 +10,10 @@ const MAX_INLINE_ELEMENTS: usize = 16;
 
 /// The constants that the text of `graph` names by hash.
 pub fn named_constants(graph: &Graph) -> Vec<&Tensor> {
-    let constants = graph.walk(graph.body()).into_iter().filter_map(|node| graph.constant(*node.results.first()?));
+    let constants = graph
+        .walk(graph.body())
+        .into_iter()
+        .filter_map(|node| graph.constant(*node.results.first()?));
     constants.filter(|tensor| tensor.len() > MAX_INLINE_ELEMENTS).collect()
 }
 

@@ -38,12 +38,18 @@ fn in_turn(steps: impl IntoIterator<Item = Op>, start: &Tensor) -> Result<Tensor
 impl Panels {
     /// The `f32` matrices, as `[batches, depth, groups, columns]`.
     fn joined(&self, weight: &Tensor) -> Result<Tensor, GraphError> {
-        let panels = in_turn([reshape(&self.ty.shape), Op::Transpose(vec![0, 3, 1, 2, 4])], weight)?;
-        let [batches, depth, groups, count, width] = [0, 1, 2, 3, 4].map(|axis| panels.shape()[axis]);
-        let used = [batches, depth, groups, self.columns].map(|size| SliceAxis::whole(&size.into()));
+        let panels =
+            in_turn([reshape(&self.ty.shape), Op::Transpose(vec![0, 3, 1, 2, 4])], weight)?;
+        let [batches, depth, groups, count, width] =
+            [0, 1, 2, 3, 4].map(|axis| panels.shape()[axis]);
+        let used =
+            [batches, depth, groups, self.columns].map(|size| SliceAxis::whole(&size.into()));
         let steps = [reshape(&[batches, depth, groups, count * width]), Op::Slice(used.into())];
         let matrices = in_turn(steps, &panels)?;
-        in_turn((weight.element_type() != ElementType::F32).then_some(Op::Convert(ElementType::F32)), &matrices)
+        in_turn(
+            (weight.element_type() != ElementType::F32).then_some(Op::Convert(ElementType::F32)),
+            &matrices,
+        )
     }
 }
 
@@ -59,19 +65,24 @@ impl Derived {
 
 /// Those of `constants` that the programs' weights give back bit for bit, by their hashes.
 pub(super) fn find(constants: &[&Tensor], programs: &[Program]) -> BTreeMap<String, Derived> {
-    let mut missing: BTreeMap<_, _> = constants.iter().map(|tensor| (tensor.blob().digest(), tensor.shape())).collect();
+    let mut missing: BTreeMap<_, _> =
+        constants.iter().map(|tensor| (tensor.blob().digest(), tensor.shape())).collect();
     for stored in programs.iter().flat_map(Program::blobs) {
         missing.remove(&stored.digest());
     }
     let mut found = BTreeMap::new();
     for (weight, panels) in programs.iter().flat_map(Program::packed_weights) {
         let Ok(matrices) = panels.joined(weight) else { continue };
-        let fitting = missing.values().filter(|shape| shape.iter().product::<usize>() == matrices.len());
+        let fitting =
+            missing.values().filter(|shape| shape.iter().product::<usize>() == matrices.len());
         let forms: std::collections::BTreeSet<_> = fitting.flat_map(|shape| forms(shape)).collect();
         for (shape, axes) in forms {
-            let derived = Derived { weight: weight.blob().digest(), panels: panels.clone(), shape, axes };
+            let derived =
+                Derived { weight: weight.blob().digest(), panels: panels.clone(), shape, axes };
             let digest = derived.arrange(&matrices).map(|tensor| tensor.blob().digest());
-            if let Ok(digest) = digest && missing.remove(&digest).is_some() {
+            if let Ok(digest) = digest
+                && missing.remove(&digest).is_some()
+            {
                 found.insert(digest, derived);
                 break;
             }

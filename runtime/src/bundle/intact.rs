@@ -50,7 +50,9 @@ impl Record {
 
     /// Without a record the next load checks again, so a cache that cannot be written is no fault.
     pub fn write(&self) {
-        if self.is_settled && self.path.parent().is_some_and(|dir| std::fs::create_dir_all(dir).is_ok()) {
+        if self.is_settled
+            && self.path.parent().is_some_and(|dir| std::fs::create_dir_all(dir).is_ok())
+        {
             let _ = write_atomically(&self.path, |out| out.write_all(self.state.as_bytes()));
         }
     }

@@ -15,8 +15,8 @@ use knok_run_ir::archive::{Archive, Blob};
 use knok_run_ir::{Graph, Tensor, text};
 use serde::{Deserialize, Serialize};
 
-pub use derived::Panels;
 use derived::Derived;
+pub use derived::Panels;
 use intact::Record;
 
 use crate::{Backend, IREE_VERSION, Manifest, Program, RuntimeError};
@@ -85,7 +85,11 @@ impl Bundle {
     }
 
     /// The program for `backend`, or the first one. `cache` remembers that its weights were intact.
-    pub fn program(&self, backend: Option<Backend>, cache: Option<&Path>) -> Result<Program, RuntimeError> {
+    pub fn program(
+        &self,
+        backend: Option<Backend>,
+        cache: Option<&Path>,
+    ) -> Result<Program, RuntimeError> {
         let mut manifests =
             self.contents.programs.iter().filter_map(|json| Manifest::deserialize(json).ok());
         let manifest =
@@ -96,11 +100,15 @@ impl Bundle {
                 "the bundle has no {backend} code for IREE {IREE_VERSION}: rebuild it with `knok-run compile`"
             )));
         };
-        let record = cache.and_then(|cache| Record::new(cache, &self.file, manifest.backend.name()));
+        let record =
+            cache.and_then(|cache| Record::new(cache, &self.file, manifest.backend.name()));
         let is_known = record.as_ref().is_some_and(Record::exists);
         let part = |digest: &str| {
-            let checked = if is_known { Ok(()) } else { self.archive.check_apart(digest, &self.file) };
-            checked.and_then(|()| self.archive.get_unread(digest)).map_err(|error| error.to_string())
+            let checked =
+                if is_known { Ok(()) } else { self.archive.check_apart(digest, &self.file) };
+            checked
+                .and_then(|()| self.archive.get_unread(digest))
+                .map_err(|error| error.to_string())
         };
         let program = manifest.resolve(part).map_err(unreadable)?;
         record.iter().filter(|_| !is_known).for_each(Record::write);
@@ -110,9 +118,11 @@ impl Bundle {
     fn constant(&self, digest: &str) -> Result<Blob, String> {
         let Some(derived) = self.contents.derived.get(digest) else { return self.part(digest) };
         let (ty, stored) = (&derived.panels.ty, self.part(&derived.weight)?);
-        let weight = ty.static_shape().and_then(|shape| Tensor::from_blob(ty.element, shape, stored).ok());
+        let weight =
+            ty.static_shape().and_then(|shape| Tensor::from_blob(ty.element, shape, stored).ok());
         let restored = weight.and_then(|weight| derived.restore(&weight).ok());
-        let blob = restored.map(|tensor| tensor.blob().clone()).filter(|blob| blob.digest() == digest);
+        let blob =
+            restored.map(|tensor| tensor.blob().clone()).filter(|blob| blob.digest() == digest);
         blob.ok_or_else(|| "a packed weight does not give its constant back".to_owned())
     }
 

@@ -30,7 +30,9 @@ unsafe extern "C" fn control(
     // has written the pointer if it succeeded.
     unsafe {
         let status = iree_allocator_libc_ctl(this, command, parameters, pointer);
-        if status.is_null() && command == sys::iree_allocator_command_e_IREE_ALLOCATOR_COMMAND_CALLOC {
+        if status.is_null()
+            && command == sys::iree_allocator_command_e_IREE_ALLOCATOR_COMMAND_CALLOC
+        {
             let parameters = &*parameters.cast::<sys::iree_allocator_alloc_params_t>();
             prefer_huge_pages(*pointer, parameters.byte_length);
         }

@@ -12,7 +12,10 @@ pub(super) struct Patient {
 #[cfg(target_os = "linux")]
 fn replace_policy(from: libc::c_int, to: libc::c_int) -> bool {
     // SAFETY: Zero stands for the calling thread, and both policies take parameters of all zeros.
-    unsafe { libc::sched_getscheduler(0) == from && libc::sched_setscheduler(0, to, &std::mem::zeroed()) == 0 }
+    unsafe {
+        libc::sched_getscheduler(0) == from
+            && libc::sched_setscheduler(0, to, &std::mem::zeroed()) == 0
+    }
 }
 
 impl Patient {

@@ -24,7 +24,12 @@ pub(super) struct Head<'a, 'c> {
 }
 
 impl<'a, 'c> Head<'a, 'c> {
-    pub fn new(kernel: &'a Attention, frame: &'a Frame<'c>, operands: &'a Operands<'c>, queries: (Index<'c>, Index<'c>)) -> Self {
+    pub fn new(
+        kernel: &'a Attention,
+        frame: &'a Frame<'c>,
+        operands: &'a Operands<'c>,
+        queries: (Index<'c>, Index<'c>),
+    ) -> Self {
         let scratch = |rows: usize| frame.scratch(rows * kernel.score_tile.width());
         Self {
             kernel,
@@ -40,8 +45,15 @@ impl<'a, 'c> Head<'a, 'c> {
 
     pub fn emit(&self) {
         let (kernel, frame, e) = (self.kernel, self.frame, self.frame.e);
-        self.transpose_into(self.transposed_queries, &self.operands.q, e.index(0), e.index(kernel.key_size));
-        e.each((0, kernel.value_size * self.width()), frame.lanes, |at| self.mixed.store(at, frame.splat(0.0)));
+        self.transpose_into(
+            self.transposed_queries,
+            &self.operands.q,
+            e.index(0),
+            e.index(kernel.key_size),
+        );
+        e.each((0, kernel.value_size * self.width()), frame.lanes, |at| {
+            self.mixed.store(at, frame.splat(0.0))
+        });
         let start = [f64::NEG_INFINITY, 0.0].map(|value| vec![frame.splat(value); QUERY_VECTORS]);
         let state = e.fold((0, &kernel.keys), KEY_BLOCK, start.concat(), |first_key, state| {
             self.key_block(first_key, &state)
@@ -86,7 +98,8 @@ impl<'a, 'c> Head<'a, 'c> {
         let (e, (old_greatest, old_totals)) = (self.frame.e, state.split_at(QUERY_VECTORS));
         let count = (e.index(&self.kernel.keys) - first_key).min(KEY_BLOCK);
         let greatest = self.score(first_key, count, old_greatest);
-        let decays: Vec<_> = old_greatest.iter().zip(&greatest).map(|(&old, &new)| weight(old, new)).collect();
+        let decays: Vec<_> =
+            old_greatest.iter().zip(&greatest).map(|(&old, &new)| weight(old, new)).collect();
         let totals = old_totals.iter().zip(&decays).map(|(&total, &decay)| total * decay).collect();
         let totals = e.fold((0, count), 1, totals, |key, mut totals| {
             for (vector, slot) in self.slots(&[key]).into_iter().enumerate() {
@@ -179,7 +192,8 @@ impl<'a, 'c> Head<'a, 'c> {
 
     fn finish(&self, totals: &[Number<'c>]) {
         let (e, result) = (self.frame.e, &self.operands.result);
-        let scales: Vec<_> = totals.iter().map(|&total| self.kernel.normaliser(self.frame, total)).collect();
+        let scales: Vec<_> =
+            totals.iter().map(|&total| self.kernel.normaliser(self.frame, total)).collect();
         e.each((0, self.kernel.value_size), 1, |column| {
             for (slot, &scale) in self.slots(&[column]).into_iter().zip(&scales) {
                 self.mixed.store(slot, self.mixed.load(slot) * scale);

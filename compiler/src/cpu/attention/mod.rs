@@ -56,7 +56,13 @@ pub(crate) struct Attention {
 }
 
 impl Attention {
-    pub fn new([q, k, v]: [&[Dim]; 3], views: &[View], scale: f64, guarded: bool, cpu: &CpuTarget) -> Self {
+    pub fn new(
+        [q, k, v]: [&[Dim]; 3],
+        views: &[View],
+        scale: f64,
+        guarded: bool,
+        cpu: &CpuTarget,
+    ) -> Self {
         let (row, column) = (q.len() - 2, q.len() - 1);
         let matrices = |view: &View| Matrices {
             start: view.start.clone(),
@@ -131,10 +137,14 @@ impl Kernel for Attention {
         };
         let [q, k, v] = [0, 1, 2].map(|i| matrix(i, frame.inputs[i]));
         let [mask, flags] = [3, 4].map(|i| frame.inputs.get(i).map(|&memory| matrix(i, memory)));
-        let operands = Operands { q, k, v, mask, flags, result: matrix(frame.inputs.len(), frame.output) };
+        let operands =
+            Operands { q, k, v, mask, flags, result: matrix(frame.inputs.len(), frame.output) };
 
         let queries = frame.share(0, width, &self.queries);
-        let (head, single) = (lanes::Head::new(self, frame, &operands, queries), single::Query::new(self, frame, &operands));
+        let (head, single) = (
+            lanes::Head::new(self, frame, &operands, queries),
+            single::Query::new(self, frame, &operands),
+        );
         let few = if self.has_dense_rows() { width / LANES_PER_SINGLE_QUERY } else { 0 };
         let one_by_one = || e.each(queries, 1, |query| single.emit(query));
         match self.queries.as_usize() {

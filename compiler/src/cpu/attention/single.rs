@@ -37,7 +37,10 @@ impl<'a, 'c> Query<'a, 'c> {
             self.mix(first_key, count, kernel.usable(decay));
             vec![greatest, total]
         });
-        let (scale, result) = (kernel.normaliser(frame, state[1].lane_sum().spread(frame.lanes)), &self.operands.result);
+        let (scale, result) = (
+            kernel.normaliser(frame, state[1].lane_sum().spread(frame.lanes)),
+            &self.operands.result,
+        );
         frame.each_vector(e.index(kernel.value_size), |at, mask| {
             result.memory.store_masked(result.at(query, at), mask, self.mixed.load(at) * scale)
         });
@@ -57,15 +60,23 @@ impl<'a, 'c> Query<'a, 'c> {
 
     /// Makes scores of the products, and returns the greatest of them and of `greatest`. Lanes
     /// past the last key get a score that has no weight.
-    fn score(&self, query: Index<'c>, first_key: Index<'c>, count: Index<'c>, greatest: Number<'c>) -> Number<'c> {
+    fn score(
+        &self,
+        query: Index<'c>,
+        first_key: Index<'c>,
+        count: Index<'c>,
+        greatest: Number<'c>,
+    ) -> Number<'c> {
         let (frame, scale) = (self.frame, self.kernel.scale);
         let greatest = frame.fold_runs(count, 1, vec![greatest], |key, _, lanes, greatest| {
-            let [mask, flags] = [&self.operands.mask, &self.operands.flags]
-                .map(|matrix| matrix.as_ref().map(|matrix| matrix.run(query, first_key + key, lanes)));
+            let [mask, flags] = [&self.operands.mask, &self.operands.flags].map(|matrix| {
+                matrix.as_ref().map(|matrix| matrix.run(query, first_key + key, lanes))
+            });
             let product = self.scores.load_masked(key, lanes);
             let product = flags.map_or(product, |flags| frame.splat(0.0).unless(flags, product));
             let score = mask.map_or_else(|| product * scale, |mask| product.mul_add(scale, mask));
-            let score = lanes.map_or(score, |lanes| frame.splat(f64::NEG_INFINITY).unless(lanes, score));
+            let score =
+                lanes.map_or(score, |lanes| frame.splat(f64::NEG_INFINITY).unless(lanes, score));
             self.scores.store(key, score);
             vec![greatest[0].at_least(score)]
         });
@@ -84,17 +95,26 @@ impl<'a, 'c> Query<'a, 'c> {
     /// Adds the values of `count` keys, by their weights, to the decayed sum of the earlier ones.
     fn mix(&self, first_key: Index<'c>, count: Index<'c>, decay: Number<'c>) {
         let (frame, e, values) = (self.frame, self.frame.e, &self.operands.v);
-        frame.fold_runs(e.index(self.kernel.value_size), VECTORS, Vec::new(), |at, vectors, mask, nothing| {
-            let columns: Vec<_> = (0..vectors).map(|vector| at + vector * frame.lanes).collect();
-            let so_far = columns.iter().map(|&column| self.mixed.load(column) * decay).collect();
-            let sums = e.fold((0, count), 1, so_far, |key, sums| {
-                let weight = self.scores.load_spread(key);
-                let add = |(&column, sum)| weight.mul_add(values.run(first_key + key, column, mask), sum);
-                columns.iter().zip(sums).map(add).collect()
-            });
-            columns.iter().zip(sums).for_each(|(&column, sum)| self.mixed.store(column, sum));
-            nothing
-        });
+        frame.fold_runs(
+            e.index(self.kernel.value_size),
+            VECTORS,
+            Vec::new(),
+            |at, vectors, mask, nothing| {
+                let columns: Vec<_> =
+                    (0..vectors).map(|vector| at + vector * frame.lanes).collect();
+                let so_far =
+                    columns.iter().map(|&column| self.mixed.load(column) * decay).collect();
+                let sums = e.fold((0, count), 1, so_far, |key, sums| {
+                    let weight = self.scores.load_spread(key);
+                    let add = |(&column, sum)| {
+                        weight.mul_add(values.run(first_key + key, column, mask), sum)
+                    };
+                    columns.iter().zip(sums).map(add).collect()
+                });
+                columns.iter().zip(sums).for_each(|(&column, sum)| self.mixed.store(column, sum));
+                nothing
+            },
+        );
     }
 }
 

@@ -33,7 +33,8 @@ impl<'a, 'c> Block<'a, 'c> {
         let share = gemm.share(frame.e);
         let block_rows = share.tiles * tile.rows;
         let row_blocks = frame.e.index(&gemm.rows).div_ceil(block_rows);
-        let (matrix, row_block) = (frame.workgroup[1] / row_blocks, frame.workgroup[1] % row_blocks);
+        let (matrix, row_block) =
+            (frame.workgroup[1] / row_blocks, frame.workgroup[1] % row_blocks);
         let batch_start = matrix / gemm.groups * &gemm.rows;
         let first_row = batch_start + row_block * block_rows;
         let spilled_tiles = if passes > 1 { most_block_tiles } else { 1 };
@@ -69,7 +70,11 @@ impl<'a, 'c> Block<'a, 'c> {
                     self.tiles(panel, pass)
                 })
             };
-            if gemm.has_plain_rows { e.by_count(e.index(&gemm.rows), 1, single, tiled) } else { tiled() }
+            if gemm.has_plain_rows {
+                e.by_count(e.index(&gemm.rows), 1, single, tiled)
+            } else {
+                tiled()
+            }
         });
     }
 
@@ -90,12 +95,17 @@ impl<'a, 'c> Block<'a, 'c> {
 
     fn widen(&self, panel: Index<'c>, pass: Index<'c>) {
         let Some(target) = self.widened else { return };
-        let (frame, tile, start) = (self.frame, self.gemm.schedule.tile, self.pass_start(panel, pass));
+        let (frame, tile, start) =
+            (self.frame, self.gemm.schedule.tile, self.pass_start(panel, pass));
         match self.gemm.storage {
-            Storage::Codes(codes) => codes.widen(frame, tile, start, self.pass_depth() / codes.block, target),
-            Storage::Floats(_) => frame.e.each((0, self.pass_depth() * tile.width()), tile.lanes, |at| {
-                target.store(at, frame.inputs[1].load(start + at).convert(ElementType::F32))
-            }),
+            Storage::Codes(codes) => {
+                codes.widen(frame, tile, start, self.pass_depth() / codes.block, target)
+            }
+            Storage::Floats(_) => {
+                frame.e.each((0, self.pass_depth() * tile.width()), tile.lanes, |at| {
+                    target.store(at, frame.inputs[1].load(start + at).convert(ElementType::F32))
+                })
+            }
         }
     }
 
@@ -116,7 +126,8 @@ impl<'a, 'c> Block<'a, 'c> {
     fn tile(&self, tile: Tile, first_row: Index<'c>, panel: Index<'c>, pass: Index<'c>) {
         let (gemm, e, zero) = (self.gemm, self.frame.e, self.frame.splat(0.0));
         let (passes, rows) = (gemm.schedule.passes, tile.rows_from(first_row, self.rows.1));
-        let spilled = if passes > 1 { (first_row - self.rows.0) * tile.width() } else { e.index(0) };
+        let spilled =
+            if passes > 1 { (first_row - self.rows.0) * tile.width() } else { e.index(0) };
         let slots = || (0..tile.sums()).map(|position| spilled + position * tile.lanes);
         let so_far = |slot| {
             if passes > 1 { self.spill.load(slot).unless(pass.is_below(1), zero) } else { zero }
@@ -134,7 +145,11 @@ impl<'a, 'c> Block<'a, 'c> {
             self.spill.store(slot, sum);
         }
         let count = (self.rows.1 - first_row).min(tile.rows);
-        e.branch(pass.is_below(passes - 1), || (), || self.finish_in_loop(spilled, first_row, count, panel));
+        e.branch(
+            pass.is_below(passes - 1),
+            || (),
+            || self.finish_in_loop(spilled, first_row, count, panel),
+        );
     }
 
     /// Adds one pass's part of the depth to `sums`.
@@ -171,18 +186,31 @@ impl<'a, 'c> Block<'a, 'c> {
     fn prefetcher(&self, next: Index<'c>, first_row: Index<'c>) -> impl Fn(Index<'c>) {
         let (gemm, e, weights) = (self.gemm, self.frame.e, self.frame.inputs[1]);
         let (tile, (length, unit)) = (gemm.schedule.tile, gemm.storage.density());
-        let (width, unroll) = ((tile.width() * length).div_ceil(unit), Tile::unroll(e.index(&gemm.run)));
-        let tiles = self.share.tiles.as_constant().map_or(TYPICAL_BLOCK_TILES, |tiles| tiles as usize);
+        let (width, unroll) =
+            ((tile.width() * length).div_ceil(unit), Tile::unroll(e.index(&gemm.run)));
+        let tiles =
+            self.share.tiles.as_constant().map_or(TYPICAL_BLOCK_TILES, |tiles| tiles as usize);
         let round_bytes = width.div_ceil(tiles) * unroll * gemm.storage.element().bytes();
         let is_idle = gemm.schedule.rows_outermost || tiles < 2;
         let lines = if is_idle { 0 } else { round_bytes.div_ceil(CACHE_LINE_BYTES) };
         let per_step = e.index(width).div_ceil(self.share.tiles);
-        let start = next + (first_row - self.rows.0).div_ceil(tile.rows) * self.pass_depth() * per_step;
-        move |k| (0..lines).for_each(|line| weights.prefetch(start + k * per_step + per_step * (line * unroll) / lines))
+        let start =
+            next + (first_row - self.rows.0).div_ceil(tile.rows) * self.pass_depth() * per_step;
+        move |k| {
+            (0..lines).for_each(|line| {
+                weights.prefetch(start + k * per_step + per_step * (line * unroll) / lines)
+            })
+        }
     }
 
     /// A loop keeps the code of a long epilogue short, and leaves room for a masked last panel.
-    fn finish_in_loop(&self, spilled: Index<'c>, first_row: Index<'c>, rows: Index<'c>, panel: Index<'c>) {
+    fn finish_in_loop(
+        &self,
+        spilled: Index<'c>,
+        first_row: Index<'c>,
+        rows: Index<'c>,
+        panel: Index<'c>,
+    ) {
         let (frame, e, tile) = (self.frame, self.frame.e, self.gemm.schedule.tile);
         let first_column = panel * tile.width();
         let finish = |vectors: std::ops::Range<usize>, masked: bool| {

@@ -25,7 +25,11 @@ pub(crate) struct Codes {
 
 impl Codes {
     pub fn new(bits: usize, block: usize, shared_zero: Option<f64>) -> Option<Self> {
-        (block.is_multiple_of(BLOCK_UNIT) && block <= MAX_BLOCK).then_some(Self { bits, block, shared_zero })
+        (block.is_multiple_of(BLOCK_UNIT) && block <= MAX_BLOCK).then_some(Self {
+            bits,
+            block,
+            shared_zero,
+        })
     }
 
     fn header_words(self) -> usize {
@@ -45,13 +49,21 @@ impl Codes {
     pub fn pack(self, codes: &Tensor, header: [&Tensor; 2], width: usize) -> Option<Tensor> {
         let (columns, blocks) = (header[0].shape()[0], header[0].shape()[1]);
         let header = header[..self.header_words()].iter().map(|&tensor| (tensor, 1, 0));
-        let rows: Vec<_> = header.chain((0..self.code_words()).map(|word| (codes, self.code_words(), word))).collect();
+        let rows: Vec<_> = header
+            .chain((0..self.code_words()).map(|word| (codes, self.code_words(), word)))
+            .collect();
         let mut packed = Vec::new();
-        for (first, block) in (0..columns).step_by(width).flat_map(|first| (0..blocks).map(move |block| (first, block))) {
+        for (first, block) in (0..columns)
+            .step_by(width)
+            .flat_map(|first| (0..blocks).map(move |block| (first, block)))
+        {
             for &(tensor, in_a_block, word) in &rows {
                 let (words, _) = tensor.as_bytes().as_chunks::<4>();
-                let of_column = |column| words.get((column * blocks + block) * in_a_block + word).copied();
-                packed.extend((first..first + width).map(|column| of_column(column).unwrap_or_default()));
+                let of_column =
+                    |column| words.get((column * blocks + block) * in_a_block + word).copied();
+                packed.extend(
+                    (first..first + width).map(|column| of_column(column).unwrap_or_default()),
+                );
             }
         }
         Tensor::from_bytes(I32, [packed.len()], packed.into_flattened()).ok()
@@ -64,7 +76,14 @@ impl Codes {
     }
 
     /// Writes the weights of `blocks` blocks from `start` on into `target`.
-    pub(super) fn widen<'c>(self, frame: &Frame<'c>, tile: Tile, start: Index<'c>, blocks: Index<'c>, target: Memory<'c>) {
+    pub(super) fn widen<'c>(
+        self,
+        frame: &Frame<'c>,
+        tile: Tile,
+        start: Index<'c>,
+        blocks: Index<'c>,
+        target: Memory<'c>,
+    ) {
         let (e, width, in_a_word) = (frame.e, tile.width(), WORD_BITS / self.bits);
         e.each((0, blocks), 1, |block| {
             e.each((0, width), tile.lanes, |column| {
@@ -73,7 +92,8 @@ impl Codes {
                 e.each((0, self.code_words()), 1, |word| {
                     let codes = frame.inputs[1].load(at + (word + self.header_words()) * width);
                     for field in 0..in_a_word {
-                        let code = codes.binary("arith.shrui", (field * self.bits) as i64) & ((1 << self.bits) - 1);
+                        let code = codes.binary("arith.shrui", (field * self.bits) as i64)
+                            & ((1 << self.bits) - 1);
                         let k = block * self.block + word * in_a_word + field;
                         target.store(k * width + column, (code.convert(F32) - zero) * scale);
                     }
@@ -86,25 +106,46 @@ impl Codes {
     ///
     /// A field that is masked but not shifted is its code times a power of two. Each place in a
     /// half word has a sum of its own, so that factor, the zero and the scale apply once a block.
-    pub(super) fn add_block<'c>(self, frame: &Frame<'c>, tile: Tile, row: Index<'c>, start: Index<'c>, totals: Vec<Number<'c>>) -> Vec<Number<'c>> {
-        let (e, width, data, places) = (frame.e, tile.width(), frame.inputs[0], WORD_BITS / 2 / self.bits);
-        let data_sum = e.fold((0, self.block), tile.lanes, vec![frame.splat(0.0)], |k, sum| vec![sum[0] + data.load(row + k)]);
+    pub(super) fn add_block<'c>(
+        self,
+        frame: &Frame<'c>,
+        tile: Tile,
+        row: Index<'c>,
+        start: Index<'c>,
+        totals: Vec<Number<'c>>,
+    ) -> Vec<Number<'c>> {
+        let (e, width, data, places) =
+            (frame.e, tile.width(), frame.inputs[0], WORD_BITS / 2 / self.bits);
+        let data_sum = e.fold((0, self.block), tile.lanes, vec![frame.splat(0.0)], |k, sum| {
+            vec![sum[0] + data.load(row + k)]
+        });
         let data_sum = data_sum[0].lane_sum().spread(tile.lanes);
         let add = |(vector, total): (usize, Number<'c>)| {
             let at = start + vector * tile.lanes;
-            let sums = e.fold((0, self.code_words()), 1, vec![frame.splat(0.0); places], |word, mut sums| {
-                let low = frame.inputs[1].load(at + (word + self.header_words()) * width);
-                for (half, codes) in [low, low.binary("arith.shrui", 16)].into_iter().enumerate() {
-                    for (place, sum) in sums.iter_mut().enumerate() {
-                        let field = codes & (((1 << self.bits) - 1) << (place * self.bits));
-                        let factor = data.load_spread(row + word * (2 * places) + (half * places + place));
-                        *sum = field.convert(F32).mul_add(factor, *sum);
+            let sums = e.fold(
+                (0, self.code_words()),
+                1,
+                vec![frame.splat(0.0); places],
+                |word, mut sums| {
+                    let low = frame.inputs[1].load(at + (word + self.header_words()) * width);
+                    for (half, codes) in
+                        [low, low.binary("arith.shrui", 16)].into_iter().enumerate()
+                    {
+                        for (place, sum) in sums.iter_mut().enumerate() {
+                            let field = codes & (((1 << self.bits) - 1) << (place * self.bits));
+                            let factor = data
+                                .load_spread(row + word * (2 * places) + (half * places + place));
+                            *sum = field.convert(F32).mul_add(factor, *sum);
+                        }
                     }
-                }
-                sums
-            });
+                    sums
+                },
+            );
             let step = 0.5_f64.powi(self.bits as i32);
-            let sum = sums[..places - 1].iter().rev().fold(sums[places - 1], |higher, &sum| higher.mul_add(step, sum));
+            let sum = sums[..places - 1]
+                .iter()
+                .rev()
+                .fold(sums[places - 1], |higher, &sum| higher.mul_add(step, sum));
             let [scale, zero] = self.header(frame, at, width);
             (-zero).mul_add(data_sum, sum).mul_add(scale, total)
         };

@@ -180,7 +180,10 @@ impl Kernel for Gemm {
     fn grid<'c>(&self, e: &'c Emitter<'c>) -> [Index<'c>; 2] {
         let share = self.share(e);
         let row_blocks = e.index(&self.rows).div_ceil(share.tiles * self.schedule.tile.rows);
-        [e.index(&self.packing().panels()).div_ceil(share.panels), row_blocks * &self.batches * self.groups]
+        [
+            e.index(&self.packing().panels()).div_ceil(share.panels),
+            row_blocks * &self.batches * self.groups,
+        ]
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {

@@ -35,7 +35,13 @@ impl Pack {
 
     /// What undoes the packing of floats.
     pub fn layout(&self) -> Option<Panels> {
-        let shape = [self.batches.clone(), self.groups.into(), self.panels(), self.depth.clone(), self.width.into()];
+        let shape = [
+            self.batches.clone(),
+            self.groups.into(),
+            self.panels(),
+            self.depth.clone(),
+            self.width.into(),
+        ];
         let (ty, columns) = (TensorType::new(self.element, shape), self.columns.as_usize()?);
         self.element.is_float().then_some(Panels { ty, columns })
     }
@@ -59,10 +65,14 @@ impl Pack {
         }
         let (floats, _) = packed.as_chunks::<4>();
         let length = floats.len();
-        let halves = |half: fn([u8; 4]) -> [u8; 2]| Vec::from_iter(floats.iter().copied().map(half)).into_flattened();
+        let halves = |half: fn([u8; 4]) -> [u8; 2]| {
+            Vec::from_iter(floats.iter().copied().map(half)).into_flattened()
+        };
         let stored = match self.element {
             ElementType::Bf16 => halves(|[_, _, low, high]| [low, high]),
-            ElementType::F16 => halves(|float| f16::from_f32(f32::from_le_bytes(float)).to_le_bytes()),
+            ElementType::F16 => {
+                halves(|float| f16::from_f32(f32::from_le_bytes(float)).to_le_bytes())
+            }
             _ => packed,
         };
         Tensor::from_bytes(self.element, [length], stored).ok()

@@ -24,7 +24,13 @@ impl<'c> Block<'_, 'c> {
             Storage::Codes(codes) => e.fold((0, depth / codes.block), 1, zeros, |block, sums| {
                 let length = codes.words_in_a_block() * tile.width();
                 self.fetch_ahead(start + block * length, length);
-                codes.add_block(frame, tile, row + block * codes.block, start + block * length, sums)
+                codes.add_block(
+                    frame,
+                    tile,
+                    row + block * codes.block,
+                    start + block * length,
+                    sums,
+                )
             }),
         };
         for (vector, sum) in sums.into_iter().enumerate() {
@@ -32,7 +38,13 @@ impl<'c> Block<'_, 'c> {
         }
     }
 
-    fn row_with_floats(&self, row: Index<'c>, start: Index<'c>, depth: Index<'c>, zeros: Vec<Number<'c>>) -> Vec<Number<'c>> {
+    fn row_with_floats(
+        &self,
+        row: Index<'c>,
+        start: Index<'c>,
+        depth: Index<'c>,
+        zeros: Vec<Number<'c>>,
+    ) -> Vec<Number<'c>> {
         let (frame, e, tile) = (self.frame, self.frame.e, self.gemm.schedule.tile);
         let step = |k: Index<'c>, sums: &mut [Number<'c>]| {
             let factor = frame.inputs[0].load_spread(row + k);

@@ -55,7 +55,8 @@ impl Storage {
 impl<'g> Weights<'g> {
     /// Those of a product or convolution that has a kernel.
     pub fn of(graph: &'g Graph, node: &Node) -> Self {
-        let (shape, constant) = (&graph.ty(node.operands[1]).shape, graph.constant(node.operands[1]));
+        let (shape, constant) =
+            (&graph.ty(node.operands[1]).shape, graph.constant(node.operands[1]));
         match node.op {
             Op::QuantisedMatMul { bits } => Self::quantised(graph, &node.operands[1..], bits),
             _ => None,
@@ -67,7 +68,8 @@ impl<'g> Weights<'g> {
     pub fn quantised(graph: &'g Graph, operands: &[ValueId], bits: usize) -> Option<Self> {
         let (codes, scales) = (graph.constant(operands[0])?, graph.constant(operands[1])?);
         let shared_zero = graph.splat(operands[2]);
-        let zeros = graph.constant(if shared_zero.is_some() { operands[1] } else { operands[2] })?;
+        let zeros =
+            graph.constant(if shared_zero.is_some() { operands[1] } else { operands[2] })?;
         let format = Codes::new(bits, codes.len() * 8 / bits / scales.len(), shared_zero)?;
         Some(Self::Quantised { format, codes, scales, zeros })
     }
@@ -92,10 +94,14 @@ impl<'g> Weights<'g> {
             Self::Quantised { format, .. } => return Storage::Codes(*format),
             Self::Floats { constant: Some(weights), .. }
                 if rows.as_usize().is_none_or(|rows| rows <= MAX_ROWS_OF_HALVES)
-                    && weights.shape()[weights.shape().len() - 2].is_multiple_of(HALF_UNIT) => weights,
+                    && weights.shape()[weights.shape().len() - 2].is_multiple_of(HALF_UNIT) =>
+            {
+                weights
+            }
             Self::Floats { .. } => return Storage::PLAIN,
         };
-        let values = || weights.as_bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
+        let values =
+            || weights.as_bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
         Storage::Floats(if values().all(|value| value.to_bits() as u16 == 0) {
             ElementType::Bf16
         } else if cpu.widens_f16() && values().all(|value| f16::from_f32(value).to_f32() == value) {
@@ -109,7 +115,9 @@ impl<'g> Weights<'g> {
     pub fn packed(&self, pack: &Pack) -> Option<Tensor> {
         match self {
             Self::Floats { constant, .. } => pack.apply((*constant)?),
-            Self::Quantised { format, codes, scales, zeros } => format.pack(codes, [scales, zeros], pack.width),
+            Self::Quantised { format, codes, scales, zeros } => {
+                format.pack(codes, [scales, zeros], pack.width)
+            }
         }
     }
 }

@@ -5,7 +5,8 @@
 use std::collections::HashSet;
 
 use knok_run_ir::{
-    BinaryOp, Dim, ElementType, Graph, NodeId, Op, Tensor, ValueId, element_count, row_major_strides,
+    BinaryOp, Dim, ElementType, Graph, NodeId, Op, Tensor, ValueId, element_count,
+    row_major_strides,
 };
 
 /// Bounds the code of a kernel, and the depth of the search.
@@ -23,10 +24,17 @@ pub(super) struct Affine {
 pub(super) enum Term {
     Literal(Tensor),
     Position(Affine, ElementType),
-    Load { input: usize, at: Affine, row: Option<Row> },
+    Load {
+        input: usize,
+        at: Affine,
+        row: Option<Row>,
+    },
     Apply(Op, Vec<usize>),
     /// Along one loop, each term holds from the end of the one before up to its own.
-    Parts { along: usize, parts: Vec<(usize, Dim)> },
+    Parts {
+        along: usize,
+        parts: Vec<(usize, Dim)>,
+    },
 }
 
 /// A position that data chooses, which moves a load by `stride` for each.
@@ -120,7 +128,11 @@ impl Inliner<'_> {
     }
 
     fn place_in(&self, value: ValueId, axes: Vec<Affine>, repeats: bool) -> Place {
-        Place { flat: self.flattened(&axes, &self.graph.ty(value).shape), axes: Some(axes), repeats }
+        Place {
+            flat: self.flattened(&axes, &self.graph.ty(value).shape),
+            axes: Some(axes),
+            repeats,
+        }
     }
 
     fn add(&mut self, term: Term) -> usize {
@@ -143,19 +155,23 @@ impl Inliner<'_> {
     /// The term for `value`, unless it has to be read from a buffer. If so, nothing is added.
     fn inlined(&mut self, value: ValueId, place: &Place) -> Option<usize> {
         let (graph, ty) = (self.graph, self.graph.ty(value));
-        if let Some(tensor) = graph.constant(graph.before_broadcast(value)).filter(|t| t.len() == 1) {
+        if let Some(tensor) = graph.constant(graph.before_broadcast(value)).filter(|t| t.len() == 1)
+        {
             return Some(self.add(Term::Literal(tensor.clone())));
         }
         let id = graph.producer_id(value).filter(|&id| (self.is_open)(id))?;
         let (op, operands) = (&graph.node(id).op, &graph.node(id).operands[..]);
         self.visits += 1;
-        let fits = |&value: &ValueId| is_ordinary(graph.ty(value).element) && !graph.ty(value).is_empty();
+        let fits =
+            |&value: &ValueId| is_ordinary(graph.ty(value).element) && !graph.ty(value).is_empty();
         if self.visits > MAX_VISITS || !operands.iter().chain([&value]).all(fits) {
             return None;
         }
         let term = match op {
             Op::Size(size) => Term::Position(self.constant(size.clone()), ty.element),
-            Op::Iota { axis, .. } => Term::Position(place.axes.as_ref()?[*axis].clone(), ty.element),
+            Op::Iota { axis, .. } => {
+                Term::Position(place.axes.as_ref()?[*axis].clone(), ty.element)
+            }
             _ if op.is_view() => {
                 let place = self.before_view(op, value, operands[0], place)?;
                 return Some(self.term(operands[0], place));
@@ -186,11 +202,17 @@ impl Inliner<'_> {
             (Op::Broadcast(_), _) if element_count(old).is(1) => (vec![zero; old.len()], true),
             (Op::Broadcast(_), Some(axes)) => {
                 let own = old.iter().zip(&axes[new.len() - old.len()..]);
-                (own.map(|(size, axis)| if size.is(1) { &zero } else { axis }.clone()).collect(), true)
+                (
+                    own.map(|(size, axis)| if size.is(1) { &zero } else { axis }.clone()).collect(),
+                    true,
+                )
             }
             (Op::Transpose(permutation), Some(axes)) => {
                 let mut moved = axes.clone();
-                permutation.iter().zip(axes).for_each(|(&source, axis)| moved[source] = axis.clone());
+                permutation
+                    .iter()
+                    .zip(axes)
+                    .for_each(|(&source, axis)| moved[source] = axis.clone());
                 (moved, place.repeats)
             }
             (Op::Slice(parts), Some(axes)) => {
@@ -225,17 +247,29 @@ impl Inliner<'_> {
         Some(Term::Parts { along, parts })
     }
 
-    fn pad(&mut self, operands: &[ValueId], padding: &[(Dim, Dim)], axes: &[Affine]) -> Option<usize> {
+    fn pad(
+        &mut self,
+        operands: &[ValueId],
+        padding: &[(Dim, Dim)],
+        axes: &[Affine],
+    ) -> Option<usize> {
         let (x, shape) = (operands[0], &self.graph.ty(operands[0]).shape);
-        let padded = (0..axes.len()).filter(|&axis| !(padding[axis].0.is(0) && padding[axis].1.is(0)));
-        let padded = padded.map(|axis| Some((axis, axes[axis].only_loop()?))).collect::<Option<Vec<_>>>()?;
-        let own: Vec<_> = axes.iter().zip(padding).map(|(axis, (before, _))| axis.shifted(&-before.clone())).collect();
+        let padded =
+            (0..axes.len()).filter(|&axis| !(padding[axis].0.is(0) && padding[axis].1.is(0)));
+        let padded =
+            padded.map(|axis| Some((axis, axes[axis].only_loop()?))).collect::<Option<Vec<_>>>()?;
+        let own: Vec<_> = axes
+            .iter()
+            .zip(padding)
+            .map(|(axis, (before, _))| axis.shifted(&-before.clone()))
+            .collect();
         let filler = self.term(operands[1], self.place_in(operands[1], Vec::new(), true));
         let mut term = self.term(x, self.place_in(x, own.clone(), false));
         for (axis, along) in padded {
             let first = -own[axis].start.clone();
             let end = &first + &shape[axis];
-            let parts = vec![(filler, first), (term, end.clone()), (filler, end + &padding[axis].1)];
+            let parts =
+                vec![(filler, first), (term, end.clone()), (filler, end + &padding[axis].1)];
             term = self.add(Term::Parts { along, parts });
         }
         Some(term)

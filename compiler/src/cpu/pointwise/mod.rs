@@ -112,7 +112,8 @@ impl Piece {
             }
             _ => e.index(0),
         };
-        let (origins, output): (Vec<_>, _) = (self.terms.iter().map(origin_of).collect(), origin(&self.output));
+        let (origins, output): (Vec<_>, _) =
+            (self.terms.iter().map(origin_of).collect(), origin(&self.output));
 
         frame.each_vector((e.index(length) - first).min(LEAST_ELEMENTS), |offset, mask| {
             let mut values: Vec<Number<'c>> = Vec::new();
@@ -121,13 +122,16 @@ impl Piece {
                     Term::Literal(tensor) => e.literal(tensor, lanes),
                     Term::Position(at, element) => {
                         let step = e.index(&at.steps[outer.len()]);
-                        let [first, step] = [origin + offset * step, step].map(|x| x.to_i64().spread(lanes));
+                        let [first, step] =
+                            [origin + offset * step, step].map(|x| x.to_i64().spread(lanes));
                         (first + step * e.lane_numbers(lanes)).convert(*element)
                     }
                     Term::Load { input, at, .. } if at.steps[outer.len()].is(0) => {
                         frame.inputs[*input].load_spread(origin)
                     }
-                    Term::Load { input, .. } => frame.inputs[*input].load_masked(origin + offset, mask),
+                    Term::Load { input, .. } => {
+                        frame.inputs[*input].load_masked(origin + offset, mask)
+                    }
                     Term::Apply(op, operands) => {
                         mlir::apply(op, &operands.iter().map(|&i| values[i]).collect::<Vec<_>>())
                     }

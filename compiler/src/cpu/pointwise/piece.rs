@@ -32,7 +32,9 @@ pub(super) fn pieces(expression: &Expression, shape: &[Dim]) -> Option<Vec<Piece
     let mut pieces = Vec::new();
     while let Some(part) = waiting.pop() {
         let live = part.live(&expression.terms);
-        let undecided = |&i: &usize| matches!(expression.terms[i], Term::Parts { .. }) && part.choices[i].is_none();
+        let undecided = |&i: &usize| {
+            matches!(expression.terms[i], Term::Parts { .. }) && part.choices[i].is_none()
+        };
         match live.iter().copied().rfind(undecided) {
             Some(position) => waiting.extend(part.split(position, &expression.terms[position])),
             None => pieces.push(part.piece(expression, &live)?),
@@ -66,7 +68,8 @@ impl Part {
         let mut boxes = Vec::new();
         for (term, end) in parts {
             let mut part = self.clone();
-            (part.ranges[*along], part.choices[position]) = ((first.clone(), end.minimum(&last)), Some(*term));
+            (part.ranges[*along], part.choices[position]) =
+                ((first.clone(), end.minimum(&last)), Some(*term));
             if !end.always_at_most(&first) && !last.always_at_most(&first) {
                 boxes.push(part);
             }
@@ -91,7 +94,8 @@ impl Part {
         let counts = self.ranges.iter().map(|(first, end)| (end - first).maximum(0)).collect();
         let mut piece = Piece { counts, terms, output: expression.output.clone() };
         for affine in piece.affines() {
-            let moves = affine.steps.iter().zip(&self.ranges).map(|(step, (first, _))| step * first);
+            let moves =
+                affine.steps.iter().zip(&self.ranges).map(|(step, (first, _))| step * first);
             affine.start = moves.fold(affine.start.clone(), |start, distance| start + distance);
         }
         piece.merge_loops();
@@ -103,7 +107,9 @@ impl Piece {
     fn affines(&mut self) -> Vec<&mut Affine> {
         let own = self.terms.iter_mut().flat_map(|term| match term {
             Term::Position(at, _) => vec![at],
-            Term::Load { at, row, .. } => [at].into_iter().chain(row.as_mut().map(|row| &mut row.at)).collect(),
+            Term::Load { at, row, .. } => {
+                [at].into_iter().chain(row.as_mut().map(|row| &mut row.at)).collect()
+            }
             _ => Vec::new(),
         });
         own.chain([&mut self.output]).collect()
@@ -129,7 +135,8 @@ impl Piece {
         let lane_step = |at: &Affine| at.steps.last().and_then(Dim::as_constant);
         let loads_well = |term: &Term| match term {
             Term::Load { at, row, .. } => {
-                matches!(lane_step(at), Some(0 | 1)) && row.iter().all(|row| lane_step(&row.at) == Some(0))
+                matches!(lane_step(at), Some(0 | 1))
+                    && row.iter().all(|row| lane_step(&row.at) == Some(0))
             }
             _ => true,
         };
@@ -137,6 +144,9 @@ impl Piece {
             && lane_step(&self.output) == Some(1)
             && self.terms.iter().all(loads_well)
             && !self.counts.iter().any(Dim::overflowed)
-            && !self.affines().iter().any(|at| at.steps.iter().chain([&at.start]).any(Dim::overflowed))
+            && !self
+                .affines()
+                .iter()
+                .any(|at| at.steps.iter().chain([&at.start]).any(Dim::overflowed))
     }
 }

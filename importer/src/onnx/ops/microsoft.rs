@@ -248,7 +248,8 @@ fn updated_cache(
 ) -> Result<ValueId> {
     let [batch, heads, added, size] = n.dims(new)?;
     let old = n.optional_input(position);
-    let kept = old.map(|old| n.dims::<4>(old)).transpose()?.map_or(0.into(), |[_, _, kept, _]| kept);
+    let kept =
+        old.map(|old| n.dims::<4>(old)).transpose()?.map_or(0.into(), |[_, _, kept, _]| kept);
     let (length, planes) = (kept.maximum(total), &batch * &heads);
     let fresh = n.make(iota(&length) - v(past).along(0, 3))?;
     let first_rows = (iota(&planes) * &added).reshape([batch, heads, 1.into()]);

@@ -127,7 +127,8 @@ pub fn matmul_n_bits(n: &mut Node) -> Outputs {
     let operands = operands.into_iter().map(|operand| n.make(operand)).collect::<Outputs>()?;
     n.ensure((block * bits).is_multiple_of(8), "a block must fill whole bytes")?;
     shape.push(columns.into());
-    let product = v(n.b.op(Op::QuantisedMatMul { bits }, &operands)?).reshape(shape).to(n.element(x));
+    let product =
+        v(n.b.op(Op::QuantisedMatMul { bits }, &operands)?).reshape(shape).to(n.element(x));
     let result = n.optional_input(5).into_iter().fold(product, |product, bias| product + bias);
     n.give(result)
 }
@@ -137,8 +138,11 @@ pub fn gather_block_quantized(n: &mut Node) -> Outputs {
     let (data, indices, scales) = (n.input(0)?, n.input(1)?, n.input(2)?);
     let zero_points = n.optional_input(3);
     let (bits, block) = (n.positive("bits", Some(4))?, n.positive("block_size", Some(128))?);
-    let [picked, blocked] = [("gather_axis", 0), ("quantize_axis", 1)]
-        .map(|(name, default)| -> Result<usize> { let axis = n.int(name)?.unwrap_or(default); Ok(n.b.axis(data, axis as isize)?) });
+    let [picked, blocked] =
+        [("gather_axis", 0), ("quantize_axis", 1)].map(|(name, default)| -> Result<usize> {
+            let axis = n.int(name)?.unwrap_or(default);
+            Ok(n.b.axis(data, axis as isize)?)
+        });
     let (picked, blocked, rank) = (picked?, blocked?, n.ty(data).rank());
     let in_bytes = n.element(data) == U8;
     n.ensure(n.element(data).is_integer(), "only integer codes are supported")?;
@@ -155,7 +159,10 @@ pub fn gather_block_quantized(n: &mut Node) -> Outputs {
         let rows = n.make(v(x).gather(indices, picked))?;
         let mut shape = n.shape(rows);
         shape.last_mut().into_iter().for_each(|last| *last = &*last * (8 / bits));
-        n.make(if holds_codes && in_bytes { unpacked(rows, bits).reshape(shape) } else { v(rows) }.to(F32))
+        n.make(
+            if holds_codes && in_bytes { unpacked(rows, bits).reshape(shape) } else { v(rows) }
+                .to(F32),
+        )
     };
     let (codes, factors) = (rows(data, true)?, rows(scales, false)?);
     let zeros = zero_points.map(|zeros| rows(zeros, true)).transpose()?;
