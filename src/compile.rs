@@ -1,12 +1,15 @@
 //! Everything that needs the compiler.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use knok_run_compiler::{Cache, CompileError, Target};
 use knok_run_importer::ImportError;
 use knok_run_ir::{Graph, Port};
-use knok_run_runtime::{Backend, CpuTarget, Executable, Program, bundle, write_atomically};
+use knok_run_runtime::{
+    Backend, CpuTarget, Device, Executable, Program, RuntimeError, bundle, write_atomically,
+};
 use knok_run_toolchain::ToolchainError;
 
 use crate::specialise::Specialiser;
@@ -36,28 +39,17 @@ impl Model {
     pub fn compile_with(&self, options: &Options) -> Result<Session> {
         let backend = options.backend.unwrap_or_default();
         let (target, device) = (target(backend, options)?, options.open_device(backend)?);
-        if options.symbolic == Some(true) {
-            return Session::from_program(
-                program(&self.pinned(options)?, backend, options)?,
-                device,
-            );
-        }
         let has_symbols =
             Port::symbols(self.inputs()).iter().any(|&name| !options.dims.contains_key(name));
-        let is_general = has_symbols && options.symbolic.is_none();
-        let graph = match self.pinned_with(options, is_general) {
-            Err(Error::Import(ImportError::Undecided { .. })) => None,
-            graph if has_symbols => Some(graph?).filter(|_| is_general),
-            graph => return Session::from_program(program(&graph?, backend, options)?, device),
-        };
-        let general = match graph.map(|graph| cached(&graph, &target, options)) {
-            // IREE compiles some operations only for constant sizes.
-            None | Some(Err(CompileError::Toolchain(ToolchainError::Failed { .. }))) => None,
-            Some(Err(CompileError::Graph(error))) if error.size_overflowed() => None,
-            Some(program) => Some(
-                Executable::load(program.map_err(convert)?, &device)
-                    .map_err(Error::from_runtime)?,
-            ),
+        let is_strict = options.symbolic == Some(true);
+        let is_general = options.symbolic.unwrap_or(has_symbols);
+        let general = match self.pinned_with(options, is_general) {
+            Err(Error::Import(ImportError::Undecided { .. })) if !is_strict => None,
+            graph if is_strict || !has_symbols => {
+                return Session::from_program(program(&graph?, backend, options)?, device);
+            }
+            Ok(graph) if is_general => general_code(&graph, &target, options, &device)?,
+            graph => graph.map(|_| None)?,
         };
         Ok(Session::from_specialiser(Specialiser::new(self, options, general), device))
     }
@@ -93,6 +85,24 @@ impl Model {
 
 pub(crate) fn program(graph: &Graph, backend: Backend, options: &Options) -> Result<Program> {
     cached(graph, &target(backend, options)?, options).map_err(convert)
+}
+
+/// The code for all sizes, unless IREE can handle the graph only with constant ones.
+fn general_code(
+    graph: &Graph,
+    target: &Target,
+    options: &Options,
+    device: &Arc<Device>,
+) -> Result<Option<Executable>> {
+    let program = match cached(graph, target, options) {
+        Err(CompileError::Toolchain(ToolchainError::Failed { .. })) => return Ok(None),
+        Err(CompileError::Graph(error)) if error.size_overflowed() => return Ok(None),
+        program => program.map_err(convert)?,
+    };
+    match Executable::load(program, device) {
+        Err(RuntimeError::Iree(_)) => Ok(None),
+        loaded => loaded.map(Some).map_err(Error::from_runtime),
+    }
 }
 
 fn cached(graph: &Graph, target: &Target, options: &Options) -> Result<Program, CompileError> {

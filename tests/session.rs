@@ -2,7 +2,7 @@
 
 use knok_run::{Backend, Error, GraphBuilder, ImportError, InputError, Model, Session, Tensor};
 
-use crate::support::onnx::Attribute::{Int, Ints};
+use crate::support::onnx::Attribute::{Int, Ints, Text};
 use crate::support::onnx::{Onnx, exported_transformer_layer};
 use crate::support::{
     assert_close, assert_mentions, counting, floats, graph, integers, noise, options, ty,
@@ -97,6 +97,15 @@ fn a_call_that_breaks_an_assumption_is_compiled_for_itself_or_names_the_node() {
         assert_mentions(run(session, 4, 2).unwrap_err(), &["node \"sum\""]);
         assert_mentions(run(session, 3, 3).unwrap_err(), &["node \"rows\""]);
     }
+}
+
+#[test]
+fn what_iree_cannot_do_for_symbolic_sizes_still_runs_by_default() {
+    let model = Onnx::new(20).input("x", "f32[n,c,h,w]").input("grid", "f32[n,rows,columns,2]");
+    let model = model.node("y = GridSample(x, grid)", &[("mode", Text("cubic"))]).output("y");
+    let inputs = [noise(&[1, 2, 5, 4], 0), noise(&[1, 3, 2, 2], 1)];
+    let found = model.session().run_in_order(&inputs).unwrap()[0].to_tensor().unwrap();
+    assert_close(&found, &model.evaluate(&inputs)[0]);
 }
 
 #[test]
