@@ -11,11 +11,13 @@ const F32_FRACTION_BITS: i64 = 23;
 impl Number<'_> {
     /// As the IR's `bitcast`.
     pub(super) fn reinterpreted(self, to: ElementType) -> Self {
-        let mut value = self.stored();
-        if storage_name(to) != storage_name(self.element) {
-            value = self.e.op("arith.bitcast", &[value]).result(self.e.ty(&storage_name(to)));
-        }
-        let number = self.e.unstored(value, to);
+        let bits = self.convert(stored_element(self.element));
+        let number = if storage_name(to) == storage_name(bits.element) {
+            Self { element: stored_element(to), ..bits }
+        } else {
+            bits.cast("arith.bitcast", to)
+        };
+        let number = number.convert(to);
         if to.is_narrow() { number.with_spare_bits_filled() } else { number }
     }
 

@@ -258,6 +258,9 @@ fn updated_cache(
     let entries = v(fresh).less(added).insert_axis(-1).choose(entries, 0);
     let Some(old) = old else { return n.make(entries) };
     let zero = n.make(v(0).to(n.element(old)))?;
+    for axis in [0, 1, 3] {
+        n.b.assume(&n.shape(old)[axis], &n.shape(new)[axis], true)?;
+    }
     let growth = [0.into(), 0.into(), length - kept, 0.into()].map(|after| (Dim::from(0), after));
     let old = n.b.pad(old, growth, zero)?;
     n.make(v(fresh).less(0).insert_axis(-1).choose(old, entries))

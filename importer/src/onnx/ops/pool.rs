@@ -43,8 +43,8 @@ impl Pool {
 
     /// The result's shape, if a window is just one stride too long to have a place. Past that the
     /// specification gives a negative size, and short of it ONNX Runtime differs.
-    fn empty_shape(&self, n: &Node, x: ValueId) -> Option<Vec<Dim>> {
-        let (mut shape, mut is_empty) = (n.shape(x), false);
+    fn empty_shape(&self, n: &mut Node, x: ValueId) -> Option<Vec<Dim>> {
+        let (mut shape, spatial, mut is_empty) = (n.shape(x), n.shape(x).split_off(2), false);
         for (size, axis) in shape[2..].iter_mut().zip(&self.extended) {
             let excess = axis.extent() - axis.padded(size);
             if excess.is(axis.stride as _) {
@@ -54,7 +54,11 @@ impl Pool {
             }
             *size = axis.positions(size);
         }
-        is_empty.then_some(shape)
+        let fits = |(axis, size): (&WindowAxis, &Dim)| {
+            size.as_constant().is_some()
+                || n.b.assume(&axis.extent(), &axis.padded(size), false).is_ok()
+        };
+        (is_empty && self.extended.iter().zip(&spatial).all(fits)).then_some(shape)
     }
 
     fn sums(&self, n: &mut Node, x: impl Into<Formula>) -> Result<ValueId> {
