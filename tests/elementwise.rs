@@ -127,7 +127,7 @@ fn conversions_between_all_types() {
 
 #[test]
 fn narrow_types_convert_every_value_and_every_tie() {
-    compare(&[Route::Plain], ElementType::NARROW.len(), |t, case| {
+    compare(ROUTES, ElementType::NARROW.len(), |t, case| {
         let (narrow, exactly) = (ElementType::NARROW[case], Tolerance::OfEach(0.0, 0.0));
         let patterns: Vec<u8> = (0..=u8::MAX >> (8 - narrow.value_bits())).collect();
         let all = Tensor::from_bytes(narrow, [patterns.len()], patterns)?;
@@ -150,7 +150,7 @@ fn narrow_types_convert_every_value_and_every_tie() {
 #[test]
 fn bitcasts_between_all_types_of_one_width() {
     let types = [&ElementType::ORDINARY[1..], ElementType::NARROW].concat();
-    compare(&[Route::Plain], types.len(), |t, case| {
+    compare(ROUTES, types.len(), |t, case| {
         let (from, values) = (types[case], awkward(types[case]));
         let x = t.given(&[values.len().into()], values)?;
         types.iter().filter(|to| to.value_bits() == from.value_bits()).try_for_each(|&to| {
@@ -162,7 +162,7 @@ fn bitcasts_between_all_types_of_one_width() {
 
 #[test]
 fn operands_broadcast_as_in_numpy() {
-    compare(Route::PLAIN, 16, |t, _| {
+    compare(&Route::ALL[2..], 16, |t, _| {
         let shape: Vec<Dim> = (0..t.pick(..5)).map(|_| t.any_size(1..6)).collect();
         let element = t.one_of(ElementType::ORDINARY);
         let [condition, a, b] = [Bool, element, element].map(|element| {
@@ -181,7 +181,7 @@ fn operands_broadcast_as_in_numpy() {
 
 #[test]
 fn remainders_of_doubles_are_exact_across_all_exponents() {
-    compare(&[Route::Plain], 1, |t, _| {
+    compare(ROUTES, 1, |t, _| {
         let values: Vec<f64> = (0..150)
             .map(|_| (1.0 + t.random.f64()) * 2_f64.powi(t.random.i32(-950..1023)))
             .collect();

@@ -148,6 +148,13 @@ fn a_length_among_the_inputs_of_a_symbolic_model_takes_no_compile_of_its_own() {
 }
 
 #[test]
+fn an_input_with_no_elements_may_have_a_symbol_that_allows_one_size() {
+    let joined = graph(&["f32[n,0]", "f32[2,3]"], |b, x| b.concat(&[x[1], x[0]], 1));
+    let outputs = compile(joined.unwrap()).run_in_order([counting(&[2, 0]), counting(&[2, 3])]);
+    assert_eq!(outputs.unwrap()[0].to_tensor().unwrap(), counting(&[2, 3]));
+}
+
+#[test]
 fn an_input_with_no_elements_still_binds_its_symbols() {
     let model =
         Model::from(graph(&["f32[n,0]"], |b, x| b.reduce_product(x[0], &[1], false)).unwrap());
@@ -171,6 +178,15 @@ fn twelve_pools(dilation: &[i64]) -> Onnx {
         model = model.node(&format!("x{} = MaxPool(x{layer})", layer + 1), &attributes);
     }
     model.output("x12")
+}
+
+#[test]
+fn a_pool_that_is_empty_along_one_axis_still_needs_its_window_to_fit_the_others() {
+    let window = [("kernel_shape", Ints(&[4, 4])), ("strides", Ints(&[2, 3]))];
+    let model = Onnx::new(17).input("x", "f32[1,1,n,1]").node("y = MaxPool(x)", &window);
+    let session = model.output("y").session();
+    assert_eq!(session.run_in_order([counting(&[1, 1, 6, 1])]).unwrap()[0].shape(), [1, 1, 2, 0]);
+    assert_mentions(session.run_in_order([counting(&[1, 1, 3, 1])]).unwrap_err(), &["node \"y\""]);
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! What a kernel's loops are written with: buffers, and sweeps over them in vectors.
 
-use knok_run_ir::ElementType::{self, Bool, F32, U8};
+use knok_run_ir::ElementType::{self, Bool, F32};
 
-use crate::mlir::{Emitter, Index, IntoIndex, Number, Value};
+use crate::mlir::{Emitter, Index, IntoIndex, Number, Value, stored_element};
 
 /// One workgroup's surroundings.
 pub(crate) struct Frame<'c> {
@@ -37,7 +37,7 @@ impl<'c> Memory<'c> {
     /// Lanes outside the mask are zero, and their memory is not touched.
     pub fn load_masked(self, at: Index<'c>, mask: Mask<'c>) -> Number<'c> {
         let Some(mask) = mask else { return self.load(at) };
-        let zero = self.e.splat(0.0, self.stored_element(), self.lanes);
+        let zero = self.e.splat(0.0, stored_element(self.element), self.lanes);
         self.read(
             "vector.maskedload",
             &[self.memref, at.value(), mask.value, zero.value],
@@ -76,14 +76,13 @@ impl<'c> Memory<'c> {
         prefetch.attribute("isWrite", "false").attribute("isDataCache", "true").done();
     }
 
-    fn stored_element(self) -> ElementType {
-        if self.element == Bool { U8 } else { self.element }
-    }
-
     fn read(self, name: &str, operands: &[Value<'c>], lanes: usize) -> Number<'c> {
-        let ty = self.e.number_type(self.stored_element(), lanes);
-        let stored =
-            self.e.number(self.e.op(name, operands).result(ty), self.stored_element(), lanes);
+        let ty = self.e.number_type(stored_element(self.element), lanes);
+        let stored = self.e.number(
+            self.e.op(name, operands).result(ty),
+            stored_element(self.element),
+            lanes,
+        );
         stored.convert(self.element)
     }
 }

@@ -174,6 +174,11 @@ pub(crate) fn storage_name(element: ElementType) -> String {
     if native { element.to_string() } else { format!("i{}", element.bits()) }
 }
 
+/// The type that has the bits of a stored element.
+pub(crate) fn stored_element(element: ElementType) -> ElementType {
+    if element == ElementType::Bool { ElementType::U8 } else { element }
+}
+
 pub(crate) fn types_of<'c>(values: &[Value<'c>]) -> Vec<Type<'c>> {
     values.iter().map(ValueLike::r#type).collect()
 }

@@ -3,7 +3,7 @@
 use knok_run_ir::ElementType::{self, F32, I8, I32, U8};
 use knok_run_ir::{ElementKind, Minifloat};
 
-use super::{Number, math, storage_name};
+use super::{Number, math, storage_name, stored_element};
 
 const F32_BIAS: i64 = 127;
 const F32_FRACTION_BITS: i64 = 23;
