@@ -1,13 +1,14 @@
 """Times the zoo on knok-run and on ONNX Runtime, in interleaved rounds.
 
 Each round times knok-run, ONNX Runtime, and a second ONNX Runtime session as a control, in a
-rotating order. A ratio is the median over the rounds of the ratio within each. The control shows
+shuffled order. A ratio is the median over the rounds of the ratio within each. The control shows
 how far noise alone moves it. A model that is no decoder is also timed with its sizes pinned.
 """
 
 import argparse
 import json
 import os
+import random
 import re
 import shlex
 import statistics
@@ -89,9 +90,10 @@ def largest_error(command: list[str], expected: list[NDArray[Any]]) -> float:
 
 def interleave(runners: list[Callable[[], float]], rounds: int) -> list[list[float]]:
     times: list[list[float]] = [[] for _ in runners]
-    for number in range(rounds):
-        for step in range(len(runners)):
-            position = (number + step) % len(runners)
+    # In a mere rotation, each would always follow the same other one.
+    order = random.Random(0)
+    for _ in range(rounds):
+        for position in order.sample(range(len(runners)), len(runners)):
             time.sleep(PAUSE_SECONDS)
             times[position].append(runners[position]())
     return times

@@ -56,7 +56,9 @@ impl<'a, 'c> Block<'a, 'c> {
         let panels = self.frame.share(0, self.share.panels, &gemm.packing().panels());
         if rows_outermost {
             return e.each(self.rows, tile.rows, |row| {
-                e.each(panels, 1, |panel| self.tile(tile, row, panel, e.index(0)))
+                e.each(panels, 1, |panel| {
+                    self.tile(tile, &tile.rows_from(row, self.rows.1), panel, e.index(0))
+                })
             });
         }
         e.each(panels, 1, |panel| {
@@ -114,25 +116,32 @@ impl<'a, 'c> Block<'a, 'c> {
     fn tiles(&self, panel: Index<'c>, pass: Index<'c>) {
         let (e, tile, (first, end)) = (self.frame.e, self.gemm.schedule.tile, self.rows);
         if self.gemm.rows.as_constant().is_some() {
-            return e.each(self.rows, tile.rows, |row| self.tile(tile, row, panel, pass));
+            return e.each(self.rows, tile.rows, |row| {
+                self.tile(tile, &tile.rows_from(row, end), panel, pass)
+            });
         }
         let low = Tile { rows: (tile.rows - 1).max(1), ..tile };
         let full_tiles = (end - first - (end - first).div_ceil(tile.rows) * low.rows).max(0);
         let middle = first + full_tiles * tile.rows;
-        e.each((first, middle), tile.rows, |row| self.tile(tile, row, panel, pass));
-        e.each((middle, end), low.rows, |row| self.tile(low, row, panel, pass));
+        // Rows that need no bound are at constant distances, which saves registers.
+        e.each((first, middle), tile.rows, |row| {
+            self.tile(tile, &Vec::from_iter((0..tile.rows).map(|step| row + step)), panel, pass)
+        });
+        e.each((middle, end), low.rows, |row| {
+            self.tile(low, &low.rows_from(row, end), panel, pass)
+        });
     }
 
-    fn tile(&self, tile: Tile, first_row: Index<'c>, panel: Index<'c>, pass: Index<'c>) {
+    fn tile(&self, tile: Tile, rows: &[Index<'c>], panel: Index<'c>, pass: Index<'c>) {
         let (gemm, e, zero) = (self.gemm, self.frame.e, self.frame.splat(0.0));
-        let (passes, rows) = (gemm.schedule.passes, tile.rows_from(first_row, self.rows.1));
+        let (passes, first_row) = (gemm.schedule.passes, rows[0]);
         let spilled =
             if passes > 1 { (first_row - self.rows.0) * tile.width() } else { e.index(0) };
         let slots = || (0..tile.sums()).map(|position| spilled + position * tile.lanes);
         let so_far = |slot| {
             if passes > 1 { self.spill.load(slot).unless(pass.is_below(1), zero) } else { zero }
         };
-        let sums = self.add_products(tile, slots().map(so_far).collect(), &rows, panel, pass);
+        let sums = self.add_products(tile, slots().map(so_far).collect(), rows, panel, pass);
 
         if passes == 1 && gemm.packing().has_whole_panels() && gemm.epilogue.is_light() {
             for (position, &sum) in sums.iter().enumerate() {
