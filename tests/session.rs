@@ -329,3 +329,23 @@ fn what_the_machine_cannot_do_is_said() {
 fn compiler_and_runtime_are_one_release_of_iree() {
     assert_eq!(knok_run_toolchain::IREE_VERSION, knok_run_runtime::IREE_VERSION);
 }
+
+#[test]
+fn opening_a_session_does_not_disturb_the_calls_of_another() {
+    let layers = graph(&["f32[n,8]"], |b, x| (0..200).try_fold(x[0], |x, _| b.softmax(x, -1)));
+    let (model, folder) = (Model::from(layers.unwrap()), tempfile::tempdir().unwrap());
+    let bundle = folder.path().join("negate.knok");
+    let negate = Model::from(graph(&["f32[n]"], |b, x| b.neg(x[0])).unwrap());
+    negate.save_bundle(&bundle, &[Backend::LlvmCpu], &options()).unwrap();
+    let session = model.compile_with(&options().threads(1)).unwrap();
+    std::thread::scope(|scope| {
+        let opener = scope.spawn(|| {
+            for _ in 0..3000 {
+                Session::load_with(&bundle, &options().threads(1)).unwrap();
+            }
+        });
+        while !opener.is_finished() {
+            session.run_in_order([noise(&[1, 8], 0)]).unwrap();
+        }
+    });
+}

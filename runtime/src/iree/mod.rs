@@ -4,6 +4,7 @@
 mod buffer;
 mod context;
 mod device;
+mod driver;
 mod memory;
 mod patient;
 
@@ -15,7 +16,8 @@ use eerie_sys::runtime as sys;
 use crate::RuntimeError;
 pub(crate) use buffer::Buffer;
 pub(crate) use context::{Context, Module};
-pub use device::{Device, MAX_SCRATCH_BYTES, MAX_THREADS};
+pub use device::{Device, MAX_THREADS};
+pub use driver::MAX_SCRATCH_BYTES;
 use memory::ALLOCATOR;
 
 type Result<T, E = RuntimeError> = std::result::Result<T, E>;
