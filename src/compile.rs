@@ -125,7 +125,7 @@ fn target(backend: Backend, options: &Options) -> Result<Target> {
             CpuTarget::host().ok_or_else(|| Error::Device(format!("this CPU is none of {names:?}")))
         }
     };
-    Ok(Target::Cpu { cpu: cpu?, kernels: !options.plain })
+    Ok(Target::Cpu { cpu: cpu?, kernels: !options.plain, winograd: !options.direct })
 }
 
 fn convert(error: CompileError) -> Error {

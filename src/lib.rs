@@ -50,7 +50,7 @@ pub use knok_run_ir::{
     Dim, Element, ElementType, Graph, GraphBuilder, GraphError, InputError, Port, Tensor,
     TensorError, TensorType, ValueId, Window, bf16, f16,
 };
-pub use knok_run_runtime::Backend;
+pub use knok_run_runtime::{Backend, Profile, ProfileStep};
 pub use model::{Model, import_onnx, import_onnx_bytes};
 pub use options::Options;
 pub use session::Session;

@@ -19,6 +19,7 @@ pub struct Options {
     pub(crate) dims: Bindings,
     pub(crate) symbolic: Option<bool>,
     pub(crate) plain: bool,
+    pub(crate) direct: bool,
     pub(crate) target: Option<String>,
     cache_dir: Option<PathBuf>,
     pub(crate) compile_time_limit: Option<Duration>,
@@ -58,6 +59,13 @@ impl Options {
     /// Whether the CPU gets generated kernels. Without them it runs plain linalg, which is slower.
     pub fn kernels(mut self, kernels: bool) -> Self {
         self.plain = !kernels;
+        self
+    }
+
+    /// Whether the CPU's kernels may save multiplications by Winograd's method. It makes some weights
+    /// up to four times as large.
+    pub fn winograd(mut self, winograd: bool) -> Self {
+        self.direct = !winograd;
         self
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use knok_run_ir::{Port, Signature, Tensor};
-use knok_run_runtime::{Backend, Device, Executable, Placed, Program};
+use knok_run_runtime::{Backend, Device, Executable, Placed, Profile, Program, RuntimeError};
 
 use crate::model::open_bundle;
 #[cfg(feature = "compile")]
@@ -66,8 +66,7 @@ impl Session {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
     ) -> Result<Outputs> {
-        let named = inputs.into_iter().map(|(name, value)| (name, value.into()));
-        self.run_in_order(self.signature().arrange(named, Value::none)?)
+        self.run_in_order(self.arrange(inputs)?)
     }
 
     /// [`Self::run`] with inputs in the order of [`Self::inputs`].
@@ -76,15 +75,17 @@ impl Session {
         inputs: impl IntoIterator<Item = impl Into<Value>>,
     ) -> Result<Outputs> {
         let values: Vec<Value> = inputs.into_iter().map(Into::into).collect();
-        let call = self.calls.fetch_add(1, Ordering::Relaxed);
-        match &self.code {
-            Code::Loaded(executable) => {
-                let results = executable.run(&Value::tensors(&values)?, call);
-                Outputs::new(executable.signature(), results.map_err(Error::from_runtime)?)
-            }
-            #[cfg(feature = "compile")]
-            Code::PerCall(specialiser) => specialiser.run(&values, call, &self.device),
-        }
+        self.call(&values, |executable, inputs, call| {
+            Ok(Outputs::new(executable.signature(), executable.run(inputs, call)?))
+        })?
+    }
+
+    /// [`Self::run`] that gives the time of each kernel, in place of the outputs.
+    pub fn profile(
+        &mut self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
+    ) -> Result<Profile> {
+        self.call(&self.arrange(inputs)?, Executable::profile)
     }
 
     /// Puts a tensor on the session's device, so that any number of calls take it without a copy.
@@ -100,6 +101,31 @@ impl Session {
     #[cfg(feature = "compile")]
     pub(crate) fn from_specialiser(specialiser: Specialiser, device: Arc<Device>) -> Self {
         Self { code: Code::PerCall(Box::new(specialiser)), device, calls: 0.into() }
+    }
+
+    fn arrange(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
+    ) -> Result<Vec<Value>> {
+        let named = inputs.into_iter().map(|(name, value)| (name, value.into()));
+        Ok(self.signature().arrange(named, Value::none)?)
+    }
+
+    /// Gives `work` the code that serves `values`, their tensors, and the number of the call.
+    fn call<T>(
+        &self,
+        values: &[Value],
+        work: impl Fn(&Executable, &[Placed], u64) -> Result<T, RuntimeError>,
+    ) -> Result<T> {
+        let number = self.calls.fetch_add(1, Ordering::Relaxed);
+        let work = |executable: &Executable, inputs: &[Placed]| work(executable, inputs, number);
+        match &self.code {
+            Code::Loaded(executable) => {
+                work(executable, &Value::tensors(values)?).map_err(Error::from_runtime)
+            }
+            #[cfg(feature = "compile")]
+            Code::PerCall(specialiser) => specialiser.call(values, &self.device, work),
+        }
     }
 
     fn signature(&self) -> &Signature {

@@ -10,7 +10,7 @@ use knok_run_ir::{InputError, Port, Signature};
 use knok_run_runtime::{Device, Executable, Placed, RuntimeError};
 
 use crate::value::on_host;
-use crate::{Error, Model, Options, Outputs, Result, Value, compile};
+use crate::{Error, Model, Options, Result, Value, compile};
 
 /// The least recently used beyond these are unloaded. They stay in the cache on disk.
 const MAX_LOADED: usize = 32;
@@ -46,23 +46,23 @@ impl Specialiser {
         }
     }
 
-    pub fn run(&self, values: &[Value], call: u64, device: &Arc<Device>) -> Result<Outputs> {
+    /// Gives `work` the code that serves `values`, and their tensors.
+    pub fn call<T>(
+        &self,
+        values: &[Value],
+        device: &Arc<Device>,
+        work: impl Fn(&Executable, &[Placed]) -> Result<T, RuntimeError>,
+    ) -> Result<T> {
         if let Some(general) = &self.general {
-            match general.run(&Value::tensors(values)?, call) {
+            match work(general, &Value::tensors(values)?) {
                 // ONNX may allow what the importer had to rule out, such as a symbol of size one
                 // that broadcasts. An import for these very sizes decides.
                 Err(RuntimeError::Input(InputError::Condition(_)) | RuntimeError::Size(_)) => {}
-                results => {
-                    return Outputs::new(
-                        general.signature(),
-                        results.map_err(Error::from_runtime)?,
-                    );
-                }
+                result => return result.map_err(Error::from_runtime),
             }
         }
         let (executable, inputs) = self.prepare(values, device)?;
-        let results = executable.run(&inputs, call).map_err(Error::from_runtime)?;
-        Outputs::new(executable.signature(), results)
+        work(&executable, &inputs).map_err(Error::from_runtime)
     }
 
     /// The code for a call, and the tensors that it takes.

@@ -29,7 +29,7 @@ fn codes(shape: [usize; 2], seed: u64) -> Tensor {
 
 /// The bytes of the weights that the compiled graph holds.
 fn weight_bytes(graph: &Graph, kernels: bool) -> usize {
-    let target = Target::Cpu { cpu: CpuTarget::host().unwrap(), kernels };
+    let target = Target::Cpu { cpu: CpuTarget::host().unwrap(), kernels, winograd: true };
     let program = knok_run_compiler::compile(graph, &target, Duration::from_secs(600)).unwrap();
     program.weights.iter().map(|weight| weight.as_bytes().len()).sum()
 }

@@ -11,8 +11,11 @@ use crate::support::{
 
 /// The optimised graph, after checking that it still computes the same.
 fn optimised(graph: &Graph) -> Graph {
-    let result =
-        optimise(graph, &Target::Cpu { cpu: CpuTarget::host().unwrap(), kernels: true }).unwrap();
+    let result = optimise(
+        graph,
+        &Target::Cpu { cpu: CpuTarget::host().unwrap(), kernels: true, winograd: true },
+    )
+    .unwrap();
     let ports = graph.inputs().iter().zip(0..);
     let inputs: Vec<Tensor> =
         ports.map(|(port, seed)| noise(&port.ty.static_shape().unwrap(), seed)).collect();

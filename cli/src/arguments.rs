@@ -113,6 +113,9 @@ pub struct Bench {
     /// How many calls come before them, besides the one that may compile
     #[arg(long, value_name = "N", default_value_t = 3)]
     pub warm_up: u32,
+    /// Also give the time, the operations and the share of the peak rate for each node
+    #[arg(long)]
+    pub profile: bool,
     #[command(flatten)]
     pub execution: Execution,
 }
@@ -171,6 +174,9 @@ pub struct Compilation {
     /// Use plain linalg on the CPU, in place of the generated kernels
     #[arg(long)]
     pub no_kernels: bool,
+    /// Keep weights at their own size, at the cost of more multiplications
+    #[arg(long)]
+    pub no_winograd: bool,
 }
 
 impl Compilation {
@@ -181,6 +187,7 @@ impl Compilation {
             .iter()
             .fold(options, |options, name| options.target(name))
             .kernels(!self.no_kernels)
+            .winograd(!self.no_winograd)
     }
 }
 

@@ -5,6 +5,7 @@ mod commands;
 mod console;
 mod files;
 mod inputs;
+mod peak;
 mod summary;
 
 use std::process::ExitCode;

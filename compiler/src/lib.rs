@@ -62,5 +62,6 @@ pub fn compile(
         code: Blob::new(compiler.compile(&lowered.mlir, &target.iree_flags(), time_limit)?),
         weights: lowered.weights,
         panels: lowered.panels,
+        sites: lowered.sites,
     })
 }

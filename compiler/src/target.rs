@@ -9,6 +9,8 @@ pub enum Target {
     Cpu {
         cpu: &'static CpuTarget,
         kernels: bool,
+        /// Whether kernels may take larger weights in order to multiply less.
+        winograd: bool,
     },
     Metal,
 }

@@ -4,8 +4,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use knok_run_ir::{Bindings, ElementType, Signature, Tensor, TensorType};
 
-use crate::iree::{Buffer, Context, Device, Module};
-use crate::{Check, CpuTarget, ENTRY_POINT, Placed, Program, Requirement, RuntimeError};
+use crate::iree::{Buffer, Context, Device, Module, trace};
+use crate::{
+    Check, CpuTarget, ENTRY_POINT, Placed, Profile, Program, Requirement, RuntimeError, Site,
+};
 
 /// A program with its weights on a device. Any number of threads may call it at once.
 pub struct Executable {
@@ -13,6 +15,7 @@ pub struct Executable {
     checks: Vec<Check>,
     requirements: Vec<Requirement>,
     counts_calls: bool,
+    sites: Vec<Site>,
     /// A context serves one call at a time, so there are as many as calls have overlapped.
     idle: Mutex<Vec<Context>>,
     weights: Vec<Buffer>,
@@ -40,6 +43,7 @@ impl Executable {
             checks: program.checks,
             requirements: program.requirements,
             counts_calls: program.counts_calls,
+            sites: program.sites,
             module,
             device: Arc::clone(device),
         })
@@ -52,7 +56,7 @@ impl Executable {
     /// Compiled code checks nothing, so nothing reaches it that does not fit the signature.
     /// `call` is how many calls came before, which only random numbers depend on.
     pub fn run(&self, inputs: &[Placed], call: u64) -> Result<Vec<Placed>, RuntimeError> {
-        let bindings = self.signature.bind(&inputs.iter().map(Placed::ty).collect::<Vec<_>>())?;
+        let bindings = self.bind(inputs)?;
         let passed =
             inputs.iter().zip(&self.signature.inputs).filter(|(_, port)| Program::takes(&port.ty));
         let number = self.counts_calls.then(|| Placed::Host(Tensor::scalar(call)));
@@ -81,6 +85,17 @@ impl Executable {
             result.to_host().cloned().map(Placed::Host)
         });
         outputs.collect()
+    }
+
+    /// Runs the program while the device records its kernels. No other call may be under way.
+    pub fn profile(&self, inputs: &[Placed], call: u64) -> Result<Profile, RuntimeError> {
+        let (results, spans) = trace(&self.device, || self.run(inputs, call))?;
+        results?;
+        Ok(Profile::new(&self.sites, &spans, &self.bind(inputs)?))
+    }
+
+    fn bind(&self, inputs: &[Placed]) -> Result<Bindings, RuntimeError> {
+        Ok(self.signature.bind(&inputs.iter().map(Placed::ty).collect::<Vec<_>>())?)
     }
 
     /// The results of a call share one allocation. So a small one that is not for the next call

@@ -11,6 +11,7 @@ mod executable;
 mod file;
 mod iree;
 mod placed;
+mod profile;
 mod program;
 
 pub use backend::Backend;
@@ -21,4 +22,5 @@ pub use executable::Executable;
 pub use file::write_atomically;
 pub use iree::{Device, MAX_SCRATCH_BYTES, MAX_THREADS};
 pub use placed::Placed;
+pub use profile::{Profile, ProfileStep, Site};
 pub use program::{ENTRY_POINT, IREE_VERSION, Manifest, Program};

@@ -7,7 +7,7 @@ use knok_run_ir::{Signature, Tensor, TensorType};
 use serde::{Deserialize, Serialize};
 
 use crate::bundle::Panels;
-use crate::{Backend, Check, Requirement};
+use crate::{Backend, Check, Requirement, Site};
 
 /// The release of IREE whose runtime is linked.
 pub const IREE_VERSION: &str = "3.13.0";
@@ -32,6 +32,7 @@ pub struct Program {
     pub weights: Vec<Tensor>,
     /// The layout of the weights that are only a rearrangement of a matrix, by their positions.
     pub panels: BTreeMap<usize, Panels>,
+    pub sites: Vec<Site>,
 }
 
 /// A [`Program`] whose code and weights are named by their hashes.
@@ -50,6 +51,8 @@ pub struct Manifest {
     weights: Vec<(TensorType, String)>,
     #[serde(default)]
     panels: BTreeMap<usize, Panels>,
+    #[serde(default)]
+    sites: Vec<Site>,
 }
 
 impl Program {
@@ -76,6 +79,7 @@ impl Program {
             counts_calls: self.counts_calls,
             code: self.code.digest(),
             panels: self.panels.clone(),
+            sites: self.sites.clone(),
             weights: self
                 .weights
                 .iter()
@@ -107,6 +111,7 @@ impl Manifest {
             code: fetch(&self.code)?,
             weights: self.weights.iter().map(weight).collect::<Result<_, _>>()?,
             panels: self.panels,
+            sites: self.sites,
             backend: self.backend,
             cpu: self.cpu,
             signature: self.signature,

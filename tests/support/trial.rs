@@ -51,9 +51,14 @@ impl Route {
                 Target::Cpu {
                     cpu: if wanted.missing_on_host().is_empty() { wanted } else { emulated() },
                     kernels: true,
+                    winograd: true,
                 }
             }
-            route => Target::Cpu { cpu: host, kernels: matches!(route, Route::SymbolicKernels) },
+            route => Target::Cpu {
+                cpu: host,
+                kernels: matches!(route, Route::SymbolicKernels),
+                winograd: true,
+            },
         }
     }
 }

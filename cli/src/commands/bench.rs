@@ -5,17 +5,19 @@ use std::time::Instant;
 use anyhow::Result;
 use serde_json::json;
 
+use super::profile;
 use crate::arguments::Bench;
 use crate::console::{Console, Report};
 use crate::inputs;
 
 pub fn bench(bench: &Bench, console: &Console) -> Result<Report> {
-    let session = console
+    let mut session = console
         .during("preparing the model", || super::open_session(&bench.model, &bench.execution))?;
     let inputs =
         inputs::gather(&bench.inputs, &bench.execution.compilation, session.inputs(), console)?;
+    let named = || inputs.iter().map(|(name, value)| (name, value));
     let call = || {
-        let outputs = session.run(inputs.iter().map(|(name, value)| (name, value)))?;
+        let outputs = session.run(named())?;
         let mut on_device = outputs.iter().filter(|(_, value)| value.is_on_device());
         on_device.try_for_each(|(_, value)| value.as_bytes().map(drop))
     };
@@ -29,9 +31,7 @@ pub fn bench(bench: &Bench, console: &Console) -> Result<Report> {
         times.push(start.elapsed().as_secs_f64() * 1e3);
     }
     times.sort_by(f64::total_cmp);
-    let last = times.len() - 1;
-    let (median, min, max) =
-        (times[last / 2].midpoint(times[last.div_ceil(2)]), times[0], times[last]);
+    let (median, min, max) = (profile::median(times.clone()), times[0], times[times.len() - 1]);
 
     let (backend, threads, calls) = (session.backend(), session.threads(), times.len());
     let text = format!(
@@ -47,5 +47,13 @@ pub fn bench(bench: &Bench, console: &Console) -> Result<Report> {
         "min_ms": min,
         "max_ms": max,
     });
-    Ok(Report::done(text, json))
+    let mut report = Report::done(text, json);
+    if bench.profile {
+        // Recording takes time, so these calls are not the timed ones.
+        let profiles = console.during("profiling", || {
+            (0..calls).map(|_| session.profile(named())).collect::<knok_run::Result<Vec<_>>>()
+        })?;
+        profile::add(&mut report, &profiles, median, threads)?;
+    }
+    Ok(report)
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod compile;
+mod profile;
 mod run;
 mod test;
 
@@ -37,8 +38,8 @@ fn open_session(path: &Path, execution: &Execution) -> Result<Session> {
     }
     let fixed = &execution.compilation;
     ensure!(
-        fixed.target.is_none() && !fixed.no_kernels,
-        "a bundle is already compiled: give --target and --no-kernels to `knok-run compile`"
+        fixed.target.is_none() && !fixed.no_kernels && !fixed.no_winograd,
+        "a bundle is already compiled: give --target, --no-kernels and --no-winograd to `knok-run compile`"
     );
     let session = Session::load_with(path, &execution.options())
         .with_context(|| format!("cannot load {path:?}"))?;

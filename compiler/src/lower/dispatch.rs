@@ -3,6 +3,7 @@
 //! IREE still compiles the kernel, allocates its buffers and spreads its workgroups over threads.
 
 use knok_run_ir::{Dim, TensorType};
+use knok_run_runtime::Site;
 
 use super::Lowering;
 use super::values::shape_prefix;
@@ -84,6 +85,11 @@ impl<'c> Lowering<'c, '_> {
             self.kernels.insert(key.clone(), emitted);
         }
         let Emitted { name, symbols } = &self.kernels[&key];
+        self.sites.push(Site {
+            kernel: Some(name.clone()),
+            source: self.source.clone(),
+            products: None,
+        });
 
         let mut grid: Vec<_> = launch.grid.map(Index::value).into();
         if launch.is_distinct {

@@ -3,8 +3,8 @@
 use knok_run_ir::{ElementType, Op, TensorType, ValueId, WindowAxis};
 use knok_run_runtime::CpuTarget;
 
-use super::Lowering;
 use super::dispatch::Operand;
+use super::{Lowering, work};
 use crate::cpu::{
     Attention, Fusion, Gemm, Kernel, Pad, RowKernel, RowOp, Sliding, SlidingOp, Weights,
     is_depthwise,
@@ -14,7 +14,7 @@ use crate::mlir::Value;
 impl<'c> Lowering<'c, '_> {
     pub(super) fn kernel(&mut self, fusion: &Fusion, cpu: &CpuTarget) -> Value<'c> {
         let (graph, node) = (self.graph, self.graph.node(fusion.anchor));
-        self.e.locate(&node.source);
+        self.locate(node);
         let shape = |position: usize| &graph.ty(node.operands[position]).shape[..];
         let (x, epilogue) = (node.operands[0], fusion.epilogue.clone());
         let (kernel, mut inputs): (Box<dyn Kernel>, _) = match &node.op {
@@ -55,7 +55,11 @@ impl<'c> Lowering<'c, '_> {
             }
         };
         inputs.extend(self.buffers(&fusion.side_inputs));
-        self.dispatch(&*kernel, &inputs, graph.ty(fusion.result)).0
+        let (result, _) = self.dispatch(&*kernel, &inputs, graph.ty(fusion.result));
+        if let Some(site) = self.sites.last_mut() {
+            site.products = work::products(graph, node);
+        }
+        result
     }
 
     pub(super) fn buffers(&mut self, values: &[ValueId]) -> Vec<Operand<'c>> {

@@ -11,12 +11,13 @@ mod serial;
 mod sizes;
 mod structured;
 mod values;
+mod work;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use knok_run_ir::{ElementType, Graph, GraphError, Node, Op, Region, Tensor, ValueId};
+use knok_run_ir::{ElementType, Graph, GraphError, Node, Op, Region, Source, Tensor, ValueId};
 use knok_run_runtime::bundle::Panels;
-use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT, Hazard, Program, Requirement};
+use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT, Hazard, Program, Requirement, Site};
 
 use crate::cpu::{Plan, Step};
 use crate::mlir::{self, Emitter, Value, types_of};
@@ -30,6 +31,7 @@ pub(crate) struct Lowered {
     pub checks: Vec<Check>,
     pub requirements: Vec<Requirement>,
     pub counts_calls: bool,
+    pub sites: Vec<Site>,
 }
 
 pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileError> {
@@ -38,7 +40,7 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileEr
     }
     let plan = target.kernel_cpu().map(|cpu| Plan::new(graph, cpu)).unwrap_or_default();
     let counts_calls = graph.walk(graph.body()).iter().any(|node| node.op == Op::CallNumber);
-    let (mlir, (weights, panels, checks, requirements)) =
+    let (mlir, (weights, panels, checks, requirements, sites)) =
         mlir::module(target.cpu().is_none(), |e| {
             let mut lowering = Lowering {
                 e,
@@ -56,13 +58,21 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileEr
                 checks: Vec::new(),
                 watched: Vec::new(),
                 requirements: Vec::new(),
+                sites: Vec::new(),
+                source: Source::default(),
                 call_number: None,
                 status: None,
             };
             lowering.entry_point(counts_calls);
-            (lowering.weights, lowering.panels, lowering.checks, lowering.requirements)
+            (
+                lowering.weights,
+                lowering.panels,
+                lowering.checks,
+                lowering.requirements,
+                lowering.sites,
+            )
         })?;
-    Ok(Lowered { mlir, weights, panels, checks, requirements, counts_calls })
+    Ok(Lowered { mlir, weights, panels, checks, requirements, counts_calls, sites })
 }
 
 fn refuse_f64(graph: &Graph) -> Result<(), GraphError> {
@@ -95,6 +105,9 @@ struct Lowering<'c, 'g> {
     /// What the open regions have checked, and for which fault.
     watched: Vec<(ValueId, Hazard)>,
     requirements: Vec<Requirement>,
+    sites: Vec<Site>,
+    /// The node that is being lowered.
+    source: Source,
     call_number: Option<Value<'c>>,
     /// The status word so far, if the graph has anything to check.
     status: Option<Value<'c>>,
@@ -135,7 +148,7 @@ impl<'c> Lowering<'c, '_> {
             self.require_early(region.nodes.iter().map(|&id| self.graph.node(id)).collect());
         for &id in &region.nodes {
             let node = self.graph.node(id);
-            self.e.locate(&node.source);
+            self.locate(node);
             self.check(node);
             match self.plan.step(id).zip(self.cpu) {
                 Some((Step::Absorbed, _)) => {}
@@ -158,7 +171,15 @@ impl<'c> Lowering<'c, '_> {
         self.watched.truncate(watched_outside);
     }
 
+    fn locate(&mut self, node: &Node) {
+        self.e.locate(&node.source);
+        self.source = node.source.clone();
+    }
+
     fn plain(&mut self, node: &Node) {
+        if let products @ Some(_) = work::products(self.graph, node) {
+            self.sites.push(Site { kernel: None, source: node.source.clone(), products });
+        }
         match &node.op {
             Op::If(_) => self.branch(node),
             Op::While(_) => self.repeat(node),

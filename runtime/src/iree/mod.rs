@@ -7,6 +7,7 @@ mod device;
 mod driver;
 mod memory;
 mod patient;
+mod trace;
 
 use std::ptr::null_mut;
 use std::sync::OnceLock;
@@ -19,6 +20,7 @@ pub(crate) use context::{Context, Module};
 pub use device::{Device, MAX_THREADS};
 pub use driver::MAX_SCRATCH_BYTES;
 use memory::ALLOCATOR;
+pub(crate) use trace::{Span, trace};
 
 type Result<T, E = RuntimeError> = std::result::Result<T, E>;
 
