@@ -69,8 +69,8 @@ impl Options {
         self
     }
 
-    /// The CPU's instruction set: `x86-64-v2`, `x86-64-v3`, `x86-64-v4` or `aarch64`. The default
-    /// is the best that this machine has.
+    /// The CPU's instruction set: `x86-64-v2`, `x86-64-v3`, `x86-64-v4`, `x86-64-v4-vnni` or
+    /// `aarch64`. The default is the best that this machine has.
     pub fn target(mut self, name: &str) -> Self {
         self.target = Some(name.to_owned());
         self

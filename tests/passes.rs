@@ -179,7 +179,7 @@ fn transposes_remain_only_at_the_edges() {
 #[test]
 fn a_convolution_absorbs_its_bias_residual_and_activation() {
     let model = Model::from(residual_block());
-    assert_eq!(kernels(&model, &options()), "pool pad gemm");
+    assert_eq!(kernels(&model, &options()), "transpose pool pad gemm transpose");
     // The two transposes.
     assert_eq!(model.to_mlir(&options()).unwrap().matches("\"linalg.generic\"").count(), 2);
     assert_eq!(kernels(&model, &options().kernels(false)), "");
@@ -207,5 +207,5 @@ fn an_exported_transformer_layer_reaches_the_kernels_pinned_or_not() {
 fn the_quick_start_model_runs_on_kernels() {
     let model =
         knok_run::import_onnx(crate::support::repository().join("models/digits.onnx")).unwrap();
-    assert_eq!(kernels(&model, &options()), "pad gemm pool pad gemm pool pad gemm gemm softmax");
+    assert_eq!(kernels(&model, &options()), "pad gemm pool pad gemm pool pad gemm transpose gemm softmax");
 }

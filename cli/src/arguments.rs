@@ -168,7 +168,7 @@ pub struct Compilation {
     /// Pin a symbolic dimension
     #[arg(long = "dim", value_name = "NAME=N", value_parser = pinned_size)]
     pub dims: Vec<(String, usize)>,
-    /// The CPU's instruction set: x86-64-v2, x86-64-v3, x86-64-v4 or aarch64 [default: this CPU's]
+    /// The CPU's instruction set: x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4-vnni or aarch64 [default: this CPU's]
     #[arg(long, value_name = "NAME")]
     pub target: Option<String>,
     /// Use plain linalg on the CPU, in place of the generated kernels

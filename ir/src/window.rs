@@ -86,6 +86,10 @@ impl WindowAxis {
         (count - 1) * self.stride + self.extent()
     }
 
+    pub fn unpadded(&self) -> Self {
+        Self { before: 0.into(), after: 0.into(), ..self.clone() }
+    }
+
     pub fn is_padded(&self) -> bool {
         !(self.before.is(0) && self.after.is(0))
     }

@@ -13,6 +13,17 @@ pub struct CpuTarget {
     /// How many `f32` fit a vector register.
     pub lanes: usize,
     pub registers: usize,
+    pub integer_dot: IntegerDot,
+}
+
+/// The narrowest integers whose products one instruction sums exactly in 32 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IntegerDot {
+    Words,
+    /// Two signed 16-bit integers.
+    Pairs,
+    /// Four unsigned bytes with four signed ones.
+    Bytes,
 }
 
 const fn x86(
@@ -21,7 +32,16 @@ const fn x86(
     lanes: usize,
     registers: usize,
 ) -> CpuTarget {
-    CpuTarget { name, architecture: "x86_64", llvm_cpu: name, features, lanes, registers }
+    let integer_dot = IntegerDot::Pairs;
+    CpuTarget {
+        name,
+        architecture: "x86_64",
+        llvm_cpu: name,
+        features,
+        lanes,
+        registers,
+        integer_dot,
+    }
 }
 
 impl CpuTarget {
@@ -31,12 +51,18 @@ impl CpuTarget {
         x86("x86-64-v3", &["avx2", "fma", "f16c", "bmi1", "bmi2", "lzcnt", "movbe"], 8, 16),
         x86("x86-64-v4", &["avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"], 16, 32),
         Self {
+            llvm_cpu: "cascadelake",
+            integer_dot: IntegerDot::Bytes,
+            ..x86("x86-64-v4-vnni", &["avx512vnni"], 16, 32)
+        },
+        Self {
             name: "aarch64",
             architecture: "aarch64",
             llvm_cpu: "generic",
             features: &[],
             lanes: 4,
             registers: 32,
+            integer_dot: IntegerDot::Words,
         },
     ];
 
@@ -52,7 +78,12 @@ impl CpuTarget {
     /// This instruction set with the kernels of `other`. LLVM splits vectors that are too wide, so
     /// the kernels of every target can be tested on any machine.
     pub fn with_kernels_of(&self, other: &Self) -> Self {
-        Self { lanes: other.lanes, registers: other.registers, ..*self }
+        Self {
+            lanes: other.lanes,
+            registers: other.registers,
+            integer_dot: IntegerDot::Words,
+            ..*self
+        }
     }
 
     /// Whether one instruction widens a vector of `f16`.
@@ -80,7 +111,7 @@ fn host_has(feature: &str) -> bool {
         };
     }
     detect!("sse4.2" "popcnt" "avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt" "movbe")
-        || detect!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl")
+        || detect!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl" "avx512vnni")
 }
 
 #[cfg(not(target_arch = "x86_64"))]

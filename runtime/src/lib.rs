@@ -16,7 +16,7 @@ mod program;
 
 pub use backend::Backend;
 pub use check::{Check, Hazard, Requirement};
-pub use cpu::CpuTarget;
+pub use cpu::{CpuTarget, IntegerDot};
 pub use error::RuntimeError;
 pub use executable::Executable;
 pub use file::write_atomically;

@@ -1,17 +1,17 @@
 //! The elementwise operations that a kernel applies to its results before it stores them.
 
-use knok_run_ir::{BinaryOp, Op, UnaryOp};
+use knok_run_ir::{BinaryOp, ElementType, Op, Tensor, UnaryOp};
 
 use super::Frame;
 use super::frame::Mask;
 use crate::mlir::{self, Index, Number};
 
 /// An operand of a step. Side inputs are numbered after the kernel's own inputs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Term {
     /// The kernel's result for zero, and otherwise the result of that step, counted from one.
     Result(usize),
-    Constant(f64),
+    Constant(Tensor),
     /// A side input with one element.
     Scalar(usize),
     /// A side input with one element for each column, such as a bias.
@@ -32,6 +32,7 @@ impl Epilogue {
         use BinaryOp::{Pow, Rem};
         let is_cheap = |op: &Op| match op {
             Op::Unary(op) => matches!(op, UnaryOp::Neg | UnaryOp::Abs),
+            Op::Convert(element) => *element == ElementType::F32,
             op => !matches!(op, Op::Binary(Pow | Rem)),
         };
         self.steps.len() <= 6 && self.steps.iter().all(|(op, _)| is_cheap(op))
@@ -52,20 +53,18 @@ impl Epilogue {
         for (op, terms) in &self.steps {
             let operand = |term: &Term| match *term {
                 Term::Result(step) => results[step],
-                Term::Constant(value) => frame.splat(value),
+                Term::Constant(ref value) => frame.e.literal(value, frame.lanes),
                 Term::Scalar(input) => side[input].load_spread(frame.e.index(0)),
                 Term::Column(input) => side[input].load_masked(column, mask),
                 Term::Whole(input) => side[input].load_masked(at, mask),
             };
             let operands: Vec<_> = terms.iter().map(operand).collect();
-            results.push(match (op, &terms[..]) {
+            let is_bounded =
+                matches!(&terms[..], [_, Term::Constant(bound)] if !bound.to_floats()[0].is_nan());
+            results.push(match op {
                 // A bound that is no NaN takes one instruction, where the general form takes five.
-                (Op::Binary(BinaryOp::Max), [_, Term::Constant(bound)]) if !bound.is_nan() => {
-                    operands[0].at_least(*bound)
-                }
-                (Op::Binary(BinaryOp::Min), [_, Term::Constant(bound)]) if !bound.is_nan() => {
-                    operands[0].at_most(*bound)
-                }
+                Op::Binary(BinaryOp::Max) if is_bounded => operands[0].at_least(operands[1]),
+                Op::Binary(BinaryOp::Min) if is_bounded => operands[0].at_most(operands[1]),
                 _ => mlir::apply(op, &operands),
             });
         }

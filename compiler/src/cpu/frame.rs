@@ -1,8 +1,10 @@
 //! What a kernel's loops are written with: buffers, and sweeps over them in vectors.
 
-use knok_run_ir::ElementType::{self, Bool, F32};
+use knok_run_ir::Dim;
+use knok_run_ir::ElementType::{self, Bool, F32, I32};
 
-use crate::mlir::{Emitter, Index, IntoIndex, Number, Value, stored_element};
+use super::split::Range;
+use crate::mlir::{Emitter, Index, Number, Value, storage_name, stored_element};
 
 /// One workgroup's surroundings.
 pub(crate) struct Frame<'c> {
@@ -10,11 +12,15 @@ pub(crate) struct Frame<'c> {
     pub inputs: Vec<Memory<'c>>,
     pub output: Memory<'c>,
     pub workgroup: [Index<'c>; 2],
+    /// How many workgroups there are along each axis.
+    pub grid: [Index<'c>; 2],
     pub lanes: usize,
 }
 
 /// Which lanes of a vector are in use: all of them, or those that the mask selects.
 pub(crate) type Mask<'c> = Option<Number<'c>>;
+
+const CACHE_LINE_BYTES: usize = 64;
 
 /// A flat buffer.
 #[derive(Clone, Copy)]
@@ -45,6 +51,19 @@ impl<'c> Memory<'c> {
         )
     }
 
+    /// [`Self::load_masked`] of elements that are `stride` apart.
+    pub fn load_strided(self, at: Index<'c>, stride: Index<'c>, mask: Mask<'c>) -> Number<'c> {
+        let (e, lanes, stored) = (self.e, self.lanes, stored_element(self.element));
+        let offsets = e.lane_numbers(lanes) * stride.to_i64().spread(lanes);
+        let mask = mask.unwrap_or_else(|| offsets.equals(offsets));
+        let zero = e.splat(0.0, stored, lanes);
+        self.read(
+            "vector.gather",
+            &[self.memref, at.value(), offsets.value, mask.value, zero.value],
+            lanes,
+        )
+    }
+
     pub fn load_scalar(self, at: Index<'c>) -> Number<'c> {
         self.read("memref.load", &[self.memref, at.value()], 1)
     }
@@ -52,6 +71,16 @@ impl<'c> Memory<'c> {
     /// One element in every lane.
     pub fn load_spread(self, at: Index<'c>) -> Number<'c> {
         self.load_scalar(at).spread(self.lanes)
+    }
+
+    /// The elements of word number `word`, in each 32-bit lane.
+    pub fn load_word_spread(self, word: Index<'c>) -> Number<'c> {
+        let count = I32.bytes() / self.element.bytes();
+        if count == 1 {
+            return self.load_spread(word);
+        }
+        let elements = self.read("vector.load", &[self.memref, (word * count).value()], count);
+        elements.regrouped(I32).spread(self.lanes).regrouped(self.element)
     }
 
     /// Stores a vector or a scalar.
@@ -76,7 +105,18 @@ impl<'c> Memory<'c> {
         prefetch.attribute("isWrite", "false").attribute("isDataCache", "true").done();
     }
 
-    fn read(self, name: &str, operands: &[Value<'c>], lanes: usize) -> Number<'c> {
+    /// Asks for the lines of `length` elements.
+    pub fn prefetch_run(self, at: Index<'c>, length: usize) {
+        for offset in (0..length).step_by(self.in_a_line()) {
+            self.prefetch(at + offset);
+        }
+    }
+
+    pub fn in_a_line(self) -> usize {
+        CACHE_LINE_BYTES / self.element.bytes()
+    }
+
+    fn read(self, name: &'static str, operands: &[Value<'c>], lanes: usize) -> Number<'c> {
         let ty = self.e.number_type(stored_element(self.element), lanes);
         let stored = self.e.number(
             self.e.op(name, operands).result(ty),
@@ -94,13 +134,13 @@ impl<'c> Frame<'c> {
 
     /// Memory on the worker's stack. Call this outside all loops.
     pub fn scratch(&self, length: usize) -> Memory<'c> {
+        self.scratch_of(F32, length)
+    }
+
+    pub fn scratch_of(&self, element: ElementType, length: usize) -> Memory<'c> {
         let alloca = self.e.op("memref.alloca", &[]).attribute("alignment", "64").segments(&[0, 0]);
-        Memory::new(
-            self.e,
-            alloca.result(self.e.ty(&format!("memref<{length}xf32>"))),
-            F32,
-            self.lanes,
-        )
+        let ty = self.e.ty(&format!("memref<{length}x{}>", storage_name(element)));
+        Memory::new(self.e, alloca.result(ty), element, self.lanes)
     }
 
     /// The first `count` lanes.
@@ -112,15 +152,22 @@ impl<'c> Frame<'c> {
         self.e.number(mask, Bool, self.lanes)
     }
 
-    /// This workgroup's part of `0..total`, when each along `axis` takes `share`.
-    pub fn share(
-        &self,
-        axis: usize,
-        share: impl IntoIndex<'c> + Copy,
-        total: impl IntoIndex<'c>,
-    ) -> (Index<'c>, Index<'c>) {
-        let start = self.workgroup[axis] * share;
-        (start, (start + share).min(total))
+    /// The nearest position within `0..size`, and a mask that is full if that is `position` itself
+    /// and otherwise empty. A condition for the whole vector would become a jump.
+    pub fn bounded(&self, position: Index<'c>, size: &Dim) -> (Index<'c>, Number<'c>) {
+        let is_inside = position.is_below(size).convert(ElementType::I64).to_index();
+        (position.min(&(size - 1)).max(0), self.first_lanes(is_inside * self.lanes))
+    }
+
+    /// Calls `body` for the vectors of `0..length` whose numbers are in `range`.
+    pub fn vectors_in(&self, range: Range<'c>, length: &Dim, body: impl Fn(Index<'c>, Mask<'c>)) {
+        let (e, lanes) = (self.e, self.lanes);
+        let whole = e.index(length) / lanes;
+        e.each((range.0, range.1.min(whole)), 1, |vector| body(vector * lanes, None));
+        if length.as_usize().is_none_or(|length| !length.is_multiple_of(lanes)) {
+            let mask = self.first_lanes(e.index(length) % lanes);
+            e.each((range.0.max(whole), range.1), 1, |vector| body(vector * lanes, Some(mask)));
+        }
     }
 
     /// Covers `0..length` in runs of `width` vectors, then single vectors, then a masked one.
@@ -153,4 +200,18 @@ impl<'c> Frame<'c> {
             state
         });
     }
+}
+
+/// Swaps the rows and columns of as many vectors as each has lanes.
+pub(crate) fn transposed<'c>(mut rows: Vec<Number<'c>>) -> Vec<Number<'c>> {
+    let lanes = rows.len();
+    for bit in (0..lanes.ilog2()).map(|power| 1 << power) {
+        // Exchanges this bit of the row's number with that of the lane's.
+        let swapped = |row: usize| {
+            let pick = |lane| (lane & !bit | row & bit) + if lane & bit == 0 { 0 } else { lanes };
+            rows[row & !bit].shuffle(rows[row | bit], &Vec::from_iter((0..lanes).map(pick)))
+        };
+        rows = (0..lanes).map(swapped).collect();
+    }
+    rows
 }

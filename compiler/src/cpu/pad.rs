@@ -2,7 +2,6 @@
 
 use knok_run_ir::{Dim, Layout, WindowAxis, element_count};
 
-use super::schedule::rows_per_workgroup;
 use super::view::unflatten;
 use super::{Frame, Kernel};
 use crate::mlir::{Emitter, Index};
@@ -39,10 +38,12 @@ impl Kernel for Pad {
         "pad"
     }
 
-    fn grid<'c>(&self, e: &'c Emitter<'c>) -> [Index<'c>; 2] {
-        let (outer, length) = self.lines();
-        [element_count(&outer).ceil_div(rows_per_workgroup(&length)), 1.into()]
-            .map(|count| e.index(&count))
+    fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
+        e.index(&element_count(&self.padded_shape()))
+    }
+
+    fn generalise(&mut self, open: &mut dyn FnMut(&mut Dim)) {
+        self.shape.iter_mut().for_each(open);
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
@@ -50,7 +51,7 @@ impl Kernel for Pad {
         let channels = &self.shape[last + 2];
         let (before, copied) =
             (&self.window[last].before * channels, &self.shape[last + 1] * channels);
-        e.each(frame.share(0, rows_per_workgroup(&length), &element_count(&outer)), 1, |line| {
+        e.each(frame.part(&element_count(&outer)), 1, |line| {
             let positions = unflatten(line, &outer);
             let (mut source, mut inside) = (positions[0], positions[0].is_below(&outer[0]));
             for ((&position, axis), size) in

@@ -6,13 +6,13 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use knok_run_ir::{Dim, ElementType, Graph, Node, NodeId, Op, Region, ValueId};
+use knok_run_ir::{BinaryOp, Dim, ElementType, Graph, Node, NodeId, Op, Region, ValueId};
 use knok_run_runtime::CpuTarget;
 
 use super::epilogue::{Epilogue, Term};
-use super::has_kernel;
-use super::pointwise::Pointwise;
+use super::pointwise::{Pointwise, is_ordinary};
 use super::view::View;
+use super::{Transpose, Words, has_kernel};
 
 /// Bounds the code size of an epilogue, and its share of a dispatch's bindings.
 const MAX_EPILOGUE_NODES: usize = 16;
@@ -32,10 +32,17 @@ pub(crate) struct Fusion {
     pub result: ValueId,
     pub epilogue: Epilogue,
     pub side_inputs: Vec<ValueId>,
-    /// For attention: the tensors that its operands are read from.
+    /// The tensors that the operands are read from, where those are not the operands themselves.
     pub viewed: Vec<ValueId>,
     /// For attention: where the elements of each operand are, and then those of the result.
     pub views: Vec<View>,
+}
+
+impl Fusion {
+    fn bare(graph: &Graph, anchor: NodeId) -> Self {
+        let (epilogue, side_inputs, viewed, views) = Default::default();
+        Self { anchor, result: graph.node(anchor).results[0], epilogue, side_inputs, viewed, views }
+    }
 }
 
 pub(crate) enum Step {
@@ -73,10 +80,11 @@ impl Plan {
         for region in regions {
             for &id in &region.nodes {
                 let node = graph.node(id);
+                let words = Words::new(graph, &node.op, &node.operands, cpu);
                 if !planner.plan.steps.contains_key(&id)
-                    && has_kernel(graph, &node.op, &node.operands, cpu)
+                    && (words.is_some() || has_kernel(graph, &node.op, &node.operands))
                 {
-                    planner.fuse(id, region);
+                    planner.fuse(id, words.map(|words| words.data), region);
                 }
             }
         }
@@ -104,18 +112,11 @@ struct Planner<'g> {
 }
 
 impl Planner<'_> {
-    fn fuse(&mut self, anchor: NodeId, region: &Region) {
-        let node = self.graph.node(anchor);
-        let fusion = Fusion {
-            anchor,
-            result: node.results[0],
-            epilogue: Epilogue::default(),
-            side_inputs: Vec::new(),
-            viewed: Vec::new(),
-            views: Vec::new(),
-        };
-        let (fusion, members) = match node.op {
+    fn fuse(&mut self, anchor: NodeId, data: Option<ValueId>, region: &Region) {
+        let fusion = Fusion { viewed: Vec::from_iter(data), ..Fusion::bare(self.graph, anchor) };
+        let (fusion, members) = match self.graph.node(anchor).op {
             Op::Attention { .. } => self.with_views(fusion, region),
+            Op::Reduce { .. } => (fusion, vec![anchor]),
             _ => self.with_epilogue(fusion, region),
         };
         self.plan.steps.extend(members.into_iter().map(|member| (member, Step::Absorbed)));
@@ -136,7 +137,9 @@ impl Planner<'_> {
                 (&node.results[..], has_effect || self.plan.steps.contains_key(&id))
             {
                 let step = if needed.contains(&result) {
-                    self.pointwise(id, region)
+                    let transpose =
+                        || Transpose::new(graph, result).map(|_| Fusion::bare(graph, id));
+                    self.pointwise(id, region).or_else(|| transpose().map(Step::Kernel))
                 } else {
                     Some(Step::Absorbed)
                 };
@@ -166,10 +169,10 @@ impl Planner<'_> {
     fn pointwise(&self, root: NodeId, region: &Region) -> Option<Step> {
         let (graph, node) = (self.graph, self.graph.node(root));
         // A reshape is no work, a broadcast is made where it is read, and IREE folds what only a
-        // reduction reads into that reduction.
-        let is_reduced = self
-            .only_reader(node.results[0])
-            .is_some_and(|reader| matches!(graph.node(reader).op, Op::Reduce { .. }));
+        // reduction of its own reads into that reduction.
+        let is_reduced = self.only_reader(node.results[0]).is_some_and(|reader| {
+            matches!(graph.node(reader).op, Op::Reduce { .. }) && self.plan.step(reader).is_none()
+        });
         if matches!(node.op, Op::Reshape(_) | Op::Broadcast(_) | Op::Constant(_))
             || (is_reduced && node.op.is_elementwise())
         {
@@ -192,7 +195,10 @@ impl Planner<'_> {
             }
         }
         let is_open = |id: NodeId| !self.plan.steps.contains_key(&id);
-        let (kernel, inputs) = Pointwise::new(graph, node.results[0], &is_open, &owned)?;
+        let keeps_rows =
+            |id: NodeId| is_open(id) && Transpose::new(graph, graph.node(id).results[0]).is_none();
+        let (kernel, inputs) = Pointwise::new(graph, node.results[0], &is_open, &owned)
+            .or_else(|| Pointwise::new(graph, node.results[0], &keeps_rows, &owned))?;
         Some(Step::Pointwise(kernel, inputs))
     }
 
@@ -231,7 +237,10 @@ impl Planner<'_> {
             fusion.result = node.results[0];
             inside.insert(fusion.result, term);
             members.push(id);
-            if waiting.is_empty() && self.graph.ty(fusion.result).element == ElementType::F32 {
+            // Softmax keeps its powers in the result's buffer.
+            let is_storable = self.graph.ty(fusion.result).element == ElementType::F32
+                || !matches!(self.graph.node(fusion.anchor).op, Op::Softmax { .. });
+            if waiting.is_empty() && is_storable {
                 best = (fusion.clone(), members.clone());
             }
             waiting.extend(self.readers(fusion.result));
@@ -249,8 +258,14 @@ impl Planner<'_> {
     ) -> Option<Term> {
         let graph = self.graph;
         match node.op {
-            Op::Reshape(_) => return inside.get(&node.operands[0]).copied(),
-            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select => {}
+            Op::Reshape(_) => return inside.get(&node.operands[0]).cloned(),
+            // The divisor is checked in a buffer of its own.
+            Op::Binary(BinaryOp::Div | BinaryOp::Rem)
+                if graph.ty(node.results[0]).element.is_integer() =>
+            {
+                return None;
+            }
+            _ if node.op.is_elementwise() && is_ordinary(graph.ty(node.results[0]).element) => {}
             _ => return None,
         }
         let mut term = |&value: &ValueId| {
@@ -259,10 +274,10 @@ impl Planner<'_> {
             let is_row = small.shape.last() == columns
                 && ty.shape.last() == columns
                 && Some(&small.count()) == columns;
-            let kind = match graph.splat(value) {
-                _ if inside.contains_key(&value) => return inside.get(&value).copied(),
-                _ if ty.element != ElementType::F32 => return None,
-                Some(constant) => return Some(Term::Constant(constant)),
+            let kind = match graph.constant(source).filter(|constant| constant.len() == 1) {
+                _ if inside.contains_key(&value) => return inside.get(&value).cloned(),
+                _ if !is_ordinary(ty.element) => return None,
+                Some(constant) => return Some(Term::Constant(constant.clone())),
                 None if small.count().is(1) => Term::Scalar,
                 None if small.count() == ty.count() => Term::Whole,
                 None if is_row => Term::Column,
@@ -288,6 +303,7 @@ impl Planner<'_> {
         let mut result = View::dense(&graph.ty(fusion.result).shape);
         if let Some(id) = self.only_reader(fusion.result).filter(|&id| self.is_free(id, region))
             && let Op::Transpose(permutation) = &graph.node(id).op
+            && permutation.last() == Some(&(permutation.len() - 1))
         {
             fusion.result = graph.node(id).results[0];
             result = View::dense(&graph.ty(fusion.result).shape).before_transpose(permutation);

@@ -4,12 +4,9 @@ use knok_run_ir::{Dim, ElementType, element_count};
 
 use super::epilogue::Epilogue;
 use super::frame::Mask;
-use super::schedule::rows_per_workgroup;
+use super::reduce::total;
 use super::{Frame, Kernel};
 use crate::mlir::{Emitter, Index, Number, exp_of_nonpositive};
-
-/// Independent sums hide the latency of each.
-const VECTORS: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum RowOp {
@@ -30,49 +27,10 @@ pub(crate) struct RowKernel {
     epilogue: Epilogue,
 }
 
-#[derive(Clone, Copy)]
-enum Total {
-    Sum,
-    /// Skips NaN, which reaches the result through its own exponential.
-    Greatest,
-}
-
 impl RowKernel {
     pub fn new(op: RowOp, shape: &[Dim], epilogue: Epilogue) -> Self {
         let last = shape.len() - 1;
         Self { op, rows: element_count(&shape[..last]), length: shape[last].clone(), epilogue }
-    }
-
-    /// The total of `term` over a row, in every lane.
-    fn total<'c>(
-        &self,
-        frame: &Frame<'c>,
-        total: Total,
-        term: impl Fn(Index<'c>, Mask<'c>) -> Number<'c>,
-    ) -> Number<'c> {
-        let (e, lanes) = (frame.e, frame.lanes);
-        let (identity, across_lanes): (_, fn(Number<'c>) -> Number<'c>) = match total {
-            Total::Sum => (frame.splat(0.0), Number::lane_sum),
-            Total::Greatest => (frame.splat(f64::NEG_INFINITY), Number::greatest_lane),
-        };
-        let combine = |a: Number<'c>, b| match total {
-            Total::Sum => a + b,
-            Total::Greatest => a.at_least(b),
-        };
-        let parts = frame.fold_runs(
-            e.index(&self.length),
-            VECTORS,
-            vec![identity; VECTORS],
-            |at, vectors, mask, mut parts| {
-                for (vector, part) in parts[..vectors].iter_mut().enumerate() {
-                    let term = term(at + vector * lanes, mask);
-                    *part = combine(*part, mask.map_or(term, |mask| identity.unless(mask, term)));
-                }
-                parts
-            },
-        );
-        let vector = parts[1..].iter().fold(parts[0], |a, &b| combine(a, b));
-        across_lanes(vector).spread(lanes)
     }
 }
 
@@ -85,20 +43,23 @@ impl Kernel for RowKernel {
         }
     }
 
-    fn grid<'c>(&self, e: &'c Emitter<'c>) -> [Index<'c>; 2] {
-        [self.rows.ceil_div(rows_per_workgroup(&self.length)), 1.into()]
-            .map(|count| e.index(&count))
+    fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
+        e.index(&self.rows) * &self.length
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
         let (e, length) = (frame.e, frame.e.index(&self.length));
-        e.each(frame.share(0, rows_per_workgroup(&self.length), &self.rows), 1, |row| {
+        let sum_of = |term: &dyn Fn(Index<'c>, Mask<'c>) -> Number<'c>| {
+            total(frame, length, 0.0, |a, b| a + b, term)
+        };
+        e.each(frame.part(&self.rows), 1, |row| {
             let start = row * length;
             let x = |at: Index<'c>, mask| frame.inputs[0].load_masked(start + at, mask);
             match self.op {
                 RowOp::Softmax => {
-                    let greatest = self.total(frame, Total::Greatest, x);
-                    let sum = self.total(frame, Total::Sum, |at, mask| {
+                    // This skips NaN, which reaches the result through its own exponential.
+                    let greatest = total(frame, length, f64::NEG_INFINITY, Number::at_least, x);
+                    let sum = sum_of(&|at, mask| {
                         let power = exp_of_nonpositive(x(at, mask) - greatest);
                         frame.output.store_masked(start + at, mask, power);
                         power
@@ -116,9 +77,9 @@ impl Kernel for RowKernel {
                 }
                 RowOp::Norm { epsilon, centres } => {
                     let count = length.to_i64().convert(ElementType::F32).spread(frame.lanes);
-                    let mean = centres.then(|| self.total(frame, Total::Sum, x) / count);
+                    let mean = centres.then(|| sum_of(&x) / count);
                     let centred = |at, mask| mean.into_iter().fold(x(at, mask), |x, mean| x - mean);
-                    let squares = self.total(frame, Total::Sum, |at, mask| {
+                    let squares = sum_of(&|at, mask| {
                         let centred = centred(at, mask);
                         centred * centred
                     });

@@ -1,11 +1,9 @@
-//! Tile sizes, blocking and the split over threads. These change speed, and no more than
-//! the rounding of results.
+//! Tile sizes and blocking. These change speed, and no more than the rounding of results.
 
 use knok_run_ir::Dim;
 use knok_run_runtime::CpuTarget;
 
 use super::tile::Tile;
-use crate::mlir::Index;
 
 /// What a size that is only known at run time is planned for.
 const TYPICAL_SIZE: i64 = 64;
@@ -18,32 +16,26 @@ const PASS_ELEMENTS: usize = 32 << 10;
 
 /// Tiles of rows that share one reading of the weights. The upper bound also limits the scratch.
 const LEAST_BLOCK_TILES: usize = 24;
-const MOST_BLOCK_TILES: usize = 48;
+pub(super) const MOST_BLOCK_TILES: usize = 48;
 
-/// Enough workgroups that threads finish together, whatever their number.
-const WANTED_WORKGROUPS: usize = 64;
+/// Prefetches that are spaced for this many tiles also serve any more.
+const USUAL_TILES: usize = 8;
 
-/// Fewer multiply-adds than this do not pay for handing out a workgroup.
-const LEAST_PRODUCTS: usize = 1 << 19;
-
-/// Fetching a weight from memory takes as long as using it for this many rows.
-const ROWS_PER_FETCH: usize = 16;
-
-/// The least work of a workgroup, in elements, for kernels that only pass over memory.
-pub(super) const LEAST_ELEMENTS: usize = 8 << 10;
+/// A core does this many multiply-adds while it passes over one element in memory.
+pub(super) const PRODUCTS_PER_ELEMENT: usize = 32;
 
 /// Each row of a tile holds an address, and there are few general registers.
 const MAX_TILE_ROWS: usize = 8;
-const MAX_TILE_VECTORS: usize = 4;
+pub(super) const MAX_TILE_VECTORS: usize = 4;
 
 pub(super) fn estimate(size: &Dim) -> usize {
-    let typical = size.symbols().into_iter().map(|name| (name, TYPICAL_SIZE)).collect();
-    size.substitute(&typical).as_usize().unwrap_or(TYPICAL_SIZE as usize).max(1)
+    estimate_with(size, TYPICAL_SIZE)
 }
 
-/// How many rows of `row_cost` elements one workgroup takes.
-pub(super) fn rows_per_workgroup(row_cost: &Dim) -> usize {
-    LEAST_ELEMENTS.div_ceil(estimate(row_cost))
+/// `size` if each of its symbols is `typical`.
+pub(super) fn estimate_with(size: &Dim, typical: i64) -> usize {
+    let sizes = size.symbols().into_iter().map(|name| (name, typical)).collect();
+    size.substitute(&sizes).as_usize().unwrap_or(typical as usize).max(1)
 }
 
 /// The register tile that covers `rows` by `columns` in the fewest cycles.
@@ -78,18 +70,20 @@ pub(super) struct GemmSchedule {
     /// Whether each tile of rows meets all panels in turn, and not each panel all rows.
     pub rows_outermost: bool,
     /// The most tiles of rows that share one reading of the weights.
-    pub most_block_tiles: usize,
-    /// The multiply-adds of one row with one panel.
-    row_products: usize,
+    pub most_block_tiles: Dim,
+    /// The tiles of a block that its prefetches are spaced for.
+    pub usual_tiles: usize,
+    /// Whether tiles of two heights cover the rows. A constant number has a tile that suits it.
+    pub fits_rows: bool,
     /// A deep panel is taken in several passes over the rows, so that each part stays cached.
-    pub passes: usize,
-    /// Each run is cut into this many taps, so that a pass can be a whole number of taps.
-    pub run_pieces: usize,
+    pub passes: Dim,
 }
 
 pub(super) struct GemmSizes<'a> {
     pub rows: &'a Dim,
+    /// Those of one group.
     pub columns: &'a Dim,
+    pub groups: usize,
     /// The depth is `taps` runs of `run` elements.
     pub taps: &'a Dim,
     pub run: &'a Dim,
@@ -98,18 +92,12 @@ pub(super) struct GemmSizes<'a> {
     pub widened_in: Option<usize>,
 }
 
-/// The rows and panels of one workgroup. They follow the sizes of each call.
-#[derive(Clone, Copy)]
-pub(super) struct Share<'c> {
-    pub tiles: Index<'c>,
-    pub panels: Index<'c>,
-}
-
 impl GemmSchedule {
-    pub fn new(sizes: &GemmSizes, cpu: &CpuTarget) -> Self {
+    /// The schedule, and into how many taps each run must be cut so that a pass is whole taps.
+    pub fn new(sizes: &GemmSizes, cpu: &CpuTarget) -> (Self, usize) {
         let tile = tile(sizes.rows, sizes.columns, 1..=MAX_TILE_VECTORS, cpu);
         let tiles = estimate(sizes.rows).div_ceil(tile.rows);
-        let panels = estimate(sizes.columns).div_ceil(tile.width());
+        let panels = estimate(sizes.columns).div_ceil(tile.width()).saturating_mul(sizes.groups);
         let panel = estimate(&(sizes.taps * sizes.run)).saturating_mul(tile.width());
 
         // Weights that stay cached are best read many times, so that data is read and written once,
@@ -135,30 +123,19 @@ impl GemmSchedule {
             }
             None => cut_depth(sizes, most).unwrap_or((1, 1)),
         };
-        Self {
+        let schedule = Self {
             tile,
             rows_outermost,
-            most_block_tiles: cached_tiles.clamp(LEAST_BLOCK_TILES, MOST_BLOCK_TILES),
-            row_products: panel,
-            passes,
-            run_pieces,
-        }
-    }
-
-    pub fn share<'c>(&self, rows: Index<'c>, panels: Index<'c>, matrices: Index<'c>) -> Share<'c> {
-        let (e, tiles) = (rows.e, rows.div_ceil(self.tile.rows));
-        let wanted_tiles = tiles * panels * matrices / WANTED_WORKGROUPS;
-        let least_rows = e.index(LEAST_PRODUCTS.div_ceil(self.row_products));
-        if self.rows_outermost {
-            let (panels, least_tiles) = (panels.max(1), least_rows.div_ceil(self.tile.rows));
-            return Share {
-                tiles: tiles.even_share(wanted_tiles.max(least_tiles) / panels),
-                panels,
-            };
-        }
-        let tiles = tiles.even_share(e.index(self.most_block_tiles));
-        let least_panels = least_rows / (tiles * self.tile.rows).max(ROWS_PER_FETCH);
-        Share { tiles, panels: panels.even_share((wanted_tiles / tiles).max(least_panels)) }
+            most_block_tiles: cached_tiles.clamp(LEAST_BLOCK_TILES, MOST_BLOCK_TILES).into(),
+            usual_tiles: if sizes.rows.as_constant().is_some() {
+                tiles.min(USUAL_TILES)
+            } else {
+                USUAL_TILES
+            },
+            fits_rows: sizes.rows.as_constant().is_none(),
+            passes: passes.into(),
+        };
+        (schedule, run_pieces)
     }
 }
 

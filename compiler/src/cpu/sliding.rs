@@ -1,16 +1,24 @@
-//! Pools and depthwise convolutions: windows that keep channels apart, a few vectors at a time.
+//! Pools and depthwise convolutions: windows that keep channels apart.
+//!
+//! A vector of channels is computed for several neighbouring pixels at once, so that each load
+//! serves all the windows that overlap there.
+
+use std::collections::BTreeMap;
 
 use knok_run_ir::{Dim, ElementType, Layout, Op, Reduction, WindowAxis, element_count};
 
 use super::epilogue::Epilogue;
 use super::frame::Mask;
-use super::schedule::rows_per_workgroup;
+use super::split::Range;
 use super::view::unflatten;
 use super::{Frame, Kernel};
 use crate::mlir::{self, Emitter, Index, Number};
 
-/// Independent sums hide the latency of each.
-const VECTORS: usize = 4;
+/// Their sums and a row of weights fit sixteen registers.
+const MOST_PIXELS: usize = 7;
+
+/// Longer rows of a window are not written out.
+const MOST_UNROLLED_TAPS: usize = 7;
 
 /// Whether each output channel of these channels-last weights reads only its own input channel.
 pub(crate) fn is_depthwise(weights: &[Dim], groups: usize) -> bool {
@@ -36,13 +44,16 @@ pub(crate) struct Sliding {
 /// A window along one axis: where it starts in the input, and which of its taps are no padding.
 struct Reach<'c> {
     origin: Index<'c>,
-    taps: (Index<'c>, Index<'c>),
+    taps: Range<'c>,
 }
 
-/// Some neighbouring channels at one position of the result.
+/// One vector of channels at some neighbouring pixels.
 struct Run<'a, 'c> {
     frame: &'a Frame<'c>,
+    /// For all axes but the last.
     reaches: &'a [Reach<'c>],
+    /// Where the first pixel's window starts along the last axis.
+    origin: Index<'c>,
     channel: Index<'c>,
     mask: Mask<'c>,
 }
@@ -63,34 +74,101 @@ impl Sliding {
         [self.shape[0].clone()].into_iter().chain(positions).collect()
     }
 
-    /// Adds the taps of the axes from `axis` on. `pixel` and `tap` count along the axes before.
+    /// The window along the last spatial axis, and that axis' size in the input.
+    fn last_axis(&self) -> (&WindowAxis, &Dim) {
+        (&self.window[self.window.len() - 1], &self.shape[self.window.len()])
+    }
+
+    fn pixels_together(&self) -> usize {
+        let (axis, size) = self.last_axis();
+        let line = axis.positions(size).as_usize().unwrap_or(MOST_PIXELS).max(1);
+        line.div_ceil(line.div_ceil(MOST_PIXELS))
+    }
+
+    fn identity<'c>(&self, frame: &Frame<'c>) -> Number<'c> {
+        match self.op {
+            SlidingOp::Pool(reduction) => frame.splat(reduction.identity(ElementType::F32)),
+            SlidingOp::Depthwise => frame.splat(0.0),
+        }
+    }
+
+    /// Adds the taps of the axes from `axis` on. `line` and `tap` count along the axes before.
     fn add_taps<'c>(
         &self,
         run: &Run<'_, 'c>,
         axis: usize,
-        (pixel, tap): (Index<'c>, Index<'c>),
+        (line, tap): (Index<'c>, Index<'c>),
         sums: Vec<Number<'c>>,
     ) -> Vec<Number<'c>> {
-        let frame = run.frame;
-        if let Some((reach, window)) = run.reaches.get(axis).zip(self.window.get(axis)) {
-            return frame.e.fold(reach.taps, 1, sums, |step, sums| {
-                let pixel = pixel * &self.shape[axis + 1] + reach.origin + step * window.dilation;
-                self.add_taps(run, axis + 1, (pixel, tap * &window.size + step), sums)
+        let (e, window, size) = (run.frame.e, &self.window[axis], &self.shape[axis + 1]);
+        let (start, tap) = (line * size, tap * &window.size);
+        if let Some(reach) = run.reaches.get(axis) {
+            return e.fold(reach.taps, 1, sums, |step, sums| {
+                let line = start + reach.origin + step * window.dilation;
+                self.add_taps(run, axis + 1, (line, tap + step), sums)
             });
         }
-        let add = |(vector, sum): (usize, Number<'c>)| {
-            let channel = run.channel + vector * frame.lanes;
-            let load = |input: usize, row: Index<'c>| {
-                frame.inputs[input].load_masked(row * self.channels() + channel, run.mask)
-            };
-            match self.op {
-                SlidingOp::Pool(reduction) => {
-                    mlir::apply(&Op::Binary(reduction.combiner()), &[sum, load(0, pixel)])
-                }
-                SlidingOp::Depthwise => load(0, pixel).mul_add(load(1, tap), sum),
-            }
+        let unrolled = window.size.as_usize().filter(|&taps| taps <= MOST_UNROLLED_TAPS);
+        // An empty line has no element that could stand in for those outside it.
+        let taps = e.index(&window.size) * e.index(size).min(1);
+        let together = unrolled.unwrap_or(1).max(1);
+        e.fold((0, taps), together, sums, |step, sums| {
+            let first = if unrolled.is_some() { e.index(0) } else { step };
+            self.add_row(run, (start, tap), first, together, sums)
+        })
+    }
+
+    /// Adds `count` taps of the last axis, from `first` on.
+    fn add_row<'c>(
+        &self,
+        run: &Run<'_, 'c>,
+        (line_start, row_start): (Index<'c>, Index<'c>),
+        first: Index<'c>,
+        count: usize,
+        mut sums: Vec<Number<'c>>,
+    ) -> Vec<Number<'c>> {
+        let (frame, (window, size)) = (run.frame, self.last_axis());
+        let load = |input: usize, row: Index<'c>| {
+            frame.inputs[input].load_masked(row * self.channels() + run.channel, run.mask)
         };
-        sums.into_iter().enumerate().map(add).collect()
+        let taps = if matches!(self.op, SlidingOp::Depthwise) { count } else { 0 };
+        let weights: Vec<_> = (0..taps).map(|tap| load(1, row_start + first + tap)).collect();
+        let mut readers = BTreeMap::<_, Vec<_>>::new();
+        for (pixel, tap) in
+            (0..sums.len()).flat_map(|pixel| (0..count).map(move |tap| (pixel, tap)))
+        {
+            let offset = pixel * window.stride + tap * window.dilation;
+            readers.entry(offset).or_default().push((pixel, tap));
+        }
+        for (offset, readers) in readers {
+            let position = run.origin + first * window.dilation + offset;
+            let element = if self.is_always_inside(first, offset) {
+                load(0, line_start + position)
+            } else {
+                let (nearest, inside) = frame.bounded(position, size);
+                self.identity(frame).unless(inside, load(0, line_start + nearest))
+            };
+            for (pixel, tap) in readers {
+                sums[pixel] = match self.op {
+                    SlidingOp::Pool(reduction) => {
+                        mlir::apply(&Op::Binary(reduction.combiner()), &[sums[pixel], element])
+                    }
+                    SlidingOp::Depthwise => element.mul_add(weights[tap], sums[pixel]),
+                };
+            }
+        }
+        sums
+    }
+
+    /// Whether every run finds an element of the input at `offset` from its tap `first`.
+    fn is_always_inside(&self, first: Index, offset: usize) -> bool {
+        let (window, size) = self.last_axis();
+        let Some(line) = window.positions(size).as_usize() else { return false };
+        let last_run = line.saturating_sub(self.pixels_together()) * window.stride;
+        let position = Dim::from(offset) - &window.before;
+        let is_within = Dim::from(0).always_at_most(&position)
+            && (position + last_run + 1).always_at_most(size);
+        !window.is_padded() || (first.as_constant() == Some(0) && is_within)
     }
 }
 
@@ -102,69 +180,46 @@ impl Kernel for Sliding {
         }
     }
 
-    fn grid<'c>(&self, e: &'c Emitter<'c>) -> [Index<'c>; 2] {
-        [element_count(&self.pixels()).ceil_div(rows_per_workgroup(self.channels())), 1.into()]
-            .map(|count| e.index(&count))
+    fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
+        e.index(&element_count(&self.shape))
+            + e.index(&element_count(&self.pixels())) * self.channels()
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
-        let (e, pixels) = (frame.e, self.pixels());
-        let identity = match self.op {
-            SlidingOp::Pool(reduction) => frame.splat(reduction.identity(ElementType::F32)),
-            SlidingOp::Depthwise => frame.splat(0.0),
-        };
-        e.each(
-            frame.share(0, rows_per_workgroup(self.channels()), &element_count(&pixels)),
-            1,
-            |pixel| {
-                let positions = unflatten(pixel, &pixels);
-                let reach = |((axis, size), &position): ((&WindowAxis, &Dim), &Index<'c>)| {
-                    let origin = position * axis.stride - &axis.before;
-                    let taps_before = |place: &Dim| {
-                        (e.index(place) - origin).max(0).div_ceil(axis.dilation).min(&axis.size)
-                    };
-                    let padded = (taps_before(&0.into()), taps_before(size));
-                    Reach {
-                        origin,
-                        taps: if axis.is_padded() {
-                            padded
-                        } else {
-                            (e.index(0), e.index(&axis.size))
-                        },
-                    }
-                };
-                let reaches: Vec<_> = self
-                    .window
-                    .iter()
-                    .zip(&self.shape[1..])
-                    .zip(&positions[1..])
-                    .map(reach)
-                    .collect();
-                frame.fold_runs(
-                    e.index(self.channels()),
-                    VECTORS,
-                    Vec::new(),
-                    |channel, vectors, mask, nothing| {
-                        let run = Run { frame, reaches: &reaches, channel, mask };
-                        let sums = self.add_taps(
-                            &run,
-                            0,
-                            (positions[0], e.index(0)),
-                            vec![identity; vectors],
-                        );
-                        for (vector, sum) in sums.into_iter().enumerate() {
-                            self.epilogue.store(
-                                frame,
-                                pixel * self.channels(),
-                                channel + vector * frame.lanes,
-                                mask,
-                                sum,
-                            );
-                        }
-                        nothing
-                    },
-                );
-            },
-        );
+        let (e, mut outer, together) = (frame.e, self.pixels(), self.pixels_together());
+        let (line, (last, _)) = (outer.pop().unwrap_or_default(), self.last_axis());
+        let in_a_line = e.index(&line).div_ceil(together);
+        let (runs, vectors) =
+            (in_a_line * &element_count(&outer), self.channels().ceil_div(frame.lanes));
+        frame.nested_part(runs, &vectors, |run, vectors| {
+            let positions = unflatten(run / in_a_line, &outer);
+            // The last run of a line moves back, and computes some pixels again.
+            let first = (run % in_a_line * together).min(e.index(&line) - together).max(0);
+            let axes = self.window.iter().zip(&self.shape[1..]).zip(&positions[1..]);
+            let reaches: Vec<_> = axes.map(|((axis, size), &at)| reach(axis, size, at)).collect();
+            let (origin, pixel) =
+                (first * last.stride - &last.before, run / in_a_line * &line + first);
+            frame.vectors_in(vectors, self.channels(), |channel, mask| {
+                let run = Run { frame, reaches: &reaches, origin, channel, mask };
+                let start = vec![self.identity(frame); together];
+                let sums = self.add_taps(&run, 0, (positions[0], e.index(0)), start);
+                for (number, sum) in sums.into_iter().enumerate() {
+                    let row = (pixel + number) * self.channels();
+                    let store = || self.epilogue.store(frame, row, channel, mask, sum);
+                    e.by_count(e.index(&line), number, || (), store);
+                }
+            });
+        });
     }
+}
+
+fn reach<'c>(axis: &WindowAxis, size: &Dim, position: Index<'c>) -> Reach<'c> {
+    let (e, origin) = (position.e, position * axis.stride - &axis.before);
+    let taps_before =
+        |place: &Dim| (e.index(place) - origin).max(0).div_ceil(axis.dilation).min(&axis.size);
+    let taps = match axis.is_padded() {
+        true => (taps_before(&0.into()), taps_before(size)),
+        false => (e.index(0), e.index(&axis.size)),
+    };
+    Reach { origin, taps }
 }

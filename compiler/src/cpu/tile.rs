@@ -1,6 +1,13 @@
 //! The inner loop of every matrix product: a tile of sums that stays in registers.
 
+use super::Memory;
+use super::split::Range;
 use crate::mlir::{Index, Number};
+
+pub(super) const MOST_UNROLLED: usize = 4;
+
+/// So many multiply-adds make the loop around them cheap.
+const LONG_STEP: usize = 20;
 
 /// Sums for `rows` rows of `vectors` vectors each, kept row by row.
 #[derive(Clone, Copy, Debug)]
@@ -26,11 +33,28 @@ impl Tile {
             .collect()
     }
 
+    /// Calls `body` with a tile and its rows until all are done. To `fit` any number without waste,
+    /// the last tiles get one row less, which doubles the code.
+    pub fn cover<'c>(self, (first, end): Range<'c>, fit: bool, body: impl Fn(Self, &[Index<'c>])) {
+        let (e, low) = (first.e, Self { rows: (self.rows - usize::from(fit)).max(1), ..self });
+        let mut middle = first;
+        if fit {
+            let full_tiles = (end - first - (end - first).div_ceil(self.rows) * low.rows).max(0);
+            middle = first + full_tiles * self.rows;
+            // Rows that need no bound are at constant distances, which saves registers.
+            e.each((first, middle), self.rows, |row| {
+                body(self, &Vec::from_iter((0..self.rows).map(|step| row + step)))
+            });
+        }
+        e.each((middle, end), low.rows, |row| body(low, &low.rows_from(row, end)));
+    }
+
     /// Steps of the depth loop that are written out.
-    pub fn unroll(depth: Index) -> usize {
+    fn unroll(self, depth: Index) -> usize {
+        let usual = if self.sums() >= LONG_STEP { 2 } else { MOST_UNROLLED as i64 };
         match depth.as_constant() {
-            Some(depth) if depth % 4 != 0 && depth % 3 == 0 => 3,
-            _ => 4,
+            Some(depth) if depth % usual != 0 && depth % 3 == 0 => 3,
+            _ => usual as usize,
         }
     }
 
@@ -51,17 +75,46 @@ impl Tile {
             for (row, sums) in sums.chunks_mut(self.vectors).enumerate() {
                 let factor = left(row, k);
                 for (sum, &column) in sums.iter_mut().zip(&columns) {
-                    *sum = factor.mul_add(column, *sum);
+                    *sum = sum.add_product(factor, column);
                 }
             }
             sums
         };
-        let (e, unroll) = (depth.e, Self::unroll(depth));
+        let (e, unroll) = (depth.e, self.unroll(depth));
         let unrolled_end = depth - depth % unroll;
         let sums = e.fold((0, unrolled_end), unroll, sums, |k, sums| {
             each_round(k);
             (0..unroll).fold(sums, |sums, offset| step(k + offset, sums))
         });
         e.fold((unrolled_end, depth), 1, sums, step)
+    }
+}
+
+/// Weights come from main memory, so each tile of a block fetches its share of those that come next.
+pub(crate) struct Lookahead<'c> {
+    pub weights: Memory<'c>,
+    pub next: Index<'c>,
+    pub depth: Index<'c>,
+    /// The stored elements of one step of the depth.
+    pub width: usize,
+    pub rows: Range<'c>,
+    /// The tiles of a block that the prefetches are spaced for.
+    pub usual_tiles: usize,
+}
+
+impl<'c> Lookahead<'c> {
+    /// The `each_round` of the tile at `first_row`, whose depth loops have `run` steps.
+    pub fn by(self, tile: Tile, first_row: Index<'c>, run: Index<'c>) -> impl Fn(Index<'c>) {
+        let (Self { weights, next, depth, width, rows, usual_tiles: tiles }, unroll) =
+            (self, tile.unroll(run));
+        let round = if tiles < 2 { 0 } else { width.div_ceil(tiles) * unroll };
+        let lines = round.div_ceil(weights.in_a_line());
+        let per_step = run.e.index(width).div_ceil((rows.1 - rows.0).div_ceil(tile.rows));
+        let start = next + (first_row - rows.0).div_ceil(tile.rows) * depth * per_step;
+        move |k| {
+            for line in 0..lines {
+                weights.prefetch(start + k * per_step + per_step * (line * unroll) / lines)
+            }
+        }
     }
 }

@@ -25,6 +25,10 @@ impl Axes {
         self.0.iter().fold(Dim::from(1), |product, (count, _)| product * count)
     }
 
+    pub fn sizes_mut(&mut self) -> impl Iterator<Item = &mut Dim> {
+        self.0.iter_mut().flat_map(|(count, stride)| [count, stride])
+    }
+
     /// The distance between neighbours, if it is the same for all.
     pub fn stride(&self) -> Option<Dim> {
         match &self.0[..] {

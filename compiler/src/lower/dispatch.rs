@@ -7,8 +7,17 @@ use knok_run_runtime::Site;
 
 use super::Lowering;
 use super::values::shape_prefix;
-use crate::cpu::{Frame, Kernel, Memory};
-use crate::mlir::{Index, Value, storage_name};
+use crate::cpu::{self, Frame, Kernel, Memory};
+use crate::mlir::{Emitter, Index, Value, storage_name};
+
+/// IREE passes a dispatch 64 words. A size and the place of a buffer each take two, and some are left
+/// for the symbols of the graph.
+const MAX_ARGUMENTS: usize = 24;
+
+const ANY_LENGTH: usize = 1 << 40;
+
+const WORKGROUP_ID: &str = "stream.dispatch.workgroup.id";
+const WORKGROUP_COUNT: &str = "stream.dispatch.workgroup.count";
 
 /// A tensor with its type. The kernel sees it as flat memory.
 pub(super) type Operand<'c> = (Value<'c>, TensorType);
@@ -34,6 +43,8 @@ pub(super) struct Launch<'c> {
     pub is_distinct: bool,
     /// Whether buffers are `[count, 1]` and not `[count]`, which SPIR-V needs.
     pub as_columns: bool,
+    /// What this launch passes for the kernel's own symbols, which [`open_symbol`] names.
+    pub open_sizes: Vec<Dim>,
 }
 
 /// Writes one workgroup's work, given the flat buffers of the inputs and the result.
@@ -42,20 +53,32 @@ type Body<'a, 'c> = &'a dyn Fn(&[Value<'c>], [Index<'c>; 2]);
 impl<'c> Lowering<'c, '_> {
     pub(super) fn dispatch(
         &mut self,
-        kernel: &dyn Kernel,
+        kernel: &mut dyn Kernel,
         inputs: &[Operand<'c>],
         result: &TensorType,
     ) -> Operand<'c> {
         let (e, lanes) = (self.e, self.cpu.map_or(1, |cpu| cpu.lanes));
+        let grid = cpu::grid(kernel.cost(e), self.threads());
+        let mut offered = 0;
+        kernel.generalise(&mut |_| offered += 1);
+        let mut open_sizes = Vec::new();
+        let is_free = |position| !e.has_symbol(&open_symbol(position));
+        if offered + inputs.len() < MAX_ARGUMENTS && (0..offered).all(is_free) {
+            kernel.generalise(&mut |size| {
+                let symbol = Dim::symbol(&open_symbol(open_sizes.len()));
+                open_sizes.push(std::mem::replace(size, symbol));
+            });
+        }
         let launch = Launch {
             name: kernel.name(),
             description: format!("{kernel:?}"),
-            grid: kernel.grid(e),
+            grid,
             inputs: inputs.to_vec(),
             result: result.clone(),
             in_place: false,
             is_distinct: false,
             as_columns: false,
+            open_sizes,
         };
         let tensor = self.launch(&launch, &|buffers, workgroup| {
             let types = inputs.iter().map(|(_, ty)| ty).chain([result]);
@@ -63,7 +86,8 @@ impl<'c> Lowering<'c, '_> {
                 |(&memref, ty): (_, &TensorType)| Memory::new(e, memref, ty.element, lanes);
             let mut inputs: Vec<_> = buffers.iter().zip(types).map(memory).collect();
             let output = inputs.remove(buffers.len() - 1);
-            kernel.emit(&Frame { e, inputs, output, workgroup, lanes });
+            let grid = [0, 1].map(|axis| workgroup_axis(e, WORKGROUP_COUNT, axis));
+            kernel.emit(&Frame { e, inputs, output, workgroup, grid, lanes });
         });
         (tensor, result.clone())
     }
@@ -72,11 +96,10 @@ impl<'c> Lowering<'c, '_> {
         let (e, inputs) = (self.e, &launch.inputs);
         let types =
             inputs.iter().map(|(_, ty)| ty).chain((!launch.in_place).then_some(&launch.result));
-        let flat = |ty: &TensorType| {
-            TensorType::new(
-                ty.element,
-                [ty.count()].into_iter().chain(launch.as_columns.then(|| 1.into())),
-            )
+        // A kernel checks no bounds, so its code need not depend on the lengths of its buffers.
+        let flat = |ty: &TensorType| match launch.as_columns {
+            true => TensorType::new(ty.element, [ty.count(), 1.into()]),
+            false => TensorType::new(ty.element, [ANY_LENGTH]),
         };
         let buffers: Vec<_> = types.map(flat).collect();
         let key = format!("{} {} {buffers:?}", launch.name, launch.description);
@@ -98,7 +121,12 @@ impl<'c> Lowering<'c, '_> {
             grid.push(e.index(self.distinct_launches).value());
         }
         let mut arguments: Vec<_> = inputs.iter().map(|(tensor, _)| *tensor).collect();
-        arguments.extend(symbols.iter().map(|name| e.index(&Dim::symbol(name)).value()));
+        let size_of = |name: &String| {
+            let open =
+                (0..launch.open_sizes.len()).find(|&position| open_symbol(position) == *name);
+            open.map_or_else(|| Dim::symbol(name), |position| launch.open_sizes[position].clone())
+        };
+        arguments.extend(symbols.iter().map(|name| e.index(&size_of(name)).value()));
         let input_sizes: Vec<_> =
             inputs.iter().flat_map(|(_, ty)| self.mixed(&ty.shape).operands).collect();
         let result_sizes = self.mixed(&launch.result.shape).operands;
@@ -134,7 +162,7 @@ impl<'c> Lowering<'c, '_> {
                 .zip(buffers)
                 .map(|(&binding, ty)| self.memref(binding, ty))
                 .collect();
-            body(&memrefs, [0, 1].map(|axis| self.workgroup(axis)));
+            body(&memrefs, [0, 1].map(|axis| workgroup_axis(e, WORKGROUP_ID, axis)));
             e.op("func.return", &[]).done();
         });
         let symbols = body.symbols.clone();
@@ -160,7 +188,7 @@ impl<'c> Lowering<'c, '_> {
         let e = self.e;
         let (offset, layout) = match ty.rank() {
             1 => (e.index(0), ""),
-            _ => (self.workgroup(2), ", strided<[1, 1], offset: ?>"),
+            _ => (workgroup_axis(e, WORKGROUP_ID, 2), ", strided<[1, 1], offset: ?>"),
         };
         let operands = [vec![binding, offset.value()], self.mixed(&ty.shape).operands].concat();
         let memref =
@@ -168,9 +196,38 @@ impl<'c> Lowering<'c, '_> {
         e.op("stream.binding.subspan", &operands).result(e.ty(&memref))
     }
 
-    fn workgroup(&self, axis: usize) -> Index<'c> {
-        let id = self.e.op("stream.dispatch.workgroup.id", &[]);
-        self.e
-            .index(id.attribute("dimension", &format!("{axis} : index")).result(self.e.ty("index")))
+    /// The number of the device's workers, which the module asks for when it is loaded.
+    fn threads(&mut self) -> Index<'c> {
+        let (e, index) = (self.e, self.e.ty("index"));
+        if !std::mem::replace(&mut self.asks_for_threads, true) {
+            e.at_top(|| {
+                let global = e.op("util.global", &[]).attribute("sym_name", "\"threads\"");
+                global.attribute("sym_visibility", "\"private\"").attribute("type", "index").done();
+                let body = e.isolated(&[], 0, |_| {
+                    let device = e.op("hal.devices.get", &[e.index(0).value()]);
+                    let answer = e
+                        .op("hal.device.query", &[device.result(e.ty("!hal.device"))])
+                        .attribute("category", "\"hal.dispatch\"")
+                        .attribute("key", "\"concurrency\"")
+                        .attribute("default_value", "1 : index")
+                        .results(&[e.ty("i1"), index]);
+                    e.op("util.global.store", &answer[1..]).attribute("global", "@threads").done();
+                    e.op("util.return", &[]).done();
+                });
+                let initializer = e.op("util.initializer", &[]).region(body.region);
+                initializer.attribute("function_type", "() -> ()").done();
+            });
+        }
+        let load = e.op("util.global.load", &[]).attribute("global", "@threads");
+        e.index(load.attribute("is_immutable", "unit").result(index))
     }
+}
+
+fn workgroup_axis<'c>(e: &'c Emitter<'c>, query: &'static str, axis: usize) -> Index<'c> {
+    let query = e.op(query, &[]).attribute("dimension", &format!("{axis} : index"));
+    e.index(query.result(e.ty("index")))
+}
+
+fn open_symbol(position: usize) -> String {
+    format!("#{position}")
 }

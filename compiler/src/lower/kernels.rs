@@ -1,13 +1,14 @@
 //! Turns each fused group of the CPU plan into kernel calls.
 
-use knok_run_ir::{ElementType, Op, TensorType, ValueId, WindowAxis};
+use knok_run_ir::{ElementType, Op, Tensor, TensorType, ValueId, WindowAxis};
 use knok_run_runtime::CpuTarget;
+use knok_run_runtime::bundle::Panels;
 
 use super::dispatch::Operand;
 use super::{Lowering, work};
 use crate::cpu::{
-    Attention, Fusion, Gemm, Kernel, Pad, RowKernel, RowOp, Sliding, SlidingOp, Weights,
-    is_depthwise,
+    Attention, Fusion, Gemm, Kernel, Pad, Reduce, RowKernel, RowOp, Sliding, SlidingOp, Transpose,
+    Weights, Winograd, Words, is_depthwise,
 };
 use crate::mlir::Value;
 
@@ -17,7 +18,27 @@ impl<'c> Lowering<'c, '_> {
         self.locate(node);
         let shape = |position: usize| &graph.ty(node.operands[position]).shape[..];
         let (x, epilogue) = (node.operands[0], fusion.epilogue.clone());
-        let (kernel, mut inputs): (Box<dyn Kernel>, _) = match &node.op {
+        let (mut kernel, mut inputs): (Box<dyn Kernel>, _) = match &node.op {
+            op if let Some(words) = Words::new(graph, op, &node.operands, cpu) => {
+                let (shape, weights) = (words.data_shape(graph), Weights::Words(words.weights()));
+                let gemm = match op {
+                    Op::Conv { window, .. } => {
+                        Gemm::conv(&shape, &weights, window, 1, epilogue, cpu)
+                    }
+                    _ => Gemm::matmul(&shape, &weights, epilogue, cpu),
+                };
+                let inputs =
+                    vec![self.operand(words.data), self.packed(node.operands[1], &weights, &gemm)];
+                (Box::new(gemm), inputs)
+            }
+            Op::Reduce { reduction, axes }
+                if let Some(reduce) = Reduce::new(*reduction, shape(0), axes) =>
+            {
+                (Box::new(reduce), vec![self.operand(x)])
+            }
+            _ if let Some(transpose) = Transpose::new(graph, node.results[0]) => {
+                (Box::new(transpose), vec![self.operand(x)])
+            }
             Op::MatMul | Op::QuantisedMatMul { .. } => {
                 let weights = Weights::of(graph, node);
                 let gemm = Gemm::matmul(shape(0), &weights, epilogue, cpu);
@@ -29,11 +50,20 @@ impl<'c> Lowering<'c, '_> {
                 let sliding = Sliding::new(SlidingOp::Depthwise, &input.1.shape, &window, epilogue);
                 (Box::new(sliding), vec![input, self.operand(node.operands[1])])
             }
+            Op::Conv { window, groups: 1, .. }
+                if let Some(weights) =
+                    graph.constant(node.operands[1]).filter(|_| self.winograd)
+                    && let Some(winograd) =
+                        Winograd::new(shape(0), weights, window, &epilogue, cpu) =>
+            {
+                let transformed = self.constant_operand(&winograd.transform(weights), None);
+                let original = self.constant_operand(weights, Some(Winograd::layout(weights)));
+                (Box::new(winograd), vec![self.operand(x), transformed, original])
+            }
             Op::Conv { window, groups, .. } => {
-                let padded = self.zero_padded(x, window);
-                let gemm = Gemm::conv(&padded.1.shape, shape(1), window, *groups, epilogue, cpu);
-                let inputs =
-                    vec![padded, self.packed(node.operands[1], &Weights::of(graph, node), &gemm)];
+                let (padded, weights) = (self.zero_padded(x, window), Weights::of(graph, node));
+                let gemm = Gemm::conv(&padded.1.shape, &weights, window, *groups, epilogue, cpu);
+                let inputs = vec![padded, self.packed(node.operands[1], &weights, &gemm)];
                 (Box::new(gemm), inputs)
             }
             Op::Pool { reduction, window, .. } => (
@@ -55,7 +85,7 @@ impl<'c> Lowering<'c, '_> {
             }
         };
         inputs.extend(self.buffers(&fusion.side_inputs));
-        let (result, _) = self.dispatch(&*kernel, &inputs, graph.ty(fusion.result));
+        let (result, _) = self.dispatch(&mut *kernel, &inputs, graph.ty(fusion.result));
         if let Some(site) = self.sites.last_mut() {
             site.products = work::products(graph, node);
         }
@@ -77,20 +107,23 @@ impl<'c> Lowering<'c, '_> {
 
     /// The right-hand side of `gemm` in panels: packed now if it is constant, or else in each call.
     fn packed(&mut self, value: ValueId, weights: &Weights, gemm: &Gemm) -> Operand<'c> {
-        let pack = gemm.packing();
+        let mut pack = gemm.packing();
         match weights.packed(&pack) {
-            Some(packed) => {
-                let (position, argument) = (self.weights.len(), self.weight(&packed));
-                let is_new = position < self.weights.len();
-                self.panels
-                    .extend(pack.layout().filter(|_| is_new).map(|layout| (position, layout)));
-                (argument, packed.ty())
-            }
+            Some(packed) => self.constant_operand(&packed, pack.layout()),
             None => {
                 let input = self.operand(value);
-                self.dispatch(&pack, &[input], &TensorType::new(ElementType::F32, [pack.length()]))
+                let ty = TensorType::new(ElementType::F32, [pack.length()]);
+                self.dispatch(&mut pack, &[input], &ty)
             }
         }
+    }
+
+    /// `layout` tells a bundle how the graph's own constant follows from this one.
+    fn constant_operand(&mut self, tensor: &Tensor, layout: Option<Panels>) -> Operand<'c> {
+        let (position, argument) = (self.weights.len(), self.weight(tensor));
+        let is_new = position < self.weights.len();
+        self.panels.extend(layout.filter(|_| is_new).map(|layout| (position, layout)));
+        (argument, tensor.ty())
     }
 
     /// The depthwise kernel skips padding, which equals multiplying by zero only for finite weights.
@@ -105,9 +138,7 @@ impl<'c> Lowering<'c, '_> {
         if constant.is_some_and(|tensor| tensor.to_floats().into_iter().all(f64::is_finite)) {
             return (self.operand(x), window.to_vec());
         }
-        let bare =
-            |axis: &WindowAxis| WindowAxis { before: 0.into(), after: 0.into(), ..axis.clone() };
-        (self.zero_padded(x, window), window.iter().map(bare).collect())
+        (self.zero_padded(x, window), window.iter().map(WindowAxis::unpadded).collect())
     }
 
     fn zero_padded(&mut self, x: ValueId, window: &[WindowAxis]) -> Operand<'c> {
@@ -115,7 +146,8 @@ impl<'c> Lowering<'c, '_> {
         if !window.iter().any(WindowAxis::is_padded) {
             return input;
         }
-        let pad = Pad::new(&input.1.shape, window);
-        self.dispatch(&pad, &[input], &TensorType::new(ElementType::F32, pad.padded_shape()))
+        let mut pad = Pad::new(&input.1.shape, window);
+        let ty = TensorType::new(ElementType::F32, pad.padded_shape());
+        self.dispatch(&mut pad, &[input], &ty)
     }
 }

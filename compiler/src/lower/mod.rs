@@ -49,6 +49,8 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileEr
                 cpu: target.kernel_cpu(),
                 tensors: HashMap::new(),
                 overwritable: in_place::overwritable(graph),
+                winograd: matches!(target, Target::Cpu { winograd: true, .. }),
+                asks_for_threads: false,
                 distinct_launches: 0,
                 variables: 0,
                 weights: Vec::new(),
@@ -92,6 +94,8 @@ struct Lowering<'c, 'g> {
     cpu: Option<&'static CpuTarget>,
     tensors: HashMap<ValueId, Value<'c>>,
     overwritable: HashSet<ValueId>,
+    winograd: bool,
+    asks_for_threads: bool,
     distinct_launches: usize,
     weights: Vec<Tensor>,
     panels: BTreeMap<usize, Panels>,
@@ -159,7 +163,7 @@ impl<'c> Lowering<'c, '_> {
                 Some((Step::Pointwise(kernel, inputs), _)) => {
                     let inputs = self.buffers(inputs);
                     let (result, _) =
-                        self.dispatch(kernel, &inputs, self.graph.ty(node.results[0]));
+                        self.dispatch(&mut kernel.clone(), &inputs, self.graph.ty(node.results[0]));
                     self.tensors.insert(node.results[0], result);
                 }
                 None => self.plain(node),

@@ -166,7 +166,7 @@ impl<'c> Lowering<'c, '_> {
     /// An operation on the box of `sizes` that begins at `starts`.
     fn window_op(
         &self,
-        name: &str,
+        name: &'static str,
         tensors: &[Value<'c>],
         starts: &[Dim],
         sizes: &[Dim],

@@ -102,6 +102,7 @@ impl<'c> Lowering<'c, '_> {
             in_place: false,
             is_distinct: true,
             as_columns: true,
+            open_sizes: Vec::new(),
         };
         self.launch(&launch, &|memrefs, [block, _]| {
             let [from, to] = [0, 1].map(|i| Buffer { memref: memrefs[i], element });
@@ -134,6 +135,7 @@ impl<'c> Lowering<'c, '_> {
             in_place: matches!(node.op, Op::Scatter(_)),
             is_distinct: false,
             as_columns: true,
+            open_sizes: Vec::new(),
         };
         self.launch(&launch, &|memrefs, workgroup| {
             let buffers = memrefs

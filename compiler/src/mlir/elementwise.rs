@@ -73,7 +73,7 @@ fn binary<'c>(op: BinaryOp, a: Number<'c>, b: Number<'c>) -> Number<'c> {
 }
 
 /// The plain shift is undefined from the width on.
-fn shift<'c>(name: &str, a: Number<'c>, b: Number<'c>) -> Number<'c> {
+fn shift<'c>(name: &'static str, a: Number<'c>, b: Number<'c>) -> Number<'c> {
     let most = a.element.bits() as i64 - 1;
     let too_far = b.less(0) | b.greater(most);
     a.binary(name, b.unless(too_far, most)).binary(name, b.like(0).unless(too_far, 1))

@@ -4,7 +4,12 @@ use std::ops::{Add, Div, Mul, Rem, Sub};
 
 use knok_run_ir::{Dim, ElementType, SizeLeaf, SizeOp};
 
+use melior::ir::ValueLike;
+
 use super::{Emitter, Number, Value};
+
+/// An operation, and the addresses of its operands.
+pub(super) type Expression = (&'static str, [usize; 2]);
 
 #[derive(Clone, Copy)]
 enum Known<'c> {
@@ -93,10 +98,14 @@ impl<'c> Index<'c> {
         (self + (divisor - 1)) / divisor
     }
 
-    /// A share of at most `most` that cuts this into parts as equal as can be. It is never zero.
-    pub fn even_share(self, most: Self) -> Self {
-        let total = self.max(1);
-        total.div_ceil(total.div_ceil(most.max(1)))
+    /// This over two to the power of `bits`, rounded down.
+    pub fn halved(self, bits: impl IntoIndex<'c>) -> Self {
+        self.combine("arith.shrsi", bits, |a, b| a.checked_shr(b.try_into().ok()?))
+    }
+
+    /// Where part number `part` starts, if `0..self` is cut into `parts` that are as equal as can be.
+    pub fn cut(self, part: Self, parts: Self) -> Self {
+        self * part / parts
     }
 
     /// Whether `0 <= self < limit`.
@@ -113,6 +122,11 @@ impl<'c> Index<'c> {
 
     /// As [`Dim::floor_div`]: any dividend, and zero for a divisor below one.
     fn floor_div(self, divisor: Self) -> Self {
+        if let Some(divisor @ 1..) = divisor.as_constant()
+            && divisor.count_ones() == 1
+        {
+            return self.halved(divisor.ilog2() as usize);
+        }
         let positive = divisor.max(1);
         let rounded_down = self - (self.e.index(0) - self).max(0).min(1) * (positive - 1);
         rounded_down.combine("arith.divsi", positive, i64::checked_div) * divisor.max(0).min(1)
@@ -120,14 +134,22 @@ impl<'c> Index<'c> {
 
     fn combine(
         self,
-        name: &str,
+        name: &'static str,
         other: impl IntoIndex<'c>,
         fold: fn(i64, i64) -> Option<i64>,
     ) -> Self {
         let (e, other) = (self.e, self.e.index(other));
         match self.as_constant().zip(other.as_constant()).and_then(|(a, b)| fold(a, b)) {
             Some(value) => Index { e, known: Known::Constant(value) },
-            None => e.index(e.op(name, &[self.value(), other.value()]).result(e.ty("index"))),
+            None => {
+                let operands = [self.value(), other.value()];
+                let key = (name, operands.map(|value| value.to_raw().ptr.addr()));
+                let mut regions = e.known_indices.borrow_mut();
+                let known = regions.iter().find_map(|region| region.get(&key).copied());
+                let value = known.unwrap_or_else(|| e.op(name, &operands).result(e.ty("index")));
+                regions.last_mut().map(|region| region.insert(key, value));
+                e.index(value)
+            }
         }
     }
 }

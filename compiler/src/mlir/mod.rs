@@ -1,6 +1,7 @@
 //! A thin layer over melior: operations, regions, and typed handles with arithmetic operators.
 
 mod control;
+mod dot;
 mod elementwise;
 mod index;
 mod math;
@@ -57,6 +58,7 @@ pub(crate) fn module<T>(
         location: Cell::new(Location::unknown(&context)),
         function: RefCell::new(Function::new(module.body(), 0)),
         types: RefCell::default(),
+        known_indices: RefCell::default(),
         size_overflowed: Cell::new(false),
     };
     let built = build(&emitter);
@@ -86,6 +88,8 @@ pub(crate) struct Emitter<'c> {
     location: Cell<Location<'c>>,
     function: RefCell<Function<'c>>,
     types: RefCell<HashMap<String, Type<'c>>>,
+    /// The index arithmetic of each open region. Repeating it would double the time of a compile.
+    known_indices: RefCell<Vec<HashMap<index::Expression, Value<'c>>>>,
     /// Whether a size that a lowering derived was past what a `Dim` holds.
     size_overflowed: Cell<bool>,
 }
@@ -184,7 +188,8 @@ pub(crate) fn types_of<'c>(values: &[Value<'c>]) -> Vec<Type<'c>> {
 }
 
 impl<'c> Emitter<'c> {
-    pub fn op(&'c self, name: &str, operands: &[Value<'c>]) -> Pending<'c> {
+    /// melior keeps a pointer to `name` without borrowing it.
+    pub fn op(&'c self, name: &'static str, operands: &[Value<'c>]) -> Pending<'c> {
         Pending {
             e: self,
             builder: OperationBuilder::new(name, self.location.get()).add_operands(operands),
@@ -212,7 +217,9 @@ impl<'c> Emitter<'c> {
             &arguments.iter().map(|&ty| (ty, location)).collect::<Vec<_>>(),
         ));
         let outer = self.block.replace(block);
+        self.known_indices.borrow_mut().push(HashMap::new());
         body(&block_arguments(block));
+        self.known_indices.borrow_mut().pop();
         self.block.set(outer);
         self.location.set(location);
         region

@@ -56,6 +56,11 @@ impl<'c> Emitter<'c> {
         self.ty(&type_name(element, lanes))
     }
 
+    /// Unlike [`Self::number_type`], this is a vector even with one lane.
+    pub fn vector_type(&self, element: ElementType, lanes: usize) -> Type<'c> {
+        self.ty(&format!("vector<{lanes}x{}>", storage_name(element)))
+    }
+
     /// `value` in every lane. It saturates to the range of an integer type.
     pub fn splat(&'c self, value: f64, element: ElementType, lanes: usize) -> Number<'c> {
         self.literal(&Tensor::from_floats(element, &[], [value]).expect("one element"), lanes)
@@ -106,21 +111,25 @@ impl<'c> Number<'c> {
     }
 
     /// The operation `name` of this number alone, with a result of type `element`.
-    pub fn cast(self, name: &str, element: ElementType) -> Self {
+    pub fn cast(self, name: &'static str, element: ElementType) -> Self {
         let value = self.e.op(name, &[self.value]).result(self.e.number_type(element, self.lanes));
         Self { value, element, ..self }
     }
 
-    pub fn unary(self, name: &str) -> Self {
+    pub fn unary(self, name: &'static str) -> Self {
         self.cast(name, self.element)
     }
 
-    pub fn binary(self, name: &str, other: impl Operand<'c>) -> Self {
+    pub fn binary(self, name: &'static str, other: impl Operand<'c>) -> Self {
         self.with(name, &[self.value, self.like(other).value])
     }
 
     /// Picks the operation for floats, signed integers, or else unsigned ones and bools.
-    pub fn by_kind(self, [float, signed, unsigned]: [&str; 3], other: impl Operand<'c>) -> Self {
+    pub fn by_kind(
+        self,
+        [float, signed, unsigned]: [&'static str; 3],
+        other: impl Operand<'c>,
+    ) -> Self {
         match self.element.kind() {
             ElementKind::Float => self.binary(float, other),
             ElementKind::Signed => self.binary(signed, other),
@@ -213,6 +222,14 @@ impl<'c> Number<'c> {
         Self { lanes, ..self }.with("vector.broadcast", &[self.value])
     }
 
+    /// The lanes that `picks` names, where those of `other` are numbered after these.
+    pub fn shuffle(self, other: Self, picks: &[usize]) -> Self {
+        let shuffle = self.e.op("vector.shuffle", &[self.value, other.value]);
+        let ty = self.e.number_type(self.element, picks.len());
+        let value = shuffle.attribute("mask", &super::array("i64", picks)).result(ty);
+        Self { value, lanes: picks.len(), ..self }
+    }
+
     /// The sum of the lanes, in any order, as a scalar.
     pub fn lane_sum(self) -> Self {
         self.across_lanes("add")
@@ -243,7 +260,7 @@ impl<'c> Number<'c> {
         self.e.index(self.e.op("arith.index_cast", &[self.value]).result(self.e.ty("index")))
     }
 
-    fn with(self, name: &str, operands: &[Value<'c>]) -> Self {
+    fn with(self, name: &'static str, operands: &[Value<'c>]) -> Self {
         Self {
             value: self.e.op(name, operands).result(self.e.number_type(self.element, self.lanes)),
             ..self

@@ -18,7 +18,7 @@ pub(super) fn quantised(graph: &Graph, target: &Target) -> Result<Graph> {
 
 fn expand(graph: &Graph, target: &Target, chosen: fn(&Op) -> bool) -> Result<Graph> {
     rewrite(graph, &mut |b, op, operands| {
-        let has_kernel = |cpu| cpu::has_kernel(b.graph(), op, operands, cpu);
+        let has_kernel = |_| cpu::has_kernel(b.graph(), op, operands);
         if !chosen(op) || target.kernel_cpu().is_some_and(has_kernel) {
             return Ok(None);
         }

@@ -3,6 +3,7 @@
 mod attention;
 mod expand;
 mod gelu;
+mod integers;
 mod layer_norm;
 mod layout;
 mod log_sum_exp;
@@ -27,5 +28,9 @@ pub fn optimise(graph: &Graph, target: &Target) -> Result<Graph> {
     let graph = rewrite(&graph, &mut widen::rule)?;
     let graph = expand::run(&graph, target)?;
     let graph = layout::run(&graph)?;
-    expand::quantised(&share::run(&simplify::run(&graph)?)?, target)
+    let mut graph = simplify::run(&graph)?;
+    if let Some(cpu) = target.kernel_cpu().filter(|_| integers::applies(&graph)) {
+        graph = simplify::run(&rewrite(&graph, &mut |b, op, x| integers::rule(b, op, x, cpu))?)?;
+    }
+    expand::quantised(&share::run(&graph)?, target)
 }

@@ -1,14 +1,10 @@
 //! IREE's drivers.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::{Mutex, PoisonError};
 
-use super::{ALLOCATOR, Owned, Result, check, string_view, sys};
+use super::{ALLOCATOR, Owned, Result, string_view, sys, workers};
 use crate::Backend;
-
-/// What one CPU kernel may keep on its worker's stack.
-pub const MAX_SCRATCH_BYTES: usize = 256 << 10;
 
 /// IREE's `iree_hal_task_device_params_t`.
 #[derive(Default)]
@@ -21,18 +17,6 @@ struct TaskParameters {
 
 // In the archive, but left out of the bindings.
 unsafe extern "C" {
-    fn iree_flags_parse(
-        mode: u32,
-        argc: *mut c_int,
-        argv: *mut *mut *mut c_char,
-    ) -> sys::iree_status_t;
-    fn iree_task_executors_create_from_flags(
-        allocator: sys::iree_allocator_t,
-        capacity: usize,
-        executors: *mut *mut c_void,
-        count: *mut usize,
-    ) -> sys::iree_status_t;
-    fn iree_task_executor_release(executor: *mut c_void);
     fn iree_hal_task_device_params_initialize(parameters: *mut TaskParameters);
     fn iree_hal_task_driver_create(
         name: sys::iree_string_view_t,
@@ -51,7 +35,7 @@ unsafe extern "C" {
 pub(super) fn create(backend: Backend, threads: usize) -> Result<Owned<sys::iree_hal_driver_t>> {
     let name = string_view(backend.driver().0);
     if backend == Backend::LlvmCpu {
-        return cpu_driver(name, &workers(threads)?);
+        return cpu_driver(name, &workers::start(threads)?);
     }
     // SAFETY: The name is a constant.
     unsafe {
@@ -91,27 +75,6 @@ fn cpu_driver(
                 ALLOCATOR,
                 out,
             )
-        })
-    }
-}
-
-fn workers(threads: usize) -> Result<Owned<c_void>> {
-    // The flags are global.
-    static FLAGS: Mutex<()> = Mutex::new(());
-    let _held = FLAGS.lock().unwrap_or_else(PoisonError::into_inner);
-    let mut words = [
-        "knok-run\0".to_owned(),
-        format!("--task_topology_group_count={threads}\0"),
-        format!("--task_worker_stack_size={}\0", 2 * MAX_SCRATCH_BYTES),
-    ];
-    let mut pointers = words.each_mut().map(|word| word.as_mut_ptr().cast::<c_char>());
-    let (mut count, mut arguments) = (pointers.len() as c_int, pointers.as_mut_ptr());
-    // SAFETY: The arguments are C strings that outlive the call, and integer flags keep no
-    // pointer into them. A count of threads makes exactly one executor, or an error.
-    unsafe {
-        check(iree_flags_parse(0, &raw mut count, &raw mut arguments))?;
-        Owned::create(iree_task_executor_release, |out| {
-            iree_task_executors_create_from_flags(ALLOCATOR, 1, out, &mut 0)
         })
     }
 }

@@ -8,6 +8,7 @@ mod driver;
 mod memory;
 mod patient;
 mod trace;
+mod workers;
 
 use std::ptr::null_mut;
 use std::sync::OnceLock;
@@ -18,9 +19,9 @@ use crate::RuntimeError;
 pub(crate) use buffer::Buffer;
 pub(crate) use context::{Context, Module};
 pub use device::{Device, MAX_THREADS};
-pub use driver::MAX_SCRATCH_BYTES;
 use memory::ALLOCATOR;
 pub(crate) use trace::{Span, trace};
+pub use workers::MAX_SCRATCH_BYTES;
 
 type Result<T, E = RuntimeError> = std::result::Result<T, E>;
 

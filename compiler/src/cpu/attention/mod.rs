@@ -1,34 +1,38 @@
 //! Attention in one kernel, with the scores never leaving the stack.
 //!
-//! A workgroup takes one head and some queries. Keys and values are read where they are, so a cache
-//! is never packed. They are taken in blocks under a running maximum, so the scratch does not grow
-//! with the length.
+//! Keys and values are taken in blocks under a running maximum, so the scratch does not grow with the
+//! length. Many queries share a packed copy of each block. A few read them where they are, so that
+//! decoding never copies its cache.
 
-mod lanes;
+mod running;
 mod single;
+mod tiled;
 
 use knok_run_ir::{Dim, element_count};
-use knok_run_runtime::{CpuTarget, MAX_SCRATCH_BYTES};
+use knok_run_runtime::CpuTarget;
 
+use super::frame::Mask;
+use super::schedule::{self, MAX_TILE_VECTORS, PRODUCTS_PER_ELEMENT};
 use super::tile::Tile;
 use super::view::{Axes, View};
-use super::{Frame, Kernel, Memory, schedule};
-use crate::mlir::{Emitter, Index, Number, exp_of_nonpositive};
+use super::{Frame, Kernel, Memory};
+use crate::mlir::{Emitter, Index, Number};
+use running::Running;
 
-const QUERY_VECTORS: usize = 2;
-const KEY_BLOCK: usize = 240;
+/// The scratch of a block of keys and values, and that of the results of a block of queries.
+const BLOCK_ELEMENTS: usize = 32 << 10;
+const MOST_KEYS: usize = 256;
 
-/// A query by itself takes about as long as this many that fill the lanes.
-const LANES_PER_SINGLE_QUERY: usize = 4;
+/// Bounds the scratch.
+const MOST_HEAD_ELEMENTS: usize = 2 << 10;
+
+/// More pay for packing the keys and values.
+const FEW_QUERIES: usize = 3;
 
 /// The scratch grows with the head sizes, so those must be constants, and not too large.
-pub(super) fn fits_scratch(q: &[Dim], v: &[Dim], cpu: &CpuTarget) -> bool {
-    let rows = &q[q.len() - 1] + &v[v.len() - 1] + 2 * KEY_BLOCK;
-    let constant = q[q.len() - 1].as_usize().is_some();
-    constant
-        && rows.as_usize().is_some_and(|rows| {
-            rows * QUERY_VECTORS * cpu.lanes * size_of::<f32>() <= MAX_SCRATCH_BYTES * 3 / 4
-        })
+pub(super) fn fits_scratch(q: &[Dim], v: &[Dim]) -> bool {
+    let sizes = q[q.len() - 1].as_usize().zip(v[v.len() - 1].as_usize());
+    sizes.is_some_and(|(key, value)| key + value <= MOST_HEAD_ELEMENTS)
 }
 
 /// A batch of matrices inside some buffer.
@@ -51,8 +55,10 @@ pub(crate) struct Attention {
     guarded: bool,
     /// Queries, keys, values, any mask and flags, and the result.
     operands: Vec<Matrices>,
-    score_tile: Tile,
-    value_tile: Tile,
+    /// Queries by keys.
+    tile: Tile,
+    key_block: usize,
+    query_block: usize,
 }
 
 impl Attention {
@@ -70,48 +76,52 @@ impl Attention {
             row_stride: view.axes[row].stride().unwrap_or_default(),
             column_stride: view.axes[column].stride().unwrap_or_default(),
         };
-        let tile = |rows: &Dim| {
-            schedule::tile(
-                rows,
-                &(QUERY_VECTORS * cpu.lanes).into(),
-                QUERY_VECTORS..=QUERY_VECTORS,
-                cpu,
-            )
-        };
+        let (key_size, value_size) =
+            (schedule::estimate(&q[column]), schedule::estimate(&v[column]));
+        let any = Dim::symbol("any");
+        let tile = schedule::tile(&any, &any, 1..=MAX_TILE_VECTORS, cpu);
+        let key_block = (BLOCK_ELEMENTS / (key_size + value_size)).clamp(1, MOST_KEYS);
+        let query_block = BLOCK_ELEMENTS / value_size.next_multiple_of(cpu.lanes);
         Self {
             heads: element_count(&q[..row]),
             queries: q[row].clone(),
             keys: k[row].clone(),
-            key_size: schedule::estimate(&q[column]),
-            value_size: schedule::estimate(&v[column]),
+            key_size,
+            value_size,
             scale,
             guarded,
             operands: views.iter().map(matrices).collect(),
-            score_tile: tile(&k[row].minimum(KEY_BLOCK)),
-            value_tile: tile(&v[column]),
+            tile,
+            key_block: key_block.next_multiple_of(tile.width()),
+            query_block: query_block.next_multiple_of(tile.rows),
         }
     }
 
-    /// Whether a query, a key, a value and a result each lie in one run, and masks along the keys.
-    fn has_dense_rows(&self) -> bool {
-        let is_dense = |(position, matrices): (usize, &Matrices)| {
-            let is_mask = (3..self.operands.len() - 1).contains(&position);
-            matrices.column_stride.is(1) || (is_mask && matrices.column_stride.is(0))
+    /// The length of a value or result in scratch, where it is whole vectors.
+    fn padded_value_size(&self) -> usize {
+        self.value_size.next_multiple_of(self.tile.lanes)
+    }
+
+    /// Calls `body` with the first key of each block, and their number.
+    fn each_key_block<'c>(&self, e: &'c Emitter<'c>, body: impl FnOnce(Index<'c>, Index<'c>)) {
+        e.each((0, &self.keys), self.key_block, |first| {
+            body(first, (e.index(&self.keys) - first).min(self.key_block))
+        });
+    }
+
+    fn operands<'c>(&self, frame: &Frame<'c>, head: Index<'c>) -> Operands<'c> {
+        let matrix = |position: usize, memory: Memory<'c>| {
+            let matrices = &self.operands[position];
+            Matrix {
+                memory,
+                start: matrices.heads.offset(head) + &matrices.start,
+                row_stride: frame.e.index(&matrices.row_stride),
+                column_stride: frame.e.index(&matrices.column_stride),
+            }
         };
-        self.operands.iter().enumerate().all(is_dense)
-    }
-
-    /// A weight as it multiplies the values. The total keeps a NaN, and so tells of it at the end.
-    fn usable<'c>(&self, weight: Number<'c>) -> Number<'c> {
-        if self.guarded { weight.unless(weight.is_nan(), 0.0) } else { weight }
-    }
-
-    /// What the weighted sum of the values is multiplied by, given the `total` of the weights.
-    fn normaliser<'c>(&self, frame: &Frame<'c>, total: Number<'c>) -> Number<'c> {
-        // With no keys at all the result is an empty sum, and not zero divided by zero.
-        let has_keys = || frame.first_lanes(frame.e.index(&self.keys).min(1) * frame.lanes);
-        let counts = if self.guarded { total.greater(0.0) } else { has_keys() };
-        frame.splat(0.0).unless(counts, frame.splat(1.0) / total)
+        let [q, k, v] = [0, 1, 2].map(|i| matrix(i, frame.inputs[i]));
+        let [mask, flags] = [3, 4].map(|i| frame.inputs.get(i).map(|&memory| matrix(i, memory)));
+        Operands { q, k, v, mask, flags, result: matrix(frame.inputs.len(), frame.output) }
     }
 }
 
@@ -120,38 +130,21 @@ impl Kernel for Attention {
         "attention"
     }
 
-    fn grid<'c>(&self, e: &'c Emitter<'c>) -> [Index<'c>; 2] {
-        [e.index(&self.queries).div_ceil(self.score_tile.width()), e.index(&self.heads)]
+    fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
+        let queries = e.index(&self.queries).max(PRODUCTS_PER_ELEMENT);
+        queries * &self.heads * &self.keys * (self.key_size + self.value_size)
+            / PRODUCTS_PER_ELEMENT
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
-        let (e, width) = (frame.e, self.score_tile.width());
-        let matrix = |position: usize, memory: Memory<'c>| {
-            let matrices = &self.operands[position];
-            Matrix {
-                memory,
-                start: matrices.heads.offset(frame.workgroup[1]) + &matrices.start,
-                row_stride: e.index(&matrices.row_stride),
-                column_stride: e.index(&matrices.column_stride),
-            }
-        };
-        let [q, k, v] = [0, 1, 2].map(|i| matrix(i, frame.inputs[i]));
-        let [mask, flags] = [3, 4].map(|i| frame.inputs.get(i).map(|&memory| matrix(i, memory)));
-        let operands =
-            Operands { q, k, v, mask, flags, result: matrix(frame.inputs.len(), frame.output) };
-
-        let queries = frame.share(0, width, &self.queries);
-        let (head, single) = (
-            lanes::Head::new(self, frame, &operands, queries),
-            single::Query::new(self, frame, &operands),
-        );
-        let few = if self.has_dense_rows() { width / LANES_PER_SINGLE_QUERY } else { 0 };
-        let one_by_one = || e.each(queries, 1, |query| single.emit(query));
-        match self.queries.as_usize() {
-            Some(count) if count <= few => one_by_one(),
-            None if few > 0 => e.by_count(queries.1 - queries.0, few, one_by_one, || head.emit()),
-            _ => head.emit(),
-        }
+        let (e, queries, rows) = (frame.e, frame.e.index(&self.queries), self.tile.rows);
+        let (running, packed) = (Running::new(self, frame), tiled::Packed::new(self, frame));
+        frame.nested_part(&self.heads, queries.div_ceil(rows), |head, (first, end)| {
+            let (operands, own) =
+                (self.operands(frame, head), (first * rows, (end * rows).min(queries)));
+            let one_by_one = || e.each(own, 1, |query| single::emit(&running, &operands, query));
+            e.by_count(queries, FEW_QUERIES, one_by_one, || packed.emit(&running, &operands, own));
+        });
     }
 }
 
@@ -162,12 +155,6 @@ struct Operands<'c> {
     mask: Option<Matrix<'c>>,
     flags: Option<Matrix<'c>>,
     result: Matrix<'c>,
-}
-
-/// The weight of `score` under the `greatest` so far.
-fn weight<'c>(score: Number<'c>, greatest: Number<'c>) -> Number<'c> {
-    // While every key so far is masked out, subtracting the greatest score would give NaN.
-    exp_of_nonpositive(score - greatest.unless(greatest.equals(f64::NEG_INFINITY), 0.0))
 }
 
 /// One head's part of an operand.
@@ -181,5 +168,14 @@ struct Matrix<'c> {
 impl<'c> Matrix<'c> {
     fn at(&self, row: Index<'c>, column: Index<'c>) -> Index<'c> {
         self.start + row * self.row_stride + column * self.column_stride
+    }
+
+    /// A vector of one row.
+    fn run(&self, row: Index<'c>, column: Index<'c>, mask: Mask<'c>) -> Number<'c> {
+        match self.column_stride.as_constant() {
+            Some(0) => self.memory.load_spread(self.at(row, column)),
+            Some(1) => self.memory.load_masked(self.at(row, column), mask),
+            _ => self.memory.load_strided(self.at(row, column), self.column_stride, mask),
+        }
     }
 }

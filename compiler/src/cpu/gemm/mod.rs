@@ -8,19 +8,24 @@ mod codes;
 mod pack;
 mod row;
 mod weights;
+mod words;
 
 use knok_run_ir::{Dim, Layout, WindowAxis, element_count, row_major_strides};
 use knok_run_runtime::CpuTarget;
 
 use super::epilogue::Epilogue;
-use super::schedule::{GemmSchedule, GemmSizes, Share, estimate};
+use super::schedule::{GemmSchedule, GemmSizes, PRODUCTS_PER_ELEMENT, estimate};
+use super::tile::MOST_UNROLLED;
 use super::view::Axes;
 use super::{Frame, Kernel};
 use crate::mlir::{Emitter, Index};
-use block::Block;
 use pack::Pack;
 use weights::Storage;
 pub(crate) use weights::Weights;
+pub(crate) use words::{Words, integers, narrowest_data};
+
+/// With a lesser depth, a tile is over too soon to hide arithmetic on run-time sizes.
+const LEAST_SHARED_DEPTH: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Gemm {
@@ -36,8 +41,8 @@ pub(crate) struct Gemm {
     /// A row is `taps` runs of `run` neighbouring elements.
     taps: Axes,
     run: Dim,
-    /// Whether it is a matrix product, whose rows are one run each and may be just one.
-    has_plain_rows: bool,
+    /// Whether it is a matrix product whose rows may be just one.
+    may_have_one_row: bool,
     storage: Storage,
     schedule: GemmSchedule,
     epilogue: Epilogue,
@@ -60,8 +65,11 @@ struct Product {
 
 impl Gemm {
     pub fn matmul(left: &[Dim], right: &Weights, epilogue: Epilogue, cpu: &CpuTarget) -> Self {
-        let (outer, (batch, depth, columns)) = (&left[..left.len() - 1], right.sizes());
+        let (outer, shape) = (&left[..left.len() - 1], right.shape());
+        let (batch, matrix) = shape.split_at(shape.len() - 2);
+        let (depth, columns) = (matrix[0].clone(), matrix[1].clone());
         let rows = element_count(&outer[batch.len()..]);
+        let may_have_one_row = rows.as_usize().is_none_or(|rows| rows == 1);
         let product = Product {
             batches: element_count(batch),
             groups: 1,
@@ -73,20 +81,20 @@ impl Gemm {
             depth: Axes::merged([(depth.clone(), 1.into())]),
             fresh_per_row: depth,
         };
-        Self { has_plain_rows: true, ..Self::scheduled(product, epilogue, cpu) }
+        Self { may_have_one_row, ..Self::scheduled(product, epilogue, cpu) }
     }
 
     /// `padded` is the shape of the input with its padding. Channels are last.
     pub fn conv(
         padded: &[Dim],
-        weights: &[Dim],
+        weights: &Weights,
         window: &[WindowAxis],
         groups: usize,
         epilogue: Epilogue,
         cpu: &CpuTarget,
     ) -> Self {
-        let strides = row_major_strides(padded);
-        let (outputs, _, channels) = Layout::ChannelsLast.split_weights(weights);
+        let (strides, shape) = (row_major_strides(padded), weights.shape());
+        let (outputs, _, channels) = Layout::ChannelsLast.split_weights(&shape);
         let spatial = || window.iter().zip(&padded[1..]).zip(&strides[1..]);
         let positions = spatial().map(|((axis, size), stride)| {
             ((size - axis.extent()).floor_div(axis.stride) + 1, stride * axis.stride)
@@ -105,7 +113,11 @@ impl Gemm {
             fresh_per_row: window.iter().fold(channels.clone(), |fresh, axis| {
                 fresh * estimate(&axis.size).min(axis.stride)
             }),
-            storage: Storage::PLAIN,
+            storage: if matches!(weights, Weights::Words(_)) {
+                Storage::Words
+            } else {
+                Storage::PLAIN
+            },
         };
         Self::scheduled(product, epilogue, cpu)
     }
@@ -127,15 +139,16 @@ impl Gemm {
         let sizes = GemmSizes {
             rows: &rows,
             columns: &columns,
+            groups,
             taps: &taps.count(),
             run: &run,
             fresh_per_row: &fresh_per_row,
             widened_in: storage.widened_in(),
         };
-        let schedule = GemmSchedule::new(&sizes, cpu);
-        if schedule.run_pieces > 1 {
-            run = run.floor_div(schedule.run_pieces);
-            taps.0.push((schedule.run_pieces.into(), run.clone()));
+        let (schedule, run_pieces) = GemmSchedule::new(&sizes, cpu);
+        if run_pieces > 1 {
+            run = run.floor_div(run_pieces);
+            taps.0.push((run_pieces.into(), run.clone()));
         }
         Self {
             batches,
@@ -146,7 +159,7 @@ impl Gemm {
             row_starts,
             taps,
             run,
-            has_plain_rows: false,
+            may_have_one_row: false,
             storage,
             schedule,
             epilogue,
@@ -166,9 +179,9 @@ impl Gemm {
         }
     }
 
-    fn share<'c>(&self, e: &'c Emitter<'c>) -> Share<'c> {
-        let matrices = e.index(&self.batches) * self.groups;
-        self.schedule.share(e.index(&self.rows), e.index(&self.packing().panels()), matrices)
+    /// The panels of all groups, which follow each other in the weights.
+    fn strips(&self) -> Dim {
+        self.packing().panels() * self.groups
     }
 }
 
@@ -177,16 +190,34 @@ impl Kernel for Gemm {
         "gemm"
     }
 
-    fn grid<'c>(&self, e: &'c Emitter<'c>) -> [Index<'c>; 2] {
-        let share = self.share(e);
-        let row_blocks = e.index(&self.rows).div_ceil(share.tiles * self.schedule.tile.rows);
-        [
-            e.index(&self.packing().panels()).div_ceil(share.panels),
-            row_blocks * &self.batches * self.groups,
-        ]
+    fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
+        // Few rows take as long as their weights take to fetch.
+        let rows = e.index(&self.rows).max(PRODUCTS_PER_ELEMENT / 2);
+        rows * &self.packing().length() / PRODUCTS_PER_ELEMENT
+    }
+
+    fn generalise(&mut self, open: &mut dyn FnMut(&mut Dim)) {
+        let (width, depth) = (self.schedule.tile.width(), estimate(&self.packing().depth));
+        if self.storage.widened_in().is_some() || depth < LEAST_SHARED_DEPTH {
+            return;
+        }
+        // Whole panels need no mask, and whole rounds of the depth loop no second loop.
+        for (size, unit) in [(&mut self.columns, width), (&mut self.run, MOST_UNROLLED)] {
+            if let Some(mut units) = size.exact_div(&unit.into()) {
+                open(&mut units);
+                *size = units * unit;
+            }
+        }
+        let GemmSchedule { most_block_tiles, passes, .. } = &mut self.schedule;
+        let mut sizes = vec![&mut self.batches, &mut self.rows, most_block_tiles, passes];
+        sizes.extend([&mut self.row_starts, &mut self.taps].into_iter().flat_map(Axes::sizes_mut));
+        sizes.into_iter().filter(|size| !size.is(1)).for_each(open);
+        if self.groups == 1 {
+            self.group_stride = 0.into();
+        }
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
-        Block::new(self, frame).emit();
+        block::emit(self, frame);
     }
 }

@@ -26,7 +26,7 @@ impl Pack {
 
     /// Whether the columns are known to fill the last panel, so that it needs no mask.
     pub fn has_whole_panels(&self) -> bool {
-        self.columns.as_usize().is_some_and(|columns| columns.is_multiple_of(self.width))
+        self.columns.exact_div(&self.width.into()).is_some()
     }
 
     pub fn length(&self) -> Dim {
@@ -84,12 +84,20 @@ impl Kernel for Pack {
         "pack"
     }
 
-    fn grid<'c>(&self, e: &'c Emitter<'c>) -> [Index<'c>; 2] {
-        [self.panels(), &self.batches * self.groups].map(|count| e.index(&count))
+    fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
+        e.index(&self.length())
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
-        let (e, [panel, matrix]) = (frame.e, frame.workgroup);
+        frame.nested_part(&(&self.batches * self.groups), &self.panels(), |matrix, panels| {
+            frame.e.each(panels, 1, |panel| self.copy_panel(frame, matrix, panel))
+        });
+    }
+}
+
+impl Pack {
+    fn copy_panel<'c>(&self, frame: &Frame<'c>, matrix: Index<'c>, panel: Index<'c>) {
+        let e = frame.e;
         let whole_panels = self.has_whole_panels();
         e.each((0, &self.depth), 1, |k| {
             let row = ((matrix / self.groups * &self.depth + k) * self.groups

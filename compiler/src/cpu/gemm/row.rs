@@ -1,9 +1,7 @@
 //! The product of a single row, as in decoding. It takes as long as the weights take to arrive, so
 //! they are read once, in order, and in the form in which they are stored.
 
-use knok_run_ir::ElementType;
-
-use super::block::{Block, CACHE_LINE_BYTES};
+use super::block::Block;
 use super::weights::Storage;
 use crate::mlir::{Index, Number};
 
@@ -14,13 +12,13 @@ const PREFETCH_BYTES: usize = 4096;
 const UNROLL: usize = 4;
 
 impl<'c> Block<'_, 'c> {
-    pub fn single_row(&self, panel: Index<'c>) {
+    pub fn single_row(&self, strip: Index<'c>) {
         let (gemm, frame, e) = (self.gemm, self.frame, self.frame.e);
         let (tile, depth) = (gemm.schedule.tile, e.index(&gemm.packing().depth));
-        let (row, start) = (self.row_start(self.rows.0), self.pass_start(panel, e.index(0)));
-        let zeros = vec![frame.splat(0.0); tile.vectors];
+        let (row, start) = (self.row_start(self.rows.0, strip), self.pass_start(strip, e.index(0)));
+        let zeros = vec![self.zero(); tile.vectors];
         let sums = match gemm.storage {
-            Storage::Floats(_) => self.row_with_floats(row, start, depth, zeros),
+            Storage::Floats(_) | Storage::Words => self.plain_row(row, start, depth, zeros),
             Storage::Codes(codes) => e.fold((0, depth / codes.block), 1, zeros, |block, sums| {
                 let length = codes.words_in_a_block() * tile.width();
                 self.fetch_ahead(start + block * length, length);
@@ -38,7 +36,7 @@ impl<'c> Block<'_, 'c> {
         }
     }
 
-    fn row_with_floats(
+    fn plain_row(
         &self,
         row: Index<'c>,
         start: Index<'c>,
@@ -47,10 +45,10 @@ impl<'c> Block<'_, 'c> {
     ) -> Vec<Number<'c>> {
         let (frame, e, tile) = (self.frame, self.frame.e, self.gemm.schedule.tile);
         let step = |k: Index<'c>, sums: &mut [Number<'c>]| {
-            let factor = frame.inputs[0].load_spread(row + k);
+            let factor = frame.inputs[0].load_word_spread(row + k);
             for (vector, sum) in sums.iter_mut().enumerate() {
                 let weights = frame.inputs[1].load(start + k * tile.width() + vector * tile.lanes);
-                *sum = factor.mul_add(weights.convert(ElementType::F32), *sum);
+                *sum = sum.add_product(factor, weights.convert(sum.element));
             }
         };
         let unrolled_end = depth - depth % UNROLL;
@@ -72,8 +70,6 @@ impl<'c> Block<'_, 'c> {
     /// Asks for the `length` weights that follow those at `at` by a fixed distance.
     fn fetch_ahead(&self, at: Index<'c>, length: usize) {
         let bytes = self.gemm.storage.element().bytes();
-        for offset in (0..length).step_by(CACHE_LINE_BYTES / bytes) {
-            self.frame.inputs[1].prefetch(at + (PREFETCH_BYTES / bytes + offset));
-        }
+        self.frame.inputs[1].prefetch_run(at + PREFETCH_BYTES / bytes, length);
     }
 }

@@ -18,11 +18,14 @@ pub(crate) enum Storage {
     /// `f32`, or a 16-bit type that holds every weight exactly.
     Floats(ElementType),
     Codes(Codes),
+    /// Integers, as many to a word as those of the data.
+    Words,
 }
 
 pub(crate) enum Weights<'g> {
     Floats { shape: &'g [Dim], constant: Option<&'g Tensor> },
     Quantised { format: Codes, codes: &'g Tensor, scales: &'g Tensor, zeros: &'g Tensor },
+    Words(Tensor),
 }
 
 impl Storage {
@@ -33,13 +36,14 @@ impl Storage {
         match self {
             Self::Floats(element) => (element != ElementType::F32).then_some(HALF_UNIT),
             Self::Codes(codes) => Some(codes.block),
+            Self::Words => None,
         }
     }
 
     /// The length of one column over a unit of depth, in stored elements, and that unit.
     pub(super) fn density(self) -> (usize, usize) {
         match self {
-            Self::Floats(_) => (1, 1),
+            Self::Floats(_) | Self::Words => (1, 1),
             Self::Codes(codes) => (codes.words_in_a_block(), codes.block),
         }
     }
@@ -47,8 +51,13 @@ impl Storage {
     pub(super) fn element(self) -> ElementType {
         match self {
             Self::Floats(element) => element,
-            Self::Codes(_) => ElementType::I32,
+            Self::Codes(_) | Self::Words => ElementType::I32,
         }
+    }
+
+    /// The type of the sums.
+    pub(super) fn sums(self) -> ElementType {
+        if matches!(self, Self::Words) { ElementType::I32 } else { ElementType::F32 }
     }
 }
 
@@ -74,16 +83,14 @@ impl<'g> Weights<'g> {
         Some(Self::Quantised { format, codes, scales, zeros })
     }
 
-    /// The batch axes, the depth and the number of columns.
-    pub(super) fn sizes(&self) -> (&[Dim], Dim, Dim) {
+    /// As that of plain weights, with the depth counted as the kernel does.
+    pub(super) fn shape(&self) -> Vec<Dim> {
         match self {
-            Self::Floats { shape, .. } => {
-                let (batch, matrix) = shape.split_at(shape.len() - 2);
-                (batch, matrix[0].clone(), matrix[1].clone())
-            }
+            Self::Floats { shape, .. } => shape.to_vec(),
             Self::Quantised { format, scales, .. } => {
-                (&[], (scales.shape()[1] * format.block).into(), scales.shape()[0].into())
+                vec![(scales.shape()[1] * format.block).into(), scales.shape()[0].into()]
             }
+            Self::Words(words) => words.ty().shape,
         }
     }
 
@@ -99,6 +106,7 @@ impl<'g> Weights<'g> {
                 weights
             }
             Self::Floats { .. } => return Storage::PLAIN,
+            Self::Words(_) => return Storage::Words,
         };
         let values =
             || weights.as_bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
@@ -115,6 +123,7 @@ impl<'g> Weights<'g> {
     pub fn packed(&self, pack: &Pack) -> Option<Tensor> {
         match self {
             Self::Floats { constant, .. } => pack.apply((*constant)?),
+            Self::Words(words) => pack.apply(words),
             Self::Quantised { format, codes, scales, zeros } => {
                 format.pack(codes, [scales, zeros], pack.width)
             }

@@ -113,7 +113,7 @@ pub(super) fn expression(
 }
 
 /// Whether vectors of it need no more than LLVM has.
-fn is_ordinary(element: ElementType) -> bool {
+pub(in crate::cpu) fn is_ordinary(element: ElementType) -> bool {
     element == ElementType::F32 || !(element.is_float() || element.is_narrow())
 }
 

@@ -10,26 +10,24 @@ use std::collections::HashSet;
 
 use knok_run_ir::{Dim, Graph, NodeId, ValueId, element_count};
 
-use super::schedule::LEAST_ELEMENTS;
 use super::view::unflatten;
 use super::{Frame, Kernel};
 use crate::mlir::{self, Emitter, Index, Number};
+pub(super) use inline::is_ordinary;
 use inline::{Affine, Term};
 use piece::Piece;
 
 /// IREE passes a dispatch 64 words, and each buffer's place and size take some.
 const MAX_INPUTS: usize = 8;
 
-#[derive(Debug)]
+/// Long rows are handed out in stretches of this many elements.
+const STRETCH: usize = 1 << 10;
+
+const SHORT_ROW: usize = 64;
+
+#[derive(Clone, Debug)]
 pub(crate) struct Pointwise {
     pieces: Vec<Piece>,
-}
-
-/// How a piece is handed out: in stretches of its rows, and so many of those to a workgroup.
-struct Stretches<'c> {
-    in_a_row: Index<'c>,
-    total: Index<'c>,
-    share: Index<'c>,
 }
 
 impl Pointwise {
@@ -52,30 +50,32 @@ impl Kernel for Pointwise {
         "pointwise"
     }
 
-    fn grid<'c>(&self, e: &'c Emitter<'c>) -> [Index<'c>; 2] {
-        let counts = self.pieces.iter().map(|piece| piece.stretches(e).workgroups());
-        [counts.fold(e.index(0), |sum, count| sum + count), e.index(1)]
+    fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
+        self.pieces.iter().fold(e.index(0), |sum, piece| sum + &element_count(&piece.counts))
+    }
+
+    fn generalise(&mut self, open: &mut dyn FnMut(&mut Dim)) {
+        for piece in &mut self.pieces {
+            // A short row is best written out.
+            let last = piece.counts.len() - 1;
+            let is_short = piece.counts[last].as_usize().is_some_and(|length| length <= SHORT_ROW);
+            piece.counts[..last + usize::from(!is_short)].iter_mut().for_each(&mut *open);
+            let steps = piece
+                .affines()
+                .into_iter()
+                .flat_map(|at| at.steps.iter_mut().chain([&mut at.start]));
+            steps.filter(|size| !size.is(0) && !size.is(1)).for_each(&mut *open);
+        }
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
-        let (e, mut workgroup) = (frame.e, frame.workgroup[0]);
         for piece in &self.pieces {
-            let stretches = piece.stretches(e);
-            let work = || {
-                let first = workgroup * stretches.share;
-                e.each((first, (first + stretches.share).min(stretches.total)), 1, |stretch| {
-                    piece.emit(frame, stretch / stretches.in_a_row, stretch % stretches.in_a_row)
-                });
-            };
-            e.branch(workgroup.is_below(stretches.workgroups()), work, || ());
-            workgroup = workgroup - stretches.workgroups();
+            let (e, (rows, length)) = (frame.e, piece.rows());
+            let in_a_row = e.index(length).div_ceil(STRETCH);
+            e.each(frame.part(in_a_row * &element_count(rows)), 1, |stretch| {
+                piece.emit(frame, stretch / in_a_row, stretch % in_a_row)
+            });
         }
-    }
-}
-
-impl<'c> Stretches<'c> {
-    fn workgroups(&self) -> Index<'c> {
-        self.total.div_ceil(self.share)
     }
 }
 
@@ -86,19 +86,9 @@ impl Piece {
         (&self.counts[..last], &self.counts[last])
     }
 
-    fn stretches<'c>(&self, e: &'c Emitter<'c>) -> Stretches<'c> {
-        let (rows, length) = (element_count(self.rows().0), e.index(self.rows().1));
-        let in_a_row = length.div_ceil(LEAST_ELEMENTS);
-        Stretches {
-            in_a_row,
-            total: in_a_row * &rows,
-            share: (e.index(LEAST_ELEMENTS) / length.max(1)).max(1),
-        }
-    }
-
     fn emit<'c>(&self, frame: &Frame<'c>, row: Index<'c>, stretch: Index<'c>) {
         let (e, (outer, length), lanes) = (frame.e, self.rows(), frame.lanes);
-        let (mut positions, first) = (unflatten(row, outer), stretch * LEAST_ELEMENTS);
+        let (mut positions, first) = (unflatten(row, outer), stretch * STRETCH);
         positions.push(first);
         let origin = |at: &Affine| {
             let moves = positions.iter().zip(&at.steps).map(|(&position, step)| position * step);
@@ -115,7 +105,7 @@ impl Piece {
         let (origins, output): (Vec<_>, _) =
             (self.terms.iter().map(origin_of).collect(), origin(&self.output));
 
-        frame.each_vector((e.index(length) - first).min(LEAST_ELEMENTS), |offset, mask| {
+        frame.each_vector((e.index(length) - first).min(STRETCH), |offset, mask| {
             let mut values: Vec<Number<'c>> = Vec::new();
             for (term, &origin) in self.terms.iter().zip(&origins) {
                 values.push(match term {

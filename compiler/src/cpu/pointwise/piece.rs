@@ -10,7 +10,7 @@ const MAX_PIECES: usize = 12;
 const LEAST_ROW: i64 = 4;
 
 /// A loop nest whose last loop runs in vectors.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Piece {
     pub counts: Vec<Dim>,
     /// None is [`Term::Parts`], and the last is the result.
@@ -104,7 +104,7 @@ impl Part {
 }
 
 impl Piece {
-    fn affines(&mut self) -> Vec<&mut Affine> {
+    pub fn affines(&mut self) -> Vec<&mut Affine> {
         let own = self.terms.iter_mut().flat_map(|term| match term {
             Term::Position(at, _) => vec![at],
             Term::Load { at, row, .. } => {

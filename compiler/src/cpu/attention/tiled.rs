@@ -1,0 +1,151 @@
+//! Attention for many queries: two matrix products with a packed block of keys and values.
+
+use super::{Attention, Matrix, Operands, Running};
+use crate::cpu::frame::transposed;
+use crate::cpu::split::Range;
+use crate::cpu::tile::Tile;
+use crate::cpu::{Frame, Memory};
+use crate::mlir::{Index, Number};
+
+pub(super) struct Packed<'a, 'c> {
+    kernel: &'a Attention,
+    frame: &'a Frame<'c>,
+    /// Transposed, in panels as wide as the tile.
+    keys: Memory<'c>,
+    values: Memory<'c>,
+    /// The rows of a panel of keys.
+    depth: usize,
+}
+
+impl<'a, 'c> Packed<'a, 'c> {
+    pub fn new(kernel: &'a Attention, frame: &'a Frame<'c>) -> Self {
+        let depth = kernel.key_size.next_multiple_of(frame.lanes);
+        let [keys, values] =
+            [depth, kernel.padded_value_size()].map(|size| frame.scratch(kernel.key_block * size));
+        Self { kernel, frame, keys, values, depth }
+    }
+
+    pub fn emit(&self, running: &Running<'_, 'c>, operands: &Operands<'c>, queries: Range<'c>) {
+        let (kernel, e, tile) = (self.kernel, self.frame.e, self.kernel.tile);
+        e.each(queries, kernel.query_block, |first| {
+            let end = (first + kernel.query_block).min(queries.1);
+            e.each((0, (end - first).div_ceil(tile.rows) * tile.rows), 1, |slot| {
+                running.clear(slot)
+            });
+            kernel.each_key_block(e, |first_key, count| {
+                self.pack_keys(&operands.k, first_key, count);
+                self.pack_values(&operands.v, first_key, count);
+                e.each((first, end), tile.rows, |query| {
+                    let rows = tile.rows_from(query, end);
+                    self.fetch_ahead(operands, query);
+                    self.multiply(running, &operands.q, &rows, count);
+                    let decays = running.weigh(operands, &rows, query - first, (first_key, count));
+                    self.mix(running, query - first, count, &decays);
+                });
+            });
+            e.each((first, end), 1, |query| running.finish(operands, query, query - first));
+        });
+    }
+
+    /// The rows of one head lie far apart, so the CPU does not fetch them ahead by itself.
+    fn fetch_ahead(&self, Operands { q, result, .. }: &Operands<'c>, query: Index<'c>) {
+        let (kernel, e, rows) = (self.kernel, self.frame.e, self.kernel.tile.rows);
+        e.each((query, query + rows), 1, |query| {
+            q.memory.prefetch_run(q.at(query + rows, e.index(0)), kernel.key_size);
+            result.memory.prefetch_run(result.at(query, e.index(0)), kernel.value_size);
+        });
+    }
+
+    /// Where the vector that starts with `key` has its first row.
+    fn key_start(&self, key: Index<'c>) -> Index<'c> {
+        let width = self.kernel.tile.width();
+        key / width * (width * self.depth) + key % width
+    }
+
+    fn pack_keys(&self, keys: &Matrix<'c>, first_key: Index<'c>, count: Index<'c>) {
+        let (frame, e, width) = (self.frame, self.frame.e, self.kernel.tile.width());
+        e.each((0, count), frame.lanes, |key| {
+            frame.each_vector(e.index(self.kernel.key_size), |column, mask| {
+                let row = |lane| keys.run(first_key + (key + lane).min(count - 1), column, mask);
+                let columns = transposed((0..frame.lanes).map(row).collect());
+                let start = self.key_start(key) + column * width;
+                for (number, vector) in columns.into_iter().enumerate() {
+                    self.keys.store(start + number * width, vector);
+                }
+            });
+        });
+    }
+
+    fn pack_values(&self, values: &Matrix<'c>, first_key: Index<'c>, count: Index<'c>) {
+        let (frame, size) = (self.frame, self.kernel.padded_value_size());
+        frame.e.each((0, count), 1, |key| {
+            frame.each_vector(frame.e.index(self.kernel.value_size), |column, mask| {
+                self.values.store(key * size + column, values.run(first_key + key, column, mask))
+            });
+        });
+    }
+
+    fn multiply(
+        &self,
+        running: &Running<'_, 'c>,
+        q: &Matrix<'c>,
+        rows: &[Index<'c>],
+        count: Index<'c>,
+    ) {
+        let (frame, e, whole) = (self.frame, self.frame.e, self.kernel.tile);
+        let products = |range: Range<'c>, tile: Tile| {
+            e.each(range, tile.width(), |key| {
+                let start = self.key_start(key);
+                let sums = tile.accumulate(
+                    vec![frame.splat(0.0); tile.sums()],
+                    e.index(self.kernel.key_size),
+                    |row, k| q.memory.load_spread(q.at(rows[row], k)),
+                    |k, lane| self.keys.load(start + k * whole.width() + lane),
+                    |_| (),
+                );
+                for (position, sum) in sums.into_iter().enumerate() {
+                    let (row, vector) = (position / tile.vectors, position % tile.vectors);
+                    running.set_product(row, key + vector * tile.lanes, sum);
+                }
+            })
+        };
+        let panels_end = count.div_ceil(frame.lanes) / whole.vectors * whole.width();
+        products((e.index(0), panels_end), whole);
+        products((panels_end, count), Tile { vectors: 1, ..whole });
+    }
+
+    /// Adds the values of `count` keys, by their weights, to the decayed sums of the earlier ones.
+    fn mix(
+        &self,
+        running: &Running<'_, 'c>,
+        slot: Index<'c>,
+        count: Index<'c>,
+        decays: &[Number<'c>],
+    ) {
+        let (whole, size) = (self.kernel.tile, self.kernel.padded_value_size());
+        let panels_end = size - size % whole.width();
+        let rest = Tile { vectors: (size - panels_end) / whole.lanes, ..whole };
+        for (range, tile) in [((0, panels_end), whole), ((panels_end, size), rest)] {
+            self.frame.e.each(range, tile.width(), |column| {
+                let place = |position: usize| {
+                    (slot + position / tile.vectors, column + position % tile.vectors * tile.lanes)
+                };
+                let so_far = (0..tile.sums()).map(|position| {
+                    let (slot, column) = place(position);
+                    running.mixed(slot, column) * decays[position / tile.vectors]
+                });
+                let sums = tile.accumulate(
+                    so_far.collect(),
+                    count,
+                    |row, key| running.weight(row, key),
+                    |key, lane| self.values.load(key * size + column + lane),
+                    |_| (),
+                );
+                for (position, sum) in sums.into_iter().enumerate() {
+                    let (slot, column) = place(position);
+                    running.set_mixed(slot, column, sum);
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! How a kernel's work is split over threads.
+//!
+//! Each thread gets one stretch of the work, so that it reads memory in order and can fetch ahead.
+//! A stretch is handed out in rounds that shrink, so that a thread that is early takes over the end of
+//! another's. IREE hands out workgroups one at a time only while there are fewer than eight a thread.
+
+use super::Frame;
+use crate::mlir::{Index, IntoIndex};
+
+/// A lesser cost does not pay for another thread.
+const LEAST_COST: usize = 8 << 10;
+
+/// Each leaves a quarter of a stretch to the next.
+const ROUNDS: usize = 3;
+
+pub(crate) type Range<'c> = (Index<'c>, Index<'c>);
+
+/// The stretches and the rounds of a kernel of this cost.
+pub(crate) fn grid<'c>(cost: Index<'c>, threads: Index<'c>) -> [Index<'c>; 2] {
+    let stretches = (cost / LEAST_COST).min(threads).max(1);
+    [stretches, (stretches - 1).min(1) * (ROUNDS - 1) + 1]
+}
+
+impl<'c> Frame<'c> {
+    pub fn threads(&self) -> Index<'c> {
+        self.grid[0]
+    }
+
+    /// This workgroup's part of `0..units`.
+    pub fn part(&self, units: impl IntoIndex<'c>) -> Range<'c> {
+        let (units, [stretch, round], [stretches, rounds]) =
+            (self.e.index(units), self.workgroup, self.grid);
+        let (start, end) = (units.cut(stretch, stretches), units.cut(stretch + 1, stretches));
+        let rest = (end - start).halved(round * 2);
+        (end - rest, end - rest.halved(2) * (rounds - round - 1).min(1))
+    }
+
+    /// [`Self::part`] of two nested loops. `body` gets a position of the outer one, and a range of
+    /// the inner one.
+    pub fn nested_part(
+        &self,
+        outer: impl IntoIndex<'c>,
+        inner: impl IntoIndex<'c>,
+        body: impl FnOnce(Index<'c>, Range<'c>),
+    ) {
+        let inner = self.e.index(inner);
+        let (start, end) = self.part(inner * outer);
+        let outer_end = end.div_ceil(inner.max(1)) * (end - start).min(1);
+        self.e.each((start / inner.max(1), outer_end), 1, |position| {
+            let passed = position * inner;
+            body(position, ((start - passed).max(0), (end - passed).min(inner)))
+        });
+    }
+
+    /// Into how many blocks of at most `most` to cut `tiles`, if each block makes `units` units of
+    /// work. Few units must come out even among the threads.
+    pub fn blocks(
+        &self,
+        tiles: Index<'c>,
+        most: impl IntoIndex<'c>,
+        units: Index<'c>,
+    ) -> Index<'c> {
+        const ENOUGH_UNITS: usize = 8;
+        let (least, threads) = (tiles.div_ceil(most), self.threads());
+        let is_few = (threads * ENOUGH_UNITS - least * units).max(0).min(1);
+        let multiple = (least * units % threads).min(is_few) * (threads - 1) + 1;
+        (least.div_ceil(multiple) * multiple).min(tiles)
+    }
+}

@@ -1,0 +1,100 @@
+//! Transposes that move the last axis, in square blocks that are turned in registers.
+
+use knok_run_ir::{Dim, ElementType, Graph, Op, ValueId, element_count, row_major_strides};
+
+use super::frame::{Mask, transposed};
+use super::view::{Axes, View};
+use super::{Frame, Kernel};
+use crate::mlir::{Emitter, Index};
+
+#[derive(Debug)]
+pub(crate) struct Transpose {
+    /// The axes that are last in neither tensor: in the operand, and in the result.
+    outer: [Axes; 2],
+    /// The operand's last axis, and its stride in the result.
+    reads: (Dim, Dim),
+    /// The result's last axis, and its stride in the operand.
+    writes: (Dim, Dim),
+}
+
+impl Transpose {
+    /// The kernel that gives `value`, if that is such a transpose.
+    pub fn new(graph: &Graph, value: ValueId) -> Option<Self> {
+        let (Op::Transpose(_), &[x]) = graph.definition(value)? else { return None };
+        if graph.ty(x).element != ElementType::F32 || graph.ty(x).is_empty() {
+            return None;
+        }
+        let view = View::dense(&graph.ty(x).shape).after(graph, value)?;
+        let mut source = Axes::merged(view.axes.into_iter().flat_map(|axes| axes.0)).0;
+        let counts: Vec<_> = source.iter().map(|(count, _)| count.clone()).collect();
+        let mut result: Vec<_> = counts.iter().cloned().zip(row_major_strides(&counts)).collect();
+        let (writes, _) = source.pop().zip(result.pop())?;
+        let dense = source.iter().position(|(_, stride)| stride.is(1))?;
+        source.remove(dense);
+        let reads = result.remove(dense);
+        Some(Self { outer: [Axes(source), Axes(result)], reads, writes })
+    }
+}
+
+/// Where a block starts along an axis of `size`, and its lanes. A last one moves back if it can.
+fn block<'c>(frame: &Frame<'c>, number: Index<'c>, size: &Dim) -> (Index<'c>, Mask<'c>) {
+    let start = number * frame.lanes;
+    match size.as_usize().and_then(|size| size.checked_sub(frame.lanes)) {
+        Some(last) => (start.min(last), None),
+        None => (start, Some(frame.first_lanes(frame.e.index(size) - start))),
+    }
+}
+
+impl Kernel for Transpose {
+    fn name(&self) -> &'static str {
+        "transpose"
+    }
+
+    fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
+        e.index(&element_count(&[
+            self.outer[0].count(),
+            self.reads.0.clone(),
+            self.writes.0.clone(),
+        ]))
+    }
+
+    fn emit<'c>(&self, frame: &Frame<'c>) {
+        let (e, lanes, (reads, writes)) = (frame.e, frame.lanes, (&self.reads, &self.writes));
+        let bands = e.index(&reads.0).div_ceil(lanes);
+        frame.nested_part(
+            bands * &self.outer[0].count(),
+            &writes.0.ceil_div(lanes),
+            |band, blocks| {
+                let [source, result] = self.outer.each_ref().map(|axes| axes.offset(band / bands));
+                let (column, read_mask) = block(frame, band % bands, &reads.0);
+                e.each(blocks, 1, |number| {
+                    let (row, write_mask) = block(frame, number, &writes.0);
+                    let load = |lane: usize| {
+                        // Lanes past the end repeat the last row.
+                        let row = match (write_mask, writes.0.as_usize()) {
+                            (None, _) => row + lane,
+                            (_, Some(rows)) => e.index(lane.min(rows - 1)),
+                            _ => (row + lane).min(&(&writes.0 - 1)),
+                        };
+                        frame.inputs[0].load_masked(source + row * &writes.1 + column, read_mask)
+                    };
+                    let columns = transposed((0..lanes).map(load).collect());
+                    for (lane, vector) in columns.into_iter().enumerate() {
+                        let at = result + (column + lane) * &reads.1 + row;
+                        let rest = if read_mask.is_some() {
+                            e.index(&reads.0) - column
+                        } else {
+                            e.index(lanes)
+                        };
+                        e.by_count(
+                            rest,
+                            lane,
+                            || (),
+                            || frame.output.store_masked(at, write_mask, vector),
+                        );
+                    }
+                });
+            },
+        );
+    }
+}

@@ -1,0 +1,181 @@
+//! 3x3 convolutions with a stride of one, by Winograd's method.
+//!
+//! The result is cut into square patches. At each point of the transform, the patches times the
+//! transformed weights are one matrix product. A block of patches goes through the transform, the
+//! products and the way back without leaving the stack.
+
+mod block;
+mod transform;
+
+use knok_run_ir::{Dim, ElementType, Tensor, TensorType, WindowAxis};
+use knok_run_runtime::CpuTarget;
+use knok_run_runtime::bundle::Panels;
+
+use super::epilogue::Epilogue;
+use super::schedule::{self, MAX_TILE_VECTORS, PRODUCTS_PER_ELEMENT};
+use super::tile::Tile;
+use super::{Frame, Kernel};
+use crate::mlir::{Emitter, Index};
+use transform::Transform;
+
+const TAPS: usize = 3;
+
+/// With fewer channels in or out, the transforms cost more than they save.
+const LEAST_CHANNELS: usize = 16;
+
+/// What a picture's height and width are planned for, if only the call tells them.
+const TYPICAL_PICTURE: i64 = 224;
+
+/// Transformed weights that stay in the second-level cache.
+const CACHED_WEIGHTS: usize = 160 << 10;
+
+/// The transformed data of a block: beside cached weights, and where they stream past it once.
+const SMALL_BLOCK_ELEMENTS: usize = 48 << 10;
+const LARGE_BLOCK_ELEMENTS: usize = 240 << 10;
+const MOST_BLOCK_PATCHES: usize = 56;
+
+/// A core does this many multiply-adds while one weight comes from memory.
+const PRODUCTS_PER_WEIGHT: f64 = 36.0;
+
+#[derive(Debug)]
+pub(crate) struct Winograd {
+    /// Batch, height, width and channels of the input.
+    shape: Vec<Dim>,
+    window: Vec<WindowAxis>,
+    inputs: usize,
+    outputs: usize,
+    transform: Transform,
+    tile: Tile,
+    /// The most patches that share one reading of the weights.
+    block_patches: usize,
+    epilogue: Epilogue,
+}
+
+impl Winograd {
+    /// The kernel for a convolution of one group, if it is likely to be faster than the direct one.
+    pub fn new(
+        shape: &[Dim],
+        weights: &Tensor,
+        window: &[WindowAxis],
+        epilogue: &Epilogue,
+        cpu: &CpuTarget,
+    ) -> Option<Self> {
+        let &[TAPS, TAPS, inputs, outputs] = weights.shape() else { return None };
+        let is_plain = window.iter().all(|axis| axis.stride == 1 && axis.dilation == 1);
+        if !is_plain || inputs.min(outputs) < LEAST_CHANNELS {
+            return None;
+        }
+        let tile = schedule::tile(&Dim::symbol("any"), &outputs.into(), 1..=MAX_TILE_VECTORS, cpu);
+        let candidate = |transform: Transform| {
+            let points = transform.points().pow(2);
+            let is_cached = points * inputs * outputs <= CACHED_WEIGHTS;
+            let room = if is_cached { SMALL_BLOCK_ELEMENTS } else { LARGE_BLOCK_ELEMENTS };
+            let patches =
+                (room / (points * inputs.next_multiple_of(cpu.lanes))).min(MOST_BLOCK_PATCHES);
+            let block_patches = if is_cached { patches / tile.rows * tile.rows } else { patches };
+            let (shape, window, epilogue) = (shape.to_vec(), window.to_vec(), epilogue.clone());
+            let kernel =
+                Self { shape, window, inputs, outputs, transform, tile, block_patches, epilogue };
+            (block_patches >= tile.rows).then(|| (kernel.time(is_cached), kernel))
+        };
+        let candidates = Transform::ALL.into_iter().filter_map(candidate);
+        let (time, kernel) = candidates.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let taps = (TAPS * TAPS) as f64;
+        let direct = overlapped(taps * kernel.typical_count(1), taps * PRODUCTS_PER_WEIGHT);
+        let is_finite = || floats(weights).all(f32::is_finite);
+        (time < direct && is_finite()).then_some(kernel)
+    }
+
+    /// The height and width of the result.
+    fn sides(&self) -> [Dim; 2] {
+        [0, 1].map(|axis| self.window[axis].positions(&self.shape[axis + 1]))
+    }
+
+    /// The batch, and the patches of `side` pixels that cover the height and the width.
+    fn patches(&self, side: usize) -> [Dim; 3] {
+        let [down, across] = self.sides().map(|size| size.ceil_div(side));
+        [self.shape[0].clone(), down, across]
+    }
+
+    fn patch_count<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
+        self.patches(self.transform.results()).iter().fold(e.index(1), |count, size| count * size)
+    }
+
+    fn typical_count(&self, side: usize) -> f64 {
+        let [batch, sides @ ..] = self.patches(side);
+        let sides = sides.map(|size| schedule::estimate_with(&size, TYPICAL_PICTURE) as f64);
+        schedule::estimate_with(&batch, 1) as f64 * sides[0] * sides[1]
+    }
+
+    /// In multiply-adds, for each pair of an input and an output channel.
+    fn time(&self, is_cached: bool) -> f64 {
+        /// The multiply-adds that transforming one element takes as long as.
+        const TRANSFORM: f64 = 10.0;
+        let patches = self.typical_count(self.transform.results());
+        let blocks = if is_cached { 1.0 } else { (patches / self.block_patches as f64).ceil() };
+        let transforms = TRANSFORM / self.inputs as f64 + TRANSFORM / self.outputs as f64;
+        let products = patches.max(self.tile.rows as f64) * (1.0 + transforms);
+        self.transform.points().pow(2) as f64 * overlapped(products, blocks * PRODUCTS_PER_WEIGHT)
+    }
+
+    fn panels(&self) -> usize {
+        self.outputs.div_ceil(self.tile.width())
+    }
+
+    /// The weights as `[panels, points, points, inputs, width]`. The last panel is filled with zeros.
+    pub fn transform(&self, weights: &Tensor) -> Tensor {
+        let (factors, width) = (self.transform.of_taps(), self.tile.width());
+        let (taps, matrix) = (Vec::from_iter(floats(weights)), self.inputs * self.outputs);
+        let at_point = |down: &[f64; 3], across: &[f64; 3], first: usize, count: usize| {
+            let mut sums = vec![0.0; width];
+            for (tap, matrix) in taps.chunks(matrix).enumerate() {
+                let factor = down[tap / TAPS] * across[tap % TAPS];
+                for (sum, &weight) in sums.iter_mut().zip(&matrix[first..first + count]) {
+                    *sum += factor * f64::from(weight);
+                }
+            }
+            sums.into_iter().map(|sum| sum as f32)
+        };
+        let mut transformed = Vec::new();
+        for column in (0..self.outputs).step_by(width) {
+            for (down, across) in factors.iter().flat_map(|a| factors.iter().map(move |b| (a, b))) {
+                for row in (0..matrix).step_by(self.outputs) {
+                    let count = width.min(self.outputs - column);
+                    transformed.extend(at_point(down, across, row + column, count));
+                }
+            }
+        }
+        Tensor::new([transformed.len()], transformed).expect("weights are far below the limit")
+    }
+
+    /// The weights as they are, described as a single panel.
+    pub fn layout(weights: &Tensor) -> Panels {
+        let columns = weights.shape()[3];
+        let ty = TensorType::new(ElementType::F32, [1, 1, 1, weights.len() / columns, columns]);
+        Panels { ty, columns }
+    }
+}
+
+/// The time of arithmetic during which weights are fetched. The two never overlap fully.
+fn overlapped(arithmetic: f64, fetching: f64) -> f64 {
+    arithmetic.max(fetching) + arithmetic.min(fetching) / 4.0
+}
+
+fn floats(tensor: &Tensor) -> impl Iterator<Item = f32> {
+    tensor.as_bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
+}
+
+impl Kernel for Winograd {
+    fn name(&self) -> &'static str {
+        "winograd"
+    }
+
+    fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
+        let weights = self.transform.points().pow(2) * self.inputs * self.outputs;
+        self.patch_count(e).max(PRODUCTS_PER_ELEMENT) * (weights / PRODUCTS_PER_ELEMENT)
+    }
+
+    fn emit<'c>(&self, frame: &Frame<'c>) {
+        block::emit(self, frame);
+    }
+}
