@@ -7,7 +7,7 @@ use std::sync::Arc;
 use knok_run_importer::ImportError;
 use knok_run_importer::onnx::{Given, OnnxModel};
 use knok_run_ir::archive::Archive;
-use knok_run_ir::mapped::{map_file, open_and_map};
+use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{Graph, Port, rewrite, text};
 use knok_run_runtime::bundle::Bundle;
 use knok_run_runtime::write_atomically;
@@ -31,7 +31,7 @@ pub fn import_onnx(path: impl AsRef<Path>) -> Result<Model> {
 
 /// Imports an ONNX model that has no external data.
 pub fn import_onnx_bytes(bytes: impl Into<Vec<u8>>) -> Result<Model> {
-    Model::from_onnx(OnnxModel::parse(bytes.into().into(), None)?)
+    Model::from_onnx(OnnxModel::parse(bytes.into())?)
 }
 
 impl Model {
@@ -132,7 +132,7 @@ impl fmt::Debug for Model {
 }
 
 pub(crate) fn open_bundle(path: &Path) -> Result<Bundle> {
-    let (file, mapped) = open_and_map(path).map_err(Error::file("read", path))?;
+    let (mapped, file) = Mapped::with_file(path).map_err(Error::file("read", path))?;
     Bundle::open(file, &mapped).map_err(Error::from_runtime)
 }
 
@@ -143,7 +143,7 @@ fn weights_path(text: &Path) -> PathBuf {
 fn read_text(path: &Path) -> Result<Graph> {
     let source = std::fs::read_to_string(path).map_err(Error::file("read", path))?;
     let beside = weights_path(path);
-    let archive = map_file(&beside).map_err(|error| error.to_string());
+    let archive = Mapped::open(&beside).map_err(|error| error.to_string());
     let archive = archive.and_then(|file| Archive::open(&file).map_err(|error| error.to_string()));
     let weight = |digest: &str| {
         let blob = archive.as_ref().map_err(String::clone);

@@ -104,7 +104,7 @@ fn a_bundle_that_changes_is_checked_again() {
         .unwrap()
         .save_bundle(&path, &[Backend::LlvmCpu], &options)
         .unwrap();
-    let records = || folder.path().join("intact").read_dir().map_or(0, Iterator::count);
+    let records = || folder.path().join("hashes").read_dir().map_or(0, Iterator::count);
     // A file is remembered only once a further write would give it a later time.
     std::thread::sleep(std::time::Duration::from_millis(2100));
     for _ in 0..2 {

@@ -3,14 +3,15 @@
 //! An entry is a manifest. Its code and weights are files named by their hashes, so that programs
 //! for different shapes of one model share their weights, on disk and in memory.
 
+use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use knok_run_ir::Graph;
 use knok_run_ir::archive::Blob;
-use knok_run_ir::mapped::map_file;
-use knok_run_runtime::{IREE_VERSION, Manifest, Program, write_atomically};
+use knok_run_ir::mapped::Mapped;
+use knok_run_ir::{Graph, Tensor, text};
+use knok_run_runtime::{IREE_VERSION, Manifest, Program, with_known_hashes, write_atomically};
 
 use crate::{CompileError, Target};
 
@@ -33,13 +34,17 @@ impl Cache {
         target: &Target,
         limit: Duration,
     ) -> Result<Program, CompileError> {
-        let key = key(graph, target);
+        let constants = text::named_constants(graph).into_iter().map(Tensor::blob);
+        let key = with_known_hashes(&self.folder, constants, || key(graph, target));
         if let Some(program) = self.load(&key) {
             return Ok(program);
         }
-        let program = crate::compile(graph, target, limit)?;
+        let store_weights =
+            |weights: &[Tensor]| weights.iter().try_for_each(|x| self.store_blob(x.blob()));
+        let (program, stored) = crate::compile_beside(graph, target, limit, store_weights)?;
         // The stored copy is preferred, since the runtime uses mapped weights in place.
-        Ok(self.store(&key, &program).ok().and_then(|()| self.load(&key)).unwrap_or(program))
+        let stored = stored.and_then(|()| self.store_entry(&key, &program));
+        Ok(stored.ok().and_then(|()| self.load(&key)).unwrap_or(program))
     }
 
     fn entry_path(&self, key: &str) -> PathBuf {
@@ -51,27 +56,40 @@ impl Cache {
     }
 
     fn load(&self, key: &str) -> Option<Program> {
-        let manifest = self.load_blob(&std::fs::read_to_string(self.entry_path(key)).ok()?)?;
-        let manifest: Manifest = serde_json::from_slice(manifest.bytes()).ok()?;
-        manifest.resolve(|digest| self.load_blob(digest).ok_or_else(String::new)).ok()
+        let digest = std::fs::read_to_string(self.entry_path(key)).ok()?;
+        let manifest: Manifest =
+            serde_json::from_slice(self.load_blobs([&*digest])?[&digest].bytes()).ok()?;
+        let blobs = self.load_blobs(manifest.digests())?;
+        manifest.resolve(|digest| Ok(blobs[digest].clone())).ok()
     }
 
-    fn load_blob(&self, digest: &str) -> Option<Blob> {
-        Some(Blob::new(map_file(&self.blob_path(digest)).ok()?))
-            .filter(|blob| blob.digest() == digest)
+    /// Nothing unless all are there and intact.
+    fn load_blobs<'a>(
+        &self,
+        digests: impl IntoIterator<Item = &'a str>,
+    ) -> Option<HashMap<String, Blob>> {
+        let load = |digest: &str| {
+            let file = Mapped::open(&self.blob_path(digest)).ok()?;
+            Some((digest.to_owned(), file.blob(file.bytes.clone())))
+        };
+        let blobs: HashMap<_, _> = digests.into_iter().map(load).collect::<Option<_>>()?;
+        let are_intact = || blobs.iter().all(|(digest, blob)| blob.digest() == *digest);
+        with_known_hashes(&self.folder, blobs.values(), are_intact).then_some(blobs)
     }
 
-    fn store(&self, key: &str, program: &Program) -> io::Result<()> {
-        std::fs::create_dir_all(self.entry_path(""))?;
-        std::fs::create_dir_all(self.blob_path(""))?;
-        let manifest = Blob::new(serde_json::to_vec(&program.manifest())?);
-        for blob in program.blobs().chain([&manifest]) {
-            if self.load_blob(&blob.digest()).is_none() {
-                write_atomically(&self.blob_path(&blob.digest()), |out| {
-                    out.write_all(blob.bytes())
-                })?;
-            }
+    fn store_blob(&self, blob: &Blob) -> io::Result<()> {
+        if self.load_blobs([&*blob.digest()]).is_some() {
+            return Ok(());
         }
+        std::fs::create_dir_all(self.blob_path(""))?;
+        write_atomically(&self.blob_path(&blob.digest()), |out| out.write_all(blob.bytes()))
+    }
+
+    /// The weights must have been stored.
+    fn store_entry(&self, key: &str, program: &Program) -> io::Result<()> {
+        let manifest = Blob::new(serde_json::to_vec(&program.manifest())?);
+        [&program.code, &manifest].into_iter().try_for_each(|blob| self.store_blob(blob))?;
+        std::fs::create_dir_all(self.entry_path(""))?;
         // The entry comes last, so it never names a file that is not there yet.
         write_atomically(&self.entry_path(key), |out| out.write_all(manifest.digest().as_bytes()))
     }

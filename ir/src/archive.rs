@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::{Buf, Bytes};
 
-use crate::mapped::map_range;
+use crate::mapped::{Mapped, Stamp, map_range};
 
 const MAGIC: &[u8; 8] = b"\x89KNOK\r\n\x1a";
 const VERSION: u32 = 1;
@@ -25,11 +25,21 @@ const ALIGNMENT: usize = 64;
 pub struct Blob {
     bytes: Bytes,
     digest: Arc<OnceLock<blake3::Hash>>,
+    /// The file that the bytes lie in, and where they start.
+    place: Option<(Arc<Stamp>, usize)>,
 }
 
 impl Blob {
     pub fn new(bytes: impl Into<Bytes>) -> Self {
-        Self { bytes: bytes.into(), digest: Arc::default() }
+        Self::placed(bytes.into(), None)
+    }
+
+    pub(crate) fn placed(bytes: Bytes, place: Option<(Arc<Stamp>, usize)>) -> Self {
+        Self { bytes, digest: Arc::default(), place }
+    }
+
+    pub fn place(&self) -> Option<(&Stamp, usize)> {
+        self.place.as_ref().map(|(stamp, start)| (&**stamp, *start))
     }
 
     pub fn bytes(&self) -> &Bytes {
@@ -43,12 +53,22 @@ impl Blob {
         }
         let (mut copy, start) = aligned_room(self.bytes.len())?;
         copy.extend_from_slice(&self.bytes);
-        Ok(Self { bytes: Bytes::from(copy).slice(start..), digest: Arc::clone(&self.digest) })
+        Ok(Self { bytes: Bytes::from(copy).slice(start..), ..self.clone() })
     }
 
     /// The BLAKE3 hash, in hexadecimal.
     pub fn digest(&self) -> String {
         self.hash().to_string()
+    }
+
+    /// The hash, if that takes no reading.
+    pub fn known_digest(&self) -> Option<String> {
+        self.digest.get().map(ToString::to_string)
+    }
+
+    /// Takes `digest` for the hash of the bytes, and returns whether it is a hash at all.
+    pub fn assume_digest(&self, digest: &str) -> bool {
+        digest.parse().map(|hash| self.digest.get_or_init(|| hash)).is_ok()
     }
 
     fn hash(&self) -> &blake3::Hash {
@@ -93,7 +113,8 @@ impl Archive {
         bytes.starts_with(MAGIC)
     }
 
-    pub fn open(file: &Bytes) -> Result<Self, ArchiveError> {
+    pub fn open(mapped: &Mapped) -> Result<Self, ArchiveError> {
+        let file = &mapped.bytes;
         let mut table = file.strip_prefix(MAGIC).ok_or(ArchiveError::Foreign)?;
         let truncated = |_| ArchiveError::Truncated;
         let version = table.try_get_u32_le().map_err(truncated)?;
@@ -113,33 +134,35 @@ impl Archive {
             archive.first.get_or_insert_with(|| digest.clone());
             archive
                 .parts
-                .insert(digest, (Blob::new(file.slice(start as usize..end as usize)), start));
+                .insert(digest, (mapped.blob(file.slice(start as usize..end as usize)), start));
         }
         Ok(archive)
     }
 
     pub fn get(&self, digest: &str) -> Result<Blob, ArchiveError> {
-        Some(self.get_unread(digest)?)
-            .filter(|blob| blob.digest() == digest)
-            .ok_or(ArchiveError::Damaged)
+        let (blob, _) = self.parts.get(digest).ok_or(ArchiveError::Damaged)?;
+        (blob.digest() == digest).then(|| blob.clone()).ok_or(ArchiveError::Damaged)
     }
 
-    /// A part that is known to be intact.
-    pub fn get_unread(&self, digest: &str) -> Result<Blob, ArchiveError> {
-        self.parts.get(digest).map(|(blob, _)| blob.clone()).ok_or(ArchiveError::Damaged)
-    }
-
-    /// Checks a part through short-lived maps of the archive's `file`, so that it does not become
-    /// resident. Most rows of an embedding are never needed.
-    pub fn check_apart(&self, digest: &str, file: &File) -> Result<(), ArchiveError> {
+    /// [`Self::get`] that reads through short-lived maps of the archive's `file`, so that the part does
+    /// not become resident. Most rows of an embedding are never needed.
+    pub fn get_apart(&self, digest: &str, file: &File) -> Result<Blob, ArchiveError> {
         let (blob, start) = self.parts.get(digest).ok_or(ArchiveError::Damaged)?;
-        let (mut hasher, length) = (blake3::Hasher::new(), blob.bytes.len());
-        for offset in (0..length).step_by(CHECKED_TOGETHER) {
-            let window =
-                map_range(file, start + offset as u64, CHECKED_TOGETHER.min(length - offset));
-            hasher.update(&window.map_err(ArchiveError::Unreadable)?);
+        if blob.digest.get().is_none() {
+            let (mut hasher, length) = (blake3::Hasher::new(), blob.bytes.len());
+            for offset in (0..length).step_by(CHECKED_TOGETHER) {
+                let window =
+                    map_range(file, start + offset as u64, CHECKED_TOGETHER.min(length - offset));
+                hasher.update(&window.map_err(ArchiveError::Unreadable)?);
+            }
+            blob.digest.get_or_init(|| hasher.finalize());
         }
-        (hasher.finalize().to_string() == digest).then_some(()).ok_or(ArchiveError::Damaged)
+        self.get(digest)
+    }
+
+    /// All parts, unchecked.
+    pub fn parts(&self) -> impl Iterator<Item = &Blob> {
+        self.parts.values().map(|(blob, _)| blob)
     }
 
     /// The part that was written first.

@@ -2,6 +2,18 @@
 
 use crate::{BinaryOp, Dim, ElementType, GraphBuilder, Op, Result, ValueId};
 
+pub fn is_composite(op: &Op) -> bool {
+    use Op::{Attention, LayerNorm, QuantisedMatMul, RmsNorm, Softmax};
+    matches!(
+        op,
+        Softmax { .. }
+            | LayerNorm { .. }
+            | RmsNorm { .. }
+            | Attention { .. }
+            | QuantisedMatMul { .. }
+    )
+}
+
 /// Builds `op` from simpler operations, or returns `None` if it is a primitive.
 ///
 /// Attention expands into a softmax, which is a composite in turn.

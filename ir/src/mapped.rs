@@ -4,23 +4,80 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
-/// Maps a whole file. The start is aligned to a page.
-pub fn map_file(path: &Path) -> io::Result<Bytes> {
-    open_and_map(path).map(|(_, bytes)| bytes)
+use crate::archive::Blob;
+
+/// Tells a file, and the state that it was in when it was mapped.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Stamp {
+    /// Its device and inode.
+    pub file: String,
+    /// Any write to the file changes this, and no program can set it back.
+    pub state: String,
 }
 
-/// [`map_file`], with the very file that was mapped.
-pub fn open_and_map(path: &Path) -> io::Result<(File, Bytes)> {
-    // Asked first, since opening a pipe would block.
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
+/// A whole file. The start is aligned to a page.
+#[derive(Default)]
+pub struct Mapped {
+    pub bytes: Bytes,
+    stamp: Option<Arc<Stamp>>,
+}
+
+impl Mapped {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Self::with_file(path).map(|(mapped, _)| mapped)
     }
-    let file = File::open(path)?;
-    let length = file.metadata()?.len().try_into().map_err(io::Error::other)?;
-    map_range(&file, 0, length).map(|bytes| (file, bytes))
+
+    /// [`Self::open`], with the very file that was mapped.
+    pub fn with_file(path: &Path) -> io::Result<(Self, File)> {
+        // Asked first, since opening a pipe would block.
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        let bytes = map_range(&file, 0, metadata.len().try_into().map_err(io::Error::other)?)?;
+        Ok((Self { bytes, stamp: stamp(&metadata).map(Arc::new) }, file))
+    }
+
+    /// `part` with its place, if it lies in this file.
+    pub fn blob(&self, part: Bytes) -> Blob {
+        let start = part.as_ptr().addr().wrapping_sub(self.bytes.as_ptr().addr());
+        let stamp = self.stamp.clone().filter(|_| start < self.bytes.len());
+        Blob::placed(part, stamp.map(|stamp| (stamp, start)))
+    }
+}
+
+/// Bytes that are in no file.
+impl From<Bytes> for Mapped {
+    fn from(bytes: Bytes) -> Self {
+        Self { bytes, stamp: None }
+    }
+}
+
+/// File systems keep times in steps, and a write within the step of the last would leave no trace.
+/// So a file that has only just changed has no stamp.
+#[cfg(unix)]
+fn stamp(m: &std::fs::Metadata) -> Option<Stamp> {
+    use std::os::unix::fs::MetadataExt;
+    use std::time::{Duration, UNIX_EPOCH};
+
+    let changed = Duration::new(m.ctime().try_into().ok()?, m.ctime_nsec().try_into().ok()?);
+    let has_fine_times = changed.subsec_nanos() % 10_000_000 != 0;
+    let step = Duration::from_millis(if has_fine_times { 50 } else { 2000 });
+    (UNIX_EPOCH.elapsed().ok()? > changed + step).then(|| Stamp {
+        file: format!("{}-{}", m.dev(), m.ino()),
+        state: format!("{} {} {} {changed:?}", m.size(), m.mtime(), m.mtime_nsec()),
+    })
+}
+
+/// Only Unix tells when a file last changed.
+#[cfg(not(unix))]
+fn stamp(_: &std::fs::Metadata) -> Option<Stamp> {
+    None
 }
 
 /// The range must lie within the file.

@@ -101,6 +101,11 @@ impl Program {
 }
 
 impl Manifest {
+    /// The hashes of the code and the weights.
+    pub fn digests(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&*self.code).chain(self.weights.iter().map(|(_, digest)| &**digest))
+    }
+
     /// The program again. `fetch` finds a blob by its hash, and checks it.
     pub fn resolve(self, fetch: impl Fn(&str) -> Result<Blob, String>) -> Result<Program, String> {
         let weight = |(ty, digest): &(TensorType, String)| {

@@ -118,9 +118,8 @@ pub fn assert_mentions(message: impl ToString, parts: &[&str]) {
 /// The kinds of kernel that are called, in order.
 pub fn kernels(model: &Model, options: &Options) -> String {
     let mlir = model.to_mlir(options).unwrap();
-    let names = mlir
-        .split("entry_points = [@")
-        .skip(1)
-        .map(|rest| rest.split_once("::").unwrap().0.rsplit_once('_').unwrap().0);
+    let names = mlir.split("entry_points = [@").skip(1).map(|rest| {
+        rest.split(']').next().unwrap().split_once("::@").unwrap().1.rsplit_once('_').unwrap().0
+    });
     names.collect::<Vec<_>>().join(" ")
 }

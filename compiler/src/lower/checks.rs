@@ -27,7 +27,7 @@ fn hazard(graph: &Graph, node: &Node) -> Option<Hazard> {
     }
 }
 
-impl Lowering<'_, '_> {
+impl Lowering<'_, '_, '_> {
     pub(super) fn start_status(&mut self) {
         if self.graph.walk(self.graph.body()).iter().any(|node| hazard(self.graph, node).is_some())
         {
@@ -38,7 +38,7 @@ impl Lowering<'_, '_> {
 
     pub(super) fn check(&mut self, node: &Node) {
         let Some((hazard, status)) = hazard(self.graph, node).zip(self.status) else { return };
-        let (e, code) = (self.e, Check::code(self.checks.len()));
+        let (e, code) = (self.e, Check::code(self.out.checks.len()));
         let watched = self.graph.before_broadcast(node.operands[1]);
         if self.watched.contains(&(watched, hazard.clone())) {
             return;
@@ -68,6 +68,6 @@ impl Lowering<'_, '_> {
             status.like(0).unless(fault, reported).binary("arith.maxsi", status)
         });
         self.status = Some(apart(status));
-        self.checks.push(Check { source: node.source.clone(), hazard });
+        self.out.checks.push(Check { source: node.source.clone(), hazard });
     }
 }

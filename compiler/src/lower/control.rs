@@ -16,7 +16,7 @@ const BUFFER_VIEW: &str = "!hal.buffer_view";
 /// The name and type of a variable for each result of a node, and then for any status word.
 struct Variables<'c>(Vec<(String, Type<'c>)>);
 
-impl<'c> Lowering<'c, '_> {
+impl<'c> Lowering<'c, '_, '_> {
     pub(super) fn branch(&mut self, node: &Node) {
         let (e, status, exports) = (self.e, self.status, self.ends_the_call(node));
         let count = node.results.len() + status.iter().len();

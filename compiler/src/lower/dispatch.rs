@@ -1,4 +1,4 @@
-//! Wraps a generated kernel in an IREE executable, and calls it between linalg operations.
+//! Calls a generated kernel between linalg operations.
 //!
 //! IREE still compiles the kernel, allocates its buffers and spreads its workgroups over threads.
 
@@ -25,6 +25,7 @@ pub(super) type Operand<'c> = (Value<'c>, TensorType);
 /// An emitted kernel.
 pub(super) struct Emitted {
     name: String,
+    entry_point: String,
     /// The symbols whose sizes follow the input buffers as arguments.
     symbols: Vec<String>,
 }
@@ -50,7 +51,7 @@ pub(super) struct Launch<'c> {
 /// Writes one workgroup's work, given the flat buffers of the inputs and the result.
 type Body<'a, 'c> = &'a dyn Fn(&[Value<'c>], [Index<'c>; 2]);
 
-impl<'c> Lowering<'c, '_> {
+impl<'c> Lowering<'c, '_, '_> {
     pub(super) fn dispatch(
         &mut self,
         kernel: &mut dyn Kernel,
@@ -104,11 +105,11 @@ impl<'c> Lowering<'c, '_> {
         let buffers: Vec<_> = types.map(flat).collect();
         let key = format!("{} {} {buffers:?}", launch.name, launch.description);
         if !self.kernels.contains_key(&key) {
-            let emitted = e.at_top(|| self.executable(launch, &buffers, body));
+            let emitted = self.emit(launch, &buffers, body);
             self.kernels.insert(key.clone(), emitted);
         }
-        let Emitted { name, symbols } = &self.kernels[&key];
-        self.sites.push(Site {
+        let Emitted { name, entry_point, symbols } = &self.kernels[&key];
+        self.out.sites.push(Site {
             kernel: Some(name.clone()),
             source: self.source.clone(),
             products: None,
@@ -132,7 +133,7 @@ impl<'c> Lowering<'c, '_> {
         let result_sizes = self.mixed(&launch.result.shape).operands;
         let lists = [&grid[..], &arguments, &input_sizes, &result_sizes];
         e.op("flow.dispatch", &lists.concat())
-            .attribute("entry_points", &format!("[@{name}::@{name}]"))
+            .attribute("entry_points", &format!("[{entry_point}]"))
             .attribute(
                 "tied_operands",
                 if launch.in_place { "[0 : index]" } else { "[-1 : index]" },
@@ -141,15 +142,9 @@ impl<'c> Lowering<'c, '_> {
             .result(self.tensor_type(&launch.result))
     }
 
-    fn executable(
-        &self,
-        launch: &Launch<'c>,
-        buffers: &[TensorType],
-        body: Body<'_, 'c>,
-    ) -> Emitted {
+    fn emit(&mut self, launch: &Launch<'c>, buffers: &[TensorType], body: Body<'_, 'c>) -> Emitted {
         let (e, index) = (self.e, self.e.ty("index"));
         let name = format!("{}_{}", launch.name, self.kernels.len());
-        let quoted = format!("\"{name}\"");
         let workload = vec![index; 2 + usize::from(launch.is_distinct)];
         let grid = e.isolated(&workload, 0, |counts| {
             e.op("stream.return", &[counts[0], counts[1], e.index(1).value()]).done()
@@ -166,20 +161,7 @@ impl<'c> Lowering<'c, '_> {
             e.op("func.return", &[]).done();
         });
         let symbols = body.symbols.clone();
-
-        let contents = e.region(&[], |_| {
-            let export = e
-                .op("stream.executable.export", &[])
-                .attribute("function_ref", &format!("@{name}"));
-            export.attribute("sym_name", &quoted).region(grid.region).done();
-            e.op("builtin.module", &[])
-                .region(e.region(&[], |_| e.function(&name, body, &[])))
-                .done();
-            e.op("stream.executable.end", &[]).done();
-        });
-        let executable = e.op("stream.executable", &[]).attribute("sym_name", &quoted);
-        executable.attribute("sym_visibility", "\"private\"").region(contents).done();
-        Emitted { name, symbols }
+        Emitted { entry_point: self.libraries.add(&name, grid, body), name, symbols }
     }
 
     /// For SPIR-V, IREE applies a buffer's offset only if it has two axes, and a type that says

@@ -34,7 +34,7 @@ pub(super) fn extract<'c>(
     e.unstored(e.op("tensor.extract", &operands).result(e.ty(&storage_name(element))), element)
 }
 
-impl<'c> Lowering<'c, '_> {
+impl<'c> Lowering<'c, '_, '_> {
     pub(super) fn access(&mut self, value: ValueId, map: Vec<String>) -> Access<'c> {
         Access { tensor: self.tensor(value), element: self.graph.ty(value).element, map }
     }

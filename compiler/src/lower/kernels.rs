@@ -1,6 +1,6 @@
 //! Turns each fused group of the CPU plan into kernel calls.
 
-use knok_run_ir::{ElementType, Op, Tensor, TensorType, ValueId, WindowAxis};
+use knok_run_ir::{ElementType, Node, Op, Tensor, TensorType, ValueId, WindowAxis};
 use knok_run_runtime::CpuTarget;
 use knok_run_runtime::bundle::Panels;
 
@@ -12,7 +12,7 @@ use crate::cpu::{
 };
 use crate::mlir::Value;
 
-impl<'c> Lowering<'c, '_> {
+impl<'c, 'g> Lowering<'c, 'g, '_> {
     pub(super) fn kernel(&mut self, fusion: &Fusion, cpu: &CpuTarget) -> Value<'c> {
         let (graph, node) = (self.graph, self.graph.node(fusion.anchor));
         self.locate(node);
@@ -27,8 +27,7 @@ impl<'c> Lowering<'c, '_> {
                     }
                     _ => Gemm::matmul(&shape, &weights, epilogue, cpu),
                 };
-                let inputs =
-                    vec![self.operand(words.data), self.packed(node.operands[1], &weights, &gemm)];
+                let inputs = vec![self.operand(words.data), self.packed(node, weights, &gemm)];
                 (Box::new(gemm), inputs)
             }
             Op::Reduce { reduction, axes }
@@ -42,7 +41,7 @@ impl<'c> Lowering<'c, '_> {
             Op::MatMul | Op::QuantisedMatMul { .. } => {
                 let weights = Weights::of(graph, node);
                 let gemm = Gemm::matmul(shape(0), &weights, epilogue, cpu);
-                let inputs = vec![self.operand(x), self.packed(node.operands[1], &weights, &gemm)];
+                let inputs = vec![self.operand(x), self.packed(node, weights, &gemm)];
                 (Box::new(gemm), inputs)
             }
             Op::Conv { window, groups, .. } if is_depthwise(shape(1), *groups) => {
@@ -56,14 +55,17 @@ impl<'c> Lowering<'c, '_> {
                     && let Some(winograd) =
                         Winograd::new(shape(0), weights, window, &epilogue, cpu) =>
             {
-                let transformed = self.constant_operand(&winograd.transform(weights), None);
-                let original = self.constant_operand(weights, Some(Winograd::layout(weights)));
+                let (ty, own) = (winograd.transformed_type(), winograd.clone());
+                let transformed =
+                    self.made_from(node, "winograd", ty, None, move || own.transform(weights));
+                let layout = Some(Winograd::layout(weights));
+                let original = self.made_from(node, "", weights.ty(), layout, || weights.clone());
                 (Box::new(winograd), vec![self.operand(x), transformed, original])
             }
             Op::Conv { window, groups, .. } => {
                 let (padded, weights) = (self.zero_padded(x, window), Weights::of(graph, node));
                 let gemm = Gemm::conv(&padded.1.shape, &weights, window, *groups, epilogue, cpu);
-                let inputs = vec![padded, self.packed(node.operands[1], &weights, &gemm)];
+                let inputs = vec![padded, self.packed(node, weights, &gemm)];
                 (Box::new(gemm), inputs)
             }
             Op::Pool { reduction, window, .. } => (
@@ -86,7 +88,7 @@ impl<'c> Lowering<'c, '_> {
         };
         inputs.extend(self.buffers(&fusion.side_inputs));
         let (result, _) = self.dispatch(&mut *kernel, &inputs, graph.ty(fusion.result));
-        if let Some(site) = self.sites.last_mut() {
+        if let Some(site) = self.out.sites.last_mut() {
             site.products = work::products(graph, node);
         }
         result
@@ -106,24 +108,35 @@ impl<'c> Lowering<'c, '_> {
     }
 
     /// The right-hand side of `gemm` in panels: packed now if it is constant, or else in each call.
-    fn packed(&mut self, value: ValueId, weights: &Weights, gemm: &Gemm) -> Operand<'c> {
+    fn packed(&mut self, node: &Node, weights: Weights<'g>, gemm: &Gemm) -> Operand<'c> {
         let mut pack = gemm.packing();
-        match weights.packed(&pack) {
-            Some(packed) => self.constant_operand(&packed, pack.layout()),
-            None => {
-                let input = self.operand(value);
-                let ty = TensorType::new(ElementType::F32, [pack.length()]);
-                self.dispatch(&mut pack, &[input], &ty)
-            }
+        let ty = TensorType::new(pack.element, [weights.packed_length(&pack)]);
+        if matches!(weights, Weights::Floats { constant: None, .. }) {
+            let input = self.operand(node.operands[1]);
+            return self.dispatch(&mut pack, &[input], &ty);
         }
+        let (recipe, layout) = (format!("{pack:?}"), pack.layout());
+        self.made_from(node, &recipe, ty, layout, move || weights.packed(&pack))
     }
 
-    /// `layout` tells a bundle how the graph's own constant follows from this one.
-    fn constant_operand(&mut self, tensor: &Tensor, layout: Option<Panels>) -> Operand<'c> {
-        let (position, argument) = (self.weights.len(), self.weight(tensor));
-        let is_new = position < self.weights.len();
-        self.panels.extend(layout.filter(|_| is_new).map(|layout| (position, layout)));
-        (argument, tensor.ty())
+    /// What `make` gives by `recipe` from the constants of `node`. `layout` tells a bundle how the
+    /// graph's own constant follows from it.
+    fn made_from(
+        &mut self,
+        node: &Node,
+        recipe: &str,
+        ty: TensorType,
+        layout: Option<Panels>,
+        make: impl FnOnce() -> Tensor + 'g,
+    ) -> Operand<'c> {
+        // The text of a large constant is its hash.
+        let constant = |&value: &ValueId| self.graph.constant(self.graph.before_broadcast(value));
+        let origin =
+            format!("{recipe} {:?}", Vec::from_iter(node.operands[1..].iter().map(constant)));
+        let (position, argument) = (self.out.weights.len(), self.derived_weight(&ty, origin, make));
+        let is_new = position < self.out.weights.len();
+        self.out.panels.extend(layout.filter(|_| is_new).map(|layout| (position, layout)));
+        (argument, ty)
     }
 
     /// The depthwise kernel skips padding, which equals multiplying by zero only for finite weights.

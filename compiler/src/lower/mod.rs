@@ -6,6 +6,7 @@ mod dispatch;
 mod generic;
 mod in_place;
 mod kernels;
+mod libraries;
 mod movement;
 mod serial;
 mod sizes;
@@ -22,59 +23,59 @@ use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT, Hazard, Program, Requireme
 use crate::cpu::{Plan, Step};
 use crate::mlir::{self, Emitter, Value, types_of};
 use crate::{CompileError, Target};
+use libraries::Libraries;
 
-pub(crate) struct Lowered {
-    pub mlir: String,
+/// Gives a weight. Packing large ones takes a while, and can wait until IREE is at work.
+pub(crate) type Weight<'g> = Box<dyn FnOnce() -> Tensor + 'g>;
+
+/// What a program consists of beside its MLIR.
+#[derive(Default)]
+pub(crate) struct Lowered<'g> {
     /// The arguments that follow the inputs. Keeping them out of the text keeps compiles short.
-    pub weights: Vec<Tensor>,
+    pub weights: Vec<Weight<'g>>,
     pub panels: BTreeMap<usize, Panels>,
     pub checks: Vec<Check>,
     pub requirements: Vec<Requirement>,
     pub counts_calls: bool,
     pub sites: Vec<Site>,
+    /// The nodes that are left to IREE's own code generator.
+    pub plain_nodes: usize,
 }
 
-pub(crate) fn lower(graph: &Graph, target: &Target) -> Result<Lowered, CompileError> {
+pub(crate) fn lower<'g>(
+    graph: &'g Graph,
+    target: &Target,
+) -> Result<(String, Lowered<'g>), CompileError> {
     if matches!(target, Target::Metal) {
         refuse_f64(graph)?;
     }
     let plan = target.kernel_cpu().map(|cpu| Plan::new(graph, cpu)).unwrap_or_default();
     let counts_calls = graph.walk(graph.body()).iter().any(|node| node.op == Op::CallNumber);
-    let (mlir, (weights, panels, checks, requirements, sites)) =
-        mlir::module(target.cpu().is_none(), |e| {
-            let mut lowering = Lowering {
-                e,
-                graph,
-                plan: &plan,
-                cpu: target.kernel_cpu(),
-                tensors: HashMap::new(),
-                overwritable: in_place::overwritable(graph),
-                winograd: matches!(target, Target::Cpu { winograd: true, .. }),
-                asks_for_threads: false,
-                distinct_launches: 0,
-                variables: 0,
-                weights: Vec::new(),
-                panels: BTreeMap::new(),
-                weight_arguments: HashMap::new(),
-                kernels: HashMap::new(),
-                checks: Vec::new(),
-                watched: Vec::new(),
-                requirements: Vec::new(),
-                sites: Vec::new(),
-                source: Source::default(),
-                call_number: None,
-                status: None,
-            };
-            lowering.entry_point(counts_calls);
-            (
-                lowering.weights,
-                lowering.panels,
-                lowering.checks,
-                lowering.requirements,
-                lowering.sites,
-            )
-        })?;
-    Ok(Lowered { mlir, weights, panels, checks, requirements, counts_calls, sites })
+    mlir::module(target.cpu().is_none(), |e| {
+        let mut lowering = Lowering {
+            e,
+            graph,
+            plan: &plan,
+            cpu: target.kernel_cpu(),
+            tensors: HashMap::new(),
+            overwritable: in_place::overwritable(graph),
+            winograd: matches!(target, Target::Cpu { winograd: true, .. }),
+            asks_for_threads: false,
+            distinct_launches: 0,
+            variables: 0,
+            weight_arguments: HashMap::new(),
+            kernels: HashMap::new(),
+            libraries: Libraries::new(e, target.cpu().is_some()),
+            watched: Vec::new(),
+            source: Source::default(),
+            call_number: None,
+            status: None,
+            out: Lowered { counts_calls, ..Lowered::default() },
+        };
+        lowering.entry_point();
+        lowering.libraries.close();
+        lowering.out
+    })
 }
 
 fn refuse_f64(graph: &Graph) -> Result<(), GraphError> {
@@ -87,38 +88,35 @@ fn refuse_f64(graph: &Graph) -> Result<(), GraphError> {
     }
 }
 
-struct Lowering<'c, 'g> {
+struct Lowering<'c, 'g, 'p> {
     e: &'c Emitter<'c>,
     graph: &'g Graph,
-    plan: &'g Plan,
+    plan: &'p Plan,
     cpu: Option<&'static CpuTarget>,
     tensors: HashMap<ValueId, Value<'c>>,
     overwritable: HashSet<ValueId>,
     winograd: bool,
     asks_for_threads: bool,
     distinct_launches: usize,
-    weights: Vec<Tensor>,
-    panels: BTreeMap<usize, Panels>,
-    /// By type and hash, so that equal weights are passed once.
+    /// By type and origin, so that equal weights are passed once.
     weight_arguments: HashMap<String, Value<'c>>,
     /// The kernels emitted so far, by their description. Equal layers share one.
     kernels: HashMap<String, dispatch::Emitted>,
+    libraries: Libraries<'c>,
     /// How many variables the module has so far.
     variables: usize,
-    checks: Vec<Check>,
     /// What the open regions have checked, and for which fault.
     watched: Vec<(ValueId, Hazard)>,
-    requirements: Vec<Requirement>,
-    sites: Vec<Site>,
     /// The node that is being lowered.
     source: Source,
     call_number: Option<Value<'c>>,
     /// The status word so far, if the graph has anything to check.
     status: Option<Value<'c>>,
+    out: Lowered<'g>,
 }
 
-impl<'c> Lowering<'c, '_> {
-    fn entry_point(&mut self, counts_calls: bool) {
+impl<'c> Lowering<'c, '_, '_> {
+    fn entry_point(&mut self) {
         let (e, graph) = (self.e, self.graph);
         let (mut inputs, mut outputs) =
             (graph.body().parameters.clone(), graph.body().results.clone());
@@ -128,7 +126,7 @@ impl<'c> Lowering<'c, '_> {
         let body = e.isolated(&self.tensor_types(&inputs), 0, |arguments| {
             self.tensors.extend(inputs.iter().copied().zip(arguments.iter().copied()));
             self.bind_symbols(&inputs);
-            self.call_number = counts_calls.then(|| e.add_argument(e.ty("tensor<i64>")));
+            self.call_number = self.out.counts_calls.then(|| e.add_argument(e.ty("tensor<i64>")));
             self.start_status();
             self.nodes(graph.body());
             let results = self.yielded(&outputs, &outputs);
@@ -182,7 +180,7 @@ impl<'c> Lowering<'c, '_> {
 
     fn plain(&mut self, node: &Node) {
         if let products @ Some(_) = work::products(self.graph, node) {
-            self.sites.push(Site { kernel: None, source: node.source.clone(), products });
+            self.out.sites.push(Site { kernel: None, source: node.source.clone(), products });
         }
         match &node.op {
             Op::If(_) => self.branch(node),
@@ -195,6 +193,7 @@ impl<'c> Lowering<'c, '_> {
     }
 
     fn single(&mut self, node: &Node) {
+        self.out.plain_nodes += usize::from(!matches!(node.op, Op::Reshape(_)));
         let ty = self.graph.ty(node.results[0]);
         let result = match (&node.op, &node.operands[..]) {
             (Op::Measure(name), _) => self.measure(node, name),

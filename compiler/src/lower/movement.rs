@@ -6,7 +6,7 @@ use super::Lowering;
 use super::generic::{extract, loops, position};
 use crate::mlir::{Number, Pending, Value};
 
-impl<'c> Lowering<'c, '_> {
+impl<'c> Lowering<'c, '_, '_> {
     pub(super) fn reshaped(&mut self, x: ValueId, shape: &[Dim]) -> Value<'c> {
         let tensor = self.tensor(x);
         self.reshape(tensor, self.graph.ty(x), shape)

@@ -30,7 +30,7 @@ impl<'c> Buffer<'c> {
     }
 }
 
-impl<'c> Lowering<'c, '_> {
+impl<'c> Lowering<'c, '_, '_> {
     pub(super) fn scatter(&mut self, node: &Node, combiner: Option<BinaryOp>) -> Value<'c> {
         let (e, types) = (self.e, self.graph.types(&node.operands));
         let mut tensors = self.operands(node);

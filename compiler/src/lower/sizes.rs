@@ -6,7 +6,7 @@ use knok_run_runtime::Requirement;
 use super::Lowering;
 use crate::mlir::{Number, Value};
 
-impl<'c> Lowering<'c, '_> {
+impl<'c> Lowering<'c, '_, '_> {
     /// Reads the sizes of the symbols that `values` are the first to have.
     pub(super) fn bind_symbols(&self, values: &[ValueId]) {
         let e = self.e;
@@ -54,9 +54,9 @@ impl<'c> Lowering<'c, '_> {
 
     /// Unlike a wrong index, a wrong size cannot be replaced by a harmless one.
     fn stop_unless(&mut self, holds: Number<'c>, node: &Node, rule: String) {
-        let marker = format!("\"{}\"", Requirement::marker(self.requirements.len()));
+        let marker = format!("\"{}\"", Requirement::marker(self.out.requirements.len()));
         self.e.op("cf.assert", &[holds.value]).attribute("msg", &marker).done();
-        self.requirements.push(Requirement { source: node.source.clone(), rule });
+        self.out.requirements.push(Requirement { source: node.source.clone(), rule });
     }
 
     /// The tensor of `value`, with a run-time size wherever `declared` has one.

@@ -27,7 +27,7 @@ fn multiply_add<'c>(inputs: &[Number<'c>], sum: Number<'c>) -> Number<'c> {
     sum + inputs[2..].iter().fold(inputs[0] * inputs[1], |term, &other| term + other)
 }
 
-impl<'c> Lowering<'c, '_> {
+impl<'c> Lowering<'c, '_, '_> {
     fn identity(&self, reduction: Reduction, ty: &TensorType) -> Number<'c> {
         self.e.splat(reduction.identity(ty.element), ty.element, 1)
     }

@@ -27,7 +27,7 @@ pub(super) fn shape_prefix(shape: &[Dim]) -> String {
         .collect()
 }
 
-impl<'c> Lowering<'c, '_> {
+impl<'c, 'g> Lowering<'c, 'g, '_> {
     pub(super) fn tensor_type(&self, ty: &TensorType) -> Type<'c> {
         self.e.ty(&format!("tensor<{}{}>", shape_prefix(&ty.shape), storage_name(ty.element)))
     }
@@ -69,12 +69,21 @@ impl<'c> Lowering<'c, '_> {
 
     /// The argument that holds `tensor`.
     pub(super) fn weight(&mut self, tensor: &Tensor) -> Value<'c> {
-        let ty = self.tensor_type(&tensor.ty());
-        *self.weight_arguments.entry(format!("{ty} {}", tensor.blob().digest())).or_insert_with(
-            || {
-                self.weights.push(tensor.clone());
-                self.e.add_argument(ty)
-            },
-        )
+        let tensor = tensor.clone();
+        self.derived_weight(&tensor.ty(), tensor.blob().digest(), || tensor)
+    }
+
+    /// The argument that holds what `make` gives. Those with one type and `origin` are equal.
+    pub(super) fn derived_weight(
+        &mut self,
+        ty: &TensorType,
+        origin: String,
+        make: impl FnOnce() -> Tensor + 'g,
+    ) -> Value<'c> {
+        let ty = self.tensor_type(ty);
+        *self.weight_arguments.entry(format!("{ty} {origin}")).or_insert_with(|| {
+            self.out.weights.push(Box::new(make));
+            self.e.add_argument(ty)
+        })
     }
 }

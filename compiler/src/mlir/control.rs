@@ -16,6 +16,7 @@ impl<'c> Emitter<'c> {
         match start.as_constant().zip(end.as_constant()).map(|(start, end)| end - start) {
             Some(..=0) => return state,
             Some(length) if length <= step as i64 => return body(start, state),
+            None if start.value() == end.value() => return state,
             _ => {}
         }
         let typed = |values: &[_]| {

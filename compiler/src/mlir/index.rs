@@ -14,7 +14,8 @@ pub(super) type Expression = (&'static str, [usize; 2]);
 #[derive(Clone, Copy)]
 enum Known<'c> {
     Constant(i64),
-    AtRunTime(Value<'c>),
+    /// With a number that it is a multiple of.
+    AtRunTime(Value<'c>, i64),
 }
 
 /// A value of MLIR's `index` type. `/` and `%` are for operands that are not negative.
@@ -43,7 +44,7 @@ impl<'c> IntoIndex<'c> for usize {
 
 impl<'c> IntoIndex<'c> for Value<'c> {
     fn into_index(self, e: &'c Emitter<'c>) -> Index<'c> {
-        Index { e, known: Known::AtRunTime(self) }
+        Index { e, known: Known::AtRunTime(self, 1) }
     }
 }
 
@@ -74,14 +75,21 @@ impl<'c> Index<'c> {
     pub fn as_constant(self) -> Option<i64> {
         match self.known {
             Known::Constant(value) => Some(value),
-            Known::AtRunTime(_) => None,
+            Known::AtRunTime(..) => None,
         }
     }
 
     pub fn value(self) -> Value<'c> {
         match self.known {
             Known::Constant(value) => self.e.constant(&value.to_string(), "index"),
-            Known::AtRunTime(value) => value,
+            Known::AtRunTime(value, _) => value,
+        }
+    }
+
+    /// A number that this is a multiple of.
+    fn unit(self) -> i64 {
+        match self.known {
+            Known::Constant(unit) | Known::AtRunTime(_, unit) => unit,
         }
     }
 
@@ -148,20 +156,21 @@ impl<'c> Index<'c> {
                 let known = regions.iter().find_map(|region| region.get(&key).copied());
                 let value = known.unwrap_or_else(|| e.op(name, &operands).result(e.ty("index")));
                 regions.last_mut().map(|region| region.insert(key, value));
-                e.index(value)
+                let unit = if name == "arith.muli" { self.unit().max(other.unit()) } else { 1 };
+                Index { e, known: Known::AtRunTime(value, unit) }
             }
         }
     }
 }
 
 macro_rules! operator {
-    ($trait:ident, $method:ident, $name:literal, $fold:expr, |$a:ident, $b:ident| { $($pattern:pat => $shortcut:expr,)* }) => {
+    ($trait:ident, $method:ident, $name:literal, $fold:expr, |$a:ident, $b:ident| { $($pattern:pat $(if $guard:expr)? => $shortcut:expr,)* }) => {
         impl<'c, T: IntoIndex<'c>> $trait<T> for Index<'c> {
             type Output = Self;
             fn $method(self, other: T) -> Self {
                 let ($a, $b) = (self, self.e.index(other));
                 match ($a.as_constant(), $b.as_constant()) {
-                    $($pattern => $shortcut,)*
+                    $($pattern $(if $guard)? => $shortcut,)*
                     _ => $a.combine($name, $b, $fold),
                 }
             }
@@ -175,4 +184,6 @@ operator!(Mul, mul, "arith.muli", i64::checked_mul, |a, b| {
     (Some(1), _) | (_, Some(0)) => b,
 });
 operator!(Div, div, "arith.divui", i64::checked_div, |a, b| { (_, Some(1)) => a, });
-operator!(Rem, rem, "arith.remui", i64::checked_rem, |a, b| { (_, Some(1)) => a.e.index(0), });
+operator!(Rem, rem, "arith.remui", i64::checked_rem, |a, b| {
+    (_, Some(divisor @ 1..)) if a.unit() % divisor == 0 => a.e.index(0),
+});

@@ -28,6 +28,9 @@ pub(crate) use number::Number;
 
 pub(crate) type Value<'c> = melior::ir::Value<'c, 'c>;
 
+/// The end of a block.
+pub(crate) type Place<'c> = BlockRef<'c, 'c>;
+
 /// Builds a module with `build`, verifies it, and prints it.
 ///
 /// The generic form is printed, since IREE's MLIR is newer and has changed some short forms.
@@ -59,6 +62,7 @@ pub(crate) fn module<T>(
         function: RefCell::new(Function::new(module.body(), 0)),
         types: RefCell::default(),
         known_indices: RefCell::default(),
+        operations: Cell::new(0),
         size_overflowed: Cell::new(false),
     };
     let built = build(&emitter);
@@ -90,6 +94,7 @@ pub(crate) struct Emitter<'c> {
     types: RefCell<HashMap<String, Type<'c>>>,
     /// The index arithmetic of each open region. Repeating it would double the time of a compile.
     known_indices: RefCell<Vec<HashMap<index::Expression, Value<'c>>>>,
+    operations: Cell<usize>,
     /// Whether a size that a lowering derived was past what a `Dim` holds.
     size_overflowed: Cell<bool>,
 }
@@ -116,6 +121,7 @@ pub(crate) struct Isolated<'c> {
     pub arguments: Vec<Type<'c>>,
     /// The symbols that it uses, in order.
     pub symbols: Vec<String>,
+    pub operations: usize,
 }
 
 /// An operation that is being described.
@@ -151,6 +157,7 @@ impl<'c> Pending<'c> {
     pub fn results(self, types: &[Type<'c>]) -> Vec<Value<'c>> {
         let operation =
             self.builder.add_results(types).build().expect("only type inference can fail");
+        self.e.operations.update(|count| count + 1);
         self.e.block.get().append_operation(operation).results().map(Into::into).collect()
     }
 
@@ -232,7 +239,7 @@ impl<'c> Emitter<'c> {
         symbol_arguments: usize,
         body: impl FnOnce(&[Value<'c>]),
     ) -> Isolated<'c> {
-        let mut finished = (Vec::new(), Vec::new());
+        let (mut finished, before) = ((Vec::new(), Vec::new()), self.operations.get());
         let region = self.region(arguments, |values| {
             let outer = self.function.replace(Function::new(self.block.get(), symbol_arguments));
             body(values);
@@ -240,7 +247,12 @@ impl<'c> Emitter<'c> {
             let symbols = inner.symbols.into_iter().map(|(name, _)| name).collect();
             finished = (types_of(&block_arguments(inner.entry)), symbols);
         });
-        Isolated { region, arguments: finished.0, symbols: finished.1 }
+        Isolated {
+            region,
+            arguments: finished.0,
+            symbols: finished.1,
+            operations: self.operations.get() - before,
+        }
     }
 
     pub fn function(&'c self, name: &str, body: Isolated<'c>, results: &[Type<'c>]) {
@@ -257,7 +269,15 @@ impl<'c> Emitter<'c> {
 
     /// Runs `body` at the top level of the module.
     pub fn at_top<T>(&self, body: impl FnOnce() -> T) -> T {
-        let outer = self.block.replace(self.top);
+        self.at(self.top, body)
+    }
+
+    pub fn here(&self) -> Place<'c> {
+        self.block.get()
+    }
+
+    pub fn at<T>(&self, place: Place<'c>, body: impl FnOnce() -> T) -> T {
+        let outer = self.block.replace(place);
         let result = body();
         self.block.set(outer);
         result

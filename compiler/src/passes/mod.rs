@@ -21,16 +21,18 @@ use crate::Target;
 /// Runs every pass. What remains is what the lowering for `target` handles.
 pub fn optimise(graph: &Graph, target: &Target) -> Result<Graph> {
     let graph = share::run(&simplify::run(&pin::run(graph))?)?;
-    let graph = rewrite(&graph, &mut gelu::recognise)?;
-    let graph = rewrite(&graph, &mut layer_norm::recognise)?;
-    let graph = rewrite(&graph, &mut attention::recognise)?;
-    let graph = rewrite(&graph, &mut log_sum_exp::recognise)?;
+    let graph = rewrite(&graph, &mut |b, op, operands| {
+        // GELU comes last, since it takes every product.
+        let rules =
+            [layer_norm::recognise, attention::recognise, log_sum_exp::recognise, gelu::recognise];
+        rules.iter().find_map(|rule| rule(b, op, operands).transpose()).transpose()
+    })?;
     let graph = rewrite(&graph, &mut widen::rule)?;
-    let graph = expand::run(&graph, target)?;
+    let graph = expand::run(graph, target)?;
     let graph = layout::run(&graph)?;
     let mut graph = simplify::run(&graph)?;
     if let Some(cpu) = target.kernel_cpu().filter(|_| integers::applies(&graph)) {
         graph = simplify::run(&rewrite(&graph, &mut |b, op, x| integers::rule(b, op, x, cpu))?)?;
     }
-    expand::quantised(&share::run(&graph)?, target)
+    expand::quantised(share::run(&graph)?, target)
 }

@@ -9,6 +9,9 @@ pub(super) fn run(graph: &Graph) -> Graph {
     for port in graph.inputs().iter().filter(|port| port.ty.is_empty()) {
         sizes.retain(|name, _| port.ty.shape.iter().all(|size| !size.symbols().contains(name)));
     }
+    if sizes.is_empty() {
+        return graph.clone();
+    }
     // Conditions that contradict each other fail each call, with their node's name.
     rewrite::pin(graph, &sizes).unwrap_or_else(|_| graph.clone())
 }

@@ -20,7 +20,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use knok_run_ir::archive::Archive;
-use knok_run_ir::mapped::map_file;
+use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{Bindings, Graph, Port, Tensor, TensorType};
 use prost::Message;
 
@@ -58,20 +58,25 @@ pub struct Given {
 
 impl OnnxModel {
     pub fn open(path: &Path) -> Result<Self> {
-        let bytes =
-            map_file(path).map_err(|cause| ImportError::Read { path: path.into(), cause })?;
-        Self::parse(bytes, path.parent())
+        let file =
+            Mapped::open(path).map_err(|cause| ImportError::Read { path: path.into(), cause })?;
+        Self::read(file, path.parent())
+    }
+
+    pub fn parse(bytes: Vec<u8>) -> Result<Self> {
+        Self::read(Bytes::from(bytes).into(), None)
     }
 
     /// `folder` is where external data is looked for.
-    pub fn parse(bytes: Bytes, folder: Option<&Path>) -> Result<Self> {
+    fn read(file: Mapped, folder: Option<&Path>) -> Result<Self> {
+        let bytes = file.bytes.clone();
         let model = proto::Model::decode(bytes.clone());
         let model = model.map_err(|error| not_a_model(&bytes, &error.to_string()))?;
         let graph = model.graph.ok_or_else(|| not_a_model(&bytes, "it has no graph"))?;
         let opsets = function::opsets(&model.opset_import);
         let functions = Functions::new(model.functions, &opsets);
         functions.check_operators(&graph, &opsets)?;
-        let storage = Storage::in_folder(folder);
+        let storage = Storage::new(file, folder);
         let initializers = translate::initializers(&graph, &storage)?;
         let inputs = ports::declared_inputs(&graph)?;
         Ok(Self { graph, opsets, functions, storage, inputs, initializers })

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use bytes::Bytes;
 use knok_run_ir::archive::Blob;
-use knok_run_ir::mapped::map_file;
+use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{ElementType, Tensor};
 
 use super::proto;
@@ -103,13 +102,14 @@ fn shape_of(dims: &[i64]) -> Result<(Vec<usize>, usize), String> {
 /// Finds the data of a model's tensors, in the model or in files beside it.
 #[derive(Default)]
 pub(super) struct Storage {
+    model: Mapped,
     folder: Option<PathBuf>,
-    mapped: Mutex<HashMap<PathBuf, Bytes>>,
+    mapped: Mutex<HashMap<PathBuf, Mapped>>,
 }
 
 impl Storage {
-    pub fn in_folder(folder: Option<&Path>) -> Self {
-        Self { folder: folder.map(Path::to_owned), mapped: Mutex::default() }
+    pub fn new(model: Mapped, folder: Option<&Path>) -> Self {
+        Self { model, folder: folder.map(Path::to_owned), mapped: Mutex::default() }
     }
 
     pub fn tensor(&self, tensor: &proto::Tensor) -> Result<Tensor, String> {
@@ -120,20 +120,20 @@ impl Storage {
             _ if tensor.data_location == EXTERNAL_LOCATION => {
                 (self.external(tensor, length)?, true)
             }
-            Some(raw) if !raw.is_empty() => (raw.clone(), true),
+            Some(raw) if !raw.is_empty() => (self.model.blob(raw.clone()), true),
             // Six-bit elements alone take an integer each.
-            _ => (typed_data(tensor, element).into(), bits != 6),
+            _ => (Blob::new(typed_data(tensor, element)), bits != 6),
         };
         if bits < 8 && is_packed {
-            if data.len() != length {
+            if data.bytes().len() != length {
                 return Err(format!(
                     "{element}{shape:?} takes {length} bytes, but the data has {}",
-                    data.len()
+                    data.bytes().len()
                 ));
             }
-            data = unpacked(&data, bits, count).into();
+            data = Blob::new(unpacked(data.bytes(), bits, count));
         }
-        Tensor::from_blob(element, shape, Blob::new(data)).map_err(|error| error.to_string())
+        Tensor::from_blob(element, shape, data).map_err(|error| error.to_string())
     }
 
     pub fn dense(&self, sparse: &proto::SparseTensor) -> Result<Tensor, String> {
@@ -169,7 +169,7 @@ impl Storage {
         Tensor::from_bytes(values.element_type(), shape, bytes).map_err(|error| error.to_string())
     }
 
-    fn external(&self, tensor: &proto::Tensor, default_length: usize) -> Result<Bytes, String> {
+    fn external(&self, tensor: &proto::Tensor, default_length: usize) -> Result<Blob, String> {
         let entry = |key: &str| tensor.external_data.iter().find(|entry| entry.key == key);
         let number = |key: &str, default: usize| match entry(key) {
             Some(entry) => {
@@ -187,15 +187,17 @@ impl Storage {
         let path = self.folder.as_ref().ok_or_else(no_folder)?.join(location);
         let mut mapped = self.mapped.lock().unwrap_or_else(PoisonError::into_inner);
         if !mapped.contains_key(&path) {
-            let file = map_file(&path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
+            let file =
+                Mapped::open(&path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
             mapped.insert(path.clone(), file);
         }
         let start = number("offset", 0)?;
         let end = start.saturating_add(number("length", default_length)?);
-        if end > mapped[&path].len() {
+        let file = &mapped[&path];
+        if end > file.bytes.len() {
             return Err(format!("{path:?} is truncated: the data ends at byte {end}"));
         }
-        Ok(mapped[&path].slice(start..end))
+        Ok(file.blob(file.bytes.slice(start..end)))
     }
 }
 

@@ -3,23 +3,21 @@
 //! The graph is kept so that a release with another IREE can compile it again.
 
 mod derived;
-mod intact;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use bytes::Bytes;
 use knok_run_ir::archive::{Archive, Blob};
+use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{Graph, Tensor, text};
 use serde::{Deserialize, Serialize};
 
 use derived::Derived;
 pub use derived::Panels;
-use intact::Record;
 
-use crate::{Backend, IREE_VERSION, Manifest, Program, RuntimeError};
+use crate::{Backend, IREE_VERSION, Manifest, Program, RuntimeError, with_known_hashes};
 
 const VERSION: u32 = 1;
 
@@ -65,7 +63,7 @@ fn unreadable(reason: impl std::fmt::Display) -> RuntimeError {
 }
 
 impl Bundle {
-    pub fn open(file: File, mapped: &Bytes) -> Result<Self, RuntimeError> {
+    pub fn open(file: File, mapped: &Mapped) -> Result<Self, RuntimeError> {
         let archive = Archive::open(mapped).map_err(unreadable)?;
         let first = archive.first().map_err(unreadable)?;
         let json: serde_json::Value = serde_json::from_slice(first.bytes()).map_err(unreadable)?;
@@ -100,19 +98,17 @@ impl Bundle {
                 "the bundle has no {backend} code for IREE {IREE_VERSION}: rebuild it with `knok-run compile`"
             )));
         };
-        let record =
-            cache.and_then(|cache| Record::new(cache, &self.file, manifest.backend.name()));
-        let is_known = record.as_ref().is_some_and(Record::exists);
+        // A damaged weight would be a silently wrong result, so each is hashed before its first use.
         let part = |digest: &str| {
-            let checked =
-                if is_known { Ok(()) } else { self.archive.check_apart(digest, &self.file) };
-            checked
-                .and_then(|()| self.archive.get_unread(digest))
-                .map_err(|error| error.to_string())
+            self.archive.get_apart(digest, &self.file).map_err(|error| error.to_string())
         };
-        let program = manifest.resolve(part).map_err(unreadable)?;
-        record.iter().filter(|_| !is_known).for_each(Record::write);
-        Ok(program)
+        match cache {
+            Some(cache) => {
+                with_known_hashes(cache, self.archive.parts(), || manifest.resolve(part))
+            }
+            None => manifest.resolve(part),
+        }
+        .map_err(unreadable)
     }
 
     fn constant(&self, digest: &str) -> Result<Blob, String> {

@@ -2,6 +2,7 @@
 
 use std::ptr::null;
 
+use super::slabs::{DEVICE_ALLOCATOR, SpareGuard};
 use super::{ALLOCATOR, Owned, Result, driver, instance, sys};
 use crate::{Backend, RuntimeError};
 
@@ -13,6 +14,7 @@ pub struct Device {
     pub(super) group: Owned<sys::iree_hal_device_group_t>,
     pub(super) device: Owned<sys::iree_hal_device_t>,
     _driver: Owned<sys::iree_hal_driver_t>,
+    _spare: SpareGuard,
     pub(super) backend: Backend,
     threads: usize,
 }
@@ -66,7 +68,7 @@ impl Device {
                 sys::iree_hal_driver_create_default_device(
                     driver.pointer,
                     &parameters,
-                    ALLOCATOR,
+                    DEVICE_ALLOCATOR,
                     out,
                 )
             })?;
@@ -81,7 +83,7 @@ impl Device {
                     out,
                 )
             })?;
-            Ok(Self { group, device, _driver: driver, backend, threads })
+            Ok(Self { group, device, _driver: driver, _spare: SpareGuard, backend, threads })
         }
     }
 }

@@ -18,9 +18,8 @@ unsafe extern "C" {
 pub(super) const ALLOCATOR: sys::iree_allocator_t =
     sys::iree_allocator_t { self_: null_mut(), ctl: Some(control) };
 
-/// The C library's allocator, with huge pages for the slabs that hold tensors. With run-time sizes
-/// IREE reuses less of a slab, and it maps a new one for each call that needs over 64 MB.
-unsafe extern "C" fn control(
+/// The C library's allocator, with huge pages for the slabs that hold tensors.
+pub(super) unsafe extern "C" fn control(
     this: *mut c_void,
     command: sys::iree_allocator_command_t,
     parameters: *const c_void,

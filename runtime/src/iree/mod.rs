@@ -7,6 +7,7 @@ mod device;
 mod driver;
 mod memory;
 mod patient;
+mod slabs;
 mod trace;
 mod workers;
 

@@ -119,14 +119,24 @@ impl<'g> Weights<'g> {
         })
     }
 
-    /// The weights as `pack` lays them out, if they and every size are constant.
-    pub fn packed(&self, pack: &Pack) -> Option<Tensor> {
+    pub fn packed_length(&self, pack: &Pack) -> Dim {
         match self {
-            Self::Floats { constant, .. } => pack.apply((*constant)?),
+            Self::Quantised { format, .. } => {
+                pack.length().floor_div(format.block) * format.words_in_a_block()
+            }
+            _ => pack.length(),
+        }
+    }
+
+    /// The weights as `pack` lays them out. They must be constant.
+    pub fn packed(&self, pack: &Pack) -> Tensor {
+        match self {
+            Self::Floats { constant, .. } => constant.and_then(|constant| pack.apply(constant)),
             Self::Words(words) => pack.apply(words),
             Self::Quantised { format, codes, scales, zeros } => {
                 format.pack(codes, [scales, zeros], pack.width)
             }
         }
+        .expect("the sizes of a constant are known")
     }
 }

@@ -37,7 +37,7 @@ const MOST_BLOCK_PATCHES: usize = 56;
 /// A core does this many multiply-adds while one weight comes from memory.
 const PRODUCTS_PER_WEIGHT: f64 = 36.0;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Winograd {
     /// Batch, height, width and channels of the input.
     shape: Vec<Dim>,
@@ -122,7 +122,12 @@ impl Winograd {
         self.outputs.div_ceil(self.tile.width())
     }
 
-    /// The weights as `[panels, points, points, inputs, width]`. The last panel is filled with zeros.
+    /// The last panel is filled up with zeros.
+    pub fn transformed_type(&self) -> TensorType {
+        let points = self.transform.points().pow(2);
+        TensorType::new(ElementType::F32, [self.panels(), points, self.inputs, self.tile.width()])
+    }
+
     pub fn transform(&self, weights: &Tensor) -> Tensor {
         let (factors, width) = (self.transform.of_taps(), self.tile.width());
         let (taps, matrix) = (Vec::from_iter(floats(weights)), self.inputs * self.outputs);
@@ -136,7 +141,8 @@ impl Winograd {
             }
             sums.into_iter().map(|sum| sum as f32)
         };
-        let mut transformed = Vec::new();
+        let shape = self.transformed_type().static_shape().unwrap_or_default();
+        let mut transformed = Vec::with_capacity(shape.iter().product());
         for column in (0..self.outputs).step_by(width) {
             for (down, across) in factors.iter().flat_map(|a| factors.iter().map(move |b| (a, b))) {
                 for row in (0..matrix).step_by(self.outputs) {
@@ -145,7 +151,7 @@ impl Winograd {
                 }
             }
         }
-        Tensor::new([transformed.len()], transformed).expect("weights are far below the limit")
+        Tensor::new(shape, transformed).expect("weights are far below the limit")
     }
 
     /// The weights as they are, described as a single panel.
