@@ -6,7 +6,8 @@ use crate::mlir::{Index, Number};
 
 pub(super) const MOST_UNROLLED: usize = 4;
 
-/// So many multiply-adds make the loop around them cheap.
+/// So many multiply-adds make the loop around them cheap. Given two such steps, LLVM may load for both
+/// at once and run out of registers.
 const LONG_STEP: usize = 20;
 
 /// Sums for `rows` rows of `vectors` vectors each, kept row by row.
@@ -51,10 +52,10 @@ impl Tile {
 
     /// Steps of the depth loop that are written out.
     fn unroll(self, depth: Index) -> usize {
-        let usual = if self.sums() >= LONG_STEP { 2 } else { MOST_UNROLLED as i64 };
         match depth.as_constant() {
-            Some(depth) if depth % usual != 0 && depth % 3 == 0 => 3,
-            _ => usual as usize,
+            _ if self.sums() >= LONG_STEP => 1,
+            Some(depth) if depth % MOST_UNROLLED as i64 != 0 && depth % 3 == 0 => 3,
+            _ => MOST_UNROLLED,
         }
     }
 

@@ -84,12 +84,17 @@ fn power_of_two<'c>(n: Number<'c>, like: Number<'c>) -> Number<'c> {
 /// `ln(2)` in two parts, of which the first has so few bits that its products are exact.
 const LN_2_PARTS: [f64; 2] = [0.693_359_375, -2.121_944_400_546_905_8e-4];
 
-/// `exp(x)` as `fraction * 2^n`. The low bits of the second result hold `n`.
-fn exp_parts(x: Number, terms: usize) -> (Number, Number) {
-    let shifted = x.mul_add(LOG2_E, integer_shifter(x));
-    let n = shifted - integer_shifter(x);
+/// `exp` between `-ln(2) / 2` and `ln(2) / 2`, with the least greatest relative error: 9.2e-8.
+const SHORT_EXP: [f64; 6] =
+    [1.0, 0.9999997072, 0.4999914953, 0.1666763618, 0.0418979293, 0.0082903159];
+
+/// `exp(x)` as `fraction * 2^n`. The low bits of the second result hold `n + offset`.
+fn exp_parts<'c>(x: Number<'c>, offset: i64, coefficients: &[f64]) -> (Number<'c>, Number<'c>) {
+    let shifter = integer_shifter(x) + offset as f64;
+    let shifted = x.mul_add(LOG2_E, shifter);
+    let n = shifted - shifter;
     let rest = n.mul_add(-LN_2_PARTS[1], n.mul_add(-LN_2_PARTS[0], x));
-    (rest.polynomial(&series(terms, inverse_factorial)), bits_of(shifted))
+    (rest.polynomial(coefficients), bits_of(shifted))
 }
 
 pub(super) fn exp(x: Number) -> Number {
@@ -98,7 +103,8 @@ pub(super) fn exp(x: Number) -> Number {
     }
     let Format { bias, fraction_bits, exp_terms, .. } = format(x);
     let limit = (bias + fraction_bits + 2) as f64 * LN_2;
-    let (fraction, shifted) = exp_parts(x.at_least(-limit).at_most(limit), exp_terms);
+    let (fraction, shifted) =
+        exp_parts(x.at_least(-limit).at_most(limit), 0, &series(exp_terms, inverse_factorial));
     let n = shifted - bits_of(x.like(integer_shifter(x)));
     // In two steps, so that results near either end of the range overflow or vanish properly.
     let half = n.binary("arith.shrsi", 1);
@@ -110,9 +116,24 @@ pub(crate) fn exp_of_nonpositive(x: Number) -> Number {
     if x.e.native_math {
         return exp(x);
     }
-    let Format { bias, exp_terms, .. } = format(x);
-    let (fraction, shifted) = exp_parts(x.at_least(-bias as f64 * LN_2), exp_terms - 1);
-    fraction * power_of_two(shifted, x)
+    let Format { bias, fraction_bits, exp_terms, .. } = format(x);
+    let coefficients = match x.element {
+        ElementType::F64 => series(exp_terms - 1, inverse_factorial),
+        _ => SHORT_EXP.to_vec(),
+    };
+    let (fraction, exponent) = exp_parts(x.at_least(-bias as f64 * LN_2), bias, &coefficients);
+    fraction * exponent.binary("arith.shli", fraction_bits).cast("arith.bitcast", x.element)
+}
+
+/// As [`exp_of_nonpositive`], for `f32` and the base two, which splits `x` without rounding.
+fn two_to_nonpositive(x: Number) -> Number {
+    let Format { bias, fraction_bits, .. } = format(x);
+    let (x, shifter) = (x.at_least(-bias as f64), integer_shifter(x) + bias as f64);
+    let shifted = x + shifter;
+    let coefficients = series(SHORT_EXP.len(), |i| SHORT_EXP[i] * LN_2.powi(i as i32));
+    let power =
+        bits_of(shifted).binary("arith.shli", fraction_bits).cast("arith.bitcast", x.element);
+    (x - (shifted - shifter)).polynomial(&coefficients) * power
 }
 
 pub(super) fn log(x: Number) -> Number {
@@ -257,8 +278,27 @@ pub(super) fn erf(x: Number) -> Number {
     with_sign_of((x.like(1.0) - erfc(size)).unless(size.less(1.0), near_zero), x)
 }
 
+/// The base-two logarithm of the normal distribution's tail beyond `x`. The tail is within 4e-8,
+/// and past six the polynomial goes on falling.
+const LOG2_OF_TAIL: [f64; 9] = [
+    -1.0,
+    -1.151_108_403_2,
+    -0.459_171_904_9,
+    -0.052_627_791_58,
+    7.278_481_859e-3,
+    -3.165_971_349e-4,
+    -1.069_601_930e-4,
+    2.192_976_797e-5,
+    -1.331_070_415e-6,
+];
+
 pub(super) fn gelu(x: Number) -> Number {
-    let tail = erfc(x.abs() * FRAC_1_SQRT_2) * 0.5;
+    let tail = match x.element {
+        ElementType::F32 if !x.e.native_math => {
+            two_to_nonpositive(x.abs().polynomial(&LOG2_OF_TAIL))
+        }
+        _ => erfc(x.abs() * FRAC_1_SQRT_2) * 0.5,
+    };
     x * (x.like(1.0) - tail).unless(x.less(0.0), tail)
 }
 

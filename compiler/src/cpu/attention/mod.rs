@@ -139,11 +139,20 @@ impl Kernel for Attention {
     fn emit<'c>(&self, frame: &Frame<'c>) {
         let (e, queries, rows) = (frame.e, frame.e.index(&self.queries), self.tile.rows);
         let (running, packed) = (Running::new(self, frame), tiled::Packed::new(self, frame));
-        frame.nested_part(&self.heads, queries.div_ceil(rows), |head, (first, end)| {
-            let (operands, own) =
-                (self.operands(frame, head), (first * rows, (end * rows).min(queries)));
+        let tiles = queries.div_ceil(rows);
+        let blocks = frame.blocks(tiles, self.query_block / rows, e.index(&self.heads));
+        e.each(frame.part(blocks * &self.heads), 1, |unit| {
+            let (head, block) = (unit / blocks, unit % blocks);
+            let own = (
+                tiles.cut(block, blocks) * rows,
+                (tiles.cut(block + 1, blocks) * rows).min(queries),
+            );
+            let [operands, next] =
+                [head, (unit + 1) / blocks].map(|head| self.operands(frame, head));
             let one_by_one = || e.each(own, 1, |query| single::emit(&running, &operands, query));
-            e.by_count(queries, FEW_QUERIES, one_by_one, || packed.emit(&running, &operands, own));
+            e.by_count(queries, FEW_QUERIES, one_by_one, || {
+                packed.emit(&running, [&operands, &next], own)
+            });
         });
     }
 }

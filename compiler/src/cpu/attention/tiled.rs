@@ -25,34 +25,55 @@ impl<'a, 'c> Packed<'a, 'c> {
         Self { kernel, frame, keys, values, depth }
     }
 
-    pub fn emit(&self, running: &Running<'_, 'c>, operands: &Operands<'c>, queries: Range<'c>) {
+    /// `next` are the operands of the block of queries that follows.
+    pub fn emit(
+        &self,
+        running: &Running<'_, 'c>,
+        [operands, next]: [&Operands<'c>; 2],
+        (first, end): Range<'c>,
+    ) {
         let (kernel, e, tile) = (self.kernel, self.frame.e, self.kernel.tile);
-        e.each(queries, kernel.query_block, |first| {
-            let end = (first + kernel.query_block).min(queries.1);
-            e.each((0, (end - first).div_ceil(tile.rows) * tile.rows), 1, |slot| {
-                running.clear(slot)
+        e.each((0, (end - first).div_ceil(tile.rows) * tile.rows), 1, |slot| running.clear(slot));
+        kernel.each_key_block(e, |first_key, count| {
+            self.pack_keys(&operands.k, first_key, count);
+            self.pack_values(&operands.v, first_key, count);
+            let is_last = (e.index(&kernel.keys) - first_key).is_below(kernel.key_block + 1);
+            e.each((first, end), tile.rows, |query| {
+                let (rows, slot) = (tile.rows_from(query, end), query - first);
+                self.fetch(
+                    [(&operands.q, kernel.key_size), (&operands.result, kernel.value_size)],
+                    query + tile.rows,
+                );
+                let keys_of = |operands: &Operands<'c>, key| {
+                    self.fetch(
+                        [(&operands.k, kernel.key_size), (&operands.v, kernel.value_size)],
+                        key,
+                    )
+                };
+                let ahead = || {
+                    e.branch(
+                        is_last,
+                        || keys_of(next, slot),
+                        || keys_of(operands, first_key + count + slot),
+                    )
+                };
+                e.branch(slot.is_below(kernel.key_block), ahead, || ());
+                self.multiply(running, &operands.q, &rows, count);
+                let decays = running.weigh(operands, &rows, slot, (first_key, count));
+                self.mix(running, slot, count, &decays);
             });
-            kernel.each_key_block(e, |first_key, count| {
-                self.pack_keys(&operands.k, first_key, count);
-                self.pack_values(&operands.v, first_key, count);
-                e.each((first, end), tile.rows, |query| {
-                    let rows = tile.rows_from(query, end);
-                    self.fetch_ahead(operands, query);
-                    self.multiply(running, &operands.q, &rows, count);
-                    let decays = running.weigh(operands, &rows, query - first, (first_key, count));
-                    self.mix(running, query - first, count, &decays);
-                });
-            });
-            e.each((first, end), 1, |query| running.finish(operands, query, query - first));
         });
+        e.each((first, end), 1, |query| running.finish(operands, query, query - first));
     }
 
-    /// The rows of one head lie far apart, so the CPU does not fetch them ahead by itself.
-    fn fetch_ahead(&self, Operands { q, result, .. }: &Operands<'c>, query: Index<'c>) {
-        let (kernel, e, rows) = (self.kernel, self.frame.e, self.kernel.tile.rows);
-        e.each((query, query + rows), 1, |query| {
-            q.memory.prefetch_run(q.at(query + rows, e.index(0)), kernel.key_size);
-            result.memory.prefetch_run(result.at(query, e.index(0)), kernel.value_size);
+    /// Asks for a tile's worth of rows. Those of one head lie far apart, so the CPU does not fetch
+    /// them ahead by itself.
+    fn fetch(&self, matrices: [(&Matrix<'c>, usize); 2], first: Index<'c>) {
+        let e = self.frame.e;
+        e.each((first, first + self.kernel.tile.rows), 1, |row| {
+            for (matrix, length) in matrices {
+                matrix.memory.prefetch_run(matrix.at(row, e.index(0)), length);
+            }
         });
     }
 
