@@ -1,143 +1,228 @@
-"""Times the zoo on knok-run and on ONNX Runtime, in interleaved rounds.
+"""Times the zoo on knok-run, ONNX Runtime and OpenVINO, in interleaved rounds.
 
-Each round times knok-run, ONNX Runtime, and a second ONNX Runtime session as a control, in a
-shuffled order. A ratio is the median over the rounds of the ratio within each. The control shows
-how far noise alone moves it. A model that is no decoder is also timed with its sizes pinned.
+docs/speed.md has the method. The run fails if a figure misses its target.
 """
 
 import argparse
-import json
 import os
-import random
 import re
 import shlex
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from statistics import geometric_mean, median
 from typing import Any
 
 import numpy as np
-import onnx
-import onnxruntime
 from generation import greedy
-from inputs import Feeds
 from numpy.typing import NDArray
+from report import Table, write_chart
+from runners import (
+    ONNX_RUNTIME,
+    OPENVINO,
+    Case,
+    Times,
+    call,
+    interleave,
+    launch,
+    median_ms,
+    open_onnx_runtime,
+    ratio,
+)
 from tokenizers import Tokenizer
 from zoo import GENERATED_TEXT, GENERATED_TOKENS, TOKENIZER, read_manifest
 
-WARM_UP_CALLS = 3
-# ONNX Runtime's workers spin for a while after a call, and would slow down whoever comes next.
-PAUSE_SECONDS = 0.1
-TIME_LIMIT_SECONDS = 900
+OWN = "knok-run"
+MANIFEST = read_manifest()
+ZOO_SCRIPT = Path(__file__).parent.parent / "scripts" / "zoo"
+MS_IN_A_ROUND, LEAST_CALLS, MOST_CALLS = 200, 2, 40
+# For what takes seconds each time.
+FEW_ROUNDS = 3
 ALLOWED_ERROR = 1e-3
-ALLOWED_OVER_PINNED = 1.10
+BATCH = 8
+# The targets for threads and for start-up are stated for this model.
+REFERENCE = "resnet50"
 
 
-def read_feeds(files: list[Path]) -> Feeds:
-    tensors = [onnx.load_tensor(file) for file in files]
-    return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
+@dataclass(frozen=True)
+class Run:
+    arguments: argparse.Namespace
+    scratch: Path
+
+    def models(self, group: str) -> list[str]:
+        names = [name for name, entry in MANIFEST.items() if entry.get("timed") == group]
+        names = [name for name in names if name in (self.arguments.models or names)]
+        if names:
+            call([str(ZOO_SCRIPT), "fetch", *names])
+        return names
+
+    def case(self, name: str) -> Case:
+        given, model = self.arguments, self.arguments.zoo / name / "model.onnx"
+        feeds, flags = Case.first_feeds(model), shlex.split(given.flags)
+        return Case(given.binary, model, feeds, given.threads, flags, self.scratch)
 
 
-def open_peer(model: Path, threads: int) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+def error_cell(
+    table: Table, name: str, found: list[NDArray[Any]], expected: list[NDArray[Any]]
+) -> str:
+    pairs = list(zip(found, expected, strict=True))
+    if "cosine" in MANIFEST[name]:
+        cosines = [(a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1)) for a, b in pairs]
+        least = float(np.min([cosine.min() for cosine in cosines]))
+        return "cosine " + table.at_least(
+            f"{name}'s cosine", least, MANIFEST[name]["cosine"], ".4f"
+        )
+    error = float(np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in pairs]))
+    return table.at_most(f"{name}'s error", error, ALLOWED_ERROR, ".0e")
 
 
-def time_peer(session: Any, feeds: Feeds, calls: int) -> float:
-    times = []
-    for _ in range(1 + WARM_UP_CALLS + calls):
-        start = time.perf_counter()
-        session.run(None, feeds)
-        times.append(1e3 * (time.perf_counter() - start))
-    return statistics.median(times[-calls:])
+def against_peers(
+    case: Case, rounds: int, *, with_controls: bool
+) -> tuple[Times, list[NDArray[Any]]]:
+    """The times of each runner, and ONNX Runtime's outputs."""
+    peers = {ONNX_RUNTIME: case.onnx_runtime(), OPENVINO: case.openvino()}
+    calls = round(MS_IN_A_ROUND / median_ms(peers[ONNX_RUNTIME], 1))
+    calls = min(max(calls, LEAST_CALLS), MOST_CALLS)
+    runners = {OWN: case.knok_run(calls)}
+    if with_controls:
+        peers["control"] = case.onnx_runtime()
+        runners |= {"pinned": case.knok_run(calls, *pins)} if (pins := case.pins()) else {}
+    runners |= {name: partial(median_ms, peer, calls) for name, peer in peers.items()}
+    return interleave(runners, rounds), peers[ONNX_RUNTIME]()
 
 
-def call(command: list[str]) -> subprocess.CompletedProcess[str]:
-    done = subprocess.run(
-        command, capture_output=True, text=True, timeout=TIME_LIMIT_SECONDS, check=False
-    )
-    if done.returncode != 0:
-        sys.exit(done.stderr)
-    return done
+def over_faster_peer(times: Times, runner: str = OWN) -> float:
+    return ratio(times[runner], min(times[ONNX_RUNTIME], times[OPENVINO], key=median))
 
 
-def call_binary(command: list[str]) -> Any:
-    return json.loads(call([*command, "--json"]).stdout)
+def milliseconds(times: Times) -> list[str]:
+    return [f"{median(times[runner]):.1f}" for runner in (OWN, ONNX_RUNTIME, OPENVINO)]
 
 
-def time_binary(command: list[str], calls: int) -> float:
-    counts = [f"--iterations={calls}", f"--warm-up={WARM_UP_CALLS}"]
-    return float(call_binary([*command, *counts])["median_ms"])
+TIME_COLUMNS = ["Model", *(f"{runner}, ms" for runner in (OWN, ONNX_RUNTIME, OPENVINO)), "Ratio"]
 
 
-def largest_error(command: list[str], expected: list[NDArray[Any]]) -> float:
-    """The largest difference from the peer, relative to the peer's largest output."""
-    with tempfile.TemporaryDirectory() as folder:
-        outputs = call_binary([*command, "--output-dir", folder])["outputs"]
-        errors = [
-            np.abs(np.load(output["file"]) - wanted).max() / np.abs(wanted).max()
-            for output, wanted in zip(outputs, expected, strict=True)
-        ]
-    return float(np.max(errors))
+def add_mean(table: Table, label: str, ratios: list[float], limit: float) -> None:
+    if ratios:
+        mean = table.at_most(label, geometric_mean(ratios), limit)
+        table.add(
+            label, "", "", "", f"**{mean}**", *[""] * (len(table.columns) - len(TIME_COLUMNS))
+        )
 
 
-def interleave(runners: list[Callable[[], float]], rounds: int) -> list[list[float]]:
-    times: list[list[float]] = [[] for _ in runners]
-    # In a mere rotation, each would always follow the same other one.
-    order = random.Random(0)
-    for _ in range(rounds):
-        for position in order.sample(range(len(runners)), len(runners)):
-            time.sleep(PAUSE_SECONDS)
-            times[position].append(runners[position]())
-    return times
+def latency(run: Run) -> Table:
+    table = Table([*TIME_COLUMNS, "Control", "Of peak", "Over pinned", "Plain linalg", "Error"])
+    chart: dict[str, dict[str, float]] = {OWN: {}, ONNX_RUNTIME: {}, OPENVINO: {}}
+    for name in run.models("main"):
+        case = run.case(name)
+        outputs, plain_flags = case.outputs(), ("--no-kernels", "--per-shape")
+        times, expected = against_peers(case, run.arguments.rounds, with_controls=True)
+        error_cell(table, name, case.outputs(*plain_flags), expected)
+        plain = interleave(
+            {"plain": case.knok_run(1, *plain_flags), OWN: case.knok_run(1)}, FEW_ROUNDS
+        )
+        profile = case.profile()
+        share = profile["flops"] / median(times[OWN]) / 1e6 / profile["peak_gflops"]
+        for runner, by_model in chart.items():
+            by_model[name] = over_faster_peer(times, runner)
+        pinned = times.get("pinned")
+        table.add(
+            name,
+            *milliseconds(times),
+            table.at_most(
+                f"{name}'s ratio", chart[OWN][name], 1.15 if "cosine" in MANIFEST[name] else 1.05
+            ),
+            f"{ratio(times['control'], times[ONNX_RUNTIME]):.2f}",
+            f"{share:.0%} of {profile['peak_gflops']:.0f}",
+            table.at_most(f"{name} over pinned", ratio(times[OWN], pinned), 1.10) if pinned else "",
+            f"{ratio(plain['plain'], plain[OWN]):.1f}",
+            error_cell(table, name, outputs, expected),
+        )
+    floats = [value for name, value in chart[OWN].items() if "cosine" not in MANIFEST[name]]
+    add_mean(table, "Mean of the float models", floats, 1.05 if run.arguments.models else 0.85)
+    if run.arguments.write:
+        write_chart(chart)
+    return table
 
 
-def ratio(times: list[float], peer: list[float]) -> float:
-    return statistics.median(own / other for own, other in zip(times, peer, strict=True))
+def families(group: str, run: Run) -> Table:
+    table, ratios = Table([*TIME_COLUMNS, "Error"]), []
+    for name in run.models(group):
+        case = run.case(name)
+        outputs = case.outputs()
+        times, expected = against_peers(
+            case, max(run.arguments.rounds // 3, 1), with_controls=False
+        )
+        ratios.append(over_faster_peer(times))
+        table.add(
+            name,
+            *milliseconds(times),
+            f"{ratios[-1]:.2f}",
+            error_cell(table, name, outputs, expected),
+        )
+    add_mean(table, "Mean", ratios, 1.0)
+    return table
 
 
-def measure(name: str, arguments: argparse.Namespace) -> tuple[str, bool]:
-    """The model's row of the table, and whether it is accurate and within the limit."""
-    model = arguments.zoo / name / "model.onnx"
-    files = sorted((model.parent / "test_data_set_0").glob("input_*.pb"))
-    feeds = read_feeds(files)
-    flags = [str(model), f"--threads={arguments.threads}", *shlex.split(arguments.flags)]
-    flags += [f"--input={port}={file}" for port, file in zip(feeds, files, strict=True)]
-    peers = [open_peer(model, arguments.threads) for _ in range(2)]
+def scaling(run: Run) -> Table:
+    table = Table(["Model", f"An item of {BATCH} over one alone", "One thread over all"])
+    for name in run.models("main"):
+        case = run.case(name)
+        runners = {
+            OWN: case.knok_run(LEAST_CALLS * 2),
+            "alone": replace(case, threads=1).knok_run(LEAST_CALLS),
+        }
+        if case.pins():
+            feeds = {port: np.repeat(array, BATCH, axis=0) for port, array in case.feeds.items()}
+            runners["batch"] = replace(case, feeds=feeds).knok_run(LEAST_CALLS)
+        times = interleave(runners, max(run.arguments.rounds * 2 // 3, 1))
+        batch = times.get("batch")
+        table.add(
+            name,
+            table.at_most(f"{name}'s item of a batch", ratio(batch, times[OWN]) / BATCH, 1.0)
+            if batch
+            else "",
+            table.at_least(
+                f"{name}'s gain from threads",
+                ratio(times["alone"], times[OWN]),
+                1.7 if name == REFERENCE else 1,
+            ),
+        )
+    return table
 
-    error = largest_error([arguments.binary, *flags], peers[0].run(None, feeds))
-    bench = [arguments.binary, "bench", *flags]
-    runners: list[Callable[[], float]] = [
-        partial(time_binary, bench, arguments.calls),
-        partial(time_binary, [*bench, *pins(peers[0], feeds)], arguments.calls),
-        *(partial(time_peer, peer, feeds, arguments.calls) for peer in peers),
-    ]
-    own, pinned, peer, control = interleave(runners, arguments.rounds)
-    row = (
-        f"| {name} | {statistics.median(own):.1f} | {statistics.median(peer):.1f} "
-        f"| {ratio(own, peer):.2f} | {ratio(control, peer):.2f} | {ratio(own, pinned):.2f} "
-        f"| {error:.0e} |"
-    )
-    is_quick = ratio(own, peer) <= arguments.limit and ratio(own, pinned) <= ALLOWED_OVER_PINNED
-    return row, is_quick and error <= ALLOWED_ERROR
+
+def first_results(case: Case) -> list[float]:
+    """The seconds of each kind of start, and then the megabytes."""
+    with tempfile.TemporaryDirectory(dir=case.scratch) as cache:
+        start = partial(launch, KNOK_CACHE_DIR=cache)
+        (empty, _, _), (cached, usual, _) = (start(case.command("run")) for _ in range(2))
+    _, (_, direct, _) = (launch(case.command("run", "--no-winograd")) for _ in range(2))
+    peer, peer_megabytes = case.first_result_of_onnx_runtime()
+    return [empty, cached, peer, usual, direct, peer_megabytes]
 
 
-def pins(session: Any, feeds: Feeds) -> list[str]:
-    """The flags that give every symbol its size in `feeds`."""
-    sizes = {
-        symbol: size
-        for port in session.get_inputs()
-        for symbol, size in zip(port.shape, feeds[port.name].shape, strict=True)
-        if isinstance(symbol, str)
-    }
-    return [f"--dim={symbol}={size}" for symbol, size in sizes.items()]
+def start_up(run: Run) -> Table:
+    seconds = ["Empty cache, s", "Cached, s", "ONNX Runtime, s", "Empty, ratio", "Cached, ratio"]
+    table = Table(["Model", *seconds, "MB", "MB, `--no-winograd`", "MB, ONNX Runtime"])
+    for name in run.models("main"):
+        rounds = [first_results(run.case(name)) for _ in range(FEW_ROUNDS)]
+        empty, cached, peer, usual, direct, peer_megabytes = zip(*rounds, strict=True)
+        limits = (15, 0.5) if name == REFERENCE else (np.inf, np.inf)
+        table.add(
+            name,
+            *(f"{median(times):.2f}" for times in (empty, cached, peer)),
+            table.at_most(f"{name}'s first start", ratio(empty, peer), limits[0], ".1f"),
+            table.at_most(f"{name}'s cached start", ratio(cached, peer), limits[1]),
+            f"{median(usual):.0f}",
+            table.at_most(f"{name}'s memory", median(direct), median(peer_megabytes), ".0f"),
+            f"{median(peer_megabytes):.0f}",
+        )
+    return table
 
 
 def rate_of_peer(session: Any, prompt: list[int]) -> float:
@@ -150,68 +235,70 @@ def rate_of_example(command: list[str]) -> float:
     return float(rate)
 
 
-def measure_decoder(name: str, arguments: argparse.Namespace) -> tuple[str, bool]:
-    """The decoder's row, and whether it writes the peer's text at no fewer tokens a second."""
-    model, text = arguments.zoo / name / "model.onnx", read_manifest()[name]["prompt"]
-    vocabulary = str(model.with_name(TOKENIZER))
-    prompt = Tokenizer.from_file(vocabulary).encode(text).ids
-    command = [arguments.generate, str(model), vocabulary, text, str(GENERATED_TOKENS)]
-
-    # The example uses every core.
-    peers = [open_peer(model, os.cpu_count() or 1) for _ in range(2)]
-    expected = model.with_name(GENERATED_TEXT).read_text(encoding="utf-8")
-    agrees = call(command).stdout == expected + "\n"
-    runners: list[Callable[[], float]] = [
-        partial(rate_of_example, command),
-        *(partial(rate_of_peer, peer, prompt) for peer in peers),
-    ]
-    own, peer, control = interleave(runners, arguments.rounds)
-    row = (
-        f"| {name} | {statistics.median(own):.0f} | {statistics.median(peer):.0f} "
-        f"| {ratio(own, peer):.2f} | {ratio(control, peer):.2f} | {'yes' if agrees else 'no'} |"
+def decoders(run: Run) -> Table:
+    table = Table(
+        ["Decoder", f"{OWN}, tokens/s", f"{ONNX_RUNTIME}, tokens/s", "Ratio", "Same text"]
     )
-    return row, agrees and ratio(own, peer) >= 1
+    for name in run.models("decoder"):
+        model, text = run.arguments.zoo / name / "model.onnx", MANIFEST[name]["prompt"]
+        vocabulary = str(model.with_name(TOKENIZER))
+        command = [run.arguments.generate, str(model), vocabulary, text, str(GENERATED_TOKENS)]
+        expected = model.with_name(GENERATED_TEXT).read_text(encoding="utf-8")
+        agrees = call(command).stdout == expected + "\n"
+        table.misses += [] if agrees else [f"{name} writes another text"]
+
+        # The example uses every core.
+        peer = open_onnx_runtime(model, os.cpu_count() or 1)
+        prompt = Tokenizer.from_file(vocabulary).encode(text).ids
+        runners = {
+            OWN: partial(rate_of_example, command),
+            "peer": partial(rate_of_peer, peer, prompt),
+        }
+        rates = interleave(runners, max(run.arguments.rounds * 2 // 3, 1))
+        table.add(
+            name,
+            *(f"{median(rate):.0f}" for rate in rates.values()),
+            table.at_least(f"{name}'s rate", ratio(rates[OWN], rates["peer"]), 1.0),
+            "yes" if agrees else "no",
+        )
+    return table
 
 
-def print_table(columns: list[str], rows: Iterable[tuple[str, bool]]) -> bool:
-    """Prints the rows as they come, and returns whether all are fine."""
-    print(f"| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
-    verdicts = []
-    for row, fine in rows:
-        print(row, flush=True)
-        verdicts.append(fine)
-    print()
-    return all(verdicts)
+PARTS: dict[str, Callable[[Run], Table]] = {
+    "latency": latency,
+    "profiled": partial(families, "profiled"),
+    "unseen": partial(families, "unseen"),
+    "scaling": scaling,
+    "start-up": start_up,
+    "decoders": decoders,
+}
 
 
 def main() -> None:
-    manifest = read_manifest()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", required=True, help="the knok-run program")
     parser.add_argument("--generate", required=True, help="the example that generates text")
     parser.add_argument("--zoo", type=Path, required=True, help="the zoo's folder")
+    parser.add_argument("--part", action="append", choices=PARTS, help="by default all")
+    parser.add_argument("--write", action="store_true", help="put the results into the docs")
     parser.add_argument("--threads", type=int, default=2, help="for all but the decoders")
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--calls", type=int, default=10, help="timed calls in each round")
-    parser.add_argument("--limit", type=float, default=1.25, help="a greater ratio fails the run")
-    parser.add_argument("--flags", default="", help="for knok-run, such as --flags=--no-kernels")
-    parser.add_argument(
-        "models", nargs="*", default=[n for n in manifest if "timed" in manifest[n]]
-    )
+    parser.add_argument("--rounds", type=int, default=15, help="of the first table")
+    parser.add_argument("--flags", default="", help="for knok-run, such as --flags=--no-winograd")
+    parser.add_argument("models", nargs="*", help="by default all that are timed")
     arguments = parser.parse_args()
+    if unknown := [name for name in arguments.models if "timed" not in MANIFEST.get(name, {})]:
+        parser.error(f"these are not among the zoo's timed models: {', '.join(unknown)}")
+    if arguments.write and (arguments.models or arguments.flags):
+        parser.error("the docs hold the figures of all models with the default flags")
 
-    peer = f"ONNX Runtime {onnxruntime.__version__}"
-    decoders = [name for name in arguments.models if "prompt" in manifest.get(name, {})]
-    others = [name for name in arguments.models if name not in decoders]
-    calls = ["Model", "knok-run, ms", f"{peer}, ms", "Ratio", "Control", "Over pinned", "Error"]
-    tokens = ["Decoder", "knok-run, tokens/s", f"{peer}, tokens/s", "Ratio", "Control", "Same text"]
-    verdicts = [
-        print_table(columns, (row(name, arguments) for name in names))
-        for columns, row, names in ((calls, measure, others), (tokens, measure_decoder, decoders))
-        if names
-    ]
-    if not all(verdicts):
-        sys.exit("a model is too slow or not accurate")
+    misses = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in arguments.part or PARTS:
+            table = PARTS[part](Run(arguments, Path(scratch)))
+            misses += table.misses
+            if arguments.write:
+                table.write(part)
+    sys.exit("\n".join(misses) or None)
 
 
 if __name__ == "__main__":

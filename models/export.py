@@ -24,18 +24,18 @@ def calibrated(model: Any, shape: list[int]) -> Any:
 
 
 def load(entry: Entry) -> Any:
+    torch.manual_seed(0)
+    shape = next(iter(entry["cases"][0].values()))["shape"]
     if "timm" in entry:
         import timm
 
-        return timm.create_model(entry["timm"], pretrained=True)
+        model = timm.create_model(entry["timm"], pretrained="untrained" not in entry)
+        return calibrated(model, shape) if "untrained" in entry else model
     if "torchvision" in entry:
         import torchvision
 
-        torch.manual_seed(0)
         left_out = dict.fromkeys(entry.get("without", []))
-        model = torchvision.models.get_model(entry["torchvision"], **left_out)
-        [recipe] = entry["cases"][0].values()
-        return calibrated(model, recipe["shape"])
+        return calibrated(torchvision.models.get_model(entry["torchvision"], **left_out), shape)
     import transformers
 
     model = getattr(transformers, entry["class"]).from_pretrained(entry["transformers"])

@@ -79,8 +79,10 @@ def write_cases(entry: Entry, folder: Path) -> None:
 
 
 def is_current(entry: Entry, folder: Path) -> bool:
-    record = folder / "entry.json"
-    return record.is_file() and json.loads(record.read_text(encoding="utf-8")) == entry
+    record, ignored = folder / "entry.json", {"timed": None}
+    if not record.is_file():
+        return False
+    return bool(json.loads(record.read_text(encoding="utf-8")) | ignored == entry | ignored)
 
 
 def build(entry: Entry, folder: Path) -> None:

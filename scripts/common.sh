@@ -96,6 +96,22 @@ need_environment() {
         cp "$wanted" "$folder/requirements.txt"
 }
 
+# qemu-user, and as $arm_runner the program for Arm that IREE's makers publish.
+need_emulation() {
+    local version own
+    version=$(sed -n 's/^pub const IREE_VERSION.* = "\(.*\)";/\1/p' "$root/runtime/src/program.rs")
+    own=$store/iree-aarch64-$version
+    need_debian_packages qemu-user libc6-arm64-cross libstdc++6-arm64-cross
+    if [[ ! -d $own ]]; then
+        need_python pip
+        python3 -m pip install --quiet --no-deps --upgrade --target "$own.partial" --only-binary :all: \
+            --platform manylinux_2_28_aarch64 --python-version 3.12 "iree-base-runtime==$version" >&2 ||
+            fail "cannot install IREE's runtime for Arm"
+        mv "$own.partial" "$own"
+    fi
+    arm_runner=$own/iree/_runtime_libs/iree-run-module
+}
+
 need_build_tools() {
     have cargo || fail "install Rust 1.95 or later with rustup"
     need_llvm

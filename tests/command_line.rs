@@ -394,6 +394,32 @@ fn bench_reports_its_settings_and_times() {
 }
 
 #[test]
+fn a_profile_gives_each_node_its_share_of_the_peak() {
+    let shell = Shell::new();
+    let report = shell.json("bench digits.onnx --iterations 4 --profile");
+    let number = |value: &Value| value.as_f64().unwrap();
+    let steps = report["profile"].as_array().unwrap();
+    assert_eq!(
+        steps.iter().map(|step| number(&step["flops"])).sum::<f64>(),
+        number(&report["flops"])
+    );
+    let conv = steps
+        .iter()
+        .find(|step| step["kernel"] == "gemm" && step["node"].to_string().contains("Conv"))
+        .unwrap();
+    let rate = number(&conv["flops"]) / number(&conv["ms"]) / 1e6;
+    assert!(
+        rate > 0.0
+            && (rate / number(&report["peak_gflops"]) / number(&conv["share_of_peak"]) - 1.0).abs()
+                < 1e-9
+    );
+    assert_mentions(
+        shell.succeeds("bench digits.onnx --iterations 1 --profile").out,
+        &["of peak", "Conv", "GFLOPS"],
+    );
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn threads_sets_the_number_of_workers() {
     let shell = Shell::new();

@@ -89,3 +89,39 @@ fn weights_past_two_gigabytes_are_mapped_and_not_copied() {
     assert!(output.status.success(), "{output:?}");
     assert_mentions(String::from_utf8_lossy(&output.stdout), &["values  0 7\n"]);
 }
+
+#[test]
+fn weights_are_hashed_again_only_when_their_file_has_changed() {
+    let folder = tempfile::tempdir().unwrap();
+    let (weights, model) = (folder.path().join("w"), look_up(5000, "w", 0).save(folder.path()));
+    let options = options().cache_dir(folder.path());
+    let last = || {
+        let model = knok_run::import_onnx(&model).unwrap();
+        let graph = model.graph().unwrap();
+        let blob = knok_run_ir::text::named_constants(&graph)[0].blob();
+        let was_known = knok_run_runtime::with_known_hashes(folder.path(), [blob], || {
+            blob.known_digest().is_some()
+        });
+        (was_known, run(&model.compile_with(&options).unwrap(), &[list(&[-1, -1])]).remove(0))
+    };
+    // A file is remembered only once a further write would give it a later time.
+    let settle = || std::thread::sleep(std::time::Duration::from_millis(2100));
+    std::fs::write(&weights, counting(&[5000]).as_bytes()).unwrap();
+    settle();
+    assert_eq!([last(), last()], [false, true].map(|known| (known, row(&[4999.0; 2]))));
+
+    // The size, the inode and the time of modification stay.
+    let file = std::fs::File::options().write(true).open(&weights).unwrap();
+    let modified = file.metadata().unwrap().modified().unwrap();
+    file.write_all_at(&7_f32.to_le_bytes(), 4 * 4999).unwrap();
+    file.set_modified(modified).unwrap();
+    assert_eq!(last(), (false, row(&[7.0; 2])));
+    settle();
+    assert_eq!([last(), last()], [false, true].map(|known| (known, row(&[7.0; 2]))));
+
+    for record in folder.path().join("hashes").read_dir().unwrap() {
+        let path = record.unwrap().path();
+        std::fs::write(&path, std::fs::read_to_string(&path).unwrap().replace('1', "2")).unwrap();
+    }
+    assert_eq!(last(), (false, row(&[7.0; 2])));
+}

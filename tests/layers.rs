@@ -9,7 +9,7 @@ use crate::support::trial::{Route, Trial, compare};
 use crate::support::{Built, Tolerance};
 
 /// Some of what follows a layer in real models, which kernels take as their epilogue.
-fn follow(t: &mut Trial, mut y: ValueId) -> Built {
+pub fn follow(t: &mut Trial, mut y: ValueId) -> Built {
     let shape = t.b.ty(y)?.shape.clone();
     for _ in 0..t.pick(..4) {
         y = match t.pick(..8) {
@@ -61,7 +61,7 @@ fn window(t: &mut Trial, rank: usize) -> (Vec<usize>, Window, Vec<Dim>) {
     )
 }
 
-fn dims(sizes: &[usize]) -> Vec<Dim> {
+pub fn dims(sizes: &[usize]) -> Vec<Dim> {
     sizes.iter().map(|&size| size.into()).collect()
 }
 

@@ -11,6 +11,7 @@ mod elementwise;
 mod external_data;
 mod formats;
 mod importer;
+mod kernels;
 mod layers;
 mod memory;
 mod movement;

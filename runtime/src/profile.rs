@@ -13,8 +13,8 @@ use crate::iree::Span;
 pub struct Site {
     pub kernel: Option<String>,
     pub source: Source,
-    /// The sizes whose product is the number of multiply-adds that the node stands for.
-    pub products: Option<Vec<Dim>>,
+    /// For each of its nodes that multiplies, the sizes whose product is the number of multiply-adds.
+    pub products: Vec<Vec<Dim>>,
 }
 
 /// The kernels of one call, by the nodes of the model that they compute.
@@ -45,7 +45,9 @@ impl Site {
     /// Zero where data decides a size.
     fn flops(&self, bindings: &Bindings) -> f64 {
         let size = |size: &Dim| size.evaluate(bindings).unwrap_or(0) as f64;
-        self.products.as_ref().map_or(0.0, |sizes| 2.0 * sizes.iter().map(size).product::<f64>())
+        self.products
+            .iter()
+            .fold(0.0, |sum, sizes| sum + 2.0 * sizes.iter().map(size).product::<f64>())
     }
 }
 

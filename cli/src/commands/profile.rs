@@ -21,9 +21,6 @@ pub fn add(report: &mut Report, profiles: &[Profile], call_ms: f64, threads: usi
     let share = |flops: f64, ms: f64| (flops > 0.0 && ms > 0.0).then(|| flops * 1e3 / ms / peak);
     let ms_of = |position: usize| {
         let steps = profiles.iter().filter_map(|profile| profile.steps.get(position));
-        if std::env::var("MIN").is_ok() {
-            return steps.map(|step| step.time.as_secs_f64() * 1e3).fold(1e9, f64::min);
-        }
         median(steps.map(|step| step.time.as_secs_f64() * 1e3).collect())
     };
     let Profile { steps, flops, .. } = &profiles[0];

@@ -5,6 +5,7 @@
 
 mod attention;
 mod epilogue;
+mod expansion;
 mod frame;
 mod gemm;
 mod pad;
@@ -24,8 +25,9 @@ use knok_run_ir::{Dim, ElementType, Graph, Op, ValueId};
 
 use crate::mlir::{Emitter, Index};
 pub(crate) use attention::Attention;
+pub(crate) use expansion::Expansion;
 pub(crate) use frame::{Frame, Memory};
-pub(crate) use gemm::{Gemm, Weights, Words, integers, narrowest_data};
+pub(crate) use gemm::{Gemm, Pack, Weights, Words, integers, is_finite, narrowest_data};
 pub(crate) use pad::Pad;
 pub(crate) use plan::{Fusion, Plan, Step};
 pub(crate) use reduce::Reduce;

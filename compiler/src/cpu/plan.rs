@@ -12,7 +12,7 @@ use knok_run_runtime::CpuTarget;
 use super::epilogue::{Epilogue, Term};
 use super::pointwise::{Pointwise, is_ordinary};
 use super::view::View;
-use super::{Transpose, Words, has_kernel};
+use super::{Expansion, Transpose, Words, has_kernel};
 
 /// Bounds the code size of an epilogue, and its share of a dispatch's bindings.
 const MAX_EPILOGUE_NODES: usize = 16;
@@ -36,12 +36,33 @@ pub(crate) struct Fusion {
     pub viewed: Vec<ValueId>,
     /// For attention: where the elements of each operand are, and then those of the result.
     pub views: Vec<View>,
+    /// The group that gives the anchor its data, if it runs in the same kernel.
+    pub producer: Option<Box<Fusion>>,
 }
 
 impl Fusion {
+    /// The values that the kernel reads from buffers.
+    fn reads(&self, graph: &Graph) -> Vec<ValueId> {
+        let operands = &graph.node(self.anchor).operands;
+        let own = match &self.producer {
+            Some(producer) => [producer.reads(graph), operands[1..].to_vec()].concat(),
+            None if self.viewed.is_empty() => operands.clone(),
+            None => self.viewed.clone(),
+        };
+        [&own[..], &self.side_inputs].concat()
+    }
+
     fn bare(graph: &Graph, anchor: NodeId) -> Self {
-        let (epilogue, side_inputs, viewed, views) = Default::default();
-        Self { anchor, result: graph.node(anchor).results[0], epilogue, side_inputs, viewed, views }
+        let (epilogue, side_inputs, viewed, views, producer) = Default::default();
+        Self {
+            anchor,
+            result: graph.node(anchor).results[0],
+            epilogue,
+            side_inputs,
+            viewed,
+            views,
+            producer,
+        }
     }
 }
 
@@ -63,6 +84,7 @@ impl Plan {
     pub fn new(graph: &Graph, cpu: &CpuTarget) -> Self {
         let mut planner = Planner {
             graph,
+            cpu,
             readers: HashMap::new(),
             leaving: HashSet::new(),
             plan: Self::default(),
@@ -105,6 +127,7 @@ impl Plan {
 
 struct Planner<'g> {
     graph: &'g Graph,
+    cpu: &'g CpuTarget,
     readers: HashMap<ValueId, Vec<NodeId>>,
     /// The results of regions.
     leaving: HashSet<ValueId>,
@@ -114,15 +137,29 @@ struct Planner<'g> {
 impl Planner<'_> {
     fn fuse(&mut self, anchor: NodeId, data: Option<ValueId>, region: &Region) {
         let fusion = Fusion { viewed: Vec::from_iter(data), ..Fusion::bare(self.graph, anchor) };
-        let (fusion, members) = match self.graph.node(anchor).op {
+        let (mut fusion, members) = match self.graph.node(anchor).op {
             Op::Attention { .. } => self.with_views(fusion, region),
             Op::Reduce { .. } => (fusion, vec![anchor]),
             _ => self.with_epilogue(fusion, region),
         };
+        fusion.producer = self.take_producer(&fusion, region).map(Box::new);
         self.plan.steps.extend(members.into_iter().map(|member| (member, Step::Absorbed)));
         self.plan
             .steps
             .extend(self.graph.producer_id(fusion.result).map(|last| (last, Step::Kernel(fusion))));
+    }
+
+    fn take_producer(&mut self, fusion: &Fusion, region: &Region) -> Option<Fusion> {
+        let data = self.graph.node(fusion.anchor).operands[0];
+        let id =
+            self.graph.producer_id(data).filter(|id| region.nodes.binary_search(id).is_ok())?;
+        let Step::Kernel(producer) = self.only_reader(data).and(self.plan.step(id))? else {
+            return None;
+        };
+        let producer =
+            Expansion::new(self.graph, producer, fusion, self.cpu).map(|_| producer.clone())?;
+        self.plan.steps.insert(id, Step::Absorbed);
+        Some(producer)
     }
 
     /// Goes backwards, so that it knows which values a later step has `needed` in a buffer.
@@ -146,15 +183,7 @@ impl Planner<'_> {
                 self.plan.steps.extend(step.map(|step| (id, step)));
             }
             match self.plan.step(id) {
-                Some(Step::Kernel(fusion)) => {
-                    let anchor = graph.node(fusion.anchor);
-                    needed.extend(if fusion.viewed.is_empty() {
-                        &anchor.operands
-                    } else {
-                        &fusion.viewed
-                    });
-                    needed.extend(&fusion.side_inputs);
-                }
+                Some(Step::Kernel(fusion)) => needed.extend(fusion.reads(graph)),
                 Some(Step::Pointwise(_, inputs)) => needed.extend(inputs),
                 Some(Step::Absorbed) => {}
                 None => needed.extend(&node.operands),

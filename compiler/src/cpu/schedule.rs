@@ -19,7 +19,7 @@ const LEAST_BLOCK_TILES: usize = 24;
 pub(super) const MOST_BLOCK_TILES: usize = 48;
 
 /// Prefetches that are spaced for this many tiles also serve any more.
-const USUAL_TILES: usize = 8;
+pub(super) const USUAL_TILES: usize = 8;
 
 /// A core does this many multiply-adds while it passes over one element in memory.
 pub(super) const PRODUCTS_PER_ELEMENT: usize = 32;

@@ -50,6 +50,7 @@ struct Reach<'c> {
 /// One vector of channels at some neighbouring pixels.
 struct Run<'a, 'c> {
     frame: &'a Frame<'c>,
+    data: (Index<'c>, Index<'c>),
     /// For all axes but the last.
     reaches: &'a [Reach<'c>],
     /// Where the first pixel's window starts along the last axis.
@@ -92,6 +93,42 @@ impl Sliding {
         }
     }
 
+    pub(super) fn runs_in_a_line<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
+        let (axis, size) = self.last_axis();
+        e.index(&axis.positions(size)).div_ceil(self.pixels_together())
+    }
+
+    /// Computes some `vectors` of the run of pixels with this `number`. `data` is where the input's
+    /// first pixel is, and the distance to the next.
+    pub(super) fn run<'c>(
+        &self,
+        frame: &Frame<'c>,
+        data: (Index<'c>, Index<'c>),
+        number: Index<'c>,
+        vectors: Range<'c>,
+    ) {
+        let (e, mut outer, together) = (frame.e, self.pixels(), self.pixels_together());
+        let (line, (last, _), in_a_line) =
+            (outer.pop().unwrap_or_default(), self.last_axis(), self.runs_in_a_line(e));
+        let positions = unflatten(number / in_a_line, &outer);
+        // The last run of a line moves back, and computes some pixels again.
+        let first = (number % in_a_line * together).min(e.index(&line) - together).max(0);
+        let axes = self.window.iter().zip(&self.shape[1..]).zip(&positions[1..]);
+        let reaches: Vec<_> = axes.map(|((axis, size), &at)| reach(axis, size, at)).collect();
+        let (origin, pixel) =
+            (first * last.stride - &last.before, number / in_a_line * &line + first);
+        frame.vectors_in(vectors, self.channels(), |channel, mask| {
+            let run = Run { frame, data, reaches: &reaches, origin, channel, mask };
+            let start = vec![self.identity(frame); together];
+            let sums = self.add_taps(&run, 0, (positions[0], e.index(0)), start);
+            for (offset, sum) in sums.into_iter().enumerate() {
+                let row = (pixel + offset) * self.channels();
+                let store = || self.epilogue.store(frame, row, channel, mask, sum);
+                e.by_count(e.index(&line), offset, || (), store);
+            }
+        });
+    }
+
     /// Adds the taps of the axes from `axis` on. `line` and `tap` count along the axes before.
     fn add_taps<'c>(
         &self,
@@ -129,10 +166,12 @@ impl Sliding {
     ) -> Vec<Number<'c>> {
         let (frame, (window, size)) = (run.frame, self.last_axis());
         let load = |input: usize, row: Index<'c>| {
-            frame.inputs[input].load_masked(row * self.channels() + run.channel, run.mask)
+            frame.inputs[input].load_masked(row + run.channel, run.mask)
         };
+        let pixel_at = |position| load(0, run.data.0 + (line_start + position) * run.data.1);
         let taps = if matches!(self.op, SlidingOp::Depthwise) { count } else { 0 };
-        let weights: Vec<_> = (0..taps).map(|tap| load(1, row_start + first + tap)).collect();
+        let weights: Vec<_> =
+            (0..taps).map(|tap| load(1, (row_start + first + tap) * self.channels())).collect();
         let mut readers = BTreeMap::<_, Vec<_>>::new();
         for (pixel, tap) in
             (0..sums.len()).flat_map(|pixel| (0..count).map(move |tap| (pixel, tap)))
@@ -143,10 +182,10 @@ impl Sliding {
         for (offset, readers) in readers {
             let position = run.origin + first * window.dilation + offset;
             let element = if self.is_always_inside(first, offset) {
-                load(0, line_start + position)
+                pixel_at(position)
             } else {
                 let (nearest, inside) = frame.bounded(position, size);
-                self.identity(frame).unless(inside, load(0, line_start + nearest))
+                self.identity(frame).unless(inside, pixel_at(nearest))
             };
             for (pixel, tap) in readers {
                 sums[pixel] = match self.op {
@@ -186,29 +225,13 @@ impl Kernel for Sliding {
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
-        let (e, mut outer, together) = (frame.e, self.pixels(), self.pixels_together());
-        let (line, (last, _)) = (outer.pop().unwrap_or_default(), self.last_axis());
-        let in_a_line = e.index(&line).div_ceil(together);
-        let (runs, vectors) =
-            (in_a_line * &element_count(&outer), self.channels().ceil_div(frame.lanes));
-        frame.nested_part(runs, &vectors, |run, vectors| {
-            let positions = unflatten(run / in_a_line, &outer);
-            // The last run of a line moves back, and computes some pixels again.
-            let first = (run % in_a_line * together).min(e.index(&line) - together).max(0);
-            let axes = self.window.iter().zip(&self.shape[1..]).zip(&positions[1..]);
-            let reaches: Vec<_> = axes.map(|((axis, size), &at)| reach(axis, size, at)).collect();
-            let (origin, pixel) =
-                (first * last.stride - &last.before, run / in_a_line * &line + first);
-            frame.vectors_in(vectors, self.channels(), |channel, mask| {
-                let run = Run { frame, reaches: &reaches, origin, channel, mask };
-                let start = vec![self.identity(frame); together];
-                let sums = self.add_taps(&run, 0, (positions[0], e.index(0)), start);
-                for (number, sum) in sums.into_iter().enumerate() {
-                    let row = (pixel + number) * self.channels();
-                    let store = || self.epilogue.store(frame, row, channel, mask, sum);
-                    e.by_count(e.index(&line), number, || (), store);
-                }
-            });
+        let (e, outer) = (frame.e, &self.pixels()[..self.window.len()]);
+        let (runs, dense) = (
+            self.runs_in_a_line(e) * &element_count(outer),
+            (e.index(0), e.index(self.channels())),
+        );
+        frame.nested_part(runs, &self.channels().ceil_div(frame.lanes), |run, vectors| {
+            self.run(frame, dense, run, vectors)
         });
     }
 }

@@ -112,7 +112,7 @@ impl<'c> Lowering<'c, '_, '_> {
         self.out.sites.push(Site {
             kernel: Some(name.clone()),
             source: self.source.clone(),
-            products: None,
+            products: Vec::new(),
         });
 
         let mut grid: Vec<_> = launch.grid.map(Index::value).into();

@@ -7,8 +7,8 @@ use knok_run_runtime::bundle::Panels;
 use super::dispatch::Operand;
 use super::{Lowering, work};
 use crate::cpu::{
-    Attention, Fusion, Gemm, Kernel, Pad, Reduce, RowKernel, RowOp, Sliding, SlidingOp, Transpose,
-    Weights, Winograd, Words, is_depthwise,
+    Attention, Expansion, Fusion, Gemm, Kernel, Pack, Pad, Reduce, RowKernel, RowOp, Sliding,
+    SlidingOp, Transpose, Weights, Winograd, Words, is_depthwise, is_finite,
 };
 use crate::mlir::Value;
 
@@ -19,6 +19,17 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         let shape = |position: usize| &graph.ty(node.operands[position]).shape[..];
         let (x, epilogue) = (node.operands[0], fusion.epilogue.clone());
         let (mut kernel, mut inputs): (Box<dyn Kernel>, _) = match &node.op {
+            _ if let Some(first) = &fusion.producer
+                && let Some(expansion) = Expansion::new(graph, first, fusion, cpu) =>
+            {
+                let wide = graph.node(first.anchor);
+                let mut inputs = vec![
+                    self.operand(wide.operands[0]),
+                    self.packed(wide, Weights::of(graph, wide), expansion.packing()),
+                ];
+                inputs.extend(self.buffers(&[&first.side_inputs, &node.operands[1..]].concat()));
+                (Box::new(expansion), inputs)
+            }
             op if let Some(words) = Words::new(graph, op, &node.operands, cpu) => {
                 let (shape, weights) = (words.data_shape(graph), Weights::Words(words.weights()));
                 let gemm = match op {
@@ -27,7 +38,8 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
                     }
                     _ => Gemm::matmul(&shape, &weights, epilogue, cpu),
                 };
-                let inputs = vec![self.operand(words.data), self.packed(node, weights, &gemm)];
+                let inputs =
+                    vec![self.operand(words.data), self.packed(node, weights, gemm.packing())];
                 (Box::new(gemm), inputs)
             }
             Op::Reduce { reduction, axes }
@@ -41,7 +53,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
             Op::MatMul | Op::QuantisedMatMul { .. } => {
                 let weights = Weights::of(graph, node);
                 let gemm = Gemm::matmul(shape(0), &weights, epilogue, cpu);
-                let inputs = vec![self.operand(x), self.packed(node, weights, &gemm)];
+                let inputs = vec![self.operand(x), self.packed(node, weights, gemm.packing())];
                 (Box::new(gemm), inputs)
             }
             Op::Conv { window, groups, .. } if is_depthwise(shape(1), *groups) => {
@@ -65,7 +77,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
             Op::Conv { window, groups, .. } => {
                 let (padded, weights) = (self.zero_padded(x, window), Weights::of(graph, node));
                 let gemm = Gemm::conv(&padded.1.shape, &weights, window, *groups, epilogue, cpu);
-                let inputs = vec![padded, self.packed(node, weights, &gemm)];
+                let inputs = vec![padded, self.packed(node, weights, gemm.packing())];
                 (Box::new(gemm), inputs)
             }
             Op::Pool { reduction, window, .. } => (
@@ -89,7 +101,9 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         inputs.extend(self.buffers(&fusion.side_inputs));
         let (result, _) = self.dispatch(&mut *kernel, &inputs, graph.ty(fusion.result));
         if let Some(site) = self.out.sites.last_mut() {
-            site.products = work::products(graph, node);
+            let anchors =
+                fusion.producer.iter().map(|first| graph.node(first.anchor)).chain([node]);
+            site.products = anchors.filter_map(|node| work::products(graph, node)).collect();
         }
         result
     }
@@ -107,9 +121,8 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         (tensor, self.graph.ty(value).clone())
     }
 
-    /// The right-hand side of `gemm` in panels: packed now if it is constant, or else in each call.
-    fn packed(&mut self, node: &Node, weights: Weights<'g>, gemm: &Gemm) -> Operand<'c> {
-        let mut pack = gemm.packing();
+    /// The weights of `node` in panels: packed now if it is constant, or else in each call.
+    fn packed(&mut self, node: &Node, weights: Weights<'g>, mut pack: Pack) -> Operand<'c> {
         let ty = TensorType::new(pack.element, [weights.packed_length(&pack)]);
         if matches!(weights, Weights::Floats { constant: None, .. }) {
             let input = self.operand(node.operands[1]);
@@ -147,8 +160,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         weights: ValueId,
         window: &[WindowAxis],
     ) -> (Operand<'c>, Vec<WindowAxis>) {
-        let constant = self.graph.constant(weights);
-        if constant.is_some_and(|tensor| tensor.to_floats().into_iter().all(f64::is_finite)) {
+        if self.graph.constant(weights).is_some_and(is_finite) {
             return (self.operand(x), window.to_vec());
         }
         (self.zero_padded(x, window), window.iter().map(WindowAxis::unpadded).collect())

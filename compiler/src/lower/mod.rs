@@ -179,7 +179,8 @@ impl<'c> Lowering<'c, '_, '_> {
     }
 
     fn plain(&mut self, node: &Node) {
-        if let products @ Some(_) = work::products(self.graph, node) {
+        if let Some(sizes) = work::products(self.graph, node) {
+            let products = vec![sizes];
             self.out.sites.push(Site { kernel: None, source: node.source.clone(), products });
         }
         match &node.op {

@@ -19,6 +19,10 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
                 | Op::Pool { layout: Layout::ChannelsFirst, .. }
         );
         match op {
+            // The model itself has channels last here.
+            Op::Transpose(order) if order.len() > 3 && *order == new_places(order.len()) => {
+                b.op(op.clone(), operands).inspect(|&value| wrapped.extend([value])).map(Some)
+            }
             Op::Reduce { .. } if follows => reduce(b, op, operands[0]),
             _ if starts || follows => {
                 Ok(wrap(b, op, operands)?.inspect(|&value| wrapped.extend([value])))

@@ -11,6 +11,7 @@ mod pattern;
 mod pin;
 mod share;
 mod simplify;
+mod trim;
 mod widen;
 
 use knok_run_ir::rewrite::rewrite;
@@ -23,8 +24,13 @@ pub fn optimise(graph: &Graph, target: &Target) -> Result<Graph> {
     let graph = share::run(&simplify::run(&pin::run(graph))?)?;
     let graph = rewrite(&graph, &mut |b, op, operands| {
         // GELU comes last, since it takes every product.
-        let rules =
-            [layer_norm::recognise, attention::recognise, log_sum_exp::recognise, gelu::recognise];
+        let rules = [
+            layer_norm::recognise,
+            attention::recognise,
+            log_sum_exp::recognise,
+            trim::rule,
+            gelu::recognise,
+        ];
         rules.iter().find_map(|rule| rule(b, op, operands).transpose()).transpose()
     })?;
     let graph = rewrite(&graph, &mut widen::rule)?;

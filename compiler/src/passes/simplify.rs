@@ -14,6 +14,9 @@ const FREELY_FOLDED_ELEMENTS: usize = 1 << 16;
 /// The evaluator is slow, so products and pools above this many steps are left to the device.
 const MAX_FOLDED_STEPS: usize = 1 << 22;
 
+/// Longer concatenations are made of groups. Densely connected layers then share those.
+const JOINED_TOGETHER: usize = 8;
+
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
     rewrite(graph, &mut |b, op, operands| build(b, op.clone(), operands).map(Some))
 }
@@ -86,6 +89,14 @@ fn shortcut(
     match (op, inner) {
         (Op::Reshape(_) | Op::Broadcast(_) | Op::Pad(_), _) if unchanged => Ok(x),
         (Op::Concat { .. }, _) if operands.len() == 1 => Ok(x),
+        (Op::Concat { .. }, _) if operands.len() > JOINED_TOGETHER => {
+            let (groups, rest) = operands.as_chunks::<JOINED_TOGETHER>();
+            let groups = groups
+                .iter()
+                .map(|group| build(b, op.clone(), group))
+                .collect::<Result<Vec<_>>>()?;
+            build(b, op.clone(), &[&groups, rest].concat())
+        }
         (Op::Slice(axes), _) if unchanged && axes.iter().all(|axis| axis.step == 1) => Ok(x),
         (Op::Reshape(_) | Op::Slice(_), _) if uniform => {
             let scalar = build(b, Op::Reshape(Vec::new()), &[source])?;

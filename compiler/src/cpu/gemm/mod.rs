@@ -19,9 +19,9 @@ use super::tile::MOST_UNROLLED;
 use super::view::Axes;
 use super::{Frame, Kernel};
 use crate::mlir::{Emitter, Index};
-use pack::Pack;
+pub(crate) use pack::Pack;
 use weights::Storage;
-pub(crate) use weights::Weights;
+pub(crate) use weights::{Weights, floats, is_finite};
 pub(crate) use words::{Words, integers, narrowest_data};
 
 /// With a lesser depth, a tile is over too soon to hide arithmetic on run-time sizes.

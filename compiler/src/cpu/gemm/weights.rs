@@ -108,8 +108,7 @@ impl<'g> Weights<'g> {
             Self::Floats { .. } => return Storage::PLAIN,
             Self::Words(_) => return Storage::Words,
         };
-        let values =
-            || weights.as_bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
+        let values = || floats(weights);
         Storage::Floats(if values().all(|value| value.to_bits() as u16 == 0) {
             ElementType::Bf16
         } else if cpu.widens_f16() && values().all(|value| f16::from_f32(value).to_f32() == value) {
@@ -139,4 +138,13 @@ impl<'g> Weights<'g> {
         }
         .expect("the sizes of a constant are known")
     }
+}
+
+/// The elements of an `f32` tensor, wherever its bytes lie.
+pub(crate) fn floats(tensor: &Tensor) -> impl Iterator<Item = f32> {
+    tensor.as_bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
+}
+
+pub(crate) fn is_finite(weights: &Tensor) -> bool {
+    floats(weights).all(f32::is_finite)
 }

@@ -18,7 +18,7 @@ use inline::{Affine, Term};
 use piece::Piece;
 
 /// IREE passes a dispatch 64 words, and each buffer's place and size take some.
-const MAX_INPUTS: usize = 8;
+const MAX_INPUTS: usize = 12;
 
 /// Long rows are handed out in stretches of this many elements.
 const STRETCH: usize = 1 << 10;

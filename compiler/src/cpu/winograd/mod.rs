@@ -12,6 +12,7 @@ use knok_run_runtime::CpuTarget;
 use knok_run_runtime::bundle::Panels;
 
 use super::epilogue::Epilogue;
+use super::gemm::{floats, is_finite};
 use super::schedule::{self, MAX_TILE_VECTORS, PRODUCTS_PER_ELEMENT};
 use super::tile::Tile;
 use super::{Frame, Kernel};
@@ -82,8 +83,7 @@ impl Winograd {
         let (time, kernel) = candidates.min_by(|a, b| a.0.total_cmp(&b.0))?;
         let taps = (TAPS * TAPS) as f64;
         let direct = overlapped(taps * kernel.typical_count(1), taps * PRODUCTS_PER_WEIGHT);
-        let is_finite = || floats(weights).all(f32::is_finite);
-        (time < direct && is_finite()).then_some(kernel)
+        (time < direct && is_finite(weights)).then_some(kernel)
     }
 
     /// The height and width of the result.
@@ -165,10 +165,6 @@ impl Winograd {
 /// The time of arithmetic during which weights are fetched. The two never overlap fully.
 fn overlapped(arithmetic: f64, fetching: f64) -> f64 {
     arithmetic.max(fetching) + arithmetic.min(fetching) / 4.0
-}
-
-fn floats(tensor: &Tensor) -> impl Iterator<Item = f32> {
-    tensor.as_bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
 }
 
 impl Kernel for Winograd {

@@ -1,0 +1,183 @@
+//! A 1x1 convolution and the depthwise one that reads it, in one kernel.
+//!
+//! Mobile networks widen their channels several times between the two. Here that tensor exists only
+//! as one panel of a band of lines, on the stack. Its inputs are the data, the packed weights, the side
+//! inputs of the first epilogue, and then the depthwise kernel's weights and side inputs.
+
+use knok_run_ir::{Dim, ElementType, Graph, Op, WindowAxis};
+use knok_run_runtime::CpuTarget;
+
+use super::epilogue::{Epilogue, Term};
+use super::gemm::Pack;
+use super::schedule::{self, MAX_TILE_VECTORS, PRODUCTS_PER_ELEMENT, USUAL_TILES};
+use super::split::Range;
+use super::tile::{Lookahead, Tile};
+use super::{Frame, Fusion, Kernel, Memory, Sliding, SlidingOp, is_depthwise, is_finite};
+use crate::mlir::{Emitter, Index};
+
+/// The scratch of a band. It stays in the second-level cache.
+const BAND_ELEMENTS: usize = 96 << 10;
+
+/// The lines that two bands share are computed twice, so a band is several windows high.
+const LEAST_WINDOWS: usize = 4;
+
+/// Bounds the bindings of a dispatch.
+const MOST_SIDE_INPUTS: usize = 12;
+
+#[derive(Debug)]
+pub(crate) struct Expansion {
+    batch: Dim,
+    height: usize,
+    width: usize,
+    inputs: usize,
+    channels: usize,
+    /// The depthwise window down the picture.
+    down: WindowAxis,
+    /// The most lines of the result in a band.
+    band_lines: usize,
+    tile: Tile,
+    epilogue: Epilogue,
+    depthwise: Sliding,
+}
+
+impl Expansion {
+    /// The kernel for `second` and the group that gives its data, if those are such convolutions.
+    pub fn new(graph: &Graph, first: &Fusion, second: &Fusion, cpu: &CpuTarget) -> Option<Self> {
+        let [wide, deep] = [first, second].map(|fusion| graph.node(fusion.anchor));
+        let (Op::Conv { window: pointwise, groups: 1, .. }, Op::Conv { window, groups, .. }) =
+            (&wide.op, &deep.op)
+        else {
+            return None;
+        };
+        let ty = graph.ty(first.result);
+        let &[1, 1, inputs, channels] = graph.constant(wide.operands[1])?.shape() else {
+            return None;
+        };
+        let mut terms = first.epilogue.steps.iter().flat_map(|(_, terms)| terms);
+        let fits = pointwise.iter().all(|axis| axis.stride == 1 && !axis.is_padded())
+            && ty == graph.ty(wide.results[0])
+            && ty.element == ElementType::F32
+            && is_depthwise(&graph.ty(deep.operands[1]).shape, *groups)
+            && graph.constant(deep.operands[1]).is_some_and(is_finite)
+            && !terms.any(|term| matches!(term, Term::Whole(_)))
+            && first.side_inputs.len() + second.side_inputs.len() <= MOST_SIDE_INPUTS;
+        let (height, width, down) =
+            (ty.shape[1].as_usize()?, ty.shape[2].as_usize()?, window[0].clone());
+        let tile = schedule::tile(&Dim::symbol("any"), &channels.into(), 1..=MAX_TILE_VECTORS, cpu);
+        let (room, extent) =
+            (BAND_ELEMENTS / tile.width() / width.max(1), down.extent().as_usize()?);
+        let band_lines = match room {
+            _ if height <= room => down.positions(&ty.shape[1]).as_usize()?.max(1),
+            _ if room >= LEAST_WINDOWS * extent => (room - extent) / down.stride + 1,
+            _ => return None,
+        };
+        fits.then(|| Self {
+            batch: ty.shape[0].clone(),
+            height,
+            width,
+            inputs,
+            channels,
+            down,
+            band_lines,
+            tile,
+            epilogue: first.epilogue.clone(),
+            depthwise: Sliding::new(
+                SlidingOp::Depthwise,
+                &ty.shape,
+                window,
+                second.epilogue.clone(),
+            ),
+        })
+    }
+
+    /// How the weights of the 1x1 convolution must be laid out.
+    pub fn packing(&self) -> Pack {
+        let (depth, columns, width) = (self.inputs.into(), self.channels.into(), self.tile.width());
+        Pack { batches: 1.into(), depth, groups: 1, columns, width, element: ElementType::F32 }
+    }
+
+    /// Computes one panel of `pixels` into the output of `frame`.
+    fn expand<'c>(&self, frame: &Frame<'c>, pixels: Range<'c>, panel: Index<'c>) {
+        let (e, width, depth) = (frame.e, self.tile.width(), frame.e.index(self.inputs));
+        let (data, weights, start) =
+            (frame.inputs[0], frame.inputs[1], panel * (self.inputs * width));
+        let slot = |pixel: Index<'c>| (pixel - pixels.0) * width;
+        let finish = |pixel: Index<'c>, offset: usize, sum| {
+            let column = panel * width + offset;
+            let is_ragged = !self.channels.is_multiple_of(width);
+            let mask = is_ragged.then(|| frame.first_lanes(e.index(self.channels) - column));
+            self.epilogue.store(frame, slot(pixel) - panel * width, column, mask, sum);
+        };
+        self.tile.cover(pixels, true, |tile, rows| {
+            let next = start + self.inputs * width;
+            let lookahead =
+                Lookahead { weights, next, depth, width, rows: pixels, usual_tiles: USUAL_TILES };
+            let sums = tile.accumulate(
+                vec![frame.splat(0.0); tile.sums()],
+                depth,
+                |row, k| data.load_spread(rows[row] * self.inputs + k),
+                |k, column| weights.load(start + k * width + column),
+                lookahead.by(tile, rows[0], depth),
+            );
+            for (position, sum) in sums.into_iter().enumerate() {
+                let (pixel, offset) =
+                    (rows[position / tile.vectors], position % tile.vectors * tile.lanes);
+                match self.epilogue.is_light() {
+                    true => finish(pixel, offset, sum),
+                    false => frame.output.store(slot(pixel) + offset, sum),
+                }
+            }
+        });
+        if !self.epilogue.is_light() {
+            e.each(pixels, 1, |pixel| {
+                for offset in (0..width).step_by(frame.lanes) {
+                    finish(pixel, offset, frame.output.load(slot(pixel) + offset));
+                }
+            });
+        }
+    }
+}
+
+impl Kernel for Expansion {
+    fn name(&self) -> &'static str {
+        "expansion"
+    }
+
+    fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
+        self.depthwise.cost(e) * (1 + self.inputs / PRODUCTS_PER_ELEMENT)
+    }
+
+    fn emit<'c>(&self, frame: &Frame<'c>) {
+        let (e, tile, band) = (frame.e, self.tile, frame.scratch(BAND_ELEMENTS));
+        let (own, rest) = frame.inputs.split_at(2 + self.epilogue.side_inputs);
+        let with = |inputs: Vec<Memory<'c>>, output| Frame { inputs, output, ..*frame };
+        let (first, second) =
+            (with(own.to_vec(), band), with([&[band], rest].concat(), frame.output));
+        let (lines, panels) =
+            (e.index(&self.down.positions(&self.height.into())), e.index(&self.packing().panels()));
+        let bands = frame.blocks(lines, self.band_lines, panels * &self.batch);
+        frame.nested_part(bands * &self.batch, panels, |number, panels| {
+            let image = number / bands;
+            let [top, bottom] = [0, 1].map(|end| lines.cut(number % bands + end, bands));
+            let [first_pixel, end_pixel] =
+                [top * self.down.stride, (bottom - 1) * self.down.stride + &self.down.extent()]
+                    .map(|line| {
+                        (image * self.height + (line - &self.down.before).max(0).min(self.height))
+                            * self.width
+                    });
+            e.each(panels, 1, |panel| {
+                self.expand(&first, (first_pixel, end_pixel), panel);
+                let vectors = (
+                    panel * tile.vectors,
+                    ((panel + 1) * tile.vectors).min(self.channels.div_ceil(tile.lanes)),
+                );
+                let origin = e.index(0) - (first_pixel + panel) * tile.width();
+                let [start, end] = [top, bottom]
+                    .map(|line| (image * lines + line) * self.depthwise.runs_in_a_line(e));
+                e.each((start, end), 1, |run| {
+                    self.depthwise.run(&second, (origin, e.index(tile.width())), run, vectors)
+                });
+            });
+        });
+    }
+}
