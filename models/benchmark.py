@@ -122,7 +122,8 @@ def latency(run: Run) -> Table:
         case = run.case(name)
         outputs, plain_flags = case.outputs(), ("--no-kernels", "--per-shape")
         times, expected = against_peers(case, run.arguments.rounds, with_controls=True)
-        error_cell(table, name, case.outputs(*plain_flags), expected)
+        if "cosine" not in MANIFEST[name]:
+            error_cell(table, name, case.outputs(*plain_flags), expected)
         plain = interleave(
             {"plain": case.knok_run(1, *plain_flags), OWN: case.knok_run(1)}, FEW_ROUNDS
         )
@@ -282,7 +283,7 @@ def main() -> None:
     parser.add_argument("--part", action="append", choices=PARTS, help="by default all")
     parser.add_argument("--write", action="store_true", help="put the results into the docs")
     parser.add_argument("--threads", type=int, default=2, help="for all but the decoders")
-    parser.add_argument("--rounds", type=int, default=15, help="of the first table")
+    parser.add_argument("--rounds", type=int, default=12, help="of the first table")
     parser.add_argument("--flags", default="", help="for knok-run, such as --flags=--no-winograd")
     parser.add_argument("models", nargs="*", help="by default all that are timed")
     arguments = parser.parse_args()

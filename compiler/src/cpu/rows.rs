@@ -83,9 +83,10 @@ impl Kernel for RowKernel {
                         let centred = centred(at, mask);
                         centred * centred
                     });
-                    let scale = frame.splat(1.0) / (squares / count + epsilon).unary("math.sqrt");
+                    // A true division rounds as other runners do, which matters before a quantisation.
+                    let deviation = (squares / count + epsilon).unary("math.sqrt");
                     frame.each_vector(length, |at, mask| {
-                        self.epilogue.store(frame, start, at, mask, centred(at, mask) * scale)
+                        self.epilogue.store(frame, start, at, mask, centred(at, mask) / deviation)
                     });
                 }
             }

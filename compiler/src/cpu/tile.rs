@@ -6,8 +6,10 @@ use crate::mlir::{Index, Number};
 
 pub(super) const MOST_UNROLLED: usize = 4;
 
-/// So many multiply-adds make the loop around them cheap. Given two such steps, LLVM may load for both
-/// at once and run out of registers.
+/// LLVM may load the rows of two steps at once, and with more rows runs out of registers.
+const MOST_PAIRED_ROWS: usize = 6;
+
+/// So many multiply-adds make the loop around them cheap.
 const LONG_STEP: usize = 20;
 
 /// Sums for `rows` rows of `vectors` vectors each, kept row by row.
@@ -53,7 +55,8 @@ impl Tile {
     /// Steps of the depth loop that are written out.
     fn unroll(self, depth: Index) -> usize {
         match depth.as_constant() {
-            _ if self.sums() >= LONG_STEP => 1,
+            _ if self.sums() >= LONG_STEP && self.rows > MOST_PAIRED_ROWS => 1,
+            _ if self.sums() >= LONG_STEP => 2,
             Some(depth) if depth % MOST_UNROLLED as i64 != 0 && depth % 3 == 0 => 3,
             _ => MOST_UNROLLED,
         }
