@@ -66,7 +66,7 @@ fn stamp(m: &std::fs::Metadata) -> Option<Stamp> {
     use std::time::{Duration, UNIX_EPOCH};
 
     let changed = Duration::new(m.ctime().try_into().ok()?, m.ctime_nsec().try_into().ok()?);
-    let has_fine_times = changed.subsec_nanos() % 10_000_000 != 0;
+    let has_fine_times = !changed.subsec_nanos().is_multiple_of(10_000_000);
     let step = Duration::from_millis(if has_fine_times { 50 } else { 2000 });
     (UNIX_EPOCH.elapsed().ok()? > changed + step).then(|| Stamp {
         file: format!("{}-{}", m.dev(), m.ino()),

@@ -121,7 +121,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         (tensor, self.graph.ty(value).clone())
     }
 
-    /// The weights of `node` in panels: packed now if it is constant, or else in each call.
+    /// The weights of `node` in panels: packed once if they are constant, or else in each call.
     fn packed(&mut self, node: &Node, weights: Weights<'g>, mut pack: Pack) -> Operand<'c> {
         let ty = TensorType::new(pack.element, [weights.packed_length(&pack)]);
         if matches!(weights, Weights::Floats { constant: None, .. }) {

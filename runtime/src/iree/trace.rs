@@ -92,9 +92,9 @@ fn spans(chunks: &[(Vec<u8>, Vec<u8>)]) -> Vec<Span> {
     let mut names = HashMap::new();
     for (_, bytes) in of_kind(FUNCTIONS) {
         // SAFETY: The record is plain integers.
-        for (record, rest) in
-            unsafe { records::<sys::iree_hal_profile_executable_function_record_t>(bytes) }
-        {
+        let functions =
+            unsafe { records::<sys::iree_hal_profile_executable_function_record_t>(bytes) };
+        for (record, rest) in functions {
             let name = rest.get(..record.name_length as usize).unwrap_or_default();
             let key = (record.executable_id, record.function_ordinal);
             names.insert(key, String::from_utf8_lossy(name).into_owned());

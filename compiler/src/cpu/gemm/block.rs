@@ -120,10 +120,10 @@ impl<'c> Block<'_, 'c> {
         let (gemm, e, zero) = (self.gemm, self.frame.e, self.zero());
         let (passes, first_row) = (&gemm.schedule.passes, rows[0]);
         let spilled =
-            if !passes.is(1) { (first_row - self.rows.0) * tile.width() } else { e.index(0) };
+            if passes.is(1) { e.index(0) } else { (first_row - self.rows.0) * tile.width() };
         let slots = || (0..tile.sums()).map(|position| spilled + position * tile.lanes);
         let so_far = |slot| {
-            if !passes.is(1) { self.spill.load(slot).unless(pass.is_below(1), zero) } else { zero }
+            if passes.is(1) { zero } else { self.spill.load(slot).unless(pass.is_below(1), zero) }
         };
         let (count, is_early) =
             ((self.rows.1 - first_row).min(tile.rows), pass.is_below(&(passes - 1)));
