@@ -198,6 +198,33 @@ fn a_quantised_product_is_one_kernel_after_its_zero_point() {
     }
 }
 
+/// Each operand's rows are dense, strided, one element that repeats, or just one element.
+#[test]
+fn attention_with_any_stride_along_its_rows() {
+    compare(Route::KERNELS, 12, |t, case| {
+        let queries = if case % 2 == 0 { t.any_size(1..4) } else { t.any_size(4..20) };
+        let keys = t.any_size(1..40);
+        let [depth, width] = [0; 2].map(|_| Dim::from(if case < 2 { 1 } else { t.pick(1..40) }));
+        let mut operand = |rows: &Dim, columns: &Dim| {
+            let shape = [2.into(), rows.clone(), columns.clone()];
+            match t.pick(..3) {
+                0 => t.input(F32, &shape),
+                1 => t
+                    .input(F32, &[2.into(), columns.clone(), rows.clone()])
+                    .and_then(|x| t.b.transpose_matrices(x)),
+                _ => t
+                    .input(F32, &[2.into(), rows.clone(), 1.into()])
+                    .and_then(|x| t.b.broadcast(x, shape)),
+            }
+        };
+        let operands =
+            [operand(&queries, &depth)?, operand(&keys, &depth)?, operand(&keys, &width)?];
+        let mask = operand(&queries, &keys)?;
+        let y = t.b.attention(operands, Some(mask), 0.3)?;
+        t.check_within(&format!("{queries} by {keys} of {depth}"), y, Tolerance::OfEach(1e-5, 2e-6))
+    });
+}
+
 #[test]
 fn reductions_over_neighbouring_axes() {
     assert_eq!(kernels_of("f32[n,7,7,40]", |b, x| b.reduce_mean(x, &[1, 2], false)), "reduce");

@@ -78,14 +78,19 @@ fn every_model_matches_onnx_runtime() {
 #[ignore = "needs the zoo: run scripts/test with a network"]
 fn one_bundle_serves_every_shape_and_stores_each_weight_once() {
     let scratch = tempfile::tempdir().unwrap();
-    for name in ["minilm", "resnet18"] {
+    // Winograd's weights come on top: those of ten layers, which are 47% of this model.
+    for (name, winograd, excess) in
+        [("minilm", true, 5), ("resnet18", false, 5), ("resnet18", true, 52)]
+    {
         let bundle = scratch.path().join(name).with_extension("knok");
-        model(name).save_bundle(&bundle, &[Backend::LlvmCpu], &options()).unwrap();
+        model(name)
+            .save_bundle(&bundle, &[Backend::LlvmCpu], &options().winograd(winograd))
+            .unwrap();
         assert_cases_match(name, &Session::load_with(&bundle, &options()).unwrap(), usize::MAX);
 
         let [own, source] =
             [&bundle, &folder(name).join("model.onnx")].map(|path| path.metadata().unwrap().len());
-        assert!(own < source + source / 20, "{own} bytes, and the model has {source}");
+        assert!(own < source + source * excess / 100, "{own} bytes, and the model has {source}");
         let stored = Model::open(&bundle).unwrap().graph().unwrap();
         assert!(stored.to_string() == model(name).graph().unwrap().to_string());
     }

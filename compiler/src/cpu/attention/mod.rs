@@ -179,10 +179,13 @@ impl<'c> Matrix<'c> {
         self.start + row * self.row_stride + column * self.column_stride
     }
 
-    /// A vector of one row.
+    /// A vector of one row, with zeros outside the mask.
     fn run(&self, row: Index<'c>, column: Index<'c>, mask: Mask<'c>) -> Number<'c> {
         match self.column_stride.as_constant() {
-            Some(0) => self.memory.load_spread(self.at(row, column)),
+            Some(0) => {
+                let element = self.memory.load_spread(self.at(row, column));
+                mask.map_or(element, |mask| element.like(0).unless(mask, element))
+            }
             Some(1) => self.memory.load_masked(self.at(row, column), mask),
             _ => self.memory.load_strided(self.at(row, column), self.column_stride, mask),
         }
