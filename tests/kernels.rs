@@ -181,6 +181,24 @@ fn integer_products_are_exact() {
 }
 
 #[test]
+fn integer_products_follow_each_other() {
+    let routes =
+        [Route::Kernels("x86-64-v3"), Route::Kernels("x86-64-v4-vnni"), Route::SymbolicKernels];
+    compare(&routes, 2, |t, case| {
+        let (element, shape) = ([U8, I8][case], [t.size(9), 32.into()]);
+        let mut x = bytes(t, element, &shape)?;
+        for _ in 0..3 {
+            let weights =
+                Tensor::new([32, 32], Vec::from_iter((0..1024).map(|_| t.random.i32(-128..128))))?;
+            let (data, weights) = (t.b.convert(x, I32)?, t.b.constant(weights));
+            let sums = t.b.matmul(data, weights)?;
+            x = t.b.convert(sums, element)?;
+        }
+        t.check("three layers", x)
+    });
+}
+
+#[test]
 fn a_quantised_product_is_one_kernel_after_its_zero_point() {
     let product = graph(&["u8[n,64]", "u8[]"], |b, x| {
         let (data, zero) = (b.convert(x[0], I32)?, b.convert(x[1], I32)?);

@@ -288,6 +288,7 @@ impl Planner<'_> {
         let graph = self.graph;
         match node.op {
             Op::Reshape(_) => return inside.get(&node.operands[0]).cloned(),
+            Op::Convert(_) if self.is_read_through(node) => return None,
             // The divisor is checked in a buffer of its own.
             Op::Binary(BinaryOp::Div | BinaryOp::Rem)
                 if graph.ty(node.results[0]).element.is_integer() =>
@@ -319,6 +320,14 @@ impl Planner<'_> {
         fusion.epilogue.steps.push((node.op.clone(), terms));
         fusion.epilogue.side_inputs = fusion.side_inputs.len();
         Some(Term::Result(fusion.epilogue.steps.len()))
+    }
+
+    /// Whether an integer product reads the operand of `convert`, which then needs a buffer.
+    fn is_read_through(&self, convert: &Node) -> bool {
+        self.readers(convert.results[0]).iter().map(|&id| self.graph.node(id)).any(|reader| {
+            Words::new(self.graph, &reader.op, &reader.operands, self.cpu)
+                .is_some_and(|words| words.data == convert.operands[0])
+        })
     }
 
     fn with_views(&self, mut fusion: Fusion, region: &Region) -> (Fusion, Vec<NodeId>) {
