@@ -10,7 +10,7 @@ use knok_run_ir::{Graph, Port};
 use knok_run_runtime::{
     Backend, CpuTarget, Device, Executable, Program, RuntimeError, bundle, write_atomically,
 };
-use knok_run_toolchain::ToolchainError;
+use knok_run_toolchain::{IreeCompiler, ToolchainError};
 
 use crate::specialise::Specialiser;
 use crate::{Error, Model, Options, Result, Session};
@@ -24,6 +24,15 @@ pub fn install_compiler() -> Result<PathBuf> {
     let compiler =
         knok_run_toolchain::install().map_err(|error| Error::Compiler(error.to_string()))?;
     Ok(compiler.path().to_owned())
+}
+
+/// The text of MLIR bytecode that is not portable.
+pub(crate) fn bytecode_as_text(name: &str, bytecode: &[u8]) -> Result<Vec<u8>> {
+    let text = IreeCompiler::find().and_then(|tools| tools.print(bytecode, DEFAULT_TIME_LIMIT));
+    text.map_err(|error| match error {
+        ToolchainError::Failed { log, .. } => crate::stablehlo::not_portable(name, &log),
+        error => Error::Compiler(error.to_string()),
+    })
 }
 
 impl Model {

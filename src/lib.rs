@@ -1,4 +1,4 @@
-//! Runs ONNX models and hand-written graphs through MLIR and IREE.
+//! Runs ONNX models, StableHLO modules and hand-written graphs through MLIR and IREE.
 //!
 //! ```no_run
 //! use knok_run::{Backend, Tensor};
@@ -40,6 +40,7 @@ mod options;
 mod session;
 #[cfg(feature = "compile")]
 mod specialise;
+mod stablehlo;
 mod value;
 
 #[cfg(feature = "compile")]
@@ -47,11 +48,12 @@ pub use compile::install_compiler;
 pub use error::{Error, Result};
 pub use knok_run_importer::{ImportError, UnsupportedOperator};
 pub use knok_run_ir::{
-    Dim, Element, ElementType, Graph, GraphBuilder, GraphError, InputError, Port, Tensor,
+    Complex, Dim, Element, ElementType, Graph, GraphBuilder, GraphError, InputError, Port, Tensor,
     TensorError, TensorType, ValueId, Window, bf16, f16,
 };
 pub use knok_run_runtime::{Backend, Profile, ProfileStep};
 pub use model::{Model, import_onnx, import_onnx_bytes};
 pub use options::Options;
 pub use session::Session;
+pub use stablehlo::{import_stablehlo, import_stablehlo_bytes, import_stablehlo_function};
 pub use value::{Outputs, Value};

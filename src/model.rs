@@ -6,43 +6,47 @@ use std::sync::Arc;
 
 use knok_run_importer::ImportError;
 use knok_run_importer::onnx::{Given, OnnxModel};
+use knok_run_importer::stablehlo::{StableHloModel, find_bytecode};
 use knok_run_ir::archive::Archive;
 use knok_run_ir::mapped::Mapped;
-use knok_run_ir::{Graph, Port, rewrite, text};
+use knok_run_ir::{Graph, Port, Tensor, rewrite, text};
 use knok_run_runtime::bundle::Bundle;
 use knok_run_runtime::write_atomically;
 
-use crate::{Error, Options, Result};
+use crate::{Error, Options, Result, import_stablehlo};
 
 /// An imported or hand-written model. Clones share it.
 #[derive(Clone)]
 pub struct Model(Arc<Origin>);
 
-enum Origin {
+pub(crate) enum Origin {
     /// Imported again for each set of sizes, since ONNX's rules can depend on them.
     Onnx(Box<OnnxModel>),
+    StableHlo(Box<StableHloModel>),
     Graph(Box<Graph>),
 }
 
 /// Imports an ONNX file. The file is mapped, and must not change while the model is in use.
 pub fn import_onnx(path: impl AsRef<Path>) -> Result<Model> {
-    Model::from_onnx(OnnxModel::open(path.as_ref())?)
+    Model::checked(Origin::Onnx(Box::new(OnnxModel::open(path.as_ref())?)))
 }
 
 /// Imports an ONNX model that has no external data.
 pub fn import_onnx_bytes(bytes: impl Into<Vec<u8>>) -> Result<Model> {
-    Model::from_onnx(OnnxModel::parse(bytes.into())?)
+    Model::checked(Origin::Onnx(Box::new(OnnxModel::parse(bytes.into())?)))
 }
 
 impl Model {
-    /// Reads a `.knok` bundle or a `.kir` graph by its extension, and anything else as ONNX.
+    /// Reads a `.knok` bundle, a `.kir` graph, or an `.mlir` or `.mlirbc` module of StableHLO by its
+    /// extension. Any other file is ONNX, unless it holds MLIR's bytecode.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         match path.extension().and_then(|extension| extension.to_str()) {
             Some("knok") => Ok(open_bundle(path)?.graph().map_err(Error::from_runtime)?.into()),
             Some("kir") => Ok(read_text(path)?.into()),
-            Some("mlir" | "mlirbc") => {
-                Err(ImportError::Invalid("MLIR files are not supported".to_owned()).into())
+            Some("mlir" | "mlirbc") => import_stablehlo(path),
+            _ if Mapped::open(path).is_ok_and(|file| find_bytecode(&file.bytes).is_some()) => {
+                import_stablehlo(path)
             }
             _ => import_onnx(path),
         }
@@ -52,8 +56,24 @@ impl Model {
     pub fn inputs(&self) -> &[Port] {
         match &*self.0 {
             Origin::Onnx(model) => model.inputs(),
+            Origin::StableHlo(model) => model.inputs(),
             Origin::Graph(graph) => graph.inputs(),
         }
+    }
+
+    /// A StableHLO model with some inputs made constants, which the compiler then packs and folds.
+    ///
+    /// A weight has the name of an input, the end of its path (`dense.kernel` for
+    /// `params['dense']['kernel']`), or its position (`arg2`).
+    pub fn with_weights(
+        &self,
+        weights: impl IntoIterator<Item = (impl Into<String>, Tensor)>,
+    ) -> Result<Self> {
+        let Origin::StableHlo(model) = &*self.0 else {
+            return Err(Error::Options("only a StableHLO model takes weights".to_owned()));
+        };
+        let weights = weights.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect();
+        Self::checked(Origin::StableHlo(Box::new(model.with_weights(weights)?)))
     }
 
     /// The model's graph. It fails for a model whose inputs decide a shape or an axis, or are not
@@ -80,6 +100,7 @@ impl Model {
     pub(crate) fn specialised(&self, given: &Given) -> Result<Graph> {
         Ok(match &*self.0 {
             Origin::Onnx(model) => model.import(given)?,
+            Origin::StableHlo(model) => model.import(&given.sizes, given.measures)?,
             Origin::Graph(graph) => rewrite::pin(graph, &given.sizes)?,
         })
     }
@@ -110,8 +131,9 @@ impl Model {
         }
     }
 
-    fn from_onnx(model: OnnxModel) -> Result<Self> {
-        let model = Self(Arc::new(Origin::Onnx(Box::new(model))));
+    /// Fails now for what would fail with any sizes.
+    pub(crate) fn checked(origin: Origin) -> Result<Self> {
+        let model = Self(Arc::new(origin));
         match model.graph() {
             Ok(_) | Err(Error::Import(ImportError::Undecided { .. })) => Ok(model),
             Err(error) => Err(error),

@@ -49,7 +49,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Run {
-    /// An .onnx, .kir or .knok file
+    /// An .onnx, .mlir, .mlirbc, .kir or .knok file
     #[arg(required = true)]
     pub model: Option<PathBuf>,
     #[command(flatten)]
@@ -74,7 +74,7 @@ pub enum OutputFormat {
 
 #[derive(Args)]
 pub struct Compile {
-    /// An .onnx, .kir or .knok file
+    /// An .onnx, .mlir, .mlirbc, .kir or .knok file
     pub model: PathBuf,
     /// The file to write [default: the model's name, in the current folder; MLIR is printed]
     #[arg(short, long, value_name = "FILE")]
@@ -103,7 +103,7 @@ pub enum Stage {
 
 #[derive(Args)]
 pub struct Bench {
-    /// An .onnx, .kir or .knok file
+    /// An .onnx, .mlir, .mlirbc, .kir or .knok file
     pub model: PathBuf,
     #[command(flatten)]
     pub inputs: Inputs,
@@ -165,6 +165,12 @@ pub struct Execution {
 
 #[derive(Args)]
 pub struct Compilation {
+    /// The function of a StableHLO module [default: main, or the only public one]
+    #[arg(long, value_name = "NAME")]
+    pub function: Option<String>,
+    /// An .npz or .safetensors file whose tensors are bound to a StableHLO function's arguments
+    #[arg(long, value_name = "FILE")]
+    pub weights: Vec<PathBuf>,
     /// Pin a symbolic dimension
     #[arg(long = "dim", value_name = "NAME=N", value_parser = pinned_size)]
     pub dims: Vec<(String, usize)>,

@@ -33,7 +33,16 @@ pub fn gather(
         let port =
             port.with_context(|| format!("no input is left for {path:?}: {}", describe(ports)))?;
         let value = files::read(path, port, console).and_then(|value| match value.to_tensor() {
-            Ok(tensor) => aligned(&converted(tensor, port, console)?).map(Value::from),
+            Ok(tensor) => {
+                let (from, tensor) = (tensor.element_type(), converted(tensor, port)?);
+                if tensor.element_type() != from {
+                    console.note(&format!(
+                        "input {:?}: converted from {from} to {}",
+                        port.name, port.ty.element
+                    ));
+                }
+                aligned(&tensor).map(Value::from)
+            }
             Err(_) => Ok(value),
         });
         Ok((
@@ -75,9 +84,10 @@ fn split<'a>(argument: &'a OsStr, ports: &'a [Port]) -> Result<(Option<&'a Port>
 
 /// NumPy saves `f64` and `i64` unless told otherwise, so those are converted where nothing is lost
 /// but precision.
-fn converted(tensor: Tensor, port: &Port, console: &Console) -> Result<Tensor> {
+pub fn converted(tensor: Tensor, port: &Port) -> Result<Tensor> {
     let (from, to) = (tensor.element_type(), port.ty.element);
-    let result = if (from, to) == (ElementType::F64, ElementType::F32) {
+    use ElementType::{C64, C128, F32, F64};
+    Ok(if matches!((from, to), (F64, F32) | (C128, C64)) {
         let values = tensor.to_floats();
         if let Some(value) =
             values.iter().find(|value| value.is_finite() && (**value as f32).is_infinite())
@@ -92,10 +102,8 @@ fn converted(tensor: Tensor, port: &Port, console: &Console) -> Result<Tensor> {
         }
         Tensor::from_integers(to, tensor.shape(), values)?
     } else {
-        return Ok(tensor);
-    };
-    console.note(&format!("input {:?}: converted from {from} to {to}", port.name));
-    Ok(result)
+        tensor
+    })
 }
 
 /// By Hugging Face's convention. With an empty cache, a decoder's other lengths of one agree.
@@ -128,7 +136,7 @@ fn seeded(
         let shape = ty
             .static_shape()
             .with_context(|| format!("input {:?} has the type {ty}", port.name))?;
-        let count = Tensor::checked_len(&shape)?;
+        let count = Tensor::checked_len(&shape)? * ty.element.part().map_or(1, |_| 2);
         ensure!(
             count <= MAX_SEEDED_ELEMENTS,
             "input {:?} is {ty}, past the limit of {MAX_SEEDED_ELEMENTS} elements for seeded inputs",
@@ -136,7 +144,7 @@ fn seeded(
         );
         // Zero and one are valid for nearly any index, mask or flag.
         let draw = |_| {
-            if ty.element.is_float() {
+            if ty.in_parts().element.is_float() {
                 2.0 * random.f64() - 1.0
             } else {
                 f64::from(random.u8(0..2))

@@ -7,6 +7,7 @@ mod files;
 mod inputs;
 mod peak;
 mod summary;
+mod weights;
 
 use std::process::ExitCode;
 

@@ -29,7 +29,16 @@ fn of_tensor(name: &str, tensor: &Tensor) -> (String, Value) {
         return (text, json);
     }
 
-    let first: Vec<String> = if is_float {
+    let is_complex = tensor.element_type().part().is_some();
+    let first: Vec<String> = if is_complex {
+        let pairs = &values.as_chunks::<2>().0[..tensor.len().min(FIRST_SHOWN)];
+        json["first"] = json!(pairs);
+        let sign = |y: f64| if y.is_sign_negative() { '-' } else { '+' };
+        pairs
+            .iter()
+            .map(|&[x, y]| format!("{}{}{}i", number(x), sign(y), number(y.abs())))
+            .collect()
+    } else if is_float {
         json["first"] = json!(values[..values.len().min(FIRST_SHOWN)]);
         values.iter().take(FIRST_SHOWN).map(|&value| number(value)).collect()
     } else {
@@ -40,9 +49,15 @@ fn of_tensor(name: &str, tensor: &Tensor) -> (String, Value) {
     text += &format!(
         "  values  {}{}\n",
         first.join(" "),
-        if values.len() > FIRST_SHOWN { " .." } else { "" }
+        if tensor.len() > FIRST_SHOWN { " .." } else { "" }
     );
 
+    // Complex numbers have no order, so their range is that of their magnitudes.
+    let values = if is_complex {
+        values.as_chunks().0.iter().map(|&[x, y]| x.hypot(y)).collect()
+    } else {
+        values
+    };
     let numbers = || values.iter().copied().filter(|value| !value.is_nan());
     let nans = values.len() - numbers().count();
     let (min, max) = (numbers().fold(f64::NAN, f64::min), numbers().fold(f64::NAN, f64::max));

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use knok_run_ir::archive::Archive;
 use knok_run_ir::{GraphError, TensorError};
 
 /// A model cannot be read, or uses something that is not supported.
@@ -43,11 +44,13 @@ impl From<TensorError> for ImportError {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct UnsupportedOperator {
-    /// Empty for ONNX's default domain.
+    /// Empty for ONNX's default domain. For StableHLO, the dialect.
     pub domain: String,
     pub name: String,
     pub opset: Option<i64>,
     pub count: usize,
+    /// For StableHLO, the file and line.
+    pub first_use: Option<String>,
 }
 
 impl fmt::Display for UnsupportedOperator {
@@ -57,11 +60,26 @@ impl fmt::Display for UnsupportedOperator {
         }
         let nodes = if self.count == 1 { "node" } else { "nodes" };
         write!(f, "{} ({} {nodes}, ", self.name.escape_debug(), self.count)?;
-        match self.opset {
-            Some(opset) => write!(f, "opset {opset})"),
-            None => write!(f, "no opset declared)"),
+        match (&self.first_use, self.opset) {
+            (Some(place), _) => write!(f, "first at {})", place.escape_debug()),
+            (_, Some(opset)) => write!(f, "opset {opset})"),
+            _ => write!(f, "no opset declared)"),
         }
     }
+}
+
+/// What a file is, if it is one that people take for a model.
+pub(crate) fn mistaken_file(bytes: &[u8]) -> Option<&'static str> {
+    Some(match bytes {
+        [] => "the file is empty",
+        _ if Archive::recognises(bytes) => {
+            "the file was written by knok-run, and the name of a bundle must end in .knok"
+        }
+        _ if bytes.starts_with(b"version https://git-lfs") => {
+            "the file is a Git LFS pointer; get the model with `git lfs pull`"
+        }
+        _ => return None,
+    })
 }
 
 fn join(operators: &[UnsupportedOperator]) -> String {

@@ -23,10 +23,6 @@ pub(crate) fn v(value: impl Into<Formula>) -> Formula {
     value.into()
 }
 
-fn built(build: impl FnOnce(&mut GraphBuilder) -> Result<ValueId> + 'static) -> Formula {
-    Formula::Built(Box::new(build))
-}
-
 macro_rules! conversions {
     ($($from:ty => $convert:expr,)*) => {$(
         impl From<$from> for Formula {
@@ -43,8 +39,8 @@ conversions! {
     usize => |size: usize| Formula::Size(size.into()),
     Dim => Formula::Size,
     &Dim => |size: &Dim| Formula::Size(size.clone()),
-    ValueId => |value| built(move |_| Ok(value)),
-    Tensor => |tensor| built(|b| Ok(b.constant(tensor))),
+    ValueId => |value| Formula::of(move |_| Ok(value)),
+    Tensor => |tensor| Formula::of(|b| Ok(b.constant(tensor))),
     bool => |flag: bool| v(Tensor::scalar(flag)),
 }
 
@@ -67,7 +63,7 @@ axes!(i32, isize, usize);
 /// `0, 1, .., count - 1`, as `i64`.
 pub(crate) fn iota(count: impl Into<Dim>) -> Formula {
     let count = count.into();
-    built(|b| b.iota(ElementType::I64, count))
+    Formula::of(|b| b.iota(ElementType::I64, count))
 }
 
 pub(crate) fn concat(
@@ -75,7 +71,7 @@ pub(crate) fn concat(
     axis: impl Axis,
 ) -> Formula {
     let parts: Vec<Formula> = parts.into_iter().map(v).collect();
-    built(move |b| {
+    Formula::of(move |b| {
         let parts = parts.into_iter().map(|part| part.build(b)).collect::<Result<Vec<_>>>()?;
         b.concat(&parts, axis.signed())
     })
@@ -102,7 +98,7 @@ pub(crate) fn zeros(
 }
 
 fn elementwise<const N: usize>(op: Op, operands: [Formula; N]) -> Formula {
-    built(move |b| {
+    Formula::of(move |b| {
         let mut element = None;
         let mut resolved = Vec::new();
         for (position, operand) in operands.into_iter().enumerate() {
@@ -142,7 +138,7 @@ impl Formula {
     functions! {
         abs => Abs, sign => Sign, floor => Floor, ceil => Ceil, round => Round, sqrt => Sqrt,
         exp => Exp, expm1 => Expm1, log => Log, log1p => Log1p, sin => Sin, cos => Cos,
-        atan => Atan, tanh => Tanh, sigmoid => Sigmoid, gelu => Gelu, gelu_tanh => GeluTanh;
+        atan => Atan, erf => Erf, erfc => Erfc, tanh => Tanh, sigmoid => Sigmoid, gelu => Gelu, gelu_tanh => GeluTanh;
         pow => Op::Binary(BinaryOp::Pow),
         at_least => Op::Binary(BinaryOp::Max),
         at_most => Op::Binary(BinaryOp::Min),
@@ -152,6 +148,27 @@ impl Formula {
         less_or_equal => Op::Compare(Comparison::LessOrEqual),
         greater => Op::Compare(Comparison::Greater),
         greater_or_equal => Op::Compare(Comparison::GreaterOrEqual)
+    }
+
+    /// What `build` adds to the graph.
+    pub fn of(build: impl FnOnce(&mut GraphBuilder) -> Result<ValueId> + 'static) -> Self {
+        Self::Built(Box::new(build))
+    }
+
+    /// Any operation, whose operands are taken as they are.
+    pub fn node<const N: usize>(op: Op, operands: [Self; N]) -> Self {
+        Self::of(move |b| {
+            let operands = operands.into_iter().map(|x| x.build(b)).collect::<Result<Vec<_>>>()?;
+            b.op(op, &operands)
+        })
+    }
+
+    pub fn binary(op: BinaryOp, a: impl Into<Self>, b: impl Into<Self>) -> Self {
+        elementwise(Op::Binary(op), [a.into(), b.into()])
+    }
+
+    pub fn compare(self, comparison: Comparison, other: impl Into<Self>) -> Self {
+        elementwise(Op::Compare(comparison), [self, other.into()])
     }
 
     /// With no type beside it, a number is an `f32` and a size an `i64`.
@@ -170,7 +187,7 @@ impl Formula {
         self,
         next: impl FnOnce(&mut GraphBuilder, ValueId) -> Result<ValueId> + 'static,
     ) -> Self {
-        built(|b| self.build(b).and_then(|value| next(b, value)))
+        Formula::of(|b| self.build(b).and_then(|value| next(b, value)))
     }
 
     /// Builds this once, for a formula that uses it several times.
@@ -181,11 +198,11 @@ impl Formula {
     pub fn to(self, element: ElementType) -> Self {
         match self {
             Self::Number(number) => {
-                built(move |b| Ok(b.constant(Tensor::from_floats(element, &[], [number])?)))
+                Formula::of(move |b| Ok(b.constant(Tensor::from_floats(element, &[], [number])?)))
             }
-            Self::Size(size) if let Some(size) = size.as_constant() => {
-                built(move |b| Ok(b.constant(Tensor::from_integers(element, &[], [size.into()])?)))
-            }
+            Self::Size(size) if let Some(size) = size.as_constant() => Formula::of(move |b| {
+                Ok(b.constant(Tensor::from_integers(element, &[], [size.into()])?))
+            }),
             _ => self.then(move |b, x| b.convert(x, element)),
         }
     }

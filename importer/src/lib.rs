@@ -4,6 +4,11 @@
 
 mod error;
 mod formula;
+mod fourier;
+mod known;
 pub mod onnx;
+mod random;
+pub mod stablehlo;
+mod trigonometry;
 
 pub use error::{ImportError, UnsupportedOperator};

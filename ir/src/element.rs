@@ -3,6 +3,7 @@
 use std::fmt;
 
 use half::{bf16, f16};
+use num_complex::Complex;
 
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +36,10 @@ pub enum ElementType {
     F8E5M2,
     F8E5M2Fnuz,
     F8E8M0,
+    /// A complex number of two `f32`. Graphs take and give these, and compute on their parts.
+    C64,
+    /// A complex number of two `f64`.
+    C128,
 }
 
 /// How the bits of an element are read.
@@ -44,6 +49,7 @@ pub enum ElementKind {
     Signed,
     Unsigned,
     Float,
+    Complex,
 }
 
 impl ElementType {
@@ -90,6 +96,8 @@ impl ElementType {
             Self::F8E5M2 => ("f8e5m2", Float, 8),
             Self::F8E5M2Fnuz => ("f8e5m2fnuz", Float, 8),
             Self::F8E8M0 => ("f8e8m0", Float, 8),
+            Self::C64 => ("c64", ElementKind::Complex, 64),
+            Self::C128 => ("c128", ElementKind::Complex, 128),
         }
     }
 }
@@ -106,6 +114,22 @@ impl ElementType {
         use ElementType::*;
         &[I2, I4, U2, U4, F4E2M1, F6E2M3, F6E3M2, F8E4M3Fn, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F8E8M0]
     };
+
+    pub const COMPLEX: &[Self] = &[Self::C64, Self::C128];
+
+    /// The type of the real and the imaginary part of a complex type.
+    pub fn part(self) -> Option<Self> {
+        match self {
+            Self::C64 => Some(Self::F32),
+            Self::C128 => Some(Self::F64),
+            _ => None,
+        }
+    }
+
+    /// The complex type whose parts have this type.
+    pub fn complex(self) -> Option<Self> {
+        Self::COMPLEX.iter().copied().find(|complex| complex.part() == Some(self))
+    }
 
     pub fn is_narrow(self) -> bool {
         Self::NARROW.contains(&self)
@@ -170,3 +194,4 @@ macro_rules! elements {
 }
 elements!(bool => Bool, i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16);
 elements!(u32 => U32, u64 => U64, f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64);
+elements!(Complex<f32> => C64, Complex<f64> => C128);

@@ -29,6 +29,7 @@ pub use error::{GraphError, Result};
 pub use graph::{Graph, Node, NodeId, Region, Source, ValueId};
 pub use half::{bf16, f16};
 pub use minifloat::Minifloat;
+pub use num_complex::Complex;
 pub use op::{BinaryOp, Comparison, Layout, Op, Reduction, SliceAxis, UnaryOp};
 pub use signature::{Condition, InputError, OutputGroup, Port, Signature, Structure};
 pub use tensor::{Tensor, TensorError};

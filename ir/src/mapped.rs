@@ -43,18 +43,15 @@ impl Mapped {
         Ok((Self { bytes, stamp: stamp(&metadata).map(Arc::new) }, file))
     }
 
+    pub fn in_memory(bytes: impl Into<Bytes>) -> Self {
+        Self { bytes: bytes.into(), stamp: None }
+    }
+
     /// `part` with its place, if it lies in this file.
     pub fn blob(&self, part: Bytes) -> Blob {
         let start = part.as_ptr().addr().wrapping_sub(self.bytes.as_ptr().addr());
         let stamp = self.stamp.clone().filter(|_| start < self.bytes.len());
         Blob::placed(part, stamp.map(|stamp| (stamp, start)))
-    }
-}
-
-/// Bytes that are in no file.
-impl From<Bytes> for Mapped {
-    fn from(bytes: Bytes) -> Self {
-        Self { bytes, stamp: None }
     }
 }
 

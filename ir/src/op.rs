@@ -54,6 +54,8 @@ worded! {
         /// `exp(x) - 1`.
         Expm1 = "expm1",
         Atan = "atan",
+        /// `1 - erf(x)`.
+        Erfc = "erfc",
     }
 }
 
@@ -210,6 +212,11 @@ pub enum Op {
     Convert(ElementType),
     /// The same bits as another type.
     Bitcast(ElementType),
+    /// Complex numbers as floats, with a last axis for the real and the imaginary part. No other
+    /// operation takes complex numbers.
+    Parts,
+    /// The inverse of [`Op::Parts`].
+    Complex,
     /// Adds leading axes, and repeats axes whose size is the constant one.
     Broadcast(Vec<Dim>),
     Reshape(Vec<Dim>),

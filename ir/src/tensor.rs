@@ -158,6 +158,7 @@ impl Tensor {
     }
 
     /// Rounds to a float type. For integer types it truncates and saturates, and NaN gives zero.
+    /// Here and in [`Self::to_floats`], a complex number is two values.
     pub fn from_floats(
         element: ElementType,
         shape: &[usize],
@@ -167,8 +168,8 @@ impl Tensor {
         let bytes = match element {
             ElementType::F16 => into_bytes(values.map(f16::from_f64)),
             ElementType::Bf16 => into_bytes(values.map(|value| bf16::from_f32(value as f32))),
-            ElementType::F32 => into_bytes(values.map(|value| value as f32)),
-            ElementType::F64 => into_bytes(values),
+            ElementType::F32 | ElementType::C64 => into_bytes(values.map(|value| value as f32)),
+            ElementType::F64 | ElementType::C128 => into_bytes(values),
             ElementType::Bool => into_bytes(values.map(|value| value != 0.0)),
             _ if let Some(format) = Minifloat::of(element) => {
                 into_bytes(values.map(|value| format.encode(value as f32)))
@@ -209,8 +210,8 @@ impl Tensor {
         match self.element {
             ElementType::F16 => self.decode(f16::to_f64),
             ElementType::Bf16 => self.decode(bf16::to_f64),
-            ElementType::F32 => self.decode::<f32, _>(f64::from),
-            ElementType::F64 => self.decode(|value: f64| value),
+            ElementType::F32 | ElementType::C64 => self.decode::<f32, _>(f64::from),
+            ElementType::F64 | ElementType::C128 => self.decode(|value: f64| value),
             element if let Some(format) = Minifloat::of(element) => {
                 self.decode(|code| format.decode(code))
             }

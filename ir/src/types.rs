@@ -58,6 +58,14 @@ impl TensorType {
         Self { element, shape: self.shape.clone() }
     }
 
+    /// A complex type as floats, with a last axis for the two parts. Any other stays as it is.
+    pub fn in_parts(&self) -> Self {
+        match self.element.part() {
+            Some(part) => Self::new(part, self.shape.iter().chain([&2.into()])),
+            None => self.clone(),
+        }
+    }
+
     /// The axes whose size is one bare symbol, with its name.
     pub fn symbolic_axes(&self) -> impl Iterator<Item = (usize, &str)> {
         self.shape.iter().enumerate().filter_map(|(axis, size)| Some((axis, size.as_symbol()?)))

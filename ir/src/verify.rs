@@ -56,6 +56,10 @@ impl<'a> Verifier<'a> {
     ) -> Verdict<Vec<TensorType>> {
         self.size_overflowed |= op.clone().sizes_mut().iter().any(|size| size.overflowed());
         require!(!self.size_overflowed, "a size is out of range");
+        let mut given = operands.iter().copied().chain(regions.iter().flat_map(|r| &r.results));
+        if let Some(ty) = given.find(|ty| ty.element.part().is_some() && *op != Op::Parts) {
+            return Err(format!("{ty} must be split into its parts before it is computed with"));
+        }
         let results = match op {
             Op::If(types) => return branch(types, operands, regions, is_new),
             Op::While(types) => return repeat(types, operands, regions, is_new),
@@ -68,6 +72,8 @@ impl<'a> Verifier<'a> {
             }
         };
         for ty in &results {
+            let may_be_complex = matches!(op, Op::Complex | Op::Constant(_));
+            require!(may_be_complex || ty.element.part().is_none(), "{ty} must be made of parts");
             self.tensor_type(ty)?;
         }
         Ok(results)
@@ -130,6 +136,16 @@ impl<'a> Verifier<'a> {
                 require!(fits, "{element} has not the width of the elements of {x}");
                 x.with_element(*element)
             }
+            (Op::Parts, &[x]) => {
+                require!(x.element.part().is_some(), "expected complex numbers, but got {x}");
+                x.in_parts()
+            }
+            (Op::Complex, &[x]) => match (x.element.complex(), x.shape.split_last()) {
+                (Some(element), Some((pair, shape))) if pair.is(2) => {
+                    TensorType::new(element, shape)
+                }
+                _ => return Err(format!("expected pairs of f32 or f64, but got {x}")),
+            },
             (Op::Broadcast(shape), &[x]) => self.broadcast(x, shape)?,
             (Op::Reshape(shape), &[x]) => {
                 let fits = self.equal(&x.count(), &element_count(shape));

@@ -130,7 +130,8 @@ fn typed(
 ) -> Result<Placed, RuntimeError> {
     let ty = ty.substitute(bindings);
     // Where data decides a size, only the buffer knows it.
-    let shape = ty.static_shape().or_else(|| buffer.as_ref().map(Buffer::shape));
+    let own_axes = |buffer: &Buffer| buffer.shape().into_iter().take(ty.rank()).collect();
+    let shape = ty.static_shape().or_else(|| buffer.as_ref().map(own_axes));
     let tensor = shape.and_then(|shape| match buffer {
         Some(buffer) => {
             let length = Tensor::checked_len(&shape).ok()? * ty.element.bytes();

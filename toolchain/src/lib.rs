@@ -86,11 +86,27 @@ impl IreeCompiler {
         flags: &[String],
         limit: Duration,
     ) -> Result<Vec<u8>, ToolchainError> {
-        let folder = tempfile::tempdir().map_err(io_error("make a temporary folder"))?;
-        let (source, module) = (folder.path().join("model.mlir"), folder.path().join("model.vmfb"));
-        std::fs::write(&source, mlir).map_err(io_error(format!("write {source:?}")))?;
-        let files: [OsString; 3] = [source.into(), "-o".into(), module.clone().into()];
-        process::run(Command::new(&self.path).args(flags).args(files), limit)?;
-        std::fs::read(&module).map_err(io_error("read the IREE compiler's output"))
+        convert(Command::new(&self.path).args(flags), mlir.as_bytes(), limit)
     }
+
+    /// The text of MLIR bytecode, from the `iree-opt` beside the compiler.
+    pub fn print(&self, bytecode: &[u8], limit: Duration) -> Result<Vec<u8>, ToolchainError> {
+        let flags =
+            ["--mlir-print-op-generic", "--mlir-print-debuginfo", "--allow-unregistered-dialect"];
+        convert(Command::new(self.path.with_file_name("iree-opt")).args(flags), bytecode, limit)
+    }
+}
+
+/// Runs a program that reads one file and writes another.
+fn convert(
+    command: &mut Command,
+    input: &[u8],
+    limit: Duration,
+) -> Result<Vec<u8>, ToolchainError> {
+    let folder = tempfile::tempdir().map_err(io_error("make a temporary folder"))?;
+    let (source, result) = (folder.path().join("model.mlir"), folder.path().join("result"));
+    std::fs::write(&source, input).map_err(io_error(format!("write {source:?}")))?;
+    let files: [OsString; 3] = [source.into(), "-o".into(), result.clone().into()];
+    process::run(command.args(files), limit)?;
+    std::fs::read(&result).map_err(io_error("read the IREE compiler's output"))
 }

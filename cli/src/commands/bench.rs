@@ -11,8 +11,9 @@ use crate::console::{Console, Report};
 use crate::inputs;
 
 pub fn bench(bench: &Bench, console: &Console) -> Result<Report> {
-    let mut session = console
-        .during("preparing the model", || super::open_session(&bench.model, &bench.execution))?;
+    let mut session = console.during("preparing the model", || {
+        super::open_session(&bench.model, &bench.execution, console)
+    })?;
     let inputs =
         inputs::gather(&bench.inputs, &bench.execution.compilation, session.inputs(), console)?;
     let named = || inputs.iter().map(|(name, value)| (name, value));

@@ -16,7 +16,8 @@ pub fn compile(compile: &Compile, console: &Console) -> Result<Report> {
         "only a bundle holds more than one backend"
     );
     let options = compile.compilation.options().backend(compile.backend[0]);
-    let model = console.during("importing", || super::open_model(&compile.model))?;
+    let model = console
+        .during("importing", || super::open_model(&compile.model, &compile.compilation, console))?;
     if compile.emit == Stage::Mlir && compile.output.is_none() {
         let mlir = console.during("compiling", || model.to_mlir(&options))?;
         return Ok(Report::done(mlir.clone(), json!({ "mlir": mlir })));

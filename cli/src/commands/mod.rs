@@ -12,8 +12,9 @@ use anyhow::{Context, Result, ensure};
 use knok_run::{Model, Port, Session};
 use serde_json::json;
 
-use crate::arguments::Execution;
+use crate::arguments::{Compilation, Execution};
 use crate::console::{Console, Report};
+use crate::weights;
 pub use bench::bench;
 pub use compile::compile;
 pub use run::run;
@@ -27,19 +28,38 @@ pub fn setup(console: &Console) -> Result<Report> {
     ))
 }
 
-fn open_model(path: &Path) -> Result<Model> {
-    Model::open(path).with_context(|| format!("cannot import {path:?}"))
+fn open_model(path: &Path, compilation: &Compilation, console: &Console) -> Result<Model> {
+    let model = match &compilation.function {
+        Some(function) => {
+            let is_other = path.extension().is_some_and(|own| {
+                ["onnx", "kir", "knok"].map(Into::into).contains(&own.to_owned())
+            });
+            ensure!(!is_other, "only a StableHLO module has functions to choose from");
+            knok_run::import_stablehlo_function(path, function)
+        }
+        None => Model::open(path),
+    };
+    let model = model.with_context(|| format!("cannot import {path:?}"))?;
+    if compilation.weights.is_empty() {
+        return Ok(model);
+    }
+    weights::bind(&model, &compilation.weights, console)
 }
 
 /// Loads a bundle, or imports and compiles anything else.
-fn open_session(path: &Path, execution: &Execution) -> Result<Session> {
+fn open_session(path: &Path, execution: &Execution, console: &Console) -> Result<Session> {
     if path.extension().is_none_or(|extension| extension != "knok") {
-        return Ok(open_model(path)?.compile_with(&execution.options())?);
+        return Ok(open_model(path, &execution.compilation, console)?
+            .compile_with(&execution.options())?);
     }
     let fixed = &execution.compilation;
     ensure!(
         fixed.target.is_none() && !fixed.no_kernels && !fixed.no_winograd,
         "a bundle is already compiled: give --target, --no-kernels and --no-winograd to `knok-run compile`"
+    );
+    ensure!(
+        fixed.function.is_none() && fixed.weights.is_empty(),
+        "a bundle is already compiled: give --function and --weights to `knok-run compile`"
     );
     let session = Session::load_with(path, &execution.options())
         .with_context(|| format!("cannot load {path:?}"))?;

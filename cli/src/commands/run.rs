@@ -10,8 +10,8 @@ use crate::{files, inputs};
 
 pub fn run(run: &Run, console: &Console) -> Result<Report> {
     let path = run.model.as_deref().context("no model was given")?;
-    let session =
-        console.during("preparing the model", || super::open_session(path, &run.execution))?;
+    let session = console
+        .during("preparing the model", || super::open_session(path, &run.execution, console))?;
     let inputs =
         inputs::gather(&run.inputs, &run.execution.compilation, session.inputs(), console)?;
     let outputs = console.during("running", || session.run(inputs))?;

@@ -11,7 +11,7 @@ use crate::console::{Console, Report};
 use crate::files::pb::{self, Message};
 use crate::{DIFFERENCE, exit_code};
 
-const MODEL: &str = "model.onnx";
+const MODELS: [&str; 3] = ["model.onnx", "model.mlir", "model.mlirbc"];
 const DEFAULT_RELATIVE: f64 = 1e-3;
 const DEFAULT_ABSOLUTE: f64 = 1e-5;
 
@@ -21,12 +21,21 @@ struct Tolerance {
     absolute: f64,
 }
 
+impl Tolerance {
+    fn admits(self, found: f64, expected: f64) -> bool {
+        let allowed = self.absolute + self.relative * expected.abs();
+        found == expected
+            || (found.is_nan() && expected.is_nan())
+            || (expected.is_finite() && (found - expected).abs() <= allowed)
+    }
+}
+
 pub fn test(test: &Test, console: &Console) -> Result<Report> {
     let cases =
         test.folders.iter().map(|folder| cases(folder)).collect::<Result<Vec<_>>>()?.concat();
     let (mut text, mut rows, mut codes) = (String::new(), Vec::new(), Vec::new());
     for case in console.bar("testing", cases.len() as u64).wrap_iter(cases.iter()) {
-        let (status, code, detail) = match run_case(case, test) {
+        let (status, code, detail) = match run_case(case, test, console) {
             Ok(None) => ("pass", 0, None),
             Ok(difference) => ("fail", DIFFERENCE, difference),
             Err(error) => ("error", exit_code(&error), Some(format!("{error:#}"))),
@@ -61,27 +70,32 @@ fn subfolders(folder: &Path, wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathB
     Ok(paths)
 }
 
+fn model_in(folder: &Path) -> Option<PathBuf> {
+    MODELS.iter().map(|name| folder.join(name)).find(|path| path.exists())
+}
+
 fn cases(folder: &Path) -> Result<Vec<PathBuf>> {
-    if folder.join(MODEL).exists() {
+    if model_in(folder).is_some() {
         return Ok(vec![folder.to_owned()]);
     }
-    let cases = subfolders(folder, |path| path.join(MODEL).exists())?;
+    let cases = subfolders(folder, |path| model_in(path).is_some())?;
     ensure!(
         !cases.is_empty(),
-        "there is no {MODEL} in {folder:?}, or in a folder directly inside it"
+        "there is no {} in {folder:?}, or in a folder directly inside it",
+        MODELS.join(" or ")
     );
     Ok(cases)
 }
 
 /// The first difference, if there is one.
-fn run_case(case: &Path, test: &Test) -> Result<Option<String>> {
+fn run_case(case: &Path, test: &Test, console: &Console) -> Result<Option<String>> {
     let is_data_set = |path: &Path| {
         path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("test_data_set_"))
     };
     let sets = subfolders(case, is_data_set)?;
     ensure!(!sets.is_empty(), "it has no test_data_set_N folder");
-    let (tolerance, session) =
-        (tolerance(case, test)?, super::open_session(&case.join(MODEL), &test.execution)?);
+    let (tolerance, model) = (tolerance(case, test)?, model_in(case).context("it has no model")?);
+    let session = super::open_session(&model, &test.execution, console)?;
     for set in sets {
         ensure!(set.join("output_0.pb").exists(), "{set:?} has no output_0.pb");
         let inputs = numbered(&set, "input", session.inputs().iter().map(Message::of_input))?;
@@ -158,6 +172,16 @@ fn difference(found: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Option
     if found.ty() != expected.ty() {
         return Some(format!("expected {}, but got {}", expected.ty(), found.ty()));
     }
+    if found.element_type().part().is_some() {
+        let [found, expected] =
+            [found, expected].map(|tensor| tensor.to_floats().as_chunks().0.to_vec());
+        return describe(&found, &expected, |[a, p]: [f64; 2], [b, q]| {
+            let (distance, size) = ((a - b).hypot(p - q), b.hypot(q));
+            let allowed = tolerance.absolute + tolerance.relative * size;
+            (size.is_finite() && distance <= allowed)
+                || (tolerance.admits(a, b) && tolerance.admits(p, q))
+        });
+    }
     if !found.element_type().is_float() {
         return describe(&found.to_integers(), &expected.to_integers(), |a, b| a == b);
     }
@@ -166,11 +190,8 @@ fn difference(found: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Option
         ElementType::Bf16 => 2_f64.powi(-6),
         _ => 0.0,
     });
-    describe(&found.to_floats(), &expected.to_floats(), |a, b| {
-        a == b
-            || (a.is_nan() && b.is_nan())
-            || (b.is_finite() && (a - b).abs() <= tolerance.absolute + relative * b.abs())
-    })
+    let tolerance = Tolerance { relative, ..tolerance };
+    describe(&found.to_floats(), &expected.to_floats(), |a, b| tolerance.admits(a, b))
 }
 
 fn describe<T: Copy + std::fmt::Debug>(

@@ -1,5 +1,6 @@
 //! Tensors in files.
 
+pub mod named;
 mod npy;
 pub mod pb;
 mod picture;

@@ -1,10 +1,11 @@
 //! NumPy's `.npy` files.
 
 use anyhow::{Context, Result, bail, ensure};
-use knok_run::{Element, ElementType, Tensor, f16};
+use knok_run::{Complex, Element, ElementType, Tensor, f16};
 use knok_run_ir::{Op, eval};
 use npyz::{
-    AutoSerialize, DType, Deserialize, NpyFile, Order, TypeChar, WriteOptions, WriterBuilder,
+    AutoSerialize, DType, Deserialize, FixedSizeBytes, NpyFile, Order, TypeChar, WriteOptions,
+    WriterBuilder,
 };
 
 pub fn decode(bytes: &[u8]) -> Result<Tensor> {
@@ -23,6 +24,10 @@ pub fn decode(bytes: &[u8]) -> Result<Tensor> {
         (TypeChar::Float, 2) => read::<f16>,
         (TypeChar::Float, 4) => read::<f32>,
         (TypeChar::Float, 8) => read::<f64>,
+        (TypeChar::Complex, 8) => read::<Complex<f32>>,
+        (TypeChar::Complex, 16) => read::<Complex<f64>>,
+        // NumPy has no name for JAX's bfloat16, and saves it as two bytes.
+        (TypeChar::RawData, 2) => read_bf16,
         _ => bail!("the NumPy type {ty} is not supported"),
     };
     let mut shape: Vec<usize> = file.shape().iter().map(|&size| size as usize).collect();
@@ -35,8 +40,23 @@ pub fn decode(bytes: &[u8]) -> Result<Tensor> {
         return read(file, shape);
     }
     shape.reverse();
-    let reverse_axes = Op::Transpose((0..shape.len()).rev().collect());
-    Ok(eval::apply(&reverse_axes, &[read(file, shape)?])?)
+    let (rank, tensor) = (shape.len(), read(file, shape)?);
+    let steps = match tensor.element_type().part() {
+        Some(_) => {
+            vec![Op::Parts, Op::Transpose((0..rank).rev().chain([rank]).collect()), Op::Complex]
+        }
+        None => vec![Op::Transpose((0..rank).rev().collect())],
+    };
+    Ok(steps.iter().try_fold(tensor, |tensor, step| eval::apply(step, &[tensor]))?)
+}
+
+fn read_bf16(file: NpyFile<&[u8]>, shape: Vec<usize>) -> Result<Tensor> {
+    let pairs = file.into_vec::<FixedSizeBytes<2>>().context("the file is truncated or damaged")?;
+    Ok(Tensor::from_bytes(
+        ElementType::Bf16,
+        shape,
+        pairs.iter().flat_map(|pair| pair.0).collect(),
+    )?)
 }
 
 fn read<T: Element + Deserialize>(file: NpyFile<&[u8]>, shape: Vec<usize>) -> Result<Tensor> {
@@ -57,6 +77,8 @@ pub fn encode(tensor: &Tensor) -> Result<Vec<u8>> {
         ElementType::F16 => write::<f16>(tensor),
         ElementType::F32 => write::<f32>(tensor),
         ElementType::F64 => write::<f64>(tensor),
+        ElementType::C64 => write::<Complex<f32>>(tensor),
+        ElementType::C128 => write::<Complex<f64>>(tensor),
         other => bail!("NumPy has no {other}: use --output-format pb"),
     }
 }

@@ -80,7 +80,10 @@ pub(crate) fn lower<'g>(
 
 fn refuse_f64(graph: &Graph) -> Result<(), GraphError> {
     let uses_f64 = |node: &&Node| {
-        node.operands.iter().chain(&node.results).any(|&v| graph.ty(v).element == ElementType::F64)
+        node.operands
+            .iter()
+            .chain(&node.results)
+            .any(|&v| graph.ty(v).in_parts().element == ElementType::F64)
     };
     match graph.walk(graph.body()).into_iter().find(uses_f64) {
         Some(node) => Err(GraphError::new(&node.source, "Metal has no f64")),
@@ -194,7 +197,8 @@ impl<'c> Lowering<'c, '_, '_> {
     }
 
     fn single(&mut self, node: &Node) {
-        self.out.plain_nodes += usize::from(!matches!(node.op, Op::Reshape(_)));
+        self.out.plain_nodes +=
+            usize::from(!matches!(node.op, Op::Reshape(_) | Op::Parts | Op::Complex));
         let ty = self.graph.ty(node.results[0]);
         let result = match (&node.op, &node.operands[..]) {
             (Op::Measure(name), _) => self.measure(node, name),
@@ -205,6 +209,7 @@ impl<'c> Lowering<'c, '_, '_> {
             (Op::Size(size), _) => self.generate(ty, &[], |e, _| e.index(size).to_i64()),
             (Op::Iota { axis, .. }, _) => self
                 .generate(ty, &[], |e, _| generic::position(e, *axis).to_i64().convert(ty.element)),
+            (Op::Parts | Op::Complex, &[x]) => self.tensor(x),
             (Op::Reshape(_), &[x]) => self.reshaped(x, &ty.shape),
             (Op::Transpose(permutation), &[x]) => self.transpose(x, permutation, ty),
             (Op::Slice(axes), &[x]) => self.slice(x, axes, ty),

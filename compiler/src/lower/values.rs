@@ -29,6 +29,7 @@ pub(super) fn shape_prefix(shape: &[Dim]) -> String {
 
 impl<'c, 'g> Lowering<'c, 'g, '_> {
     pub(super) fn tensor_type(&self, ty: &TensorType) -> Type<'c> {
+        let ty = ty.in_parts();
         self.e.ty(&format!("tensor<{}{}>", shape_prefix(&ty.shape), storage_name(ty.element)))
     }
 

@@ -38,6 +38,7 @@ fn unary(op: UnaryOp, x: Number) -> Number {
         UnaryOp::Cos => math::sine(x, 1),
         UnaryOp::Tanh => math::tanh(x),
         UnaryOp::Erf => math::erf(x),
+        UnaryOp::Erfc => math::erfc(x),
         UnaryOp::Sigmoid => math::sigmoid(x),
         UnaryOp::Gelu => math::gelu(x),
         UnaryOp::GeluTanh => math::gelu_tanh(x),

@@ -254,7 +254,7 @@ pub(super) fn tanh(x: Number) -> Number {
 
 /// `erfc(x)` for `x >= 0`. For `f32` the absolute error is 1.5e-7 (Abramowitz and Stegun, formula
 /// 7.1.26). For `f64`, Laplace's continued fraction takes over from the series at two.
-fn erfc(x: Number) -> Number {
+fn erfc_of_positive(x: Number) -> Number {
     let bell = exp_of_nonpositive(x * -x);
     if x.element == ElementType::F64 {
         let fraction = (1..=56).rev().fold(x, |tail, n| x + x.like(f64::from(n) / 2.0) / tail);
@@ -275,7 +275,32 @@ fn erf_series(x: Number, terms: usize) -> Number {
 pub(super) fn erf(x: Number) -> Number {
     let size = x.abs();
     let near_zero = erf_series(size, if x.element == ElementType::F64 { 19 } else { 10 });
-    with_sign_of((x.like(1.0) - erfc(size)).unless(size.less(1.0), near_zero), x)
+    with_sign_of((x.like(1.0) - erfc_of_positive(size)).unless(size.less(1.0), near_zero), x)
+}
+
+/// `erfc(x) * exp(x^2) / t` as a polynomial in `t = 1 / (1 + x / 2)`, fitted for `x` up to 10.5. Its
+/// relative error is 5e-8.
+const SCALED_ERFC: [f64; 9] = [
+    0.282_081_892_6,
+    0.282_462_454_1,
+    0.242_413_428_3,
+    0.205_633_964_7,
+    -0.034_073_679_66,
+    0.289_532_694_9,
+    -0.497_749_917_7,
+    0.289_904_322_4,
+    -0.060_205_210_53,
+];
+
+pub(super) fn erfc(x: Number) -> Number {
+    let size = x.abs();
+    let tail = if x.element == ElementType::F64 {
+        erfc_of_positive(size)
+    } else {
+        let t = x.like(1.0) / size.mul_add(0.5, 1.0);
+        t * t.polynomial(&SCALED_ERFC) * exp(size * -size)
+    };
+    tail.unless(x.less(0.0), x.like(2.0) - tail)
 }
 
 /// The base-two logarithm of the normal distribution's tail beyond `x`. The tail is within 4e-8,
@@ -297,7 +322,7 @@ pub(super) fn gelu(x: Number) -> Number {
         ElementType::F32 if !x.e.native_math => {
             two_to_nonpositive(x.abs().polynomial(&LOG2_OF_TAIL))
         }
-        _ => erfc(x.abs() * FRAC_1_SQRT_2) * 0.5,
+        _ => erfc_of_positive(x.abs() * FRAC_1_SQRT_2) * 0.5,
     };
     x * (x.like(1.0) - tail).unless(x.less(0.0), tail)
 }

@@ -131,7 +131,7 @@ impl<'c> Number<'c> {
         other: impl Operand<'c>,
     ) -> Self {
         match self.element.kind() {
-            ElementKind::Float => self.binary(float, other),
+            ElementKind::Float | ElementKind::Complex => self.binary(float, other),
             ElementKind::Signed => self.binary(signed, other),
             ElementKind::Unsigned | ElementKind::Bool => self.binary(unsigned, other),
         }
@@ -164,7 +164,7 @@ impl<'c> Number<'c> {
             Comparison::GreaterOrEqual => [3, 5, 9],
         };
         let (name, predicate) = match self.element.kind() {
-            ElementKind::Float => ("arith.cmpf", float),
+            ElementKind::Float | ElementKind::Complex => ("arith.cmpf", float),
             ElementKind::Signed => ("arith.cmpi", signed),
             ElementKind::Unsigned | ElementKind::Bool => ("arith.cmpi", unsigned),
         };
@@ -211,7 +211,7 @@ impl<'c> Number<'c> {
 
     pub fn abs(self) -> Self {
         match self.element.kind() {
-            ElementKind::Float => self.unary("math.absf"),
+            ElementKind::Float | ElementKind::Complex => self.unary("math.absf"),
             ElementKind::Signed => self.unless(self.less(0), -self),
             ElementKind::Unsigned | ElementKind::Bool => self,
         }

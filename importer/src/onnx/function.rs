@@ -64,7 +64,8 @@ impl Functions {
             }
         }
         let unsupported = counts.into_iter().map(|((domain, name, opset), count)| {
-            UnsupportedOperator { domain: domain.to_owned(), name: name.clone(), opset, count }
+            let (domain, name) = (domain.to_owned(), name.clone());
+            UnsupportedOperator { domain, name, opset, count, first_use: None }
         });
         match unsupported.collect::<Vec<_>>() {
             none if none.is_empty() => Ok(()),

@@ -3,7 +3,6 @@
 mod attributes;
 pub mod files;
 mod function;
-mod known;
 mod node;
 mod ops;
 mod order;
@@ -18,8 +17,6 @@ mod translate;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use bytes::Bytes;
-use knok_run_ir::archive::Archive;
 use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{Bindings, Graph, Port, Tensor, TensorType};
 use prost::Message;
@@ -64,7 +61,7 @@ impl OnnxModel {
     }
 
     pub fn parse(bytes: Vec<u8>) -> Result<Self> {
-        Self::read(Bytes::from(bytes).into(), None)
+        Self::read(Mapped::in_memory(bytes), None)
     }
 
     /// `folder` is where external data is looked for.
@@ -93,15 +90,6 @@ impl OnnxModel {
 }
 
 fn not_a_model(bytes: &[u8], detail: &str) -> ImportError {
-    ImportError::NotAModel(match bytes {
-        [] => "the file is empty".to_owned(),
-        _ if Archive::recognises(bytes) => {
-            "the file was written by knok-run, and the name of a bundle must end in .knok"
-                .to_owned()
-        }
-        _ if bytes.starts_with(b"version https://git-lfs") => {
-            "the file is a Git LFS pointer; get the model with `git lfs pull`".to_owned()
-        }
-        _ => format!("the file is truncated or of another kind ({detail})"),
-    })
+    let unknown = || format!("the file is truncated or of another kind ({detail})");
+    ImportError::NotAModel(crate::error::mistaken_file(bytes).map_or_else(unknown, str::to_owned))
 }

@@ -3,12 +3,12 @@
 use knok_run_ir::{Dim, ElementType, GraphBuilder, GraphError, Source, TensorType, ValueId};
 
 use super::attributes::Attributes;
-use super::known::Fact;
 use super::table::Operator;
 use super::translate::{Item, Translation};
 use super::{Result, function, proto, table};
 use crate::ImportError;
 use crate::formula::{Formula, v};
+use crate::known::Fact;
 
 /// The node's outputs, in order.
 pub(super) type Outputs = Result<Vec<ValueId>>;

@@ -6,10 +6,10 @@
 use knok_run_ir::{Dim, ElementType, GraphError, Op, Tensor, ValueId};
 
 use super::Result;
-use super::known::{Fact, MAX_TRACKED_ELEMENTS, moved};
 use super::node::Node;
 use crate::ImportError;
 use crate::formula::{Formula, v};
+use crate::known::{Fact, MAX_TRACKED_ELEMENTS, moved};
 
 /// How many moves are searched for the known elements of a partly known list.
 const MAX_MOVES: usize = 16;

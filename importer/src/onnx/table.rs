@@ -6,6 +6,7 @@ use super::node::{Items, Node, Outputs};
 use super::ops::recurrent::Cell;
 use super::ops::*;
 use crate::formula::Formula;
+use crate::trigonometry;
 
 const MICROSOFT: &str = "com.microsoft";
 const PREVIEW: &str = "ai.onnx.preview";

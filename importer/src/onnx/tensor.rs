@@ -26,6 +26,8 @@ const ELEMENT_TYPES: &[(i64, ElementType)] = {
         (11, F64),
         (12, U32),
         (13, U64),
+        (14, C64),
+        (15, C128),
         (16, Bf16),
         (17, F8E4M3Fn),
         (18, F8E4M3Fnuz),
@@ -53,7 +55,6 @@ pub(super) fn element_type(code: i64) -> Result<ElementType, String> {
         let name = match code {
             0 => "undefined",
             8 => "string",
-            14 | 15 => "complex",
             _ => "other",
         };
         format!("ONNX element type {code} ({name}) is not supported")
@@ -203,6 +204,7 @@ impl Storage {
 
 /// Narrow types, 16-bit floats among them, keep their bits in the low end of a wider integer.
 fn typed_data(tensor: &proto::Tensor, element: ElementType) -> Vec<u8> {
+    let element = element.part().unwrap_or(element);
     let (words, word_bytes): (&[u8], _) = match element {
         ElementType::F32 => (bytemuck::cast_slice(&tensor.float_data), 4),
         ElementType::F64 => (bytemuck::cast_slice(&tensor.double_data), 8),

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use knok_run_ir::{Dim, Graph, GraphBuilder, Source, Tensor, ValueId};
 
 use super::function::Opsets;
-use super::known::Known;
 use super::node::Items;
 use super::tensor::Storage;
 use super::{Given, OnnxModel, Result, node, order, ports, proto};
 use crate::ImportError;
+use crate::known::Known;
 
 /// Functions and unrolled loops let a small file stand for any number of nodes.
 const MAX_TRANSLATED_NODES: usize = 200_000;

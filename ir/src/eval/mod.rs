@@ -116,7 +116,7 @@ pub fn apply(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
         Op::Select => elementwise::select(&operands[0], &operands[1], &operands[2]),
         Op::Convert(element) => elementwise::convert(&operands[0], *element),
         Op::Broadcast(_) => movement::broadcast(&operands[0], &shape),
-        Op::Reshape(_) | Op::Bitcast(_) => {
+        Op::Reshape(_) | Op::Bitcast(_) | Op::Parts | Op::Complex => {
             Ok(Tensor::from_blob(ty.element, shape, operands[0].blob().clone())?)
         }
         Op::Transpose(permutation) => movement::transpose(&operands[0], permutation, &shape),

@@ -191,6 +191,7 @@ impl<'a> Cursor<'a> {
             ElementType::ORDINARY
                 .iter()
                 .chain(ElementType::NARROW)
+                .chain(ElementType::COMPLEX)
                 .copied()
                 .find(|element| element.name() == word)
         };

@@ -184,13 +184,14 @@ impl<'a> Parser<'a> {
         let start = self.text.position();
         let shape =
             ty.static_shape().ok_or_else(|| self.text.error("a constant has no symbols"))?;
+        let part = ty.in_parts().element;
         let tensor = if self.text.eat("blake3") {
             let data = (self.weights)(&self.text.string()?);
             let data = data.map_err(|reason| self.text.error_at(start, reason))?;
             Tensor::from_blob(ty.element, shape, data)
-        } else if ty.element == ElementType::F64 {
-            Tensor::new::<f64>(shape, self.text.list(SQUARE, Cursor::number)?)
-        } else if ty.element.is_float() {
+        } else if part == ElementType::F64 {
+            Tensor::from_floats(ty.element, &shape, self.text.list(SQUARE, Cursor::number)?)
+        } else if part.is_float() {
             let values: Vec<f32> = self.text.list(SQUARE, Cursor::number)?;
             Tensor::from_floats(ty.element, &shape, values.into_iter().map(f64::from))
         } else {
@@ -255,6 +256,8 @@ impl<'a> Parser<'a> {
             "measure" => Op::Measure(self.attribute("as", Cursor::string)?),
             "call_number" => Op::CallNumber,
             "bitcast" => Op::Bitcast(ty.element),
+            "parts" => Op::Parts,
+            "complex" => Op::Complex,
             "scatter" if self.text.eat("replace") => Op::Scatter(None),
             "scatter" => Op::Scatter(Some(self.text.word("a combiner", BinaryOp::from_word)?)),
             "sort" => Op::Sort {

@@ -14,14 +14,30 @@ pub fn named_constants(graph: &Graph) -> Vec<&Tensor> {
         .walk(graph.body())
         .into_iter()
         .filter_map(|node| graph.constant(*node.results.first()?));
-    constants.filter(|tensor| tensor.len() > MAX_INLINE_ELEMENTS).collect()
+    constants.filter(|tensor| !is_inline(tensor)).collect()
+}
+
+/// The text has one spelling for all NaNs, but a total order and a bitcast tell them apart.
+fn is_inline(tensor: &Tensor) -> bool {
+    let survives = || {
+        let usual = |value: f64| if value.is_nan() { f64::NAN } else { value };
+        let values = tensor.to_floats();
+        !values.iter().any(|value| value.is_nan())
+            || Tensor::from_floats(
+                tensor.element_type(),
+                tensor.shape(),
+                values.into_iter().map(usual),
+            )
+            .is_ok_and(|parsed| parsed == *tensor)
+    };
+    tensor.len() <= MAX_INLINE_ELEMENTS && survives()
 }
 
 pub(crate) fn constant(tensor: &Tensor) -> String {
-    if tensor.len() > MAX_INLINE_ELEMENTS {
+    if !is_inline(tensor) {
         return format!("blake3 \"{}\"", tensor.blob().digest());
     }
-    match tensor.element_type() {
+    match tensor.ty().in_parts().element {
         ElementType::F64 => list(tensor.to_floats().iter().map(|value| format!("{value:?}"))),
         element if element.is_float() => {
             list(tensor.to_floats().iter().map(|&value| format!("{:?}", value as f32)))
@@ -170,6 +186,8 @@ fn operation(op: &Op) -> (&'static str, String) {
         Op::Require { .. } => bare("require"),
         Op::CallNumber => bare("call_number"),
         Op::Bitcast(_) => bare("bitcast"),
+        Op::Parts => bare("parts"),
+        Op::Complex => bare("complex"),
         Op::Scatter(combiner) => {
             ("scatter", format!(" {}", combiner.map_or("replace", |op| op.word())))
         }

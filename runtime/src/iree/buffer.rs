@@ -48,10 +48,12 @@ impl Buffer {
             }
             _ => copy(device, tensor.as_bytes())?,
         };
-        let shape: Vec<sys::iree_hal_dim_t> =
-            tensor.shape().iter().map(|&size| size as _).collect();
+        // To compiled code, a complex number is a last axis of two floats.
+        let part = tensor.element_type().part();
+        let sizes = tensor.shape().iter().copied().chain(part.map(|_| 2));
+        let shape: Vec<sys::iree_hal_dim_t> = sizes.map(|size| size as _).collect();
         let encoding = sys::iree_hal_encoding_types_t_IREE_HAL_ENCODING_TYPE_DENSE_ROW_MAJOR;
-        let element = element_type(tensor.element_type());
+        let element = element_type(part.unwrap_or(tensor.element_type()));
         // SAFETY: `shape` is alive for the call, and the view retains the buffer.
         let view = unsafe {
             Owned::create(sys::iree_hal_buffer_view_release, |out| {

@@ -4,8 +4,8 @@ use knok_run_ir::ElementType::{Bool, I64};
 use knok_run_ir::{Dim, Op, TensorType, ValueId};
 
 use crate::formula::{concat, v, vector, zeros};
+use crate::known::Fact;
 use crate::onnx::Result;
-use crate::onnx::known::Fact;
 use crate::onnx::node::Node;
 
 /// What one round gives. After the loop, `rows` holds those of all rounds along a new first axis.

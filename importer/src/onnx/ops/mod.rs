@@ -28,5 +28,4 @@ pub mod search;
 pub mod sequence;
 pub mod shape;
 pub mod signal;
-pub mod trigonometry;
 pub mod window;

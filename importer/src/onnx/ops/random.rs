@@ -1,43 +1,20 @@
-//! Random numbers. Each is a hash of the seed, the call, the rounds of loops and its own position.
+//! Operators that draw random numbers.
 
-use std::f64::consts::TAU;
+use knok_run_ir::ElementType::{self, Bool, F32, I32};
+use knok_run_ir::{BinaryOp, Dim};
 
-use knok_run_ir::ElementType::{self, Bool, F32, F64, I32, I64, U64};
-use knok_run_ir::{BinaryOp, Dim, Op, Tensor, element_count};
-
-use crate::formula::{Formula, iota, v};
+use crate::formula::{Formula, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
+use crate::random;
 
-fn word(value: u64) -> Formula {
-    v(Tensor::scalar(value))
+/// A node without a seed gets one of its own.
+fn key(n: &Node, seed: Option<f64>) -> u64 {
+    seed.map_or(n.translation.nodes_translated as u64 | 1 << 63, f64::to_bits)
 }
 
-/// Output number `position` of the SplitMix64 generator that starts at `key`.
-fn draw(key: Formula, position: Formula) -> Formula {
-    let stir = |x: Formula, shift: i32| x.with(move |x| v(x) ^ v(x) >> shift);
-    let state = key + (position.to(U64) + 1) * word(0x9e37_79b9_7f4a_7c15);
-    stir(stir(stir(state, 30) * word(0xbf58_476d_1ce4_e5b9), 27) * word(0x94d0_49bb_1331_11eb), 31)
-}
-
-/// Numbers from zero up to, but not including, one. A node without a seed gets one of its own.
-fn uniform(
-    n: &mut Node,
-    seed: Option<f64>,
-    shape: &[Dim],
-    element: ElementType,
-) -> Result<Formula> {
-    let seed = word(seed.map_or(n.translation.nodes_translated as u64 | 1 << 63, f64::to_bits));
-    let counters = [n.b.op(Op::CallNumber, &[])?].into_iter().chain(n.translation.rounds.clone());
-    let key = counters.fold(seed, |key, counter| draw(key, v(counter)));
-    let bits = match element {
-        F64 => 53,
-        F32 => 24,
-        _ => 8,
-    };
-    let numbers =
-        (draw(key, iota(element_count(shape))) >> (64 - bits)).to(I64).to(element.accumulator());
-    Ok((numbers * 0.5_f64.powi(bits)).reshape(shape))
+fn uniform(n: &Node, seed: Option<f64>, shape: &[Dim], element: ElementType) -> Formula {
+    random::uniform(key(n, seed), n.translation.rounds.clone(), shape, element)
 }
 
 fn seed(n: &mut Node) -> Result<Option<f64>> {
@@ -60,25 +37,21 @@ pub fn random_uniform(n: &mut Node) -> Outputs {
     let ((element, shape), seed) = (wanted(n)?, seed(n)?);
     let (low, high) = (n.float_or("low", 0.0)?, n.float_or("high", 1.0)?);
     n.ensure(element.is_float(), "the result must be floats")?;
-    let numbers = uniform(n, seed, &shape, element)? * (high - low) + low;
+    let numbers = uniform(n, seed, &shape, element) * (high - low) + low;
     n.give(numbers.to(element))
 }
 
-/// Box and Muller's transform.
 pub fn random_normal(n: &mut Node) -> Outputs {
     let ((element, shape), seed) = (wanted(n)?, seed(n)?);
     let (mean, scale) = (n.float_or("mean", 0.0)?, n.float_or("scale", 1.0)?);
     n.ensure(element.is_float(), "the result must be floats")?;
-    let pairs = uniform(n, seed, &[2.into(), element_count(&shape)], element.accumulator())?;
-    let normal = pairs.with(|pairs| {
-        ((-v(pairs).pick(0, 0)).log1p() * -2).sqrt() * (v(pairs).pick(0, 1) * TAU).cos()
-    });
-    n.give((normal * scale + mean).reshape(shape).to(element))
+    let numbers = random::normal(key(n, seed), n.translation.rounds.clone(), &shape, element);
+    n.give((numbers * scale + mean).to(element))
 }
 
 pub fn bernoulli(n: &mut Node) -> Outputs {
     let (chances, (element, shape), seed) = (n.wide_input(0)?, wanted(n)?, seed(n)?);
-    let numbers = uniform(n, seed, &shape, n.element(chances))?;
+    let numbers = uniform(n, seed, &shape, n.element(chances));
     n.give(numbers.less(chances).to(element))
 }
 
@@ -87,7 +60,7 @@ pub fn multinomial(n: &mut Node) -> Outputs {
     let ([batch, _], element) = (n.dims(scores)?, n.element_type("dtype")?.unwrap_or(I32));
     let bounds = n.make(v(scores).softmax(1).cumulate(BinaryOp::Add, 1).insert_axis(1))?;
     let total = v(bounds).reduce(knok_run_ir::Reduction::Max, [2], true);
-    let numbers = uniform(n, seed, &[batch, count.into(), 1.into()], n.element(scores))? * total;
+    let numbers = uniform(n, seed, &[batch, count.into(), 1.into()], n.element(scores)) * total;
     n.give(v(bounds).less_or_equal(numbers).to(element).sum([2]))
 }
 
@@ -105,7 +78,7 @@ pub fn dropout(n: &mut Node) -> Outputs {
     let ratio = n.make(
         v(training).scalar().choose(ratio.map_or(v(0.5), |ratio| v(ratio).scalar()).to(wide), 0),
     )?;
-    let numbers = uniform(n, seed.map(|seed| seed as f64), &n.shape(x), wide)?;
+    let numbers = uniform(n, seed.map(|seed| seed as f64), &n.shape(x), wide);
     let kept = n.make(numbers.greater_or_equal(ratio))?;
     Ok([n.give_like_input([v(kept).choose(v(x).to(wide) / (v(1) - ratio), 0)])?, vec![kept]]
         .concat())

@@ -4,7 +4,7 @@ use knok_run_ir::{Dim, ElementType, element_count};
 
 use super::constant::diagonals;
 use crate::formula::{v, vector};
-use crate::onnx::known::Fact;
+use crate::known::Fact;
 use crate::onnx::node::{Node, Outputs};
 use crate::onnx::sizes::Entry;
 

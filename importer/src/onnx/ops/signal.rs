@@ -2,83 +2,13 @@
 
 use std::f64::consts::TAU;
 
-use knok_run_ir::ElementType::{self, F32, F64};
-use knok_run_ir::{Dim, Tensor, ValueId};
+use knok_run_ir::ElementType::{F32, F64};
+use knok_run_ir::{Dim, ValueId};
 
 use crate::formula::{Formula, iota, v};
+use crate::fourier::Transform;
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
-
-/// A transform up to this length is one matrix product. A longer one is split by its factors.
-/// A complex signal is halved first, which halves the work. NumPy's transform starts so too, and
-/// ONNX's tests expect the rounding error of that step.
-const DIRECT_LENGTH: usize = 512;
-const MAX_MATRIX_LENGTH: usize = 8192;
-
-/// `cos(2 pi k / length)` and `sin` of the same for each `k`, exact at the quarter turns.
-fn circle(length: usize) -> Vec<[f64; 2]> {
-    let point = |k: usize| match (4 * k).is_multiple_of(length) {
-        true => [[1.0, 0.0], [0.0, 1.0], [-1.0, 0.0], [0.0, -1.0]][4 * k / length],
-        false => [f64::cos, f64::sin].map(|part| part(TAU * k as f64 / length as f64)),
-    };
-    (0..length).map(point).collect()
-}
-
-struct Transform {
-    element: ElementType,
-    inverse: bool,
-}
-
-impl Transform {
-    /// The roots of unity of order `length`, to the powers `row * column`, as `[rows, 2, columns, 2]`:
-    /// the real matrix that multiplies complex numbers by them.
-    fn roots(&self, length: usize, rows: usize, columns: usize) -> Result<Formula> {
-        let sign = if self.inverse { 1.0 } else { -1.0 };
-        let blocks =
-            circle(length).into_iter().flat_map(|[cos, sin]| [cos, sign * sin, -sign * sin, cos]);
-        let table = Tensor::from_floats(self.element, &[length, 2, 2], blocks)?;
-        Ok(v(table).gather(iota(rows).insert_axis(1) * iota(columns) % length, 0).move_axis(2, 1))
-    }
-
-    /// The first `kept` frequencies of `[.., length, 1 or 2]`, as `[.., kept, 2]`.
-    fn apply(&self, n: &mut Node, x: Formula, kept: usize) -> Result<Formula> {
-        self.stage(n, x, kept, true)
-    }
-
-    fn stage(&self, n: &mut Node, x: Formula, kept: usize, is_whole: bool) -> Result<Formula> {
-        let x = n.make(x)?;
-        let mut outer = n.shape(x);
-        let inner = outer.split_off(outer.len() - 2);
-        let (length, parts) = (n.fixed("its length", &inner[0])?, n.fixed("its parts", &inner[1])?);
-        let shaped = |x: Formula, sizes: &[usize]| {
-            x.reshape(outer.iter().cloned().chain(sizes.iter().map(|&size| size.into())))
-        };
-        let largest_factor = match length {
-            ..=DIRECT_LENGTH if is_whole && parts == 2 => 2.min(length.isqrt()),
-            ..=DIRECT_LENGTH => 1,
-            _ => length.isqrt(),
-        };
-        let Some(rows) = (2..=largest_factor).rev().find(|&rows| length.is_multiple_of(rows))
-        else {
-            let rule =
-                format!("the length has a prime factor past the limit of {MAX_MATRIX_LENGTH}");
-            n.ensure(length <= MAX_MATRIX_LENGTH, &rule)?;
-            let matrix = self
-                .roots(length, length, kept)?
-                .slice(1, 0, parts)
-                .reshape([length * parts, kept * 2]);
-            return Ok(shaped(shaped(v(x), &[length * parts]).matmul(matrix), &[kept, 2]));
-        };
-        // Cooley and Tukey: transform the columns, turn each element, and transform the rows.
-        let columns = length / rows;
-        let first =
-            self.stage(n, shaped(v(x), &[rows, columns, parts]).move_axis(-3, -2), rows, false)?;
-        let turns = self.roots(length, columns, rows)?.move_axis(1, 2);
-        let turned = (first.insert_axis(-1) * turns).sum([-2]);
-        let second = self.stage(n, turned.move_axis(-3, -2), columns, false)?;
-        Ok(shaped(second.move_axis(-3, -2), &[length, 2]).slice(-2, 0, kept))
-    }
-}
 
 /// The last axis of a signal holds a real number or both parts of a complex one.
 fn check_signal(n: &Node, x: ValueId) -> Result<()> {
@@ -87,13 +17,6 @@ fn check_signal(n: &Node, x: ValueId) -> Result<()> {
         matches!(n.fixed("whether it is complex", &parts)?, 1 | 2),
         "the last axis must have the size 1 or 2",
     )
-}
-
-fn length_of(n: &Node, size: &Dim) -> Result<usize> {
-    const MAX_LENGTH: usize = 1 << 24;
-    let length = n.fixed("its length", size)?;
-    n.ensure((1..=MAX_LENGTH).contains(&length), &format!("the length must be 1 to {MAX_LENGTH}"))?;
-    Ok(length)
 }
 
 pub fn dft(n: &mut Node) -> Outputs {
@@ -112,18 +35,13 @@ pub fn dft(n: &mut Node) -> Outputs {
         None => shape[axis].clone(),
     };
     let (length, transform) =
-        (length_of(n, &length)?, Transform { element: n.element(x), inverse });
+        (n.fixed("its length", &length)?, Transform { element: n.element(x), inverse });
     let (half, x) = (length / 2 + 1, v(x).move_axis(axis, -2));
     let fitted = |x: Formula, size: usize| x.padded(-2, 0, Dim::from(size) - &shape[axis], 0);
     let result = if inverse && onesided {
-        // Each frequency but the first and the middle one stands for its mirror image too.
-        let counts = iota(half)
-            .with(move |k| (v(k) * 2 % length).equals(0).choose(1, 2))
-            .to(transform.element);
-        let spectrum = (fitted(x, half) * counts.insert_axis(1)).padded(-2, 0, length - half, 0);
-        transform.apply(n, spectrum, length)?.slice(-1, 0, 1)
+        transform.real_signal(n.b, fitted(x, half), length)?
     } else {
-        transform.apply(n, fitted(x, length), if onesided { half } else { length })?
+        transform.apply(n.b, fitted(x, length), if onesided { half } else { length })?
     };
     n.give_like_input([if inverse { result / length } else { result }.move_axis(-2, axis)])
 }
@@ -148,9 +66,9 @@ pub fn stft(n: &mut Node) -> Outputs {
     let frames = window.into_iter().fold(frames, |frames, window| {
         frames * v(window).to(element).reshape([&length, &1.into()])
     });
-    let length = length_of(n, &length)?;
+    let length = n.fixed("its length", &length)?;
     let kept = if n.flag("onesided", true)? { length / 2 + 1 } else { length };
-    let spectra = Transform { element, inverse: false }.apply(n, frames, kept)?;
+    let spectra = Transform { element, inverse: false }.apply(n.b, frames, kept)?;
     n.give_like_input([spectra])
 }
 

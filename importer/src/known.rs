@@ -1,7 +1,7 @@
 //! What is known at import of the values of small tensors.
 //!
-//! ONNX passes shapes and axes as tensors, which exporters compute with `Shape`, `Gather`, `Concat`
-//! and arithmetic. Following those elements as symbolic sizes lets `Reshape` and `Slice` resolve.
+//! Models pass shapes and axes as tensors, which exporters compute from sizes with moves and
+//! arithmetic. Following those elements as symbolic sizes lets reshapes and slices resolve.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -12,7 +12,7 @@ use knok_run_ir::{
 };
 
 /// No shape or list of axes is longer. A larger input is data, and never decides a graph.
-pub(super) const MAX_TRACKED_ELEMENTS: usize = 64;
+pub(crate) const MAX_TRACKED_ELEMENTS: usize = 64;
 
 /// Larger constants are weights, and are left to the compiler's folding.
 const MAX_OPERAND_ELEMENTS: usize = 4096;
@@ -23,7 +23,7 @@ const MAX_EVALUATED_DEPTH: usize = 256;
 
 /// A value with no fact depends on the model's data.
 #[derive(Clone)]
-pub(super) enum Fact {
+pub(crate) enum Fact {
     Exact(Tensor),
     /// The elements of an integer tensor, some of them symbolic.
     Sizes(Vec<Dim>),
@@ -32,7 +32,7 @@ pub(super) enum Fact {
 }
 
 #[derive(Default)]
-pub(super) struct Known {
+pub(crate) struct Known {
     facts: HashMap<ValueId, Fact>,
     /// Values whose facts rest on an input's value. They must not become constants.
     from_inputs: BTreeSet<ValueId>,
@@ -202,7 +202,7 @@ fn compute(op: &Op, facts: &[&Fact], types: &[&TensorType], ty: &TensorType) -> 
 }
 
 /// Applies an operation that only moves elements, by evaluating it on their positions.
-pub(super) fn moved<T: Clone>(
+pub(crate) fn moved<T: Clone>(
     op: &Op,
     data: &[Vec<T>],
     types: &[&TensorType],

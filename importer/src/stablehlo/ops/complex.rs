@@ -1,0 +1,281 @@
+//! Complex numbers, as pairs of real tensors.
+
+use knok_run_ir::{Comparison, GraphBuilder, Result, ValueId};
+
+use super::elementwise::operands;
+use super::special::{self, with_sign_of};
+use crate::formula::{Formula, v};
+use crate::stablehlo::item::Array;
+use crate::stablehlo::node::{Node, Outputs, give};
+use crate::trigonometry;
+
+#[derive(Clone, Copy)]
+pub struct Complex {
+    x: ValueId,
+    y: ValueId,
+}
+
+impl From<Complex> for Array {
+    fn from(z: Complex) -> Self {
+        Self { real: z.x, imaginary: Some(z.y) }
+    }
+}
+
+impl Complex {
+    pub fn new(b: &mut GraphBuilder, x: impl Into<Formula>, y: impl Into<Formula>) -> Result<Self> {
+        Ok(Self { x: x.into().build(b)?, y: y.into().build(b)? })
+    }
+
+    pub fn of(array: Array) -> Option<Self> {
+        Some(Self { x: array.real, y: array.imaginary? })
+    }
+
+    /// Without the squares, which could overflow.
+    pub fn magnitude(self) -> Formula {
+        let (x, y) = (move || v(self.x).abs(), move || v(self.y).abs());
+        let size = x().at_least(y()).with(move |large| {
+            v(large).equals(0).choose(0, ((x().at_most(y()) / large).squared() + 1).sqrt() * large)
+        });
+        (x().equals(f64::INFINITY) | y().equals(f64::INFINITY)).choose(f64::INFINITY, size)
+    }
+
+    /// By the real parts, and then by the imaginary ones.
+    pub fn compare(self, comparison: Comparison, other: Self) -> Formula {
+        let of = |a, b| v(a).compare(comparison, b);
+        v(self.x).equals(other.x).choose(of(self.y, other.y), of(self.x, other.x))
+    }
+
+    fn angle(self) -> Formula {
+        special::atan2(self.y, self.x)
+    }
+
+    fn plus(self, b: &mut GraphBuilder, real: i32) -> Result<Self> {
+        Self::new(b, v(self.x) + real, self.y)
+    }
+
+    fn negated(self, b: &mut GraphBuilder) -> Result<Self> {
+        Self::new(b, -v(self.x), -v(self.y))
+    }
+
+    fn times_i(self, b: &mut GraphBuilder) -> Result<Self> {
+        Self::new(b, -v(self.y), self.x)
+    }
+
+    fn over_i(self, b: &mut GraphBuilder) -> Result<Self> {
+        Self::new(b, self.y, -v(self.x))
+    }
+}
+
+pub fn from_parts(n: &mut Node) -> Outputs {
+    n.reals::<2>()?;
+    let parts = operands(n, [false; 2])?;
+    let (shape, is_alike) = (n.common_shape(&parts)?, n.element(parts[0]) == n.element(parts[1]));
+    n.ensure(is_alike, "its parts must have one type")?;
+    give([Complex::new(
+        n.b(),
+        v(parts[0].real).broadcast(&shape),
+        v(parts[1].real).broadcast(&shape),
+    )?
+    .into()])
+}
+
+pub fn real_part(n: &mut Node) -> Outputs {
+    n.inputs().and_then(|[z]| n.give(z.real))
+}
+
+pub fn imaginary_part(n: &mut Node) -> Outputs {
+    let [z] = n.inputs()?;
+    n.give(z.imaginary.map_or_else(|| v(0).to(n.element(z)).broadcast(n.shape(z)), v))
+}
+
+pub fn conjugate(b: &mut GraphBuilder, z: Array) -> Result<Array> {
+    Ok(Array { imaginary: z.imaginary.map(|y| b.neg(y)).transpose()?, ..z })
+}
+
+pub fn conjugate_operand(n: &mut Node) -> Outputs {
+    n.inputs().and_then(|[z]| give([conjugate(n.b(), z)?]))
+}
+
+pub fn multiply(b: &mut GraphBuilder, z: Complex, w: Complex) -> Result<Complex> {
+    Complex::new(b, v(z.x) * w.x - v(z.y) * w.y, v(z.x) * w.y + v(z.y) * w.x)
+}
+
+/// Smith's method, which divides by the larger part first.
+pub fn divide(b: &mut GraphBuilder, z: Complex, w: Complex) -> Result<Complex> {
+    let is_flat = v(w.x).abs().greater_or_equal(v(w.y).abs()).build(b)?;
+    let either = move |flat: Formula, steep: Formula| v(is_flat).choose(flat, steep);
+    let sorted = Complex::new(b, either(v(w.x), v(w.y)), either(v(w.y), v(w.x)))?;
+    let ratio = v(sorted.x).equals(0).choose(0, v(sorted.y) / sorted.x).build(b)?;
+    let divisor = (v(sorted.y) * ratio + sorted.x).build(b)?;
+    let x = either(v(z.y) * ratio + z.x, v(z.x) * ratio + z.y);
+    let y = either(v(z.y) - v(z.x) * ratio, v(z.y) * ratio - z.x);
+    Complex::new(b, x / divisor, y / divisor)
+}
+
+fn reciprocal(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    let element = b.ty(z.x)?.element;
+    let one = Complex::new(b, v(1).to(element), v(0).to(element))?;
+    divide(b, one, z)
+}
+
+pub fn sign(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    let size = z.magnitude().with(|size| v(size).equals(0).choose(1, size)).build(b)?;
+    Complex::new(b, v(z.x) / size, v(z.y) / size)
+}
+
+/// `size * factor`, where a factor of zero outweighs an infinite size.
+fn scaled(size: impl Into<Formula>, factor: Formula) -> Formula {
+    let size = size.into();
+    factor.with(move |factor| v(factor).equals(0).choose(factor, size * factor))
+}
+
+pub fn exp(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    let size = b.exp(z.x)?;
+    Complex::new(b, v(size) * v(z.y).cos(), scaled(size, v(z.y).sin()))
+}
+
+pub fn expm1(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    let x = v(z.x).expm1() * v(z.y).cos() - (v(z.y) / 2).sin().squared() * 2;
+    Complex::new(b, x, scaled(v(z.x).exp(), v(z.y).sin()))
+}
+
+pub fn log(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    Complex::new(b, z.magnitude().log(), z.angle())
+}
+
+pub fn log1p(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    let far = z.plus(b, 1).and_then(|sum| log(b, sum))?;
+    let near = ((v(z.x) + 2) * z.x + v(z.y).squared()).log1p() / 2;
+    Complex::new(b, v(z.x).abs().at_least(v(z.y).abs()).less(0.5).choose(near, far.x), far.y)
+}
+
+pub fn logistic(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    let sum = z.negated(b).and_then(|z| exp(b, z))?.plus(b, 1)?;
+    reciprocal(b, sum)
+}
+
+pub fn power(b: &mut GraphBuilder, z: Complex, w: Complex) -> Result<Complex> {
+    let plain =
+        log(b, z).and_then(|logarithm| multiply(b, w, logarithm)).and_then(|z| exp(b, z))?;
+    let is_zero = |z: Complex| v(z.x).equals(0) & v(z.y).equals(0);
+    let vanishes = (is_zero(z) & v(w.x).greater(0)).build(b)?;
+    let x = is_zero(w).choose(1, v(vanishes).choose(0, plain.x));
+    Complex::new(b, x, (is_zero(w) | vanishes).choose(0, plain.y))
+}
+
+pub fn sqrt(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    let large = (v(z.x).abs() / 2 + z.magnitude() / 2).sqrt().build(b)?;
+    let is_tall = v(z.y).abs().equals(f64::INFINITY);
+    let small = (is_tall | v(large).equals(0)).choose(large, v(z.y).abs() / large / 2).build(b)?;
+    let is_left = v(z.x).less(0).build(b)?;
+    Complex::new(
+        b,
+        v(is_left).choose(small, large),
+        with_sign_of(v(is_left).choose(large, small), z.y),
+    )
+}
+
+pub fn rsqrt(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    sqrt(b, z).and_then(|root| reciprocal(b, root))
+}
+
+pub fn cbrt(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    let polar = Complex::new(b, z.magnitude().with(special::cbrt), z.angle() / 3)?;
+    Complex::new(b, v(polar.x) * v(polar.y).cos(), scaled(polar.x, v(polar.y).sin()))
+}
+
+pub fn sinh(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    Complex::new(
+        b,
+        trigonometry::sinh(z.x) * v(z.y).cos(),
+        scaled(trigonometry::cosh(z.x), v(z.y).sin()),
+    )
+}
+
+pub fn cosh(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    Complex::new(
+        b,
+        trigonometry::cosh(z.x) * v(z.y).cos(),
+        scaled(trigonometry::sinh(z.x), v(z.y).sin()),
+    )
+}
+
+/// By the addition theorem, in which nothing overflows.
+pub fn tanh(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    let Complex { x, y } = Complex::new(b, v(z.x).tanh(), trigonometry::tan(z.y))?;
+    let divisor = ((v(x) * y).squared() + 1).build(b)?;
+    Complex::new(
+        b,
+        (v(y).squared() + 1) * x / divisor,
+        v(y) / trigonometry::cosh(z.x).squared() / divisor,
+    )
+}
+
+/// `function(i z) / i`, which makes a trigonometric function of a hyperbolic one and the reverse.
+fn turned(
+    b: &mut GraphBuilder,
+    z: Complex,
+    function: fn(&mut GraphBuilder, Complex) -> Result<Complex>,
+) -> Result<Complex> {
+    z.times_i(b).and_then(|z| function(b, z))?.over_i(b)
+}
+
+pub fn sin(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    turned(b, z, sinh)
+}
+
+pub fn cos(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    z.times_i(b).and_then(|z| cosh(b, z))
+}
+
+pub fn tan(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    turned(b, z, tanh)
+}
+
+/// `sqrt(1 - z)` and `sqrt(1 + z)`, of which Kahan makes the inverse functions without cancellation.
+fn roots(b: &mut GraphBuilder, z: Complex) -> Result<[Complex; 2]> {
+    let (below, above) = (z.negated(b)?.plus(b, 1)?, z.plus(b, 1)?);
+    Ok([sqrt(b, below)?, sqrt(b, above)?])
+}
+
+pub fn asin(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    let [p, q] = roots(b, z)?;
+    let x = (v(p.x) * q.x - v(p.y) * q.y).with(move |run| special::atan2(z.x, run));
+    Complex::new(b, x, (v(p.x) * q.y - v(p.y) * q.x).with(trigonometry::asinh))
+}
+
+pub fn acos(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    let [p, q] = roots(b, z)?;
+    Complex::new(
+        b,
+        special::atan2(p.x, q.x) * 2,
+        (v(q.x) * p.y - v(q.y) * p.x).with(trigonometry::asinh),
+    )
+}
+
+pub fn acosh(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    let angle = acos(b, z)?;
+    Complex::new(b, v(angle.y).abs(), with_sign_of(v(angle.x), z.y))
+}
+
+pub fn asinh(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    turned(b, z, asin)
+}
+
+pub fn atanh(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    let (above, below) = (log1p(b, z)?, z.negated(b).and_then(|z| log1p(b, z))?);
+    Complex::new(b, (v(above.x) - below.x) / 2, (v(above.y) - below.y) / 2)
+}
+
+pub fn atan(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    turned(b, z, atanh)
+}
+
+/// `log((x + i y) / sqrt(x^2 + y^2)) / i`.
+pub fn atan2(b: &mut GraphBuilder, y: Complex, x: Complex) -> Result<Complex> {
+    let (first, second) = (multiply(b, x, x)?, multiply(b, y, y)?);
+    let radius = Complex::new(b, v(first.x) + second.x, v(first.y) + second.y)
+        .and_then(|sum| sqrt(b, sum))?;
+    let point = Complex::new(b, v(x.x) - y.y, v(x.y) + y.x)?;
+    divide(b, point, radius).and_then(|unit| log(b, unit))?.over_i(b)
+}

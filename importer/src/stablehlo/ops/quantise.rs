@@ -1,0 +1,46 @@
+//! Quantised tensors. They are computed as the floats that they stand for, and rounded to their
+//! codes after each operation, which is how the specification defines them.
+
+use knok_run_ir::{ElementType, GraphBuilder, Result, Tensor, ValueId};
+
+use crate::formula::v;
+use crate::stablehlo::syntax::Quantisation;
+
+/// The scales and the zeros, shaped to broadcast with `x`.
+fn parameters(
+    b: &mut GraphBuilder,
+    x: ValueId,
+    codes: &Quantisation,
+    element: ElementType,
+) -> Result<[ValueId; 2]> {
+    let rank = b.ty(x)?.rank();
+    let mut shaped = |values: &[f64]| {
+        let values = v(Tensor::from_floats(element, &[values.len()], values.iter().copied())?);
+        match codes.axis {
+            Some(axis) if axis < rank => values.along(axis, rank).build(b),
+            _ => values.scalar().build(b),
+        }
+    };
+    Ok([shaped(&codes.scales)?, shaped(&codes.zeros)?])
+}
+
+pub fn to_codes(b: &mut GraphBuilder, x: ValueId, codes: &Quantisation) -> Result<ValueId> {
+    let element = b.ty(x)?.element.accumulator();
+    let ([scales, zeros], (low, high)) = (parameters(b, x, codes, element)?, codes.range);
+    (v(x).to(element) / scales + zeros)
+        .at_least(low as f64)
+        .at_most(high as f64)
+        .round()
+        .to(codes.storage)
+        .build(b)
+}
+
+pub fn to_numbers(
+    b: &mut GraphBuilder,
+    x: ValueId,
+    codes: &Quantisation,
+    element: ElementType,
+) -> Result<ValueId> {
+    let [scales, zeros] = parameters(b, x, codes, element.accumulator())?;
+    ((v(x).to(element.accumulator()) - zeros) * scales).to(element).build(b)
+}

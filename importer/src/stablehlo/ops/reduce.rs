@@ -1,0 +1,184 @@
+//! Reductions. A region that is one of the IR's becomes that, and any other a tree of steps.
+
+use knok_run_ir::ElementType::I64;
+use knok_run_ir::{BinaryOp, Dim, Graph, Op, Reduction, ValueId, element_count};
+
+use super::index::clamped;
+use crate::formula::{Formula, concat, iota, v};
+use crate::stablehlo::Result;
+use crate::stablehlo::item::Array;
+use crate::stablehlo::node::{Node, Outputs, give, other_axes, picked};
+use crate::stablehlo::syntax::{Block, Id};
+
+/// Makes one set of values of two that follow each other.
+pub type Combine<'a, 't, 'p> =
+    &'a dyn Fn(&mut Node<'t, 'p>, &[Array], &[Array]) -> Result<Vec<Array>>;
+
+/// The operands of a reduction, in the types of its region.
+pub struct Reducer<'p> {
+    pub region: &'p Block,
+    pub inputs: Vec<Array>,
+    pub starts: Vec<Array>,
+}
+
+impl<'p> Reducer<'p> {
+    pub fn new(n: &mut Node<'_, 'p>, region: &'p Block, arrays: &[Array]) -> Result<Self> {
+        let count = arrays.len() / 2;
+        let fits = count > 0
+            && arrays.len() == 2 * count
+            && arrays[count..].iter().all(|&x| n.shape(x).is_empty());
+        n.ensure(fits, "it takes an initial scalar for each operand")?;
+        let mut inputs = n.promoted(region, arrays)?;
+        let starts = inputs.split_off(count);
+        Ok(Self { region, inputs: n.fitted_like(&inputs, &vec![inputs[0]; count])?, starts })
+    }
+
+    pub fn reduction(&self, n: &Node) -> Option<Reduction> {
+        let combiner = n.combiner(self.region)?;
+        Reduction::ALL.iter().copied().find(|reduction| reduction.combiner() == combiner)
+    }
+
+    /// Combines the initial values with `results`, unless they change nothing.
+    pub fn finish(&self, n: &mut Node<'_, 'p>, results: Vec<Array>) -> Result<Vec<Array>> {
+        let is_neutral = self.reduction(n).is_some_and(|reduction| {
+            let element = n.element(self.starts[0]);
+            let identity =
+                knok_run_ir::Tensor::from_floats(element, &[], [reduction.identity(element)]).ok();
+            self.starts[0].parts().all(|part| n.constant(part) == identity)
+        });
+        if is_neutral { Ok(results) } else { n.combine(self.region, &self.starts, &results) }
+    }
+}
+
+pub fn reduce(n: &mut Node) -> Outputs {
+    let reducer = Reducer::new(n, n.region(0)?, &n.arrays()?)?;
+    let shape = n.shape(reducer.inputs[0]);
+    let mut axes = n.axes("dimensions", shape.len())?;
+    axes.sort_unstable();
+    let (others, count) =
+        (other_axes(shape.len(), &[&axes]), element_count(&picked(&shape, &axes)));
+    let kept = picked(&shape, &others);
+    let results = if let Some(reduction) = reducer.reduction(n) {
+        n.all(&reducer.inputs, |part| v(part).reduce(reduction, axes.clone(), false))?
+    } else if count.is(0) {
+        return give(n.all(&reducer.starts, |part| v(part).broadcast(&kept))?);
+    } else if let Some(results) = first_extreme(n, &reducer, &axes)? {
+        results
+    } else {
+        let rows = |part| {
+            v(part).transpose([&others[..], &axes].concat()).reshape(kept.iter().chain([&count]))
+        };
+        let rows = n.all(&reducer.inputs, rows)?;
+        fold_rows(n, rows, &|n, first, second| n.combine(reducer.region, first, second))?
+    };
+    give(reducer.finish(n, results)?)
+}
+
+/// Reduces the last axis, which is not empty. Neighbours are combined, so the order is kept.
+pub fn fold_rows<'t, 'p>(
+    n: &mut Node<'t, 'p>,
+    mut rows: Vec<Array>,
+    combine: Combine<'_, 't, 'p>,
+) -> Result<Vec<Array>> {
+    let size = n.shape(rows[0]).pop().unwrap_or_default();
+    let Some(mut count) = size.as_usize() else {
+        let running = scan_rows(n, &rows, combine)?;
+        return n.all(&running, |part| v(part).pick(-1, &size - 1));
+    };
+    while count > 1 {
+        let [first, second] =
+            [0, 1].map(|start| n.all(&rows, |part| v(part).strided(-1, start, count / 2, 2)));
+        let mut pairs = combine(n, &first?, &second?)?;
+        for (pair, &row) in pairs.iter_mut().zip(&rows).filter(|_| count % 2 == 1) {
+            *pair =
+                n.zip(&[*pair, row], |x| concat([v(x[0]), v(x[1]).slice(-1, count - 1, 1)], -1))?;
+        }
+        (rows, count) = (pairs, count.div_ceil(2));
+    }
+    n.all(&rows, |part| v(part).pick(-1, 0))
+}
+
+/// Combines each element of the last axis with all before it. Each round doubles how far that reaches.
+pub fn scan_rows<'t, 'p>(
+    n: &mut Node<'t, 'p>,
+    rows: &[Array],
+    combine: Combine<'_, 't, 'p>,
+) -> Result<Vec<Array>> {
+    let size: Dim = n.shape(rows[0]).pop().unwrap_or_default();
+    let state = [&[n.make(v(1).to(I64))?.into()], rows].concat();
+    let mut results = n.repeat(
+        &state,
+        |_, state| Ok(v(state[0].real).less(&size)),
+        |n, state| {
+            let (reach, rows) = (state[0].real, &state[1..]);
+            let places = n.make(clamped(iota(&size) - reach, &size))?;
+            let earlier = n.all(rows, |part| v(part).gather(places, -1))?;
+            let longer = combine(n, &earlier, rows)?;
+            Ok([
+                vec![n.make(v(reach) * 2)?.into()],
+                n.choose(iota(&size).less(reach), rows, &longer)?,
+            ]
+            .concat())
+        },
+    )?;
+    Ok(results.split_off(1))
+}
+
+/// The greatest or least element and its first position, if the reduction is JAX's `argmax` or `argmin`.
+fn first_extreme(n: &mut Node, reducer: &Reducer, axes: &[usize]) -> Result<Option<Vec<Array>>> {
+    let (&[values, positions], &[axis]) = (&reducer.inputs[..], axes) else { return Ok(None) };
+    let spelled = |direction: &str| {
+        let wins = format!("or({direction}(0,2),NE(0,0))");
+        [format!("select({wins},0,2)"), format!("select(or({wins},and(EQ(0,2),LT(1,3))),1,3)")]
+    };
+    let found: Vec<_> = reducer
+        .region
+        .results()
+        .iter()
+        .filter_map(|&value| spelling(reducer.region, value, 5))
+        .collect();
+    let reduction = [("GT", Reduction::Max), ("LT", Reduction::Min)]
+        .into_iter()
+        .find(|row| found == spelled(row.0));
+    let is_plain = values.imaginary.is_none()
+        && !n.element(values).is_narrow()
+        && counts_along(n.t.b.graph(), positions.real, axis);
+    let Some((_, reduction)) = reduction.filter(|_| is_plain) else { return Ok(None) };
+    let best = n.make(v(values.real).reduce(reduction, [axis], false))?;
+    let wins = v(values.real).equals(v(best).insert_axis(axis)) | v(values.real).is_nan();
+    let first: Formula =
+        wins.choose(positions.real, f64::INFINITY).reduce(Reduction::Min, [axis], false);
+    Ok(Some(vec![best.into(), n.make(first)?.into()]))
+}
+
+/// `value` as a formula over the positions of the block's arguments.
+fn spelling(block: &Block, value: Id, depth: usize) -> Option<String> {
+    if let Some(place) = block.arguments.iter().position(|&argument| argument == value) {
+        return Some(place.to_string());
+    }
+    let op = block
+        .definition(value)
+        .filter(|op| op.operands.len() <= 3 && op.text("compare_type") != Some("TOTALORDER"))?;
+    let operands =
+        op.operands.iter().map(|&operand| spelling(block, operand, depth.checked_sub(1)?));
+    let name = op.text("comparison_direction").or(op.name.strip_prefix("stablehlo."))?;
+    Some(format!("{name}({})", operands.collect::<Option<Vec<_>>>()?.join(",")))
+}
+
+/// Whether `value` is an iota along `axis`.
+fn counts_along(graph: &Graph, value: ValueId, axis: usize) -> bool {
+    let (source, rank) = (graph.before_broadcast(value), graph.ty(value).rank());
+    let mut vector = source;
+    while let Some((Op::Reshape(_), &[inner])) = graph.definition(vector) {
+        vector = inner;
+    }
+    let shape = &graph.ty(source).shape;
+    matches!(graph.definition(vector), Some((Op::Iota { .. }, _)))
+        && shape.len() == rank - axis
+        && shape[0] == graph.ty(source).count()
+}
+
+/// Whether the operation only ever picks one of its operands.
+pub fn is_choice(op: BinaryOp) -> bool {
+    matches!(op, BinaryOp::Min | BinaryOp::Max)
+}
