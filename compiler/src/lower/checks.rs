@@ -1,12 +1,14 @@
 //! Folds the faults that data can cause into the status word. The runtime's `Check` decodes it.
 
-use knok_run_ir::{BinaryOp, Comparison, ElementKind, ElementType, Graph, Node, Op, TensorType};
+use knok_run_ir::{
+    BinaryOp, Comparison, Dim, ElementKind, ElementType, Graph, Node, Op, TensorType, ValueId,
+};
 use knok_run_runtime::{Check, Hazard};
 
 use super::Lowering;
 use super::generic::{Access, loops};
 
-/// What can go wrong with the second operand of `node`, unless that is a constant that is fine.
+/// What can go wrong with the second operand of `node`, unless that is known to be fine.
 fn hazard(graph: &Graph, node: &Node) -> Option<Hazard> {
     let source = graph.before_broadcast(*node.operands.get(1)?);
     let always = |fine: &dyn Fn(i128) -> bool| {
@@ -15,7 +17,9 @@ fn hazard(graph: &Graph, node: &Node) -> Option<Hazard> {
     let index = |axis: usize| {
         let size = graph.ty(node.operands[0]).shape[axis].clone();
         let limit = i128::from(size.as_constant().unwrap_or(0));
-        (!always(&|index| (-limit..limit).contains(&index))).then_some(Hazard::Index { size })
+        let is_inside =
+            always(&|index| (-limit..limit).contains(&index)) || is_clamped(graph, source, &size);
+        (!is_inside).then_some(Hazard::Index { size })
     };
     match node.op {
         Op::Gather { axis } => index(axis),
@@ -25,6 +29,25 @@ fn hazard(graph: &Graph, node: &Node) -> Option<Hazard> {
         }
         _ => None,
     }
+}
+
+/// Whether `indices` are `max(min(x, last), 0)`, for a `last` below `size`.
+fn is_clamped(graph: &Graph, indices: ValueId, size: &Dim) -> bool {
+    let definition = |mut value: ValueId| loop {
+        match graph.definition(value)? {
+            (op, &[operand]) if op.is_view() => value = operand,
+            other => return Some(other),
+        }
+    };
+    let Some((Op::Binary(BinaryOp::Max), &[inner, first])) = definition(indices) else {
+        return false;
+    };
+    let Some((Op::Binary(BinaryOp::Min), &[_, last])) = definition(inner) else { return false };
+    let last = match definition(last) {
+        Some((Op::Size(last), _)) => Some(last.clone()),
+        _ => graph.splat(last).map(|last| Dim::from(last as i64)),
+    };
+    graph.splat(first) == Some(0.0) && last.is_some_and(|last| (last + 1).always_at_most(size))
 }
 
 impl Lowering<'_, '_, '_> {

@@ -4,7 +4,7 @@
 
 use knok_run_ir::{BinaryOp, Comparison, Dim, Graph, GraphBuilder, Op, Result, ValueId};
 
-use super::pattern::{either_way, scaled};
+use super::pattern::{either_way, scaled, unreshaped};
 
 /// Bounds the search, and the sums and selects that are moved onto the mask.
 const MAX_MASKS: usize = 3;
@@ -36,14 +36,16 @@ pub(super) fn recognise(
     let (Op::MatMul, &[weights, v]) = (op, operands) else { return Ok(None) };
     let graph = b.graph();
     let (rank, unguarded) = (graph.ty(weights).rank(), without_nan_guard(graph, weights));
-    let scores = match graph.definition(unguarded.unwrap_or(weights)) {
-        Some((Op::Softmax { axis }, &[scores])) if *axis == rank - 1 => {
+    let shape = graph.ty(weights).shape.clone();
+    let scores = match graph.definition(unreshaped(graph, unguarded.unwrap_or(weights))) {
+        Some((Op::Softmax { axis }, &[scores]))
+            if graph.ty(scores).shape[*axis..] == shape[rank - 1..] =>
+        {
             masked(graph, scores, MAX_MASKS)
         }
         _ => None,
     };
     // A matrix that all batches share is a layer's weight, and better served by the matmul kernel.
-    let shape = graph.ty(weights).shape.clone();
     let scores = scores.filter(|scores| {
         [scores.keys, v].iter().all(|&value| graph.ty(value).rank() == rank)
             && graph.ty(scores.q).shape[..rank - 1] == shape[..rank - 1]
@@ -114,7 +116,7 @@ fn masked(graph: &Graph, value: ValueId, most_masks: usize) -> Option<Scores> {
 
 fn product(graph: &Graph, value: ValueId) -> Option<Scores> {
     let (value, scale) = scaled(graph, value);
-    let (Op::MatMul, &[q, keys]) = graph.definition(value)? else { return None };
+    let (Op::MatMul, &[q, keys]) = graph.definition(unreshaped(graph, value))? else { return None };
     let ((q, q_scale), (keys, key_scale)) = (scaled(graph, q), scaled(graph, keys));
     Some(Scores { q, keys, masks: Vec::new(), scale: scale * q_scale * key_scale })
 }

@@ -1,4 +1,5 @@
-//! Recognises GELU, as `x / 2 * (1 + erf(x / sqrt(2)))` or its `tanh` form, in any order of factors.
+//! Recognises GELU, as `x / 2 * (1 + erf(x / sqrt(2)))`, with `erfc` or in its `tanh` form, in any
+//! order of factors.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
@@ -32,18 +33,7 @@ fn find(graph: &Graph, value: ValueId) -> Option<(UnaryOp, ValueId)> {
     let (product, outer_scale) = scaled(graph, value);
     either_way(binary(graph, product, BinaryOp::Mul)?, |linear, gate| {
         let (gate, gate_scale) = scaled(graph, gate);
-        let curve = either_way(binary(graph, gate, BinaryOp::Add)?, |curve, one| {
-            (graph.splat(one)? == 1.0).then_some(curve)
-        })?;
-        let slope = FRAC_2_PI.sqrt();
-        let (form, argument, expected) = match unary(graph, curve, UnaryOp::Erf) {
-            Some(argument) => (UnaryOp::Gelu, argument, [0.0, FRAC_1_SQRT_2, 0.0, 0.0]),
-            None => (
-                UnaryOp::GeluTanh,
-                unary(graph, curve, UnaryOp::Tanh)?,
-                [0.0, slope, 0.0, slope * 0.044715],
-            ),
-        };
+        let (form, argument, expected) = gate_form(graph, gate)?;
         // The input may itself be a product with a constant, so each depth is a candidate.
         let halved =
             binary(graph, linear, BinaryOp::Mul).or_else(|| binary(graph, linear, BinaryOp::Div));
@@ -54,6 +44,25 @@ fn find(graph: &Graph, value: ValueId) -> Option<(UnaryOp, ValueId)> {
             is_close(cubic(graph, linear, x), half) && is_close(cubic(graph, argument, x), expected)
         })?;
         Some((form, x))
+    })
+}
+
+/// Which GELU has `gate` as its second factor, the argument there, and what polynomial that must be.
+fn gate_form(graph: &Graph, gate: ValueId) -> Option<(UnaryOp, ValueId, [f64; 4])> {
+    if let Some(argument) = unary(graph, gate, UnaryOp::Erfc) {
+        return Some((UnaryOp::Gelu, argument, [0.0, -FRAC_1_SQRT_2, 0.0, 0.0]));
+    }
+    let curve = either_way(binary(graph, gate, BinaryOp::Add)?, |curve, one| {
+        (graph.splat(one)? == 1.0).then_some(curve)
+    })?;
+    let slope = FRAC_2_PI.sqrt();
+    Some(match unary(graph, curve, UnaryOp::Erf) {
+        Some(argument) => (UnaryOp::Gelu, argument, [0.0, FRAC_1_SQRT_2, 0.0, 0.0]),
+        None => (
+            UnaryOp::GeluTanh,
+            unary(graph, curve, UnaryOp::Tanh)?,
+            [0.0, slope, 0.0, slope * 0.044715],
+        ),
     })
 }
 

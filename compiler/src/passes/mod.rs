@@ -6,11 +6,12 @@ mod gelu;
 mod integers;
 mod layer_norm;
 mod layout;
-mod log_sum_exp;
+mod mean;
 mod pattern;
 mod pin;
 mod share;
 mod simplify;
+mod softmax;
 mod trim;
 mod widen;
 
@@ -25,9 +26,10 @@ pub fn optimise(graph: &Graph, target: &Target) -> Result<Graph> {
     let graph = rewrite(&graph, &mut |b, op, operands| {
         // GELU comes last, since it takes every product.
         let rules = [
+            mean::recognise,
             layer_norm::recognise,
             attention::recognise,
-            log_sum_exp::recognise,
+            softmax::recognise,
             trim::rule,
             gelu::recognise,
         ];

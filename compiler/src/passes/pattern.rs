@@ -1,6 +1,6 @@
 //! Small matchers for the passes that recognise decomposed layers.
 
-use knok_run_ir::{BinaryOp, Graph, Op, UnaryOp, ValueId};
+use knok_run_ir::{BinaryOp, Graph, Op, Reduction, UnaryOp, ValueId};
 
 /// Bounds the search through products and sums, which may share operands.
 const MAX_DEPTH: usize = 6;
@@ -21,6 +21,36 @@ pub(super) fn unary(graph: &Graph, value: ValueId, wanted: UnaryOp) -> Option<Va
         (Op::Unary(op), &[x]) if *op == wanted => Some(x),
         _ => None,
     }
+}
+
+pub(super) fn unreshaped(graph: &Graph, mut value: ValueId) -> ValueId {
+    while let Some((Op::Reshape(_), &[inner])) = graph.definition(value) {
+        value = inner;
+    }
+    value
+}
+
+/// The operand and the axes of a reduction, in any shape.
+pub(super) fn reduced(
+    graph: &Graph,
+    value: ValueId,
+    wanted: Reduction,
+) -> Option<(ValueId, &[usize])> {
+    match graph.definition(unreshaped(graph, value))? {
+        (Op::Reduce { reduction, axes }, &[x]) if *reduction == wanted => Some((x, axes)),
+        _ => None,
+    }
+}
+
+/// What `value` is a broadcast of, before any reshape, if that repeats it along just `axes`.
+pub(super) fn spread_over(graph: &Graph, value: ValueId, axes: &[usize]) -> Option<ValueId> {
+    let source = graph.before_broadcast(value);
+    let mut own = graph.ty(source).shape.iter().rev();
+    let is_aligned = graph.ty(value).shape.iter().enumerate().rev().all(|(axis, size)| {
+        let own = own.next().cloned().unwrap_or(1.into());
+        if axes.contains(&axis) { own.is(1) } else { own == *size }
+    });
+    is_aligned.then(|| unreshaped(graph, source))
 }
 
 /// Tries `matches` on both orders of a pair.
@@ -58,6 +88,9 @@ fn cubic_within(graph: &Graph, value: ValueId, x: ValueId, depth: usize) -> Opti
     }
     if let Some(constant) = graph.splat(value) {
         return Some([constant, 0.0, 0.0, 0.0]);
+    }
+    if let Some(operand) = unary(graph, value, UnaryOp::Neg) {
+        return Some(cubic_within(graph, operand, x, depth.checked_sub(1)?)?.map(|term| -term));
     }
     let (Op::Binary(op), &[a, b]) = graph.definition(value)? else { return None };
     let [a, b] = [a, b].map(|operand| cubic_within(graph, operand, x, depth.checked_sub(1)?));

@@ -8,6 +8,8 @@ use knok_run_ir::{
     BinaryOp, Dim, Graph, GraphBuilder, Op, Reduction, Result, Tensor, TensorType, ValueId,
 };
 
+use super::pattern::either_way;
+
 /// A fold may grow its operands up to this many elements. Beyond that it only replaces them.
 const FREELY_FOLDED_ELEMENTS: usize = 1 << 16;
 
@@ -25,7 +27,7 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
 fn build(b: &mut GraphBuilder, op: Op, operands: &[ValueId]) -> Result<ValueId> {
     let plain = b.op(op.clone(), operands)?;
     let ty = b.graph().ty(plain).clone();
-    if matches!(op, Op::Constant(_)) {
+    if matches!(op, Op::Constant(_) | Op::Complex) {
         return Ok(plain);
     }
     if let Some(value) = without_empty(b, &op, operands, &ty)? {
@@ -72,6 +74,10 @@ fn without_empty(
     .map(Some)
 }
 
+fn long_axes(ty: &TensorType) -> impl Iterator<Item = &Dim> {
+    ty.shape.iter().filter(|size| !size.is(1))
+}
+
 fn shortcut(
     b: &mut GraphBuilder,
     op: &Op,
@@ -85,9 +91,11 @@ fn shortcut(
     let graph = b.graph();
     let (source, unchanged) = (graph.before_broadcast(x), graph.ty(x) == ty);
     let uniform = graph.ty(source).count().is(1) && source != x;
+    let only_ones_differ = long_axes(graph.ty(x)).eq(long_axes(ty));
     let inner = graph.definition(x).map(|(op, operands)| (op.clone(), operands.first().copied()));
     match (op, inner) {
         (Op::Reshape(_) | Op::Broadcast(_) | Op::Pad(_), _) if unchanged => Ok(x),
+        (Op::Broadcast(_), _) if only_ones_differ => build(b, Op::Reshape(ty.shape.clone()), &[x]),
         (Op::Concat { .. }, _) if operands.len() == 1 => Ok(x),
         (Op::Concat { .. }, _) if operands.len() > JOINED_TOGETHER => {
             let (groups, rest) = operands.as_chunks::<JOINED_TOGETHER>();
@@ -101,6 +109,19 @@ fn shortcut(
         (Op::Reshape(_) | Op::Slice(_), _) if uniform => {
             let scalar = build(b, Op::Reshape(Vec::new()), &[source])?;
             build(b, Op::Broadcast(ty.shape.clone()), &[scalar])
+        }
+        (Op::Reduce { .. }, _) if only_ones_differ => build(b, Op::Reshape(ty.shape.clone()), &[x]),
+        (Op::Reshape(_), Some((Op::Broadcast(_), _))) if only_ones_differ => {
+            let (whole, small) = (&graph.ty(x).shape, &graph.ty(source).shape);
+            let padded =
+                std::iter::repeat_n(Dim::from(1), whole.len() - small.len()).chain(small.clone());
+            let mut own = padded.zip(whole).filter(|(_, size)| !size.is(1)).map(|(own, _)| own);
+            let shape = ty
+                .shape
+                .iter()
+                .map(|size| if size.is(1) { None } else { own.next() }.unwrap_or(1.into()));
+            let source = build(b, Op::Reshape(shape.collect()), &[source])?;
+            build(b, Op::Broadcast(ty.shape.clone()), &[source])
         }
         (Op::Reshape(_), Some((Op::Reshape(_), Some(first))))
         | (Op::Broadcast(_), Some((Op::Broadcast(_), Some(first)))) => {
@@ -145,6 +166,9 @@ fn elementwise(
         let result = build(b, op.clone(), &small)?;
         return build(b, Op::Broadcast(ty.shape.clone()), &[result]).map(Some);
     }
+    if let Some(value) = unchanged_operand(b.graph(), op, operands) {
+        return Ok(Some(value));
+    }
     let multiply =
         |b: &mut GraphBuilder, left| build(b, Op::Binary(BinaryOp::Mul), &[left, operands[0]]);
     match (op, operands.get(1).and_then(|&value| b.graph().splat(value))) {
@@ -156,6 +180,21 @@ fn elementwise(
         _ => return Ok(None),
     }
     .map(Some)
+}
+
+/// The operand that a choice always takes.
+fn unchanged_operand(graph: &Graph, op: &Op, operands: &[ValueId]) -> Option<ValueId> {
+    let beside = |bound: f64| {
+        either_way((operands[0], operands[1]), |x, other| {
+            (graph.splat(other)? == bound).then_some(x)
+        })
+    };
+    match op {
+        Op::Select => Some(operands[if graph.splat(operands[0])? == 0.0 { 2 } else { 1 }]),
+        Op::Binary(BinaryOp::Max) => beside(f64::NEG_INFINITY),
+        Op::Binary(BinaryOp::Min) => beside(f64::INFINITY),
+        _ => None,
+    }
 }
 
 /// The result, if the operands are constant and computing it now is cheap enough.

@@ -1,41 +1,56 @@
-//! Recognises the `log(sum(exp(x - max(x))))` of a log-softmax, which as written rounds a small
-//! loss to zero.
+//! Recognises softmax as `exp(x - max(x))` over its sum, and the logarithm of that sum in a
+//! log-softmax, which as written rounds a small loss to zero.
 
 use knok_run_ir::composite::log_of_sum_of_exp;
 use knok_run_ir::{BinaryOp, Graph, GraphBuilder, Op, Reduction, Result, UnaryOp, ValueId};
 
-use super::pattern::{binary, unary};
+use super::pattern::{binary, reduced, spread_over, unary};
 
 pub(super) fn recognise(
     b: &mut GraphBuilder,
     op: &Op,
     operands: &[ValueId],
 ) -> Result<Option<ValueId>> {
-    let found = (*op == Op::Unary(UnaryOp::Log)).then(|| shifted(b.graph(), operands[0]));
-    let Some((shifted, axes)) = found.flatten() else { return Ok(None) };
-    let element = b.ty(shifted)?.element;
-    let wide = b.convert(shifted, element.accumulator())?;
-    let logarithm = log_of_sum_of_exp(b, wide, &axes)?;
-    b.convert(logarithm, element).map(Some)
+    let graph = b.graph();
+    match (op, operands) {
+        (Op::Binary(BinaryOp::Div), &[powers, total])
+            if let Some(Powers { x, shifted, axes: &[axis] }) =
+                Powers::under(graph, graph.before_broadcast(total))
+                && unary(graph, powers, UnaryOp::Exp) == Some(shifted)
+                && spread_over(graph, total, &[axis]).is_some() =>
+        {
+            b.op(Op::Softmax { axis }, &[x]).map(Some)
+        }
+        (Op::Unary(UnaryOp::Log), &[total])
+            if let Some(Powers { shifted, axes, .. }) = Powers::under(graph, total) =>
+        {
+            let axes: Vec<isize> = axes.iter().map(|&axis| axis as isize).collect();
+            let element = b.ty(shifted)?.element;
+            let wide = b.convert(shifted, element.accumulator())?;
+            let logarithm = log_of_sum_of_exp(b, wide, &axes)?;
+            b.convert(logarithm, element).map(Some)
+        }
+        _ => Ok(None),
+    }
 }
 
-/// The `x - max(x)` under `sum`, and the axes of both reductions.
-fn shifted(graph: &Graph, sum: ValueId) -> Option<(ValueId, Vec<isize>)> {
-    let (powers, axes) = reduced(graph, sum, Reduction::Sum)?;
-    let shifted = unary(graph, powers, UnaryOp::Exp)?;
-    let (x, greatest) = binary(graph, shifted, BinaryOp::Sub)?;
-    let greatest = graph.before_broadcast(greatest);
-    let mut kept = graph.ty(x).shape.clone();
-    axes.iter().for_each(|&axis| kept[axis] = 1.into());
-    let aligned = graph.ty(greatest).shape == kept;
-    (aligned && reduced(graph, greatest, Reduction::Max)? == (x, axes))
-        .then(|| (shifted, axes.iter().map(|&axis| axis as isize).collect()))
+/// `sum(exp(x - max(x)))`, with both reductions over `axes`.
+struct Powers<'g> {
+    x: ValueId,
+    shifted: ValueId,
+    axes: &'g [usize],
 }
 
-fn reduced(graph: &Graph, value: ValueId, wanted: Reduction) -> Option<(ValueId, &[usize])> {
-    match graph.definition(value)? {
-        (Op::Reshape(_), &[inner]) => reduced(graph, inner, wanted),
-        (Op::Reduce { reduction, axes }, &[x]) if *reduction == wanted => Some((x, axes)),
-        _ => None,
+impl<'g> Powers<'g> {
+    fn under(graph: &'g Graph, total: ValueId) -> Option<Self> {
+        let (powers, axes) = reduced(graph, total, Reduction::Sum)?;
+        let shifted = unary(graph, powers, UnaryOp::Exp)?;
+        let (x, greatest) = binary(graph, shifted, BinaryOp::Sub)?;
+        let greatest = spread_over(graph, greatest, axes)?;
+        (reduced(graph, greatest, Reduction::Max)? == (x, axes)).then_some(Self {
+            x,
+            shifted,
+            axes,
+        })
     }
 }
