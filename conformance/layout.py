@@ -36,23 +36,33 @@ def to_message(value: Any, port: onnx.ValueInfoProto) -> Any:
             return numpy_helper.from_array(np.asarray(value), port.name)
 
 
+def write_data(
+    folder: Path, data_sets: Sequence[Sequence[Sequence[Any]]], tolerance: dict[str, float]
+) -> None:
+    """Each data set is the messages of its inputs, and those of its outputs."""
+    folder.mkdir(parents=True)
+    (folder / "data.json").write_text(json.dumps(tolerance), encoding="utf-8")
+    for number, data_set in enumerate(data_sets):
+        data = folder / f"test_data_set_{number}"
+        data.mkdir()
+        for kind, messages in zip(("input", "output"), data_set, strict=True):
+            for position, message in enumerate(messages):
+                (data / f"{kind}_{position}.pb").write_bytes(message.SerializeToString())
+
+
 def write_case(
     folder: Path,
     model: onnx.ModelProto,
     data_sets: Sequence[tuple[Sequence[Any], Sequence[Any]]],
     tolerance: dict[str, float],
 ) -> None:
-    folder.mkdir(parents=True)
+    def messages(values: Sequence[Any], ports: Any) -> list[Any]:
+        return [to_message(value, port) for value, port in zip(values, ports, strict=True)]
+
+    graph = model.graph
+    sets = [[messages(given, graph.input), messages(due, graph.output)] for given, due in data_sets]
+    write_data(folder, sets, tolerance)
     (folder / "model.onnx").write_bytes(model.SerializeToString())
-    (folder / "data.json").write_text(json.dumps(tolerance), encoding="utf-8")
-    for number, (inputs, outputs) in enumerate(data_sets):
-        data = folder / f"test_data_set_{number}"
-        data.mkdir()
-        for kind, values in (("input", inputs), ("output", outputs)):
-            pairs = zip(values, getattr(model.graph, kind), strict=True)
-            for position, (value, port) in enumerate(pairs):
-                message = to_message(value, port).SerializeToString()
-                (data / f"{kind}_{position}.pb").write_bytes(message)
 
 
 def run_together(command: list[str], cases: Sequence[Path]) -> dict[str, Outcome]:

@@ -1,4 +1,4 @@
-"""Times the zoo on knok-run, ONNX Runtime and OpenVINO, in interleaved rounds.
+"""Times knok-run against ONNX Runtime, OpenVINO and JAX, in interleaved rounds.
 
 docs/speed.md has the method. The run fails if a figure misses its target.
 """
@@ -20,15 +20,18 @@ from typing import Any
 
 import numpy as np
 from generation import greedy
+from jax_networks import NETWORKS
 from numpy.typing import NDArray
 from report import Table, write_chart
 from runners import (
+    JAX,
     ONNX_RUNTIME,
     OPENVINO,
     Case,
     Times,
     call,
     interleave,
+    jitted,
     launch,
     median_ms,
     open_onnx_runtime,
@@ -265,6 +268,32 @@ def decoders(run: Run) -> Table:
     return table
 
 
+def against_jax(run: Run) -> Table:
+    table = Table(["Network", f"{OWN}, ms", f"{JAX}, ms", "With constant weights, ms", "Ratio", "Control", "Error"])
+    for name, make in NETWORKS.items():
+        if name not in (run.arguments.models or NETWORKS):
+            continue
+        network = make()
+        module, weights = network.save(run.scratch)
+        flags = [f"--weights={weights}", *shlex.split(run.arguments.flags)]
+        # XLA uses every core.
+        case = Case(run.arguments.binary, module, network.inputs, os.cpu_count() or 1, flags, run.scratch)
+        outputs, (passed, closed) = case.outputs(), jitted(network)
+        calls = min(max(round(MS_IN_A_ROUND / median_ms(passed, 1)), LEAST_CALLS), MOST_CALLS)
+        peers = {"passed": passed, "closed": closed, "control": jitted(network)[0]}
+        runners = {name: partial(median_ms, peer, calls) for name, peer in peers.items()}
+        times = interleave({OWN: case.knok_run(calls), **runners}, run.arguments.rounds)
+        faster = min(times["passed"], times["closed"], key=median)
+        table.add(
+            name,
+            *(f"{median(times[runner]):.1f}" for runner in (OWN, "passed", "closed")),
+            table.at_most(f"{name} over JAX", ratio(times[OWN], faster), 1.0),
+            f"{ratio(times['control'], times['passed']):.2f}",
+            error_cell(table, name, outputs, [passed()]),
+        )
+    return table
+
+
 PARTS: dict[str, Callable[[Run], Table]] = {
     "latency": latency,
     "profiled": partial(families, "profiled"),
@@ -272,6 +301,7 @@ PARTS: dict[str, Callable[[Run], Table]] = {
     "scaling": scaling,
     "start-up": start_up,
     "decoders": decoders,
+    "jax": against_jax,
 }
 
 

@@ -10,13 +10,16 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import onnx
 import onnxruntime
 from inputs import Feeds
+from jax_networks import Network
 from numpy.typing import NDArray
 
 # Importing OpenVINO's model converter would report to its makers.
@@ -25,6 +28,8 @@ import openvino  # noqa: E402
 
 ONNX_RUNTIME = f"ONNX Runtime {onnxruntime.__version__}"
 OPENVINO = f"OpenVINO {openvino.__version__.split('-')[0]}"
+
+JAX = f"JAX {jax.__version__}"
 
 WARM_UP_CALLS = 2
 # The peers' workers spin for a while after a call, and would slow down whoever comes next.
@@ -90,9 +95,17 @@ def open_onnx_runtime(model: Path, threads: int) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def jitted(network: Network) -> list[Callable[[], NDArray[Any]]]:
+    """Calls from host to host: with the weights as arguments on the device, and as constants."""
+    passed = partial(jax.jit(network.function), jax.device_put(network.params))
+    closed = jax.jit(partial(network.function, jax.device_put(network.params)))
+    inputs = network.inputs.values()
+    return [lambda: np.asarray(passed(*inputs)), lambda: np.asarray(closed(*inputs))]
+
+
 @dataclass(frozen=True)
 class Case:
-    """A model of the zoo with some inputs, and how knok-run is started on it."""
+    """A model with some inputs, and how knok-run is started on it."""
 
     binary: str
     model: Path

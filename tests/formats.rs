@@ -15,8 +15,8 @@ fn parse(text: &str) -> knok_run::Result<knok_run::Graph> {
 }
 
 /// The files in `tests/stored` were written by a release, and must never be changed.
-fn stored_texts() -> [String; 2] {
-    ["operations-v1.kir", "data-sizes-v1.kir"]
+fn stored_texts() -> [String; 3] {
+    ["operations-v1.kir", "data-sizes-v1.kir", "complex-v1.kir"]
         .map(|name| std::fs::read_to_string(repository().join("tests/stored").join(name)).unwrap())
 }
 

@@ -24,5 +24,8 @@ mod regions;
 mod sequences;
 mod session;
 mod sizes;
+mod stablehlo_cases;
+mod stablehlo_files;
+mod stablehlo_kernels;
 mod structure;
 mod zoo;

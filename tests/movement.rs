@@ -121,6 +121,19 @@ fn gathers_and_reversals_of_a_slice() {
 }
 
 #[test]
+fn strides_over_a_transposed_part_of_pairs() {
+    compare(Route::PLAIN, 1, |t, _| {
+        let pairs = t.input(knok_run::ElementType::F64, &[4, 6, 2].map(Dim::from))?;
+        let part = t.b.slice(pairs, 2, 0, 1, 1)?;
+        let part = t.b.reshape(part, [4, 6])?;
+        let rows = t.b.transpose(part, &[1, 0])?;
+        let (even, odd) = (t.b.slice(rows, 1, 0, 2, 2)?, t.b.slice(rows, 1, 1, 2, 2)?);
+        let y = t.b.less(even, odd)?;
+        t.check("of pairs", y)
+    });
+}
+
+#[test]
 fn paddings_and_joins_of_each_other() {
     compare(&Route::ALL[2..], 4, |t, case| {
         let shape = [t.any_size(1..4), t.any_size(1..4)];

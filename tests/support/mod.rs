@@ -1,6 +1,7 @@
 //! Helpers that the test modules share.
 
 pub mod onnx;
+pub mod shell;
 pub mod trial;
 
 use std::path::{Path, PathBuf};
@@ -84,7 +85,7 @@ pub fn difference(found: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Op
     if found.ty() != expected.ty() {
         return Some(format!("got {}, expected {}", found.ty(), expected.ty()));
     }
-    if !found.element_type().is_float() {
+    if !found.ty().in_parts().element.is_float() {
         let (found, expected) = (found.to_integers(), expected.to_integers());
         let at = (0..found.len()).find(|&i| found[i] != expected[i])?;
         return Some(format!("element {at} is {}, expected {}", found[at], expected[at]));

@@ -30,7 +30,8 @@ pub struct Onnx {
 }
 
 fn type_code(element: ElementType) -> i32 {
-    let names = "- f32 u8 i8 u16 i16 i32 i64 - bool f16 f64 u32 u64 - - bf16 f8e4m3fn - - - u4 i4";
+    let names =
+        "- f32 u8 i8 u16 i16 i32 i64 - bool f16 f64 u32 u64 c64 c128 bf16 f8e4m3fn - - - u4 i4";
     names.split(' ').position(|name| name == element.to_string()).unwrap() as i32
 }
 

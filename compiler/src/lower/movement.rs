@@ -145,7 +145,8 @@ impl<'c> Lowering<'c, '_, '_> {
         self.unfused(x, |op| matches!(op, Op::Slice(_)))
     }
 
-    /// The tensor of `x`, cloned if it is a view of the result of an operation that `must_stay_apart`.
+    /// The tensor of `x`, cloned if it is a view or conversion of the result of an operation that
+    /// `must_stay_apart`.
     fn unfused(&mut self, x: ValueId, must_stay_apart: fn(&Op) -> bool) -> Value<'c> {
         let (tensor, ty) = (self.tensor(x), self.graph.ty(x));
         let mut source = x;
@@ -153,7 +154,7 @@ impl<'c> Lowering<'c, '_, '_> {
             match self.graph.definition(source) {
                 _ if self.plan.has_own_buffer(self.graph, source) => return tensor,
                 Some((op, _)) if must_stay_apart(op) => break,
-                Some((Op::Reshape(_) | Op::Slice(_) | Op::Broadcast(_), &[inner])) => {
+                Some((op, &[inner])) if op.is_view() || matches!(op, Op::Convert(_)) => {
                     source = inner
                 }
                 _ => return tensor,

@@ -252,15 +252,65 @@ pub(super) fn tanh(x: Number) -> Number {
     with_sign_of(-m / (m + 2.0), x)
 }
 
-/// `erfc(x)` for `x >= 0`. For `f32` the absolute error is 1.5e-7 (Abramowitz and Stegun, formula
-/// 7.1.26). For `f64`, Laplace's continued fraction takes over from the series at two.
+/// `erfc(x) * exp(x^2) * (1 + 2 x)` as a polynomial in `(x - 4) / (x + 4)`: Chebyshev fits for `f32`
+/// and `f64`, up to where the result vanishes.
+const SCALED_ERFC: [&[f64]; 2] = [
+    &[
+        1.23299508,
+        -0.139620587,
+        0.0153831716,
+        0.0680774755,
+        -0.101106663,
+        0.0938988901,
+        -0.0658287193,
+        0.0368321089,
+        -0.0176038995,
+        0.00465118672,
+    ],
+    &[
+        1.2329951186255526,
+        -0.1396211168405626,
+        0.015379652102606335,
+        0.06809705425470826,
+        -0.10103906603558883,
+        0.09373283499780011,
+        -0.06633036582719405,
+        0.03716751554495891,
+        -0.016197733896081708,
+        0.0050319699333652435,
+        -0.000757774311953688,
+        -0.00019925661348791846,
+        0.00015062572040252812,
+        -2.4398824898573882e-05,
+        -1.1232269801279568e-05,
+        5.707145040289054e-06,
+        3.103102566197293e-07,
+        -8.189831956867985e-07,
+        5.845493461944841e-08,
+        1.0181275012136232e-07,
+        -9.297814102078909e-09,
+        -8.85115922344989e-09,
+    ],
+];
+
+pub(super) fn erfc(x: Number) -> Number {
+    let (size, coefficients) =
+        (x.abs().at_most(28.0), SCALED_ERFC[usize::from(x.element == ElementType::F64)]);
+    let scaled = ((size - 4.0) / (size + 4.0)).polynomial(coefficients) / size.mul_add(2.0, 1.0);
+    // The square of the leading bits is exact, and the exponential would magnify a rounding.
+    let leading = (bits_of(size) & (-1_i64 << (format(x).fraction_bits / 2 + 1)))
+        .cast("arith.bitcast", x.element);
+    let tail = scaled * exp((leading - size) * (leading + size)) * exp(leading * -leading);
+    tail.unless(x.less(0.0), x.like(2.0) - tail)
+}
+
+/// `erfc(x)` for `x >= 0`. For `f32` only the absolute error is small, 1.5e-7 (Abramowitz and Stegun,
+/// formula 7.1.26).
 fn erfc_of_positive(x: Number) -> Number {
-    let bell = exp_of_nonpositive(x * -x);
     if x.element == ElementType::F64 {
-        let fraction = (1..=56).rev().fold(x, |tail, n| x + x.like(f64::from(n) / 2.0) / tail);
-        let far = bell * (FRAC_2_SQRT_PI / 2.0) / fraction;
-        return far.unless(x.less(2.0), x.like(1.0) - erf_series(x, 32));
+        return erfc(x);
     }
+    let bell = exp_of_nonpositive(x * -x);
     let t = x.like(1.0) / x.mul_add(0.327_591_1, 1.0);
     t * t.polynomial(&[0.254_829_592, -0.284_496_736, 1.421_413_741, -1.453_152_027, 1.061_405_429])
         * bell
@@ -276,31 +326,6 @@ pub(super) fn erf(x: Number) -> Number {
     let size = x.abs();
     let near_zero = erf_series(size, if x.element == ElementType::F64 { 19 } else { 10 });
     with_sign_of((x.like(1.0) - erfc_of_positive(size)).unless(size.less(1.0), near_zero), x)
-}
-
-/// `erfc(x) * exp(x^2) / t` as a polynomial in `t = 1 / (1 + x / 2)`, fitted for `x` up to 10.5. Its
-/// relative error is 5e-8.
-const SCALED_ERFC: [f64; 9] = [
-    0.282_081_892_6,
-    0.282_462_454_1,
-    0.242_413_428_3,
-    0.205_633_964_7,
-    -0.034_073_679_66,
-    0.289_532_694_9,
-    -0.497_749_917_7,
-    0.289_904_322_4,
-    -0.060_205_210_53,
-];
-
-pub(super) fn erfc(x: Number) -> Number {
-    let size = x.abs();
-    let tail = if x.element == ElementType::F64 {
-        erfc_of_positive(size)
-    } else {
-        let t = x.like(1.0) / size.mul_add(0.5, 1.0);
-        t * t.polynomial(&SCALED_ERFC) * exp(size * -size)
-    };
-    tail.unless(x.less(0.0), x.like(2.0) - tail)
 }
 
 /// The base-two logarithm of the normal distribution's tail beyond `x`. The tail is within 4e-8,

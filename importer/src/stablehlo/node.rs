@@ -122,10 +122,12 @@ impl<'t, 'p> Node<'t, 'p> {
         self.each(x, |part| Formula::from(part).to(element))
     }
 
+    /// That of a tensor among the results, or in a tuple among them.
     pub fn result_type(&self, position: usize) -> Result<&'p Shaped> {
-        let ty = self.op.results.get(position).map(|&value| self.t.declared(value));
+        let ty =
+            self.op.results.iter().flat_map(|&value| self.t.declared(value).leaves()).nth(position);
         let ty = ty.ok_or_else(|| self.error("a result is missing"))?;
-        ty.tensor().ok_or_else(|| self.error(format!("the type {ty} is not supported here")))
+        ty.tensor().ok_or_else(|| self.error(format!("the type {ty} is not supported")))
     }
 
     pub fn region(&self, position: usize) -> Result<&'p Block> {

@@ -25,7 +25,10 @@ pub(super) fn inputs(program: &Program) -> Result<Vec<Port>> {
     let arguments: Vec<_> = ports.iter().map(|port| (port.clone(), None)).collect();
     let _ = trial.entry(&arguments, &Bindings::new());
     for Condition { left, right, equal, .. } in &trial.b.graph().signature().conditions {
-        if *equal && let Some((symbol, size)) = solution(&ports, &arguments, left, right) {
+        if *equal
+            && trial.equalities.contains(&(left.clone(), right.clone()))
+            && let Some((symbol, size)) = solution(&ports, &arguments, left, right)
+        {
             replace(&mut ports, &symbol, &size);
         }
     }
@@ -107,13 +110,8 @@ fn declared_inputs(program: &Program) -> Result<Vec<Port>> {
                     program.file.escape_debug()
                 ))
             })?;
-            let stem = if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-                name
-            } else {
-                &numbered
-            };
             let size = |(axis, size): (usize, &Option<usize>)| {
-                size.map_or_else(|| Dim::symbol(&format!("{stem}_{axis}")), Dim::from)
+                size.map_or_else(|| Dim::symbol(&format!("{name}.{axis}")), Dim::from)
             };
             ports.push(Port::new(
                 name,

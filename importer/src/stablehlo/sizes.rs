@@ -82,8 +82,8 @@ impl Node<'_, '_> {
     }
 
     pub fn assume_equal(&mut self, shape: &[Dim], other: &[Dim]) -> Result<()> {
-        let agree = shape.len() == other.len()
-            && shape.iter().zip(other).all(|(a, b)| self.b().assume(a, b, true).is_ok());
+        let agree =
+            shape.len() == other.len() && shape.iter().zip(other).all(|(a, b)| self.t.equate(a, b));
         self.ensure(agree, &format!("the shapes {shape:?} and {other:?} must be equal"))
     }
 

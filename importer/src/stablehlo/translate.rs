@@ -1,8 +1,8 @@
 //! Walks the functions and regions of a module, and holds each result to its declared type.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use knok_run_ir::{GraphBuilder, Source, ValueId};
+use knok_run_ir::{Dim, GraphBuilder, Source, ValueId};
 
 use super::item::{Array, Item};
 use super::node::Node;
@@ -31,6 +31,8 @@ pub(super) struct Translation<'p> {
     pub symbol_names: HashMap<String, String>,
     /// The round of each loop around this place, if the module draws random numbers.
     pub rounds: Vec<ValueId>,
+    /// The sizes that the specification needs equal. Other conditions are only assumptions.
+    pub equalities: HashSet<(Dim, Dim)>,
     pub steps: usize,
     items: HashMap<Id, Item>,
     depth: usize,
@@ -38,8 +40,29 @@ pub(super) struct Translation<'p> {
 
 impl<'p> Translation<'p> {
     pub fn new(program: &'p Program, measures: bool) -> Self {
-        let (b, known, in_lanes, symbol_names, rounds, steps, items, depth) = Default::default();
-        Self { program, b, known, measures, in_lanes, symbol_names, rounds, steps, items, depth }
+        let (b, known, in_lanes, symbol_names, rounds, equalities, steps, items, depth) =
+            Default::default();
+        Self {
+            program,
+            b,
+            known,
+            measures,
+            in_lanes,
+            symbol_names,
+            rounds,
+            equalities,
+            steps,
+            items,
+            depth,
+        }
+    }
+
+    /// Requires `left == right`, and says whether that can hold.
+    pub fn equate(&mut self, left: &Dim, right: &Dim) -> bool {
+        if left != right {
+            self.equalities.insert((left.clone(), right.clone()));
+        }
+        self.b.assume(left, right, true).is_ok()
     }
 
     pub fn error(&self, message: impl Into<String>) -> ImportError {

@@ -5,8 +5,9 @@ use knok_run_ir::ElementType::{
 };
 use knok_run_ir::{BinaryOp, Dim, ElementKind, Tensor, ValueId};
 
+use super::complex::Complex;
 use super::elementwise::{check_shapes, computed_type, operands};
-use crate::formula::{Formula, iota, v};
+use crate::formula::{Formula, iota, stack, v};
 use crate::stablehlo::Result;
 use crate::stablehlo::node::{Node, Outputs, give};
 
@@ -75,14 +76,22 @@ pub fn total_order(x: ValueId) -> Formula {
 
 pub fn bitcast_convert(n: &mut Node) -> Outputs {
     let ([x], ty) = (n.inputs()?, n.result_type(0)?);
-    if x.imaginary.is_some() || ty.element.part().is_some() {
-        let is_same = x.imaginary.is_some() && ty.element.part() == Some(n.element(x));
-        return n
-            .ensure(is_same, "complex numbers can only be cast to their own type")
-            .and_then(|()| give([x]));
+    n.ensure(
+        x.imaginary.is_some() == ty.element.part().is_some(),
+        "only one of its types is complex",
+    )?;
+    if let Some(part) = ty.element.part() {
+        let pairs = n.make(stack(x.parts(), -1)).and_then(|pairs| reinterpreted(n, pairs, part))?;
+        return give([Complex::new(n.b(), v(pairs).pick(-1, 0), v(pairs).pick(-1, 1))?.into()]);
     }
     let x = n.t.packed(x, n.t.declared(n.op.operands[0]).tensor())?;
-    let (from, to) = (n.element(x), ty.stored());
+    let result = reinterpreted(n, x, ty.stored())?;
+    give([n.t.unpacked(result, ty)?])
+}
+
+/// The narrower type has a last axis for the pieces of the wider one, lowest first.
+fn reinterpreted(n: &mut Node, x: ValueId, to: ElementType) -> Result<ValueId> {
+    let from = n.element(x);
     let (narrow, wide) = if width(from) < width(to) { (from, to) } else { (to, from) };
     let (pieces, holder) = (width(wide) / width(narrow), holders(wide)[0]);
     n.ensure(pieces * width(narrow) == width(wide), "the widths do not divide")?;
@@ -99,8 +108,7 @@ pub fn bitcast_convert(n: &mut Node) -> Outputs {
             from_unsigned((unsigned(x, from).to(holder) << shifts).sum([-1]), to)
         }
     };
-    let result = n.make(result)?;
-    give([n.t.unpacked(result, ty)?])
+    n.make(result)
 }
 
 pub fn not(n: &mut Node) -> Outputs {

@@ -69,8 +69,7 @@ impl Complex {
 pub fn from_parts(n: &mut Node) -> Outputs {
     n.reals::<2>()?;
     let parts = operands(n, [false; 2])?;
-    let (shape, is_alike) = (n.common_shape(&parts)?, n.element(parts[0]) == n.element(parts[1]));
-    n.ensure(is_alike, "its parts must have one type")?;
+    let shape = n.common_shape(&parts)?;
     give([Complex::new(
         n.b(),
         v(parts[0].real).broadcast(&shape),

@@ -3,7 +3,7 @@
 use knok_run_ir::ElementType::{Bool, I64};
 use knok_run_ir::{Dim, Op, ValueId};
 
-use super::sort::greatest;
+use super::sort::extremes;
 use crate::formula::v;
 use crate::stablehlo::item::{Array, Item};
 use crate::stablehlo::node::{Node, Outputs, give};
@@ -64,7 +64,9 @@ pub fn composite(n: &mut Node) -> Outputs {
     let count = n.attribute("composite_attributes").and_then(|own| own.entry("k")?.integer());
     n.ignore_attributes();
     match (name, count, table::find(name)) {
-        ("chlo.top_k", Some(count), _) => n.inputs().and_then(|[x]| greatest(n, x, count.into())),
+        ("chlo.top_k", Some(count), _) => {
+            n.inputs().and_then(|[x]| extremes(n, x, count.into(), true))
+        }
         ("chlo.erf" | "chlo.erfc", _, Some(rule)) => (rule.translate)(n),
         _ => n.t.block(n.function(decomposition)?, n.operands.clone()),
     }

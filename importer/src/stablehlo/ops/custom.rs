@@ -9,6 +9,7 @@ use super::solve::{self, Triangle};
 use super::window::{Movement, reduce_windows};
 use super::{random, sort};
 use crate::formula::v;
+use crate::stablehlo::item::Item;
 use crate::stablehlo::node::{Node, Outputs, give};
 use crate::stablehlo::syntax::{Attribute, Block};
 use crate::stablehlo::{Result, table};
@@ -53,7 +54,15 @@ pub fn call(n: &mut Node) -> Outputs {
         n.attribute("indices_of_shape_operands").and_then(Attribute::integers).unwrap_or_default();
     let mut places = 0..;
     n.operands.retain(|_| places.next().is_some_and(|place| !shapes.contains(&place)));
-    find(target).ok_or_else(|| n.error(format!("the target {target:?} is not supported")))?(n)
+    let translate =
+        find(target).ok_or_else(|| n.error(format!("the target {target:?} is not supported")))?;
+    // What comes from XLA's own form gives several results as one tuple.
+    let results = translate(n)?;
+    Ok(if n.op.results.len() == 1 && results.len() > 1 {
+        vec![Item::Tuple(results)]
+    } else {
+        results
+    })
 }
 
 /// An entry of whichever dictionary the exporter put it in.
@@ -88,7 +97,8 @@ fn count(n: &mut Node, place: usize, key: &str) -> Result<Dim> {
 
 fn top_k(n: &mut Node) -> Outputs {
     let (x, count) = (n.arrays()?.first().copied(), count(n, 1, "k")?);
-    sort::greatest(n, x.ok_or_else(|| n.error("it has no operands"))?, count)
+    let greatest = setting(n, "largest").unwrap_or(1) != 0;
+    sort::extremes(n, x.ok_or_else(|| n.error("it has no operands"))?, count, greatest)
 }
 
 /// The exact result, as XLA gives on a CPU.
@@ -141,7 +151,9 @@ fn shape_assertion(n: &mut Node) -> Outputs {
             (n.sizes(flag.into(), 1)?.remove(0), 1.into(), true)
         }
     };
-    if n.b().assume(&left, &right, equal).is_ok() {
+    let may_hold =
+        if equal { n.t.equate(&left, &right) } else { n.b().assume(&left, &right, false).is_ok() };
+    if may_hold {
         return Ok(Vec::new());
     }
     let mut message =

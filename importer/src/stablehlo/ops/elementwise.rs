@@ -40,6 +40,11 @@ pub fn convert_to_result(n: &mut Node) -> Outputs {
 pub fn operands<const N: usize>(n: &mut Node, may_be_scalar: [bool; N]) -> Result<[Array; N]> {
     let mut arrays = n.inputs::<N>()?;
     check_shapes(n, &arrays, &may_be_scalar)?;
+    let elements = arrays.map(|x| n.element(x));
+    n.ensure(
+        elements.iter().all(|&own| own == elements[0]),
+        "the element types of its operands differ",
+    )?;
     for x in &mut arrays {
         *x = n.widened(*x)?;
     }

@@ -60,16 +60,20 @@ pub fn reduce(n: &mut Node) -> Outputs {
     let kept = picked(&shape, &others);
     let results = if let Some(reduction) = reducer.reduction(n) {
         n.all(&reducer.inputs, |part| v(part).reduce(reduction, axes.clone(), false))?
-    } else if count.is(0) {
-        return give(n.all(&reducer.starts, |part| v(part).broadcast(&kept))?);
     } else if let Some(results) = first_extreme(n, &reducer, &axes)? {
         results
     } else {
         let rows = |part| {
             v(part).transpose([&others[..], &axes].concat()).reshape(kept.iter().chain([&count]))
         };
-        let rows = n.all(&reducer.inputs, rows)?;
-        fold_rows(n, rows, &|n, first, second| n.combine(reducer.region, first, second))?
+        let mut rows = n.all(&reducer.inputs, rows)?;
+        // With the initial values in front, no row is empty.
+        for (row, &start) in rows.iter_mut().zip(&reducer.starts) {
+            *row = n.zip(&[*row, start], |parts| v(parts[0]).padded(-1, 1, 0, parts[1]))?;
+        }
+        return give(fold_rows(n, rows, &|n, first, second| {
+            n.combine(reducer.region, first, second)
+        })?);
     };
     give(reducer.finish(n, results)?)
 }

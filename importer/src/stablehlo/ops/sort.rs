@@ -218,15 +218,15 @@ pub fn sort(n: &mut Node) -> Outputs {
     give(sorted(n, n.region(0)?, &n.arrays()?, axis)?)
 }
 
-/// The `count` greatest of each row and their places. Of equal ones the first comes first.
-pub fn greatest(n: &mut Node, x: Array, count: Dim) -> Outputs {
+/// The `count` greatest or least of each row, and their places. Of equal ones the first comes first.
+pub fn extremes(n: &mut Node, x: Array, count: Dim, greatest: bool) -> Outputs {
     n.ensure(x.imaginary.is_none(), "it takes no complex numbers")?;
-    let places = n.make(total_order(x.real).order(true, count))?;
+    let places = n.make(total_order(x.real).order(greatest, count))?;
     let typed = n.make(v(places).to(n.result_type(1)?.element))?;
     give([take(n, &[x], places)?[0], typed.into()])
 }
 
 pub fn top_k(n: &mut Node) -> Outputs {
     let ([x], count) = (n.inputs()?, n.count("k", None)?);
-    greatest(n, x, count.into())
+    extremes(n, x, count.into(), true)
 }

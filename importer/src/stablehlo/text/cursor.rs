@@ -8,6 +8,8 @@ pub(super) struct Cursor<'t> {
     file: &'t str,
     rest: &'t str,
     pub line: usize,
+    /// The name of the operation that is being read.
+    pub operation: &'t str,
 }
 
 fn is_in_word(c: char) -> bool {
@@ -16,13 +18,17 @@ fn is_in_word(c: char) -> bool {
 
 impl<'t> Cursor<'t> {
     pub fn new(file: &'t str, text: &'t str) -> Self {
-        let mut cursor = Self { file, rest: text, line: 1 };
+        let mut cursor = Self { file, rest: text, line: 1, operation: "" };
         cursor.advance(0);
         cursor
     }
 
     pub fn error(&self, message: impl std::fmt::Display) -> ImportError {
-        ImportError::Invalid(format!("{}:{}: {message}", self.file.escape_debug(), self.line))
+        let place = format!("{}:{}", self.file.escape_debug(), self.line);
+        ImportError::Invalid(match self.operation {
+            "" => format!("{place}: {message}"),
+            name => format!("{place} ({:.80}): {message}", name.escape_debug().to_string()),
+        })
     }
 
     pub fn expected(&self, what: &str) -> ImportError {

@@ -135,12 +135,15 @@ impl<'t> Parser<'t> {
             }
         }
         let count: usize = groups.iter().map(|(_, count)| count).sum();
+        let name = self.text.clone().raw_string().unwrap_or(self.text.peek_word());
+        let outer = std::mem::replace(&mut self.text.operation, name);
         let types = if self.text.at("\"") {
             self.generic_form(&mut op)?
         } else {
             self.short_form(&mut op, count)?
         };
         self.location()?;
+        self.text.operation = outer;
         if count != types.len() && !groups.is_empty() {
             let (name, found) = (op.name.escape_debug(), types.len());
             return Err(start.error(format!("{name} has {count} results, but {found} types")));

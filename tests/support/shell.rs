@@ -1,0 +1,124 @@
+//! Runs the `knok-run` binary in a folder of its own.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use knok_run::Tensor;
+use knok_run_importer::onnx::files::decode_tensor;
+use protobuf::Message;
+use serde_json::Value;
+
+use super::onnx::{Onnx, tensor_proto};
+use super::{assert_mentions, cache_dir, repository};
+
+/// A folder to work in, with the quick-start model and its picture.
+pub struct Shell {
+    pub folder: tempfile::TempDir,
+    pub variables: Vec<(&'static str, PathBuf)>,
+}
+
+pub struct Finished {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl Shell {
+    pub fn new() -> Self {
+        let shell = Self {
+            folder: tempfile::tempdir().unwrap(),
+            variables: vec![("KNOK_CACHE_DIR", cache_dir())],
+        };
+        for name in ["digits.onnx", "seven.png"] {
+            shell.write(name, std::fs::read(repository().join("models").join(name)).unwrap());
+        }
+        shell
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn write_pb(&self, name: &str, tensor: &Tensor) {
+        self.write(name, tensor_proto("", tensor).write_to_bytes().unwrap());
+    }
+
+    /// Writes the format by hand, so that the reader is not checked against its own library.
+    pub fn write_npy(&self, name: &str, header: &str, data: &[u8]) {
+        let header = format!("{{{header}}}\n");
+        self.write(
+            name,
+            [
+                b"\x93NUMPY\x01\x00",
+                &(header.len() as u16).to_le_bytes()[..],
+                header.as_bytes(),
+                data,
+            ]
+            .concat(),
+        );
+    }
+
+    /// Points a variable at a place in the folder.
+    pub fn set(&mut self, variable: &'static str, name: &str) {
+        self.variables.push((variable, self.path(name)));
+    }
+
+    pub fn use_compiler(&mut self, script: &str) {
+        self.write("compiler", format!("#!/bin/sh\n{script}\n"));
+        std::fs::set_permissions(self.path("compiler"), PermissionsExt::from_mode(0o755)).unwrap();
+        self.set("KNOK_IREE_COMPILE", "compiler");
+    }
+
+    pub fn run(&self, arguments: &str) -> Finished {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_knok-run"));
+        let output = command
+            .args(arguments.split(' '))
+            .current_dir(&self.folder)
+            .envs(self.variables.clone())
+            .output()
+            .unwrap();
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Finished { code: output.status.code(), out, err }
+    }
+
+    #[track_caller]
+    pub fn succeeds(&self, arguments: &str) -> Finished {
+        let finished = self.run(arguments);
+        assert_eq!(finished.code, Some(0), "{}{}", finished.out, finished.err);
+        finished
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.succeeds(&format!("{arguments} --json")).out).unwrap()
+    }
+
+    #[track_caller]
+    pub fn fails(&self, arguments: &str, code: i32, parts: &[&str]) {
+        let finished = self.run(arguments);
+        assert_eq!(finished.code, Some(code), "{}{}", finished.out, finished.err);
+        assert_mentions(finished.out + &finished.err, parts);
+    }
+
+    pub fn class(&self, model: &str, picture: &str) -> Value {
+        self.json(&format!("{model} --input {picture}"))["outputs"][0]["top"][0]["class"].clone()
+    }
+
+    /// What a model that returns its input of type `ty` makes of a file.
+    pub fn read_as(&self, ty: &str, file: &str) -> Tensor {
+        self.write("identity.onnx", Onnx::new(17).input("x", ty).output("x").bytes());
+        self.succeeds(&format!("identity.onnx --input {file} --output-dir out --output-format pb"));
+        read_pb(&self.path("out/output_0.pb"))
+    }
+}
+
+pub fn read_pb(path: &Path) -> Tensor {
+    decode_tensor(std::fs::read(path).unwrap().into()).unwrap()
+}
