@@ -36,14 +36,19 @@ def messages(tree: Any) -> list[Any]:
 def write(case: Case, scratch: Path) -> list[Path]:
     sizes = SIZES if any(map(is_varying, case.arguments)) else SIZES[:1]
     calls = [[x.make(size) if is_varying(x) else x for x in case.arguments] for size in sizes]
-    specs = jax.export.symbolic_args_specs(calls[0], [x.shape if is_varying(x) else None for x in case.arguments])
+    specs = jax.export.symbolic_args_specs(
+        calls[0], [x.shape if is_varying(x) else None for x in case.arguments]
+    )
     function = jax.jit(case.function, keep_unused=True)
     exported = jax.export.export(function, platforms=[case.platform])(*specs)
     text = exported.mlir_module()
     if case.holds not in text:
         sys.exit(f"{case.name}: JAX no longer exports it with {case.holds}")
     data_sets = [[messages(given), messages(function(*given))] for given in calls]
-    forms = {"text": ("model.mlir", text.encode()), "bytecode": ("model.mlirbc", exported.mlir_module_serialized)}
+    forms = {
+        "text": ("model.mlir", text.encode()),
+        "bytecode": ("model.mlirbc", exported.mlir_module_serialized),
+    }
     if case.is_also_serialised:
         forms["whole"] = ("model.mlirbc", exported.serialize())
     folders = [scratch / f"{case.name}.{form}" for form in forms]
@@ -64,7 +69,10 @@ def kernels(binary: Path, model: Path, *flags: str) -> Counter[str]:
 def compare_kernels(binary: Path, zoo: Path, name: str, scratch: Path) -> list[str]:
     with jax.enable_x64(False):
         module, weights = NETWORKS[name]().save(scratch)
-    own, due = kernels(binary, module, f"--weights={weights}"), kernels(binary, zoo / name / "model.onnx")
+    own, due = (
+        kernels(binary, module, f"--weights={weights}"),
+        kernels(binary, zoo / name / "model.onnx"),
+    )
     print(f"{name} from JAX calls {dict(own)}")
     return [] if own and own == due else [f"{name} from ONNX calls {dict(due)}"]
 
@@ -87,7 +95,11 @@ def main() -> None:
         chosen = [case for case in [*cases(), *drawn] if is_chosen(case.name)]
         folders = [folder for case in chosen for folder in write(case, arguments.keep or scratch)]
         outcomes = run_cases(arguments.binary, folders, ["--symbolic"])
-        faults = [f"{name}: it {end.status}: {end.detail}" for name, end in outcomes.items() if end.status != "passes"]
+        faults = [
+            f"{name}: it {end.status}: {end.detail}"
+            for name, end in outcomes.items()
+            if end.status != "passes"
+        ]
         networks = list(filter(is_chosen, NETWORKS))
         for name in networks:
             faults += compare_kernels(arguments.binary, arguments.store / "zoo", name, scratch)

@@ -30,7 +30,9 @@ class Draw(random.Random):
     def array(self, shape: list[int], most: int = 3, dtype: Any = None) -> Any:
         dtype = dtype or self.dtype
         values = np.reshape(self.sizes(2 * math.prod(shape), -1, most), (2, *shape))
-        return np.asarray(values[0] + 1j * values[1] if dtype == np.complex64 else values[0]).astype(dtype)
+        return np.asarray(
+            values[0] + 1j * values[1] if dtype == np.complex64 else values[0]
+        ).astype(dtype)
 
     def real_type(self) -> None:
         self.dtype = np.float32 if self.dtype == np.complex64 else self.dtype
@@ -47,14 +49,26 @@ def windows(d: Draw) -> tuple[list[int], Any, list[int], list[int], tuple[tuple[
     partners, others = d.sample(range(len(batch)), len(shared)), axes[len(shared) :]
     for axis, partner in zip(shared, partners, strict=True):
         batch[partner] = shape[axis]
-    mapped, dropped = d.sample(others, d.randint(1, len(others))), sorted(d.sample(others, d.randint(0, len(others))))
-    lengths = [1 if axis in dropped + shared else d.choice([size, d.randint(1, size)]) for axis, size in enumerate(shape)]
+    mapped, dropped = (
+        d.sample(others, d.randint(1, len(others))),
+        sorted(d.sample(others, d.randint(0, len(others)))),
+    )
+    lengths = [
+        1 if axis in dropped + shared else d.choice([size, d.randint(1, size)])
+        for axis, size in enumerate(shape)
+    ]
     kept = [length for axis, length in enumerate(lengths) if axis not in dropped + shared]
     places, whole = sorted(d.sample(range(len(batch) + len(kept)), len(kept))), list(batch)
     for place, length in zip(places, kept, strict=True):
         whole.insert(place, length)
     indices = d.array([*batch, len(mapped)], 5, d.choice([np.int32, np.int64]))
-    return shape, indices, lengths, whole, tuple(map(tuple, (places, dropped, mapped, shared, partners)))
+    return (
+        shape,
+        indices,
+        lengths,
+        whole,
+        tuple(map(tuple, (places, dropped, mapped, shared, partners))),
+    )
 
 
 def gather(d: Draw) -> Drawn:
@@ -66,7 +80,9 @@ def gather(d: Draw) -> Drawn:
 def scatter(d: Draw) -> Drawn:
     shape, indices, _, whole, numbers = windows(d)
     combine = d.choice([lax.scatter_add, lax.scatter_sub, lax.scatter_min, lax.scatter_max])
-    function = partial(combine, dimension_numbers=lax.ScatterDimensionNumbers(*numbers), mode="clip")
+    function = partial(
+        combine, dimension_numbers=lax.ScatterDimensionNumbers(*numbers), mode="clip"
+    )
     return function, [d.array(shape), indices, d.array(whole)]
 
 
@@ -89,8 +105,17 @@ def convolution(d: Draw) -> Drawn:
     kernel = [outputs * max(groups), inputs, *d.sizes(rank, most=3)]
     orders = [tuple(d.order(rank + 2)) for _ in range(3)]
     steps = [d.sizes(rank, most=2) for _ in range(3)]
-    movement = (steps[0], d.padding(rank, -1), steps[1], steps[2], lax.ConvDimensionNumbers(*orders))
-    operands = [d.array(shape).transpose(np.argsort(order)) for shape, order in zip((data, kernel), orders[:2], strict=True)]
+    movement = (
+        steps[0],
+        d.padding(rank, -1),
+        steps[1],
+        steps[2],
+        lax.ConvDimensionNumbers(*orders),
+    )
+    operands = [
+        d.array(shape).transpose(np.argsort(order))
+        for shape, order in zip((data, kernel), orders[:2], strict=True)
+    ]
     return lambda x, w: lax.conv_general_dilated(x, w, *movement, *groups), operands
 
 
@@ -103,15 +128,21 @@ def pool(d: Draw) -> Drawn:
         padding[axis] = (0, 0)
         for own in lists:
             own[axis] = 1
-    combine = d.choice([lax.add, lax.max, lax.bitwise_or if np.issubdtype(d.dtype, np.integer) else lax.max])
+    combine = d.choice(
+        [lax.add, lax.max, lax.bitwise_or if np.issubdtype(d.dtype, np.integer) else lax.max]
+    )
     start = np.asarray(0, d.dtype)
-    return lambda x: lax.reduce_window(x, start, combine, *lists[:2], padding, *lists[2:]), [d.array(d.sizes(rank, 3))]
+    return lambda x: lax.reduce_window(x, start, combine, *lists[:2], padding, *lists[2:]), [
+        d.array(d.sizes(rank, 3))
+    ]
 
 
 def pool_gradient(d: Draw) -> Drawn:
     d.dtype, rank = d.choice([np.float32, np.float64]), d.randint(1, 3)
     movement = (d.sizes(rank, most=3), d.sizes(rank, most=2), d.choice(["SAME", "VALID"]))
-    return jax.grad(lambda x: lax.reduce_window(x, -np.inf, lax.max, *movement).sum()), [d.array(d.sizes(rank, 3))]
+    return jax.grad(lambda x: lax.reduce_window(x, -np.inf, lax.max, *movement).sum()), [
+        d.array(d.sizes(rank, 3))
+    ]
 
 
 def update(d: Draw) -> Drawn:
@@ -120,7 +151,9 @@ def update(d: Draw) -> Drawn:
     padding = [(before, after, d.randint(0, 2)) for before, after in d.padding(len(shape))]
 
     def function(x: Any, i: Any) -> Any:
-        changed = lax.dynamic_update_slice(x, -lax.dynamic_slice(x, list(i), lengths), list(i[::-1]))
+        changed = lax.dynamic_update_slice(
+            x, -lax.dynamic_slice(x, list(i), lengths), list(i[::-1])
+        )
         return lax.pad(changed, x.ravel()[0], padding)
 
     return function, [d.array(shape), starts]
@@ -128,7 +161,16 @@ def update(d: Draw) -> Drawn:
 
 def along(d: Draw) -> Drawn:
     shape = d.sizes(d.randint(1, 3), most=9)
-    choices = [jnp.sort, jnp.argsort, jnp.cumsum, lax.cummax, jnp.min, jnp.sum, jnp.flip, lambda x, axis: x.real.argmax(axis)]
+    choices = [
+        jnp.sort,
+        jnp.argsort,
+        jnp.cumsum,
+        lax.cummax,
+        jnp.min,
+        jnp.sum,
+        jnp.flip,
+        lambda x, axis: x.real.argmax(axis),
+    ]
     return partial(d.choice(choices), axis=d.randrange(len(shape))), [d.array(shape)]
 
 
@@ -138,7 +180,10 @@ def behind_moves(d: Draw, function: Callable[..., Any], operands: list[Any]) -> 
     step = d.choice([1, 2, -1])
     whole = np.stack([x.transpose(order)] * 2, -1)
     whole = np.repeat(whole, 2, 0) if step == 2 else whole
-    return lambda x, *rest: function(x[::step][..., 0].transpose(np.argsort(order)), *rest), [whole, *operands[1:]]
+    return lambda x, *rest: function(x[::step][..., 0].transpose(np.argsort(order)), *rest), [
+        whole,
+        *operands[1:],
+    ]
 
 
 def random_cases(count: int, seed: int) -> Iterator[Case]:

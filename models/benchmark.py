@@ -269,7 +269,17 @@ def decoders(run: Run) -> Table:
 
 
 def against_jax(run: Run) -> Table:
-    table = Table(["Network", f"{OWN}, ms", f"{JAX}, ms", "With constant weights, ms", "Ratio", "Control", "Error"])
+    table = Table(
+        [
+            "Network",
+            f"{OWN}, ms",
+            f"{JAX}, ms",
+            "With constant weights, ms",
+            "Ratio",
+            "Control",
+            "Error",
+        ]
+    )
     for name, make in NETWORKS.items():
         if name not in (run.arguments.models or NETWORKS):
             continue
@@ -277,7 +287,9 @@ def against_jax(run: Run) -> Table:
         module, weights = network.save(run.scratch)
         flags = [f"--weights={weights}", *shlex.split(run.arguments.flags)]
         # XLA uses every core.
-        case = Case(run.arguments.binary, module, network.inputs, os.cpu_count() or 1, flags, run.scratch)
+        case = Case(
+            run.arguments.binary, module, network.inputs, os.cpu_count() or 1, flags, run.scratch
+        )
         outputs, (passed, closed) = case.outputs(), jitted(network)
         calls = min(max(round(MS_IN_A_ROUND / median_ms(passed, 1)), LEAST_CALLS), MOST_CALLS)
         peers = {"passed": passed, "closed": closed, "control": jitted(network)[0]}

@@ -1,4 +1,4 @@
-"""A ResNet and a BERT encoder in plain JAX, with seeded weights. The tests and the benchmark use them."""
+"""A ResNet and a BERT encoder in plain JAX, with seeded weights, for tests and the benchmark."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -85,10 +85,18 @@ def resnet(width: int = 64, stages: int = 4, side: int = 224, classes: int = 100
     draw, blocks, channels = Weights(), [], width
     for outputs in (width << stage for stage in range(stages) for _ in range(2)):
         block = {"first": draw.conv(3, channels, outputs), "second": draw.conv(3, outputs, outputs)}
-        blocks.append(block | ({"shortcut": draw.conv(1, channels, outputs)} if outputs > channels else {}))
+        blocks.append(
+            block | ({"shortcut": draw.conv(1, channels, outputs)} if outputs > channels else {})
+        )
         channels = outputs
-    params = {"stem": draw.conv(7, 3, width), "blocks": blocks, "head": draw.dense(channels, classes)}
-    return Network(classify, params, {"pixels": draw.normal(1, 3, side, side, deviation=1)}, ["batch, ..."])
+    params = {
+        "stem": draw.conv(7, 3, width),
+        "blocks": blocks,
+        "head": draw.dense(channels, classes),
+    }
+    return Network(
+        classify, params, {"pixels": draw.normal(1, 3, side, side, deviation=1)}, ["batch, ..."]
+    )
 
 
 def layer_norm(layer: Tree, x: Any) -> Any:
@@ -119,7 +127,11 @@ def bert(width: int = 384, layers: int = 6, words: int = 30522, tokens: int = 12
     def layer() -> Tree:
         square = {name: draw.dense(width, width) for name in ("q", "k", "v", "out")}
         norms = {"first_norm": draw.norm(width), "second_norm": draw.norm(width)}
-        return square | norms | {"up": draw.dense(width, 4 * width), "down": draw.dense(4 * width, width)}
+        return (
+            square
+            | norms
+            | {"up": draw.dense(width, 4 * width), "down": draw.dense(4 * width, width)}
+        )
 
     tables = {"words": draw.normal(words, width), "positions": draw.normal(512, width)}
     params = tables | {"norm": draw.norm(width), "layers": [layer() for _ in range(layers)]}

@@ -5,7 +5,7 @@ use knok_run::Tensor;
 use crate::support::onnx::Attribute::{self, Float, Int, Ints, Text};
 use crate::support::onnx::Onnx;
 use crate::support::{
-    assert_close, assert_mentions, counting, floats, integers, list, repository, row,
+    assert_close, assert_mentions, assert_table_is_current, counting, floats, integers, list, row,
 };
 
 /// Evaluates one node on the input `x` and the constants `a`, `b`...
@@ -267,11 +267,8 @@ fn mod_and_pow_follow_their_operands() {
     assert_eq!(node(15, "y = Pow(x, a)", &[], row(&[-2.0]), &[list(&[3])]), row(&[-8.0]));
 }
 
-/// With `KNOK_UPDATE_DOCS` set, this rewrites the table.
 #[test]
 fn the_table_of_operators_in_the_docs_is_current() {
-    let path = repository().join("docs/operators.md");
-    let page = std::fs::read_to_string(&path).unwrap();
     let mut groups = std::collections::BTreeMap::<_, Vec<&str>>::new();
     for (domain, name, opsets) in knok_run_importer::onnx::supported_operators() {
         groups.entry((domain, opsets.into_inner())).or_default().push(name);
@@ -282,16 +279,7 @@ fn the_table_of_operators_in_the_docs_is_current() {
         format!("| {domain}{opsets} | {} |\n", names.join(", "))
     });
     let header = "| Opsets | Operators |\n| --- | --- |\n";
-    let (before, rest) = page.split_once(header).unwrap();
-    let current = format!(
-        "{before}{header}{}{}",
-        rows.collect::<String>(),
-        &rest[rest.find("\n#").unwrap()..]
-    );
-    if std::env::var_os("KNOK_UPDATE_DOCS").is_some() {
-        return std::fs::write(path, current).unwrap();
-    }
-    assert!(page == current, "docs/operators.md is stale: run the tests with KNOK_UPDATE_DOCS=1");
+    assert_table_is_current("operators.md", header, &rows.collect::<String>());
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn numbers(t: &mut Trial, shape: &[Dim]) -> Built {
 }
 
 #[test]
-fn scatters_with_repeated_and_negative_indices() {
+fn scatters_with_repeated_negative_and_skipped_indices() {
     compare(Route::PLAIN, 16, |t, case| {
         let (rows, count, row) = (t.pick(1..6), t.any_size(..9), shape(t));
         let whole = [&[t.size(rows)], &row[..]].concat();
@@ -36,7 +36,9 @@ fn scatters_with_repeated_and_negative_indices() {
             t.input(t.b.ty(x)?.element, &[std::slice::from_ref(&count), &row].concat())?;
         let (rows, element) = (rows as i32, t.one_of(&[I32, I64]));
         let indices = t.input_of(element, &[count], |random, _| random.i32(-rows..rows).into())?;
-        let y = t.b.op(Op::Scatter(COMBINERS.get(case % 5).copied()), &[x, indices, updates])?;
+        let zero = t.b.scalar_like(indices, 0.0)?;
+        let operands = [x, indices, updates, t.b.less(indices, zero)?];
+        let y = t.b.op(Op::Scatter(COMBINERS.get(case % 5).copied()), &operands[..3 + case % 2])?;
         // The data is written in place, which its other users must not see.
         [y, x].into_iter().try_for_each(|y| t.check(&format!("case {case}"), y))
     });

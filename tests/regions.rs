@@ -66,7 +66,13 @@ impl Visible {
 
     fn scatter(&self, t: &mut Trial, target: ValueId, source: ValueId) -> Built {
         let row = t.b.gather(source, self.counts[1], 0)?;
-        t.b.op(Op::Scatter(Some(BinaryOp::Add)), &[target, self.counts[0], row])
+        let (shape, add) = (t.b.ty(target)?.shape.clone(), Op::Scatter(Some(BinaryOp::Add)));
+        if t.random.bool() {
+            return t.b.op(add, &[target, self.counts[0], row]);
+        }
+        let (flat, places) = (t.b.reshape(target, [-1])?, t.b.iota(I64, &shape[1])?);
+        let changed = t.b.op(add, &[flat, places, row])?;
+        t.b.reshape(changed, shape)
     }
 
     fn branch(&self, t: &mut Trial, count: usize, depth: usize) -> Built<Vec<ValueId>> {

@@ -4,9 +4,13 @@
 //! an argument, and `// gives %y = LITERAL : TYPE` a result. `// fails` lists words of the error.
 //! Functions that it calls come after `// with`.
 
+use std::collections::BTreeMap;
+
 use knok_run::{Model, Tensor, import_stablehlo_bytes};
 
-use crate::support::{Tolerance, assert_mentions, difference, options, repository};
+use crate::support::{
+    Tolerance, assert_mentions, assert_table_is_current, difference, options, repository,
+};
 
 /// The name, the value and the type in each line of this kind. A `?` in a type is a size of the value.
 fn values<'c>(case: &'c str, kind: &str) -> Vec<(&'c str, Tensor, String)> {
@@ -51,7 +55,10 @@ fn check(case: &str) -> Result<(), String> {
         let outputs = model.compile_with(&options())?.run_in_order(&inputs)?;
         let compiled: Vec<_> =
             outputs.iter().map(|(_, value)| value.to_tensor().unwrap()).collect();
-        Ok([model.graph().map_or(Ok(compiled.clone()), |graph| graph.evaluate(&inputs))?, compiled])
+        // Some sizes get a graph of their own, which only the session has.
+        let types: Vec<_> = inputs.iter().map(Tensor::ty).collect();
+        let general = model.graph().ok().filter(|graph| graph.signature().bind(&types).is_ok());
+        Ok([general.map_or(Ok(compiled.clone()), |graph| graph.evaluate(&inputs))?, compiled])
     };
     let outcome = import_stablehlo_bytes(module).and_then(run);
     if let Some(words) = case.lines().find_map(|line| line.strip_prefix("// fails ")) {
@@ -147,4 +154,24 @@ fn rng_draws_from_its_distribution_and_anew_in_each_round() {
     let sums = outputs[1].as_slice::<f32>().unwrap();
     let variance = sums.iter().map(|sum| (sum - 8.0).powi(2)).sum::<f32>() / 4000.0;
     assert!((variance - 16.0).abs() < 1.5, "{variance}");
+}
+
+#[test]
+fn the_table_of_operations_in_the_docs_is_current() {
+    let (operations, targets) = knok_run_importer::stablehlo::supported_operations();
+    let mut rows = BTreeMap::<String, Vec<String>>::new();
+    for (dialect, name) in operations.iter().filter_map(|name| name.split_once('.')) {
+        rows.entry(format!("`{dialect}`")).or_default().push(format!("`{name}`"));
+    }
+    rows.insert(
+        "custom calls".to_owned(),
+        targets.iter().map(|target| format!("`{target}`")).collect(),
+    );
+    let rows =
+        rows.iter().map(|(dialect, names)| format!("| {dialect} | {} |\n", names.join(", ")));
+    assert_table_is_current(
+        "stablehlo.md",
+        "| Dialect | Operations |\n| --- | --- |\n",
+        &rows.collect::<String>(),
+    );
 }

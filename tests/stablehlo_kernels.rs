@@ -107,3 +107,33 @@ fn a_product_with_weights_on_the_left_packs_them_too() {
     assert!(!kernels_of(&format!("{weights}\n{product}")).contains("pack"));
     assert!(kernels_of(&product.replace("%c,", "%w,")).contains("pack"));
 }
+
+#[test]
+fn a_scan_over_stacked_weights_packs_each_layer_once() {
+    let module = r#"!x = tensor<3x64xf32>
+    !stack = tensor<2x64x64xf32>
+    !i = tensor<i32>
+    func.func @main(%stack: !stack, %start: !x) {
+      %zero = stablehlo.constant dense<0> : !i
+      %one = stablehlo.constant dense<1> : !i
+      %end:3 = stablehlo.while(%w = %stack, %i = %zero, %x = %start) : !stack, !i, !x
+      cond {
+        %again = stablehlo.compare LE, %i, %one : (!i, !i) -> tensor<i1>
+        stablehlo.return %again : tensor<i1>
+      } do {
+        %part = stablehlo.dynamic_slice %w, %i, %zero, %zero, sizes = [1, 64, 64] : (!stack, !i, !i, !i) -> tensor<1x64x64xf32>
+        %layer = stablehlo.reshape %part : (tensor<1x64x64xf32>) -> tensor<64x64xf32>
+        %y = stablehlo.dot %x, %layer : (!x, tensor<64x64xf32>) -> !x
+        %next = stablehlo.add %i, %one : !i
+        stablehlo.return %w, %next, %y : !stack, !i, !x
+      }
+      return %end#2
+    }"#;
+    let (model, [stack, x]) =
+        (import_stablehlo_bytes(module).unwrap(), [noise(&[2, 64, 64], 0), noise(&[3, 64], 1)]);
+    let bound = model.with_weights([("arg0", stack.clone())]).unwrap();
+    assert_eq!(kernels(&bound, &options()), "gemm gemm");
+    let found =
+        bound.compile_with(&options()).unwrap().run_in_order([&x]).unwrap()[0].to_tensor().unwrap();
+    assert_close(&found, &model.graph().unwrap().evaluate(&[stack, x]).unwrap()[0]);
+}

@@ -233,7 +233,8 @@ pub enum Op {
         axis: usize,
     },
     /// Operands: data, indices into its first axis, and a row of updates for each index. In the
-    /// order of the indices, each row replaces the one there or is combined with it.
+    /// order of the indices, each row replaces the one there or is combined with it. A fourth operand
+    /// has a flag for each index, and rows whose flag is false are skipped.
     Scatter(Option<BinaryOp>),
     /// The `i64` positions of the first `count` elements in the order of the last axis. Equal ones
     /// keep their order, and NaN is the greatest.

@@ -163,7 +163,9 @@ impl<'a> Verifier<'a> {
             (Op::Pad(padding), &[x, value]) => self.pad(x, value, padding)?,
             (Op::Concat { axis }, [first, rest @ ..]) => self.concat(first, rest, *axis)?,
             (Op::Gather { axis }, &[x, indices]) => self.gather(x, indices, *axis)?,
-            (Op::Scatter(combiner), &[x, indices, updates]) => {
+            (Op::Scatter(combiner), &[x, indices, updates, ref flags @ ..]) if flags.len() <= 1 => {
+                let expected = indices.with_element(ElementType::Bool);
+                require!(flags.iter().all(|&own| *own == expected), "the flags must be {expected}");
                 let rows = self.gather(x, indices, 0)?;
                 require!(*updates == rows, "the updates are {updates}, not {rows}");
                 let divides = matches!(combiner, Some(BinaryOp::Div | BinaryOp::Rem));

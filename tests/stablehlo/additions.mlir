@@ -67,3 +67,18 @@ sdy.sharding_group %b group_id=0 : tensor<2xui32>
 // gives %partition = 0 : ui32
 // with
 sdy.mesh @mesh = <["x"=1]>
+
+// case TensorFlow leaves layouts, and operations of XLA's own
+// given %x = [[0.5, -1.0]] : 1x2xf32
+%t = stablehlo.transpose %x, dims = [1, 0] {result_layout = dense<[0, 1]> : tensor<2xindex>, xla_shape = "f32[2,1]{0,1}"} : (tensor<1x2xf32>) -> tensor<2x1xf32>
+%y = mhlo.erf %t : tensor<2x1xf32>
+%values, %indices = mhlo.topk(%x, k = 1, largest = false) : tensor<1x2xf32> -> (tensor<1x1xf32>, tensor<1x1xi32>)
+// gives %y = [[0.5204999], [-0.8427008]] : 2x1xf32
+// gives %indices = [[1]] : 1x1xi32
+
+// case torch-mlir writes a layer norm as a batch norm
+// given %x = [[[1.0, 3.0], [8.0, 0.0]]] : 1x2x2xf32
+// given %scale = [1.0, 2.0] : 2xf32
+%y:3 = "stablehlo.batch_norm_training"(%x, %scale, %scale) <{epsilon = 0.0 : f32, feature_index = 1 : i64}> : (tensor<1x2x2xf32>, tensor<2xf32>, tensor<2xf32>) -> (tensor<1x2x2xf32>, tensor<2xf32>, tensor<2xf32>)
+// gives %y#0 = [[[0.0, 2.0], [4.0, 0.0]]] : 1x2x2xf32
+// gives %y#2 = [1.0, 16.0] : 2xf32

@@ -33,7 +33,7 @@ func.func private @inner(%x: tensor<2xf32>) -> tensor<2xf32> {
 
 // case an attribute that is not known could change the result
 // given %x = 1.0 : 2xf32
-%y = stablehlo.negate %x {twice = true} : tensor<2xf32>
+%y = "stablehlo.negate"(%x) <{twice = true}> : (tensor<2xf32>) -> tensor<2xf32>
 // fails module:3 | "twice"
 
 // case a value must be defined

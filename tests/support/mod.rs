@@ -116,6 +116,20 @@ pub fn assert_mentions(message: impl ToString, parts: &[&str]) {
     }
 }
 
+/// With `KNOK_UPDATE_DOCS` set, this rewrites the rows that follow `header` in a page of the docs.
+pub fn assert_table_is_current(page: &str, header: &str, rows: &str) {
+    let path = repository().join("docs").join(page);
+    let text = std::fs::read_to_string(&path).unwrap();
+    let (before, rest) = text.split_once(header).unwrap();
+    let after: String =
+        rest.split_inclusive('\n').skip_while(|line| line.starts_with('|')).collect();
+    let current = [before, header, rows, &after].concat();
+    if std::env::var_os("KNOK_UPDATE_DOCS").is_some() {
+        return std::fs::write(path, current).unwrap();
+    }
+    assert!(text == current, "docs/{page} is stale: run the tests with KNOK_UPDATE_DOCS=1");
+}
+
 /// The kinds of kernel that are called, in order.
 pub fn kernels(model: &Model, options: &Options) -> String {
     let mlir = model.to_mlir(options).unwrap();

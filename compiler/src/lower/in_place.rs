@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use knok_run_ir::{Graph, Op, Region, ValueId};
 
 /// Values that only one scatter reads, in the region that made them. Each is the result of another
-/// scatter, or the state of a loop that nothing else sees in a round.
+/// scatter, or the state of a loop that nothing else sees in a round, in any shape.
 pub(super) fn overwritable(graph: &Graph) -> HashSet<ValueId> {
     let nodes = graph.walk(graph.body());
     let regions = || nodes.iter().flat_map(|node| &node.regions).chain([graph.body()]);
@@ -18,20 +18,33 @@ pub(super) fn overwritable(graph: &Graph) -> HashSet<ValueId> {
         *uses.entry(value).or_default() += 1;
     }
 
-    let mut found = Vec::new();
+    // What `value` is a reshape of, if nothing else reads either.
+    let origin = |mut value: ValueId| loop {
+        match graph.definition(value) {
+            _ if uses[&value] != 1 => return None,
+            Some((Op::Reshape(_), &[operand])) => value = operand,
+            _ => return Some(value),
+        }
+    };
+    let mut found = HashSet::new();
     for targets in regions().map(|region| scatter_targets(graph, region)) {
-        found.extend(targets.values().filter(|target| targets.contains_key(target)));
+        let follows_another =
+            |target: &&ValueId| origin(**target).is_some_and(|own| targets.contains_key(&own));
+        found.extend(targets.values().filter(follows_another));
     }
     for node in nodes.iter().filter(|node| matches!(node.op, Op::While(_))) {
         let (body, targets) = (&node.regions[1], scatter_targets(graph, &node.regions[1]));
-        for ((start, old), new) in node.operands.iter().zip(&body.parameters).zip(&body.results) {
-            if targets.get(new) == Some(old) && uses[new] == 1 && graph.ty(*start) == graph.ty(*old)
+        let earlier = |value: &ValueId| targets.get(&origin(*value)?).copied();
+        for ((&start, &old), new) in node.operands.iter().zip(&body.parameters).zip(&body.results) {
+            let first = std::iter::successors(earlier(new), earlier).last();
+            if let Some(first) = first.filter(|&first| origin(first) == Some(old))
+                && graph.ty(start) == graph.ty(old)
             {
-                found.push(*old);
+                found.extend([old, first]);
             }
         }
     }
-    found.into_iter().filter(|value| uses[value] == 1).collect()
+    found
 }
 
 /// What each scatter of `region` writes into, by its result.

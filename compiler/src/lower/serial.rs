@@ -44,10 +44,20 @@ impl<'c> Lowering<'c, '_, '_> {
             let (target, indices, updates) = (buffers[0], buffers[1], buffers[2]);
             e.each((0, &types[1].count()), 1, |update| {
                 let row = indices.load(update).place_within(e.index(rows));
-                each_column(block, width, |column| {
-                    let (at, new) = (row * width + column, updates.load(update * width + column));
-                    target.store(at, combiner.map_or(new, |op| combine(op, target.load(at), new)));
-                });
+                let write = || {
+                    each_column(block, width, |column| {
+                        let (at, new) =
+                            (row * width + column, updates.load(update * width + column));
+                        target.store(
+                            at,
+                            combiner.map_or(new, |op| combine(op, target.load(at), new)),
+                        );
+                    })
+                };
+                match buffers.get(3) {
+                    Some(flags) => e.branch(flags.load(update), write, || ()),
+                    None => write(),
+                }
             });
         })
     }

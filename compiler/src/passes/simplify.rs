@@ -182,7 +182,7 @@ fn elementwise(
     .map(Some)
 }
 
-/// The operand that a choice always takes.
+/// The operand that the result always equals.
 fn unchanged_operand(graph: &Graph, op: &Op, operands: &[ValueId]) -> Option<ValueId> {
     let beside = |bound: f64| {
         either_way((operands[0], operands[1]), |x, other| {
@@ -193,6 +193,9 @@ fn unchanged_operand(graph: &Graph, op: &Op, operands: &[ValueId]) -> Option<Val
         Op::Select => Some(operands[if graph.splat(operands[0])? == 0.0 { 2 } else { 1 }]),
         Op::Binary(BinaryOp::Max) => beside(f64::NEG_INFINITY),
         Op::Binary(BinaryOp::Min) => beside(f64::INFINITY),
+        Op::Binary(BinaryOp::Sub) => {
+            (graph.splat(operands[1])?.to_bits() == 0).then_some(operands[0])
+        }
         _ => None,
     }
 }

@@ -26,8 +26,7 @@ pub(super) struct Node<'t, 'p> {
 }
 
 impl<'t, 'p> Node<'t, 'p> {
-    /// An attribute that `translate` does not read could change the result, and is an error. Those
-    /// with a dialect's prefix are only annotations.
+    /// An attribute that `translate` does not read could change the result, and is an error.
     pub fn run(
         t: &'t mut Translation<'p>,
         op: &'p Operation,
@@ -35,8 +34,12 @@ impl<'t, 'p> Node<'t, 'p> {
         translate: fn(&mut Node) -> Outputs,
     ) -> Outputs {
         let names = op.attributes.iter().map(|(name, _)| name.as_str());
-        let mut node =
-            Self { t, op, operands, unread: names.filter(|name| is_inherent(name)).collect() };
+        let mut node = Self {
+            t,
+            op,
+            operands,
+            unread: names.filter(|name| !HINTS.split(' ').any(|hint| hint == *name)).collect(),
+        };
         let results = translate(&mut node)?;
         match node.unread.first() {
             Some(name) => Err(node.error(format!("the attribute {name:?} is not supported"))),
@@ -218,10 +221,6 @@ impl<'t, 'p> Node<'t, 'p> {
         self.ensure(axis < rank, &format!("its {name} {axis} does not fit {rank} axes"))?;
         Ok(axis)
     }
-}
-
-fn is_inherent(name: &str) -> bool {
-    !name.contains('.') && !name.starts_with('_') && !HINTS.split(' ').any(|hint| hint == name)
 }
 
 pub(super) fn give(arrays: impl IntoIterator<Item = Array>) -> Outputs {

@@ -51,6 +51,8 @@ pub(super) struct Operation {
     pub operands: Vec<Id>,
     pub results: Vec<Id>,
     pub attributes: Vec<(String, Attribute)>,
+    /// The attributes that MLIR lets a reader drop. Older files have the others here too.
+    pub annotations: Vec<(String, Attribute)>,
     pub regions: Vec<Block>,
     /// What follows the file's name in a message: a line, or where the exporter made it.
     pub place: String,
@@ -158,7 +160,11 @@ impl Block {
 
 impl Operation {
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
-        self.attributes.iter().find(|(own, _)| own == name).map(|(_, value)| value)
+        self.attributes
+            .iter()
+            .chain(&self.annotations)
+            .find(|(own, _)| own == name)
+            .map(|(_, value)| value)
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {

@@ -8,8 +8,8 @@ use knok_run_ir::BinaryOp;
 use super::node::{Node, Outputs};
 use super::ops::elementwise::{arithmetic, floats, floats2, function};
 use super::ops::{
-    bits, complex, control, conv, custom, elementwise, fft, index, linear, norm, random, reduce,
-    shape, solve, sort, special, window,
+    bits, complex, control, conv, custom, elementwise, fft, index, linear, loops, norm, random,
+    reduce, shape, solve, sort, special, window,
 };
 use super::syntax::Operation;
 use super::{Program, Result};
@@ -164,8 +164,10 @@ const WHOLE: &[Row] = &[
     ("sort", sort::sort),
     ("transpose", shape::transpose),
     ("triangular_solve", solve::triangular_solve),
-    ("while", control::repeat),
+    ("while", loops::repeat),
     ("chlo.top_k", sort::top_k),
+    ("mhlo.copy", control::pass_on),
+    ("mhlo.topk", custom::top_k),
     ("sdy.data_flow_edge", control::pass_on),
     ("sdy.manual_computation", control::inline),
     ("sdy.named_computation", control::inline),
@@ -185,6 +187,9 @@ const BROADCASTING: &str = "add and atan2 compare complex divide maximum minimum
     or polygamma power remainder select shift_left shift_right_arithmetic shift_right_logical \
     subtract xor zeta";
 
+/// XLA has these functions of CHLO's as its own, in the dialect `mhlo`.
+const SHARED_WITH_XLA: &str = "acos acosh asin asinh atanh cosh erf sinh tan";
+
 static RULES: LazyLock<HashMap<String, Rule>> = LazyLock::new(|| {
     let rules = |rows: &'static [Row], kind| {
         rows.iter().map(move |&(name, translate)| {
@@ -194,10 +199,12 @@ static RULES: LazyLock<HashMap<String, Rule>> = LazyLock::new(|| {
     };
     let rule = Rule { kind: Kind::Elementwise, translate: elementwise::broadcasting };
     let broadcasting = BROADCASTING.split(' ').map(|name| (format!("chlo.broadcast_{name}"), rule));
-    rules(ELEMENTWISE, Kind::Elementwise)
-        .chain(rules(WHOLE, Kind::Whole))
-        .chain(broadcasting)
-        .collect()
+    let all = rules(ELEMENTWISE, Kind::Elementwise).chain(rules(WHOLE, Kind::Whole));
+    let mut all: HashMap<_, _> = all.chain(broadcasting).collect();
+    for name in SHARED_WITH_XLA.split(' ') {
+        all.insert(format!("mhlo.{name}"), all[&format!("chlo.{name}")]);
+    }
+    all
 });
 
 pub(super) fn find(name: &str) -> Option<Rule> {

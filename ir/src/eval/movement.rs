@@ -103,7 +103,10 @@ pub(super) fn scatter(operands: &[Tensor], combiner: Option<BinaryOp>) -> Result
     let (size, mut bytes) = (x.shape()[0], x.as_bytes().to_vec());
     let run = bytes.len() / size;
     let row = |bytes: &[u8]| Tensor::from_bytes(x.element_type(), &x.shape()[1..], bytes.to_vec());
-    for (place, update) in places(&operands[1], size)?.into_iter().zip(updates.chunks(run)) {
+    let rows = places(&operands[1], size)?.into_iter().zip(updates.chunks(run)).enumerate();
+    let is_wanted =
+        |number: usize| operands.get(3).is_none_or(|flags| flags.as_bytes()[number] == 1);
+    for (_, (place, update)) in rows.filter(|(number, _)| is_wanted(*number)) {
         let old = &mut bytes[place * run..][..run];
         let new = match combiner {
             Some(op) => super::elementwise::binary(op, &row(old)?, &row(update)?)?,

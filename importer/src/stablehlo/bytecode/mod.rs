@@ -170,7 +170,7 @@ impl Decoder<'_> {
         if has(has::ATTRIBUTES)
             && let Attribute::Dictionary(entries) = self.tables.attribute(data)?
         {
-            op.attributes = entries.to_vec();
+            op.annotations = entries.to_vec();
         }
         if has(has::PROPERTIES) {
             let mut properties = entry(&self.properties, data.index()?)?;

@@ -1,4 +1,4 @@
-//! Calls, branches, loops and tuples.
+//! Calls, branches and tuples.
 
 use knok_run_ir::ElementType::{Bool, I64};
 use knok_run_ir::{Dim, Op, ValueId};
@@ -8,7 +8,7 @@ use crate::formula::v;
 use crate::stablehlo::item::{Array, Item};
 use crate::stablehlo::node::{Node, Outputs, give};
 use crate::stablehlo::syntax::{Attribute, Block};
-use crate::stablehlo::{Result, table};
+use crate::stablehlo::table;
 
 /// For an annotation, which changes nothing on one device.
 pub fn pass_on(n: &mut Node) -> Outputs {
@@ -126,49 +126,4 @@ fn choose_among<'p>(
     let types = n.t.b.graph().types(&then.results);
     let results = n.b().node(Op::If(types), &[is_lower], vec![then, otherwise])?;
     Ok(Item::regroup(&items, &mut Array::regroup(&arrays, &results).into_iter()))
-}
-
-/// JAX passes all that a loop reads as state. What no round changes is read from outside instead, so
-/// that weights stay constants.
-pub fn repeat(n: &mut Node) -> Outputs {
-    let (condition, body, start) = (n.region(0)?, n.region(1)?, n.operands.clone());
-    let fits = [body.arguments.len(), body.results().len()] == [start.len(); 2];
-    n.ensure(fits, "its body must take and give its operands")?;
-    let changes: Vec<bool> =
-        body.arguments.iter().zip(body.results()).map(|(old, new)| old != new).collect();
-    let changing = |items: Vec<Item>| {
-        Item::flatten(&Vec::from_iter(
-            items.into_iter().zip(&changes).filter_map(|(item, changes)| changes.then_some(item)),
-        ))
-    };
-    let whole = |state: &[Array]| {
-        let mut arrays = state.iter().copied();
-        let item = |(item, changes): (&Item, &bool)| match changes {
-            true => Item::regroup(std::slice::from_ref(item), &mut arrays),
-            false => vec![item.clone()],
-        };
-        start.iter().zip(&changes).flat_map(item).collect::<Vec<_>>()
-    };
-    let mut state = changing(start.clone());
-    let counts_rounds = n.t.program.draws_numbers;
-    if counts_rounds {
-        state.push(n.make(v(0).to(I64))?.into());
-    }
-    let results = n.repeat(
-        &state,
-        |n, state| match n.t.block(condition, whole(state))?[..] {
-            [Item::Array(again)] => Ok(v(again.real)),
-            _ => Err(n.error("its condition must give one boolean")),
-        },
-        |n, state| -> Result<_> {
-            let round = state.last().filter(|_| counts_rounds).map(|round| round.real);
-            n.t.rounds.extend(round);
-            let mut results = changing(n.t.block(body, whole(state))?);
-            if let Some(round) = round.and_then(|_| n.t.rounds.pop()) {
-                results.push(n.make(v(round) + 1)?.into());
-            }
-            Ok(results)
-        },
-    )?;
-    Ok(whole(&results))
 }

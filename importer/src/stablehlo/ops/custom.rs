@@ -28,9 +28,6 @@ pub const TARGETS: &[(&str, Translate)] = &[
     ("lapack_?getrf_ffi", lu),
     ("lapack_?potrf_ffi", cholesky),
     ("lapack_?trsm_ffi", triangular_solve),
-    ("mhlo.erf", |n| same_as(n, "chlo.erf")),
-    ("mhlo.tan", |n| same_as(n, "chlo.tan")),
-    ("mhlo.topk", top_k),
     ("shape_assertion", shape_assertion),
     ("stablehlo.dynamic_approx_top_k", approximate_top_k),
     ("stablehlo.dynamic_reduce_window", dynamic_reduce_window),
@@ -39,7 +36,11 @@ pub const TARGETS: &[(&str, Translate)] = &[
     ("xla.sdy.FuncResultSharding", pass_on),
 ];
 
+/// A call of the name of one of XLA's operations is that operation.
 pub fn find(target: &str) -> Option<Translate> {
+    if target.starts_with("mhlo.") {
+        return table::find(target).map(|rule| rule.translate);
+    }
     let routine =
         target.strip_prefix("lapack_").and_then(|rest| rest.strip_prefix(['s', 'd', 'c', 'z']));
     let name = routine.map_or_else(|| target.to_owned(), |routine| format!("lapack_?{routine}"));
@@ -79,12 +80,6 @@ fn computation<'p>(n: &Node<'_, 'p>) -> Result<&'p Block> {
     n.function(n.op.callees().next().unwrap_or_default())
 }
 
-fn same_as(n: &mut Node, name: &str) -> Outputs {
-    table::find(name)
-        .ok_or_else(|| n.error("it is not supported"))
-        .and_then(|rule| (rule.translate)(n))
-}
-
 /// The count is the operand at `place` if there is one, and else a setting or the size of the result.
 fn count(n: &mut Node, place: usize, key: &str) -> Result<Dim> {
     match n.arrays()?.get(place) {
@@ -95,7 +90,8 @@ fn count(n: &mut Node, place: usize, key: &str) -> Result<Dim> {
     }
 }
 
-fn top_k(n: &mut Node) -> Outputs {
+pub fn top_k(n: &mut Node) -> Outputs {
+    n.ignore_attributes();
     let (x, count) = (n.arrays()?.first().copied(), count(n, 1, "k")?);
     let greatest = setting(n, "largest").unwrap_or(1) != 0;
     sort::extremes(n, x.ok_or_else(|| n.error("it has no operands"))?, count, greatest)

@@ -3,9 +3,10 @@
 //! A read moves its window inside the operand, and a scatter skips the elements outside.
 
 use knok_run_ir::ElementType::{I64, U64};
-use knok_run_ir::{BinaryOp, Dim, Reduction, SliceAxis, ValueId, element_count, row_major_strides};
+use knok_run_ir::{BinaryOp, Dim, Op, SliceAxis, ValueId, element_count, row_major_strides};
 
 use super::bits::word;
+use super::rows::Rows;
 use super::shape::{slice_between, sliced};
 use crate::formula::{Formula, iota, v};
 use crate::stablehlo::Result;
@@ -197,91 +198,15 @@ impl Windows {
                 inside = Some(inside.map_or(v(fits), |others: Formula| others & fits));
             }
         }
-        // What falls outside goes to a spare row.
         let (flat, count) = self.flattened(span, &coordinates);
-        let rows = &count + usize::from(inside.is_some());
-        let flat = if let Some(inside) = inside { inside.choose(flat, &count) } else { flat };
-        let places = n.make(clamped(flat, &rows))?;
-        let as_rows = |part| v(part).reshape([&count].into_iter().chain(row));
-        let targets = n.all(targets, |part| {
-            if rows == count { as_rows(part) } else { as_rows(part).padded(0, 0, 1, 0) }
-        })?;
-        let each_row = [&n.shape(places), row].concat();
+        let indices = n.make(clamped(flat, &count))?;
+        let each_row = [&n.shape(indices), row].concat();
+        let flags = inside.map(|inside| n.make(inside.broadcast(n.shape(indices)))).transpose()?;
+        let targets = n.all(targets, |part| v(part).reshape([&count].into_iter().chain(row)))?;
         let updates = n.all(updates, |part| v(part).reshape(&each_row))?;
-        let results = scatter_rows(n, &targets, places, &updates, region)?;
-        n.all(&results, |part| v(part).slice(0, 0, &count).reshape(&shape))
+        let results = Rows { indices, flags }.scatter(n, &targets, &updates, region)?;
+        n.all(&results, |part| v(part).reshape(&shape))
     }
-}
-
-/// Combines each row of `updates` with the row of `targets` at its place, which must be inside.
-pub fn scatter_rows<'p>(
-    n: &mut Node<'_, 'p>,
-    targets: &[Array],
-    places: ValueId,
-    updates: &[Array],
-    region: Option<&'p Block>,
-) -> Result<Vec<Array>> {
-    let region =
-        region.filter(|region| region.arguments.get(targets.len()..) != Some(region.results()));
-    let combiner = region.and_then(|region| n.combiner(region));
-    match region.filter(|_| combiner.is_none()) {
-        Some(region) => scatter_in_rounds(n, targets, places, updates, region),
-        None => put(n, targets, places, updates, combiner),
-    }
-}
-
-fn put(
-    n: &mut Node,
-    targets: &[Array],
-    places: ValueId,
-    updates: &[Array],
-    combiner: Option<BinaryOp>,
-) -> Result<Vec<Array>> {
-    let pairs = targets.iter().zip(updates);
-    pairs
-        .map(|(&target, &update)| {
-            n.zip(&[target, update], |x| v(x[0]).scatter(combiner, places, x[1]))
-        })
-        .collect()
-}
-
-/// Each round takes the first update that is left for each row, so all of a round are independent.
-fn scatter_in_rounds<'p>(
-    n: &mut Node<'_, 'p>,
-    targets: &[Array],
-    places: ValueId,
-    updates: &[Array],
-    region: &'p Block,
-) -> Result<Vec<Array>> {
-    let (shape, rows) = (n.shape(places), n.shape(targets[0]).remove(0));
-    let (total, with_spare) = (element_count(&shape), &rows + 1);
-    let mut state = n.all(targets, |part| v(part).padded(0, 0, 1, 0))?;
-    // The number of each update, or `total` once it is done.
-    state.push(n.make(iota(&total).reshape(&shape))?.into());
-    let axes = 0..shape.len();
-    let results = n.repeat(
-        &state,
-        |_, state| {
-            Ok(v(state[targets.len()].real).reduce(Reduction::Min, axes, false).less(&total))
-        },
-        |n, state| {
-            let (current, waiting) = (&state[..targets.len()], state[targets.len()].real);
-            let firsts = v(&total).broadcast([&rows]).scatter(Some(BinaryOp::Min), places, waiting);
-            let is_due =
-                n.make(firsts.gather(places, 0).equals(waiting) & v(waiting).less(&total))?;
-            let old = n.all(current, |part| v(part).gather(places, 0))?;
-            let (new, due) = (
-                n.combine(region, &old, updates)?,
-                n.make(clamped(v(is_due).choose(places, &rows), &with_spare))?,
-            );
-            Ok([
-                put(n, current, due, &new, None)?,
-                vec![n.make(v(is_due).choose(&total, waiting))?.into()],
-            ]
-            .concat())
-        },
-    )?;
-    n.all(&results[..targets.len()], |part| v(part).slice(0, 0, &rows))
 }
 
 pub fn gather(n: &mut Node) -> Outputs {
@@ -325,9 +250,7 @@ pub fn real_dynamic_slice(n: &mut Node) -> Outputs {
     let rank = n.shape(x).len();
     let steps = n.sizes(steps, rank)?;
     let sizes = match n.t.b.graph().definition(limits.real) {
-        Some((knok_run_ir::Op::Binary(BinaryOp::Add), &[first, sizes])) if first == starts.real => {
-            Some(sizes)
-        }
+        Some((Op::Binary(BinaryOp::Add), &[first, sizes])) if first == starts.real => Some(sizes),
         _ => None,
     };
     if let Some(sizes) = sizes.filter(|_| steps.iter().all(|step| step.is(1))) {

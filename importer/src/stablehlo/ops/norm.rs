@@ -1,6 +1,6 @@
 //! Batch normalisation.
 
-use knok_run_ir::{Reduction, ValueId};
+use knok_run_ir::{Reduction, ValueId, element_count};
 
 use crate::formula::{Formula, v};
 use crate::stablehlo::Result;
@@ -49,7 +49,16 @@ pub fn training(n: &mut Node) -> Outputs {
     let mean = n.make(features.reduce(Reduction::Mean, x))?;
     let variance =
         n.make(features.reduce(Reduction::Mean, (v(x) - features.spread(mean)).squared()))?;
-    let y = n.make(normalised([x, scale, offset, mean, variance], features, epsilon))?;
+    let shape = n.shape(x);
+    // torch-mlir writes a layer norm so, with a feature for each row.
+    let y = if element_count(&shape[..features.0]).is(1) {
+        let rows =
+            v(x).reshape([shape[features.0].clone(), element_count(&shape[features.0 + 1..])]);
+        rows.layer_norm(epsilon).reshape(&shape) * features.spread(scale) + features.spread(offset)
+    } else {
+        normalised([x, scale, offset, mean, variance], features, epsilon)
+    };
+    let y = n.make(y)?;
     give([y, mean, variance].map(Into::into))
 }
 

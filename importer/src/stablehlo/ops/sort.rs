@@ -63,7 +63,7 @@ impl<'p> Comparator<'p> {
                     format!(
                         "{} {place} {:?} {operands:?} {:?}",
                         op.name,
-                        op.attributes,
+                        [&op.attributes, &op.annotations],
                         n.t.declared(result)
                     )
                 };

@@ -3,8 +3,9 @@
 use knok_run_ir::ElementType::{Bool, I64, U8};
 use knok_run_ir::{Dim, Layout, Op, Reduction, ValueId, WindowAxis, element_count};
 
-use super::index::{clamped, scatter_rows};
+use super::index::clamped;
 use super::reduce::{Reducer, fold_rows, is_choice, scan_rows};
+use super::rows::Rows;
 use super::shape::{cropped, dilated, padded};
 use crate::formula::{Formula, iota, v};
 use crate::stablehlo::Result;
@@ -230,10 +231,9 @@ pub fn select_and_scatter(n: &mut Node) -> Outputs {
         )
     })?;
     let source = n.fitted(source, &n.shape(chosen[1]))?;
-    let (places, empty) = (
-        n.make(clamped(chosen[1].real, &(&count + 1)))?,
-        n.each(start, |part| v(part).broadcast([&count + 1]))?,
-    );
-    let results = scatter_rows(n, &[empty], places, &[source], Some(scatter))?;
-    give(n.all(&results, |part| v(part).slice(0, 0, &count).reshape(&shape))?)
+    let (indices, flags) = (clamped(chosen[1].real, &count), v(chosen[1].real).differs(spare));
+    let rows = Rows { indices: n.make(indices)?, flags: Some(n.make(flags)?) };
+    let empty = n.each(start, |part| v(part).broadcast([&count]))?;
+    let results = rows.scatter(n, &[empty], &[source], Some(scatter))?;
+    give(n.all(&results, |part| v(part).reshape(&shape))?)
 }

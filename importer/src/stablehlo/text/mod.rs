@@ -160,6 +160,7 @@ impl<'t> Parser<'t> {
             value => vec![(name, value)],
         };
         op.attributes = op.attributes.into_iter().flat_map(spread).collect();
+        op.annotations = op.annotations.into_iter().flat_map(spread).collect();
         Ok(op)
     }
 
@@ -175,7 +176,7 @@ impl<'t> Parser<'t> {
             op.regions = self.list(["(", ")"], |parser| parser.region(Header::default()))?;
         }
         if self.text.at("{") {
-            op.attributes.extend(self.dictionary()?);
+            op.annotations.extend(self.dictionary()?);
         }
         self.text.expect(":")?;
         self.list(["(", ")"], Self::ty)?;

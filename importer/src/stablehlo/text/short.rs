@@ -35,7 +35,7 @@ const KEYS: &[(&str, &str, &str)] = &[
 ];
 
 /// Other dialects have forms of their own, and cannot be read far enough to list their operations.
-const KNOWN_DIALECTS: &[&str] = &["stablehlo", "chlo", "sdy", "func"];
+const KNOWN_DIALECTS: &[&str] = &["stablehlo", "chlo", "mhlo", "sdy", "func"];
 
 impl Operation {
     fn set(&mut self, key: &str, value: Attribute) {
@@ -89,7 +89,7 @@ impl<'t> Parser<'t> {
                 '{' if self.text.at_all(&["{", "^"]) => {
                     op.regions.push(self.region(Header::default())?)
                 }
-                '{' => op.attributes.extend(self.dictionary()?),
+                '{' => op.annotations.extend(self.dictionary()?),
                 mark @ (',' | '(' | ')' | '=') => self.text.expect(&mark.to_string())?,
                 '<' => self.text.skip_brackets()?,
                 '[' if op.name == "stablehlo.slice" => self.ranges(op)?,
@@ -181,7 +181,7 @@ impl<'t> Parser<'t> {
 
     fn keyword_attributes(&mut self, op: &mut Operation) -> Result<()> {
         if self.text.eat_word("attributes") {
-            op.attributes.extend(self.dictionary()?);
+            op.annotations.extend(self.dictionary()?);
         }
         Ok(())
     }
@@ -218,7 +218,7 @@ impl<'t> Parser<'t> {
 
     fn constant(&mut self, op: &mut Operation) -> Result<Vec<Type>> {
         if self.text.at("{") {
-            op.attributes.extend(self.dictionary()?);
+            op.annotations.extend(self.dictionary()?);
         }
         if self.text.at("dense") {
             let (value, ty) = self.elements()?;
