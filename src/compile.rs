@@ -8,12 +8,12 @@ use knok_run_compiler::{Cache, CompileError, Target};
 use knok_run_importer::ImportError;
 use knok_run_ir::{Graph, Port};
 use knok_run_runtime::{
-    Backend, CpuTarget, Device, Executable, Program, RuntimeError, bundle, write_atomically,
+    Backend, Device, Executable, Program, RuntimeError, bundle, write_atomically,
 };
 use knok_run_toolchain::{IreeCompiler, ToolchainError};
 
 use crate::specialise::Specialiser;
-use crate::{Error, Model, Options, Result, Session};
+use crate::{Error, Model, Options, Result, Session, target};
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(600);
 
@@ -46,8 +46,18 @@ impl Model {
     /// One compile serves all sizes of the symbols. Where the model allows no such code, or
     /// [`Options::symbolic`] rules it out, the first call with each shape compiles it.
     pub fn compile_with(&self, options: &Options) -> Result<Session> {
+        if options.best_backend {
+            // Whatever the interpreter runs, the CPU's own code runs faster.
+            let backends = Vec::from_iter(Backend::ALL.iter().copied().filter(|&b| b != Backend::Vmvx));
+            return options.on_best_device(&backends, |device| self.compile_on(device, options));
+        }
         let backend = options.backend.unwrap_or_default();
-        let (target, device) = (target(backend, options)?, options.open_device(backend)?);
+        target::check_names(&[backend], options)?;
+        self.compile_on(options.open_device(backend)?, options)
+    }
+
+    fn compile_on(&self, device: Arc<Device>, options: &Options) -> Result<Session> {
+        let target = target::one(device.backend(), Some(&device), options)?;
         let has_symbols =
             Port::symbols(self.inputs()).iter().any(|&name| !options.dims.contains_key(name));
         let is_strict = options.symbolic == Some(true);
@@ -55,12 +65,12 @@ impl Model {
         let general = match self.pinned_with(options, is_general) {
             Err(Error::Import(ImportError::Undecided { .. })) if !is_strict => None,
             graph if is_strict || !has_symbols => {
-                return Session::from_program(program(&graph?, backend, options)?, device);
+                return Session::from_program(program(&graph?, &target, options)?, device);
             }
             Ok(graph) if is_general => general_code(&graph, &target, options, &device)?,
             graph => graph.map(|_| None)?,
         };
-        Ok(Session::from_specialiser(Specialiser::new(self, options, general), device))
+        Ok(Session::from_specialiser(Specialiser::new(self, target, options, general), device))
     }
 
     /// Writes a bundle with code for each of `backends`. Sizes that are not pinned stay symbolic.
@@ -71,7 +81,10 @@ impl Model {
         options: &Options,
     ) -> Result<()> {
         let (path, graph) = (path.as_ref(), self.pinned(options)?);
-        let programs = backends.iter().map(|&backend| program(&graph, backend, options));
+        target::check_names(backends, options)?;
+        let targets = backends.iter().map(|&backend| target::all(backend, None, options));
+        let targets = targets.collect::<Result<Vec<_>>>()?.concat();
+        let programs = targets.iter().map(|target| program(&graph, target, options));
         let programs = programs.collect::<Result<Vec<_>>>()?;
         write_atomically(path, |out| bundle::write(out, &graph, &programs))
             .map_err(Error::file("write", path))
@@ -79,21 +92,26 @@ impl Model {
 
     /// The MLIR that IREE's compiler is given. It is for reading, and changes between releases.
     pub fn to_mlir(&self, options: &Options) -> Result<String> {
-        let target = target(options.backend.unwrap_or_default(), options)?;
-        knok_run_compiler::emit_mlir(&self.pinned(options)?, &target).map_err(convert)
+        knok_run_compiler::emit_mlir(&self.pinned(options)?, &written_target(options)?).map_err(convert)
     }
 
     /// The module that IREE's compiler gives. It holds no weights, and changes between releases.
     pub fn to_vmfb(&self, options: &Options) -> Result<Vec<u8>> {
-        Ok(program(&self.pinned(options)?, options.backend.unwrap_or_default(), options)?
+        Ok(program(&self.pinned(options)?, &written_target(options)?, options)?
             .code
             .bytes()
             .to_vec())
     }
 }
 
-pub(crate) fn program(graph: &Graph, backend: Backend, options: &Options) -> Result<Program> {
-    cached(graph, &target(backend, options)?, options).map_err(convert)
+fn written_target(options: &Options) -> Result<Target> {
+    let backend = options.backend.unwrap_or_default();
+    target::check_names(&[backend], options)?;
+    target::one(backend, None, options)
+}
+
+pub(crate) fn program(graph: &Graph, target: &Target, options: &Options) -> Result<Program> {
+    cached(graph, target, options).map_err(convert)
 }
 
 /// The code for all sizes, unless IREE can handle the graph only with constant ones.
@@ -122,26 +140,21 @@ fn cached(graph: &Graph, target: &Target, options: &Options) -> Result<Program, 
     }
 }
 
-fn target(backend: Backend, options: &Options) -> Result<Target> {
-    if backend == Backend::MetalSpirv {
-        return Ok(Target::Metal);
-    }
-    let names: Vec<&str> = CpuTarget::ALL.iter().map(|target| target.name).collect();
-    let cpu = match &options.target {
-        Some(name) => CpuTarget::named(name)
-            .ok_or_else(|| Error::Options(format!("the target {name:?} is none of {names:?}"))),
-        None => {
-            CpuTarget::host().ok_or_else(|| Error::Device(format!("this CPU is none of {names:?}")))
-        }
-    };
-    Ok(Target::Cpu { cpu: cpu?, kernels: !options.plain, winograd: !options.direct })
-}
-
 fn convert(error: CompileError) -> Error {
     match error {
         CompileError::Graph(error) => error.into(),
+        // IREE alone knows all the architectures that it has.
+        CompileError::Toolchain(ToolchainError::Failed { ref log, .. })
+            if let Some(line) = log.lines().find(|line| is_about_the_target(line)) =>
+        {
+            Error::Options(format!("IREE does not know the target: {line}"))
+        }
         CompileError::Toolchain(_) | CompileError::InvalidMlir(_) => {
             Error::Compiler(error.to_string())
         }
     }
+}
+
+fn is_about_the_target(line: &str) -> bool {
+    ["Unknown Vulkan target", "Unknown CUDA target"].iter().any(|words| line.contains(words))
 }

@@ -61,6 +61,7 @@ impl Error {
             RuntimeError::Input(error) => error.into(),
             RuntimeError::Data(error) | RuntimeError::Size(error) => error.into(),
             RuntimeError::Bundle(message) => Self::Bundle(message),
+            RuntimeError::Unsupported(message) => Self::Options(message.to_owned()),
             RuntimeError::NoDevice { .. } | RuntimeError::Iree(_) => {
                 Self::Device(error.to_string())
             }

@@ -41,6 +41,8 @@ mod session;
 #[cfg(feature = "compile")]
 mod specialise;
 mod stablehlo;
+#[cfg(feature = "compile")]
+mod target;
 mod value;
 
 #[cfg(feature = "compile")]
@@ -51,7 +53,7 @@ pub use knok_run_ir::{
     Complex, Dim, Element, ElementType, Graph, GraphBuilder, GraphError, InputError, Port, Tensor,
     TensorError, TensorType, ValueId, Window, bf16, f16,
 };
-pub use knok_run_runtime::{Backend, Profile, ProfileStep};
+pub use knok_run_runtime::{Backend, DeviceInfo, Profile, ProfileStep, devices};
 pub use model::{Model, import_onnx, import_onnx_bytes};
 pub use options::Options;
 pub use session::Session;

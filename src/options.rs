@@ -15,12 +15,16 @@ use crate::{Error, Result};
 #[cfg_attr(not(feature = "compile"), allow(dead_code))]
 pub struct Options {
     pub(crate) backend: Option<Backend>,
+    pub(crate) best_backend: bool,
+    device: Option<String>,
     pub(crate) threads: Option<usize>,
     pub(crate) dims: Bindings,
     pub(crate) symbolic: Option<bool>,
     pub(crate) plain: bool,
     pub(crate) direct: bool,
     pub(crate) target: Option<String>,
+    pub(crate) demote_f64: bool,
+    pub(crate) compiler_flags: Vec<String>,
     cache_dir: Option<PathBuf>,
     pub(crate) compile_time_limit: Option<Duration>,
 }
@@ -33,7 +37,21 @@ impl Options {
 
     /// What to compile for. The default is the CPU, or for a bundle its first backend.
     pub fn backend(mut self, backend: Backend) -> Self {
-        self.backend = Some(backend);
+        (self.backend, self.best_backend) = (Some(backend), false);
+        self
+    }
+
+    /// Takes the first of Metal, CUDA, Vulkan and the CPU that has a device here and can run the
+    /// model. It never takes a software GPU. [`Session::backend`](crate::Session::backend) tells which.
+    pub fn best_backend(mut self) -> Self {
+        (self.backend, self.best_backend) = (None, true);
+        self
+    }
+
+    /// Which of the backend's [`devices`](crate::devices) to use: its number, or a part of its name.
+    /// The default is a discrete GPU before an integrated one, and that before a software one.
+    pub fn device(mut self, device: &str) -> Self {
+        self.device = Some(device.to_owned());
         self
     }
 
@@ -56,7 +74,7 @@ impl Options {
         self
     }
 
-    /// Whether the CPU gets generated kernels. Without them it runs plain linalg, which is slower.
+    /// Whether CPUs and GPUs get generated kernels. Without them they run plain linalg, which is slower.
     pub fn kernels(mut self, kernels: bool) -> Self {
         self.plain = !kernels;
         self
@@ -69,10 +87,26 @@ impl Options {
         self
     }
 
-    /// The CPU's instruction set: `x86-64-v2`, `x86-64-v3`, `x86-64-v4`, `x86-64-v4-vnni` or
-    /// `aarch64`. The default is the best that this machine has.
+    /// The architecture to compile for. The default is the device at hand, or in a bundle this CPU and
+    /// any GPU.
+    ///
+    /// A CPU's is `x86-64-v2`, `x86-64-v3`, `x86-64-v4`, `x86-64-v4-vnni` or `aarch64`. A GPU's is a
+    /// name such as `sm_80`, `rdna3` or `portable`. In a comma list each backend takes the names that it
+    /// knows, or that start with its own and `=`. A bundle gets code for each CPU that is named.
     pub fn target(mut self, name: &str) -> Self {
         self.target = Some(name.to_owned());
+        self
+    }
+
+    /// Whether a GPU that lacks `f64` may compute it as `f32`. By default such a model is refused.
+    pub fn demote_f64(mut self, demote: bool) -> Self {
+        self.demote_f64 = demote;
+        self
+    }
+
+    /// Adds a flag for IREE's compiler. It comes after those of knok-run, and is not checked.
+    pub fn compiler_flag(mut self, flag: &str) -> Self {
+        self.compiler_flags.push(flag.to_owned());
         self
     }
 
@@ -100,6 +134,29 @@ impl Options {
                 "the thread count must be 1 to {MAX_THREADS}, not {threads}"
             )));
         }
-        Device::open(backend, self.threads).map(Arc::new).map_err(Error::from_runtime)
+        let device = Device::open_chosen(backend, self.threads, self.device.as_deref());
+        device.map(Arc::new).map_err(Error::from_runtime)
+    }
+
+    /// What `attempt` gives on the best of `backends` where it succeeds, or else its last error.
+    pub(crate) fn on_best_device<T>(
+        &self,
+        backends: &[Backend],
+        attempt: impl Fn(Arc<Device>) -> Result<T>,
+    ) -> Result<T> {
+        let mut outcome = Err(Error::Bundle("the bundle has no code that this release runs".to_owned()));
+        for &backend in Backend::BY_SPEED.iter().filter(|backend| backends.contains(backend)) {
+            outcome = self.open_device(backend).and_then(|device| match device.info() {
+                info if info.is_software => Err(Error::Device(format!(
+                    "the only {backend} device is emulated ({}): name the backend to use it",
+                    info.name
+                ))),
+                _ => attempt(device),
+            });
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use knok_run_ir::{Port, Signature, Tensor};
-use knok_run_runtime::{Backend, Device, Executable, Placed, Profile, Program, RuntimeError};
+use knok_run_runtime::{Backend, Device, DeviceInfo, Executable, Placed, Profile, Program, RuntimeError};
 
 use crate::model::open_bundle;
 #[cfg(feature = "compile")]
@@ -36,11 +36,15 @@ impl Session {
         Self::load_with(path, &Options::new())
     }
 
-    /// [`Self::load`] with a choice of backend, threads and cache. Other options were fixed at compile time.
+    /// [`Self::load`] with a choice of backend, device, threads and cache. Other options were fixed at compile time.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let (bundle, cache) = (open_bundle(path.as_ref())?, options.cache_folder());
-        let program =
-            bundle.program(options.backend, cache.as_deref()).map_err(Error::from_runtime)?;
+        let program = |backend| bundle.program(backend, cache.as_deref()).map_err(Error::from_runtime);
+        if options.best_backend {
+            let load = |device: Arc<Device>| Self::from_program(program(Some(device.backend()))?, device);
+            return options.on_best_device(&bundle.backends(), load);
+        }
+        let program = program(options.backend)?;
         let device = options.open_device(program.backend)?;
         Self::from_program(program, device)
     }
@@ -53,6 +57,11 @@ impl Session {
     /// What the model runs on.
     pub fn backend(&self) -> Backend {
         self.device.backend()
+    }
+
+    /// The device that the model runs on.
+    pub fn device(&self) -> &DeviceInfo {
+        self.device.info()
     }
 
     /// The number of CPU workers.
@@ -80,7 +89,7 @@ impl Session {
         })?
     }
 
-    /// [`Self::run`] that gives the time of each kernel, in place of the outputs.
+    /// [`Self::run`] that gives the time of each kernel, in place of the outputs. A GPU gives none.
     pub fn profile(
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,

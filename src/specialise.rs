@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use knok_run_compiler::Target;
 use knok_run_importer::ImportError;
 use knok_run_importer::onnx::Given;
 use knok_run_ir::{InputError, Port, Signature};
@@ -17,6 +18,7 @@ const MAX_LOADED: usize = 32;
 
 pub(crate) struct Specialiser {
     model: Model,
+    target: Target,
     options: Options,
     /// The code for all sizes that meet its conditions, if the model has such code.
     general: Option<Executable>,
@@ -31,12 +33,13 @@ pub(crate) struct Specialiser {
 }
 
 impl Specialiser {
-    pub fn new(model: &Model, options: &Options, general: Option<Executable>) -> Self {
+    pub fn new(model: &Model, target: Target, options: &Options, general: Option<Executable>) -> Self {
         let mut inputs = model.inputs().to_vec();
         inputs.iter_mut().for_each(|port| port.ty = port.ty.substitute(&options.dims));
         let plain = inputs.iter().filter(|port| port.is_plain()).cloned().collect();
         Self {
             model: model.clone(),
+            target,
             options: options.clone(),
             general,
             signature: Signature { inputs, ..Signature::default() },
@@ -132,7 +135,7 @@ impl Specialiser {
             }
         };
         let program =
-            compile::program(&graph, self.options.backend.unwrap_or_default(), &self.options)?;
+            compile::program(&graph, &self.target, &self.options)?;
         let executable = Arc::new(Executable::load(program, device).map_err(Error::from_runtime)?);
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         loaded.push_front((given, Arc::clone(&executable)));

@@ -45,6 +45,8 @@ pub enum Command {
     Test(Test),
     /// Install the pinned IREE compiler for this user
     Setup,
+    /// List the devices of each backend, and say why any cannot be used
+    Devices,
 }
 
 #[derive(Args)]
@@ -147,9 +149,12 @@ pub struct Inputs {
 
 #[derive(Args)]
 pub struct Execution {
-    /// What to run on [default: llvm-cpu, or a bundle's first]
-    #[arg(long, value_name = "NAME", value_parser = backend())]
-    pub backend: Option<Backend>,
+    /// What to run on. `auto` takes the best that is usable [default: llvm-cpu, or a bundle's first]
+    #[arg(long, value_name = "NAME", value_parser = choice())]
+    pub backend: Option<Choice>,
+    /// One of the backend's devices: its number in `knok-run devices`, or a part of its name
+    #[arg(long, value_name = "DEVICE")]
+    pub device: Option<String>,
     /// CPU worker threads [default: the cores that this process may use]
     #[arg(long, value_name = "N")]
     pub threads: Option<usize>,
@@ -163,6 +168,12 @@ pub struct Execution {
     pub compilation: Compilation,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Choice {
+    Best,
+    Named(Backend),
+}
+
 #[derive(Args)]
 pub struct Compilation {
     /// The function of a StableHLO module [default: main, or the only public one]
@@ -174,10 +185,17 @@ pub struct Compilation {
     /// Pin a symbolic dimension
     #[arg(long = "dim", value_name = "NAME=N", value_parser = pinned_size)]
     pub dims: Vec<(String, usize)>,
-    /// The CPU's instruction set: x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4-vnni or aarch64 [default: this CPU's]
-    #[arg(long, value_name = "NAME")]
-    pub target: Option<String>,
-    /// Use plain linalg on the CPU, in place of the generated kernels
+    /// The architecture: x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4-vnni, aarch64, or a GPU's such as
+    /// sm_80, rdna3 or portable. A bundle takes a comma list
+    #[arg(long, value_name = "[BACKEND=]NAME")]
+    pub target: Vec<String>,
+    /// Let a GPU that lacks f64 compute it as f32
+    #[arg(long)]
+    pub demote_f64: bool,
+    /// Pass a flag on to IREE's compiler
+    #[arg(long = "compiler-flag", value_name = "FLAG", allow_hyphen_values = true)]
+    pub compiler_flags: Vec<String>,
+    /// Use plain linalg in place of the generated kernels
     #[arg(long)]
     pub no_kernels: bool,
     /// Keep weights at their own size, at the cost of more multiplications
@@ -189,9 +207,11 @@ impl Compilation {
     pub fn options(&self) -> Options {
         let options =
             self.dims.iter().fold(Options::new(), |options, (name, size)| options.dim(name, *size));
-        self.target
+        let options = if self.target.is_empty() { options } else { options.target(&self.target.join(",")) };
+        self.compiler_flags
             .iter()
-            .fold(options, |options, name| options.target(name))
+            .fold(options, |options, flag| options.compiler_flag(flag))
+            .demote_f64(self.demote_f64)
             .kernels(!self.no_kernels)
             .winograd(!self.no_winograd)
     }
@@ -199,17 +219,29 @@ impl Compilation {
 
 impl Execution {
     pub fn options(&self) -> Options {
-        let options = self.backend.into_iter().fold(self.compilation.options(), Options::backend);
+        let options = self.backend.into_iter().fold(self.compilation.options(), |options, choice| match choice {
+            Choice::Best => options.best_backend(),
+            Choice::Named(backend) => options.backend(backend),
+        });
+        let options = self.device.iter().fold(options, |options, device| options.device(device));
         let symbolic = (self.symbolic || self.per_shape).then_some(self.symbolic);
         let options = symbolic.into_iter().fold(options, Options::symbolic);
         self.threads.into_iter().fold(options, Options::threads)
     }
 }
 
+fn named(name: &str) -> Option<Backend> {
+    Backend::ALL.iter().copied().find(|backend| backend.name() == name)
+}
+
 fn backend() -> impl TypedValueParser<Value = Backend> {
-    PossibleValuesParser::new(Backend::ALL.iter().map(|backend| backend.name())).try_map(|name| {
-        Backend::ALL.iter().copied().find(|backend| backend.name() == name).ok_or("no such backend")
-    })
+    PossibleValuesParser::new(Backend::ALL.iter().map(|backend| backend.name()))
+        .try_map(|name| named(&name).ok_or("no such backend"))
+}
+
+fn choice() -> impl TypedValueParser<Value = Choice> {
+    PossibleValuesParser::new(Backend::ALL.iter().map(|backend| backend.name()).chain(["auto"]))
+        .map(|name| named(&name).map_or(Choice::Best, Choice::Named))
 }
 
 fn pinned_size(text: &str) -> Result<(String, usize), &'static str> {

@@ -7,6 +7,7 @@ mod files;
 mod inputs;
 mod peak;
 mod summary;
+#[cfg(feature = "compile")]
 mod weights;
 
 use std::process::ExitCode;
@@ -37,6 +38,7 @@ fn main() -> ExitCode {
         Some(Command::Bench(bench)) => commands::bench(bench, &console),
         Some(Command::Test(test)) => commands::test(test, &console),
         Some(Command::Setup) => commands::setup(&console),
+        Some(Command::Devices) => Ok(commands::devices()),
     };
     let report = outcome.unwrap_or_else(|error| {
         let (message, exit_code) = (format!("{error:#}"), exit_code(&error));

@@ -4,7 +4,9 @@
 
 mod cache;
 mod cpu;
+mod gpu;
 mod lower;
+mod machine;
 mod mlir;
 mod passes;
 mod target;
@@ -17,6 +19,7 @@ use knok_run_runtime::Program;
 use knok_run_toolchain::{IreeCompiler, ToolchainError};
 
 pub use cache::Cache;
+pub use machine::Machine;
 pub use passes::optimise;
 pub use target::Target;
 
@@ -79,6 +82,8 @@ fn compile_beside<T>(
     let program = Program {
         backend: target.backend(),
         cpu: target.cpu().map(|cpu| cpu.name.to_owned()),
+        narrowing: target.machine.narrowing(),
+        rounds: lowered.rounds,
         signature,
         checks: lowered.checks,
         requirements: lowered.requirements,

@@ -1,38 +1,43 @@
-//! What code is generated for.
+//! What code is generated for, and what IREE's compiler is told of it.
 
-use knok_run_runtime::{Backend, CpuTarget, MAX_SCRATCH_BYTES};
+use knok_run_runtime::{Backend, CpuTarget, MAX_SCRATCH_BYTES, Narrowing};
 
-/// A backend, with everything that changes its code.
-#[derive(Clone, Copy, Debug)]
-pub enum Target {
-    /// Without `kernels`, every operation takes its plain linalg lowering.
-    Cpu {
-        cpu: &'static CpuTarget,
-        kernels: bool,
-        /// Whether kernels may take larger weights in order to multiply less.
-        winograd: bool,
-    },
-    Metal,
+use crate::Machine;
+
+/// A machine, with everything else that changes its code.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub machine: Machine,
+    /// Without them, every operation takes its plain linalg lowering.
+    pub kernels: bool,
+    /// Whether kernels may take larger weights in order to multiply less.
+    pub winograd: bool,
+    /// Whether a machine that lacks `f64` may compute it as `f32`.
+    pub demotes_f64: bool,
+    /// For IREE's compiler, after all others.
+    pub flags: Vec<String>,
 }
 
 impl Target {
+    pub fn new(machine: Machine) -> Self {
+        Self { machine, kernels: true, winograd: true, demotes_f64: false, flags: Vec::new() }
+    }
+
     pub fn backend(&self) -> Backend {
-        match self {
-            Self::Cpu { .. } => Backend::LlvmCpu,
-            Self::Metal => Backend::MetalSpirv,
-        }
+        self.machine.backend()
+    }
+
+    pub(crate) fn is_gpu(&self) -> bool {
+        self.backend().is_gpu()
     }
 
     pub(crate) fn cpu(&self) -> Option<&'static CpuTarget> {
-        match self {
-            Self::Cpu { cpu, .. } => Some(cpu),
-            Self::Metal => None,
-        }
+        if let Machine::Cpu(cpu) = self.machine { Some(cpu) } else { None }
     }
 
     /// The CPU that kernels are generated for, if they are.
     pub(crate) fn kernel_cpu(&self) -> Option<&'static CpuTarget> {
-        self.cpu().filter(|_| matches!(self, Self::Cpu { kernels: true, .. }))
+        self.cpu().filter(|_| self.kernels)
     }
 
     pub(crate) fn iree_flags(&self) -> Vec<String> {
@@ -50,24 +55,63 @@ impl Target {
             "--mlir-print-op-on-diagnostic=false",
         ];
         let mut flags = Vec::from(common.map(String::from));
-        match self {
-            Self::Cpu { cpu, .. } => flags.extend([
-                "--iree-hal-target-device=local".to_owned(),
-                "--iree-hal-local-target-device-backends=llvm-cpu".to_owned(),
-                format!(
-                    "--iree-llvmcpu-target-triple={}-unknown-unknown-eabi-elf",
-                    cpu.architecture
-                ),
-                format!("--iree-llvmcpu-target-cpu={}", cpu.llvm_cpu),
-                format!("--iree-llvmcpu-stack-allocation-limit={MAX_SCRATCH_BYTES}"),
-                "--iree-llvmcpu-debug-symbols=false".to_owned(),
+        let mut add = |more: &[&str]| flags.extend(more.iter().map(|&flag| flag.to_owned()));
+        let narrowing = self.machine.narrowing();
+        match &self.machine {
+            Machine::Cpu(cpu) => add(&[
+                "--iree-hal-target-device=local",
+                "--iree-hal-local-target-device-backends=llvm-cpu",
+                &format!("--iree-llvmcpu-target-triple={}-unknown-unknown-eabi-elf", cpu.architecture),
+                &format!("--iree-llvmcpu-target-cpu={}", cpu.llvm_cpu),
+                &format!("--iree-llvmcpu-stack-allocation-limit={MAX_SCRATCH_BYTES}"),
+                "--iree-llvmcpu-debug-symbols=false",
             ]),
-            Self::Metal => flags.extend([
-                "--iree-hal-target-device=metal".to_owned(),
+            Machine::Vmvx => add(&[
+                "--iree-hal-target-device=local",
+                "--iree-hal-local-target-device-backends=vmvx",
+                "--iree-vm-target-extension-f64",
+            ]),
+            Machine::Metal => add(&[
+                &spirv_device(["metal", "metal-spirv", "metal-msl-fb"], "apple", narrowing),
                 // Apple's offline compiler exists only on macOS. The driver compiles the source.
-                "--iree-metal-compile-to-metallib=false".to_owned(),
+                "--iree-metal-compile-to-metallib=false",
             ]),
+            Machine::Vulkan { architecture, .. } => {
+                add(&[&spirv_device(["vulkan", "vulkan-spirv", "vulkan-spirv-fb"], architecture, narrowing)])
+            }
+            Machine::KnownVulkan { name, .. } => {
+                add(&["--iree-hal-target-device=vulkan", &format!("--iree-vulkan-target={name}")])
+            }
+            Machine::Cuda(name) => {
+                add(&["--iree-hal-target-device=cuda", &format!("--iree-cuda-target={name}")])
+            }
         }
-        flags
+        if matches!(self.backend(), Backend::MetalSpirv | Backend::VulkanSpirv) {
+            // SPIR-V has 32-bit indices anyway, and a kernel may get as few as 32 words of arguments.
+            add(&["--iree-stream-resource-index-bits=32"]);
+        }
+        [flags, self.flags.clone()].concat()
     }
+}
+
+/// A device with the least limits that Vulkan allows, and with no subgroup operations. Its code then
+/// suits every subgroup size, so what runs on software Vulkan is what runs on a GPU.
+fn spirv_device([device, backend, format]: [&str; 3], architecture: &str, lacks: Narrowing) -> String {
+    let present = |parts: &[(bool, &str)]| {
+        let kept = parts.iter().filter(|(is_lacking, _)| !is_lacking);
+        kept.map(|(_, names)| format!("|{names}")).collect::<String>()
+    };
+    let compute = present(&[(lacks.bits_8, "int8"), (lacks.bits_16, "int16|fp16"), (lacks.i64, "int64"), (lacks.f64, "fp64")]);
+    let storage = present(&[(lacks.bits_8, "b8"), (lacks.bits_16, "b16"), (lacks.i64, "b64")]);
+    let gpu = format!(
+        "#iree_gpu.target<arch = \"{architecture}\", features = \"spirv:v1.3,cap:Shader\", wgp = <\
+         compute = int32|fp32{compute}, storage = b32{storage}, subgroup = none, \
+         subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64], \
+         max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 16384, \
+         max_workgroup_counts = [65535, 65535, 65535]>>"
+    );
+    format!(
+        "--iree-hal-target-device=#hal.device.target<\"{device}\", [#hal.executable.target<\
+         \"{backend}\", \"{format}\", {{iree_codegen.target_info = {gpu}}}>]> : !hal.device"
+    )
 }

@@ -8,15 +8,18 @@ pub struct Minifloat {
     pub fraction_bits: i32,
     pub bias: i32,
     /// The bit of the sign. It is zero for the one type that holds only powers of two.
-    pub sign: u8,
+    pub sign: u16,
     /// The code of the largest finite number. Greater ones are not finite.
-    pub largest: u8,
+    pub largest: u16,
     /// The code that a NaN becomes. Where it is the sign bit alone, there is no negative zero.
-    pub nan: Option<u8>,
-    pub infinity: Option<u8>,
+    pub nan: Option<u16>,
+    pub infinity: Option<u16>,
 }
 
 impl Minifloat {
+    /// For devices that lack the type.
+    pub const F16: Self = Self { fraction_bits: 10, bias: 15, sign: 0x8000, largest: 0x7bff, nan: Some(0x7e00), infinity: Some(0x7c00) };
+
     pub fn of(element: ElementType) -> Option<Self> {
         let (fraction_bits, bias, sign, largest, nan, infinity) = match element {
             ElementType::F4E2M1 => (1, 1, 0x08, 0x07, None, None),
@@ -33,7 +36,7 @@ impl Minifloat {
     }
 
     /// The code of what is too large for the type.
-    pub fn overflow(self) -> u8 {
+    pub fn overflow(self) -> u16 {
         self.infinity.or(self.nan).unwrap_or(self.largest)
     }
 
@@ -41,7 +44,7 @@ impl Minifloat {
         self.nan != Some(self.sign)
     }
 
-    pub fn decode(self, code: u8) -> f64 {
+    pub fn decode(self, code: u16) -> f64 {
         let size = code & !self.sign;
         let (exponent, fraction) =
             (i32::from(size) >> self.fraction_bits, i32::from(size) % (1 << self.fraction_bits));
@@ -56,7 +59,7 @@ impl Minifloat {
     }
 
     /// The nearest code. Halves go to the even one, or for powers of two to the greater.
-    pub fn encode(self, value: f32) -> u8 {
+    pub fn encode(self, value: f32) -> u16 {
         if value.is_nan() {
             return self.nan.unwrap_or(0);
         }
@@ -68,7 +71,7 @@ impl Minifloat {
             let units = f64::from(value.abs()) * 2_f64.powi(self.fraction_bits - exponent);
             f64::from((exponent + self.bias - 1) << self.fraction_bits) + units.round_ties_even()
         };
-        let size = if size > f64::from(self.largest) { self.overflow() } else { size as u8 };
+        let size = if size > f64::from(self.largest) { self.overflow() } else { size as u16 };
         let signed = value.is_sign_negative() && (size != 0 || self.has_negative_zero());
         if signed { size | self.sign } else { size }
     }

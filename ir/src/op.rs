@@ -209,6 +209,9 @@ pub enum Op {
     Compare(Comparison),
     /// Operands: condition, value if true, value if false.
     Select,
+    /// Operands: integers, which are the result, and a flag for each that says whether it fits the
+    /// device. A false one fails the call.
+    Guard,
     Convert(ElementType),
     /// The same bits as another type.
     Bitcast(ElementType),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bindings, Dim, Source, TensorType};
+use crate::{Bindings, Dim, ElementType, Source, TensorType};
 
 /// An input or output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -158,6 +158,16 @@ pub enum InputError {
     Kind { name: String, expected: &'static str },
     #[error("{0}")]
     Condition(String),
+    #[error("input {name:?} holds {value}, which does not fit the {held} that this code computes with")]
+    #[non_exhaustive]
+    Range { name: String, value: String, held: ElementType },
+}
+
+impl InputError {
+    #[doc(hidden)]
+    pub fn out_of_range(name: &str, value: String, held: ElementType) -> Self {
+        Self::Range { name: name.to_owned(), value, held }
+    }
 }
 
 fn names(ports: &[Port]) -> String {

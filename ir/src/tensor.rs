@@ -172,7 +172,7 @@ impl Tensor {
             ElementType::F64 | ElementType::C128 => into_bytes(values),
             ElementType::Bool => into_bytes(values.map(|value| value != 0.0)),
             _ if let Some(format) = Minifloat::of(element) => {
-                into_bytes(values.map(|value| format.encode(value as f32)))
+                into_bytes(values.map(|value| format.encode(value as f32) as u8))
             }
             _ => {
                 let (low, high) = element.integer_range();
@@ -213,7 +213,7 @@ impl Tensor {
             ElementType::F32 | ElementType::C64 => self.decode::<f32, _>(f64::from),
             ElementType::F64 | ElementType::C128 => self.decode(|value: f64| value),
             element if let Some(format) = Minifloat::of(element) => {
-                self.decode(|code| format.decode(code))
+                self.decode(|code: u8| format.decode(code.into()))
             }
             _ => self.to_integers().into_iter().map(|value| value as f64).collect(),
         }

@@ -130,6 +130,10 @@ impl<'a> Verifier<'a> {
                 require!(*condition == expected, "the condition is {condition}, not {expected}");
                 same_type(a, b)?
             }
+            (Op::Guard, &[x, flags]) => {
+                same_type(flags, &x.with_element(ElementType::Bool))?;
+                x.clone()
+            }
             (Op::Convert(element), &[x]) => x.with_element(*element),
             (Op::Bitcast(element), &[x]) => {
                 let fits = element.value_bits() == x.element.value_bits();

@@ -14,25 +14,57 @@ pub enum Backend {
     LlvmCpu,
     /// Apple GPUs. It compiles anywhere, and runs only on Apple silicon.
     MetalSpirv,
+    /// GPUs with a Vulkan 1.3 driver, on any system but macOS.
+    VulkanSpirv,
+    /// NVIDIA GPUs. Running needs the Cargo feature `cuda`.
+    Cuda,
+    /// IREE's interpreter. It is slow, and its code runs on any CPU.
+    Vmvx,
 }
 
 impl Backend {
     /// Every backend of this release.
-    pub const ALL: &[Self] = &[Self::LlvmCpu, Self::MetalSpirv];
+    pub const ALL: &[Self] = &[Self::LlvmCpu, Self::MetalSpirv, Self::VulkanSpirv, Self::Cuda, Self::Vmvx];
+
+    /// Every backend, with the one that is likely to be fastest first.
+    #[doc(hidden)]
+    pub const BY_SPEED: &[Self] = &[Self::MetalSpirv, Self::Cuda, Self::VulkanSpirv, Self::LlvmCpu, Self::Vmvx];
 
     /// The name on the command line, which is also IREE's.
     pub fn name(self) -> &'static str {
         match self {
             Self::LlvmCpu => "llvm-cpu",
             Self::MetalSpirv => "metal-spirv",
+            Self::VulkanSpirv => "vulkan-spirv",
+            Self::Cuda => "cuda",
+            Self::Vmvx => "vmvx",
+        }
+    }
+
+    /// Whether the code runs on a GPU, and not on the host's own threads.
+    pub fn is_gpu(self) -> bool {
+        !matches!(self, Self::LlvmCpu | Self::Vmvx)
+    }
+
+    /// Why this build has no driver for the backend, if it has none.
+    pub(crate) fn missing_driver(self) -> Option<&'static str> {
+        match self {
+            Self::MetalSpirv if !cfg!(all(target_os = "macos", target_arch = "aarch64")) => {
+                Some("Metal needs macOS on Apple silicon")
+            }
+            Self::VulkanSpirv if cfg!(target_os = "macos") => Some("macOS has Metal in its place"),
+            Self::Cuda if !cfg!(feature = "cuda") => Some("this build lacks the Cargo feature `cuda`"),
+            _ => None,
         }
     }
 
     /// IREE's driver, and the kind of device in plain words.
     pub(crate) fn driver(self) -> (&'static str, &'static str) {
         match self {
-            Self::LlvmCpu => ("local-task", "CPU"),
+            Self::LlvmCpu | Self::Vmvx => ("local-task", "CPU"),
             Self::MetalSpirv => ("metal", "Metal"),
+            Self::VulkanSpirv => ("vulkan", "Vulkan"),
+            Self::Cuda => ("cuda", "CUDA"),
         }
     }
 }

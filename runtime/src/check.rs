@@ -6,6 +6,8 @@
 use knok_run_ir::{Bindings, Dim, GraphError, Source};
 use serde::{Deserialize, Serialize};
 
+use crate::Narrowing;
+
 /// A node that the compiled code watches.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Check {
@@ -19,34 +21,44 @@ pub struct Check {
 pub enum Hazard {
     Index { size: Dim },
     ZeroDivisor,
+    /// A 64-bit integer that the device holds in 32 bits needs more.
+    Overflow,
 }
 
-const VALUE_BITS: u32 = 40;
-
-/// Earlier checks rank higher, since later faults may only follow from theirs.
-const FIRST_RANK: i64 = (1 << 22) - 1;
+/// The bits of the offending value, and the rank of the first check. Earlier checks rank higher,
+/// since later faults may only follow from theirs.
+fn layout(narrowing: Narrowing) -> (u32, i64) {
+    if narrowing.i64 { (19, (1 << 12) - 1) } else { (40, (1 << 22) - 1) }
+}
 
 impl Check {
     /// Offending values are clamped to this magnitude.
-    pub const LARGEST_VALUE: i64 = (1 << (VALUE_BITS - 1)) - 1;
+    pub fn largest_value(narrowing: Narrowing) -> i64 {
+        (1 << (layout(narrowing).0 - 1)) - 1
+    }
 
     /// The code of check number `position`, to which the offending value is added.
-    pub fn code(position: usize) -> i64 {
-        ((FIRST_RANK - position as i64).max(1) << VALUE_BITS) + Self::LARGEST_VALUE
+    pub fn code(position: usize, narrowing: Narrowing) -> i64 {
+        let (value_bits, first_rank) = layout(narrowing);
+        ((first_rank - position as i64).max(1) << value_bits) + Self::largest_value(narrowing)
     }
 
     /// The error that a status word other than zero stands for.
-    pub(crate) fn explain(checks: &[Check], status: i64, bindings: &Bindings) -> GraphError {
-        let position = usize::try_from(FIRST_RANK - (status >> VALUE_BITS)).ok();
+    pub(crate) fn explain(checks: &[Check], status: i64, narrowing: Narrowing, bindings: &Bindings) -> GraphError {
+        let ((value_bits, first_rank), largest) = (layout(narrowing), Self::largest_value(narrowing));
+        // All checks past the last rank share it.
+        let rank = Some(status >> value_bits).filter(|&rank| rank > 1);
+        let position = rank.and_then(|rank| usize::try_from(first_rank - rank).ok());
         let Some(check) = position.and_then(|position| checks.get(position)) else {
             return GraphError::new(&Source::default(), "a node failed on these inputs");
         };
         let message = match &check.hazard {
             Hazard::ZeroDivisor => "integer division by zero".to_owned(),
+            Hazard::Overflow => "a result may not fit the 32 bits that this code has for 64-bit integers".to_owned(),
             Hazard::Index { size } => {
                 let size = size.substitute(bindings);
-                match (status & ((1 << VALUE_BITS) - 1)) - Self::LARGEST_VALUE {
-                    index if index.abs() >= Self::LARGEST_VALUE => {
+                match (status & ((1 << value_bits) - 1)) - largest {
+                    index if index.abs() >= largest => {
                         format!("an index is far out of range for an axis of size {size}")
                     }
                     index => format!("index {index} is out of range for an axis of size {size}"),

@@ -17,8 +17,20 @@ pub enum RuntimeError {
     Size(GraphError),
     #[error("{0}")]
     Bundle(String),
+    #[error("{0}")]
+    Unsupported(&'static str),
     #[error("no {} device is available here, so {backend} code cannot run: {reason}", .backend.driver().1)]
     NoDevice { backend: Backend, reason: String },
     #[error("the IREE runtime failed: {0}")]
     Iree(String),
+}
+
+impl RuntimeError {
+    /// The cause alone, for a message that names the device itself.
+    pub(crate) fn into_reason(self) -> String {
+        match self {
+            Self::NoDevice { reason, .. } | Self::Iree(reason) => reason,
+            error => error.to_string(),
+        }
+    }
 }

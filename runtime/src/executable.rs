@@ -2,16 +2,23 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use knok_run_ir::{Bindings, ElementType, Signature, Tensor, TensorType};
+use knok_run_ir::{Bindings, Dim, ElementType, GraphError, Signature, Source, Tensor, TensorType};
 
 use crate::iree::{Buffer, Context, Device, Module, trace};
 use crate::{
-    Check, CpuTarget, ENTRY_POINT, Placed, Profile, Program, Requirement, RuntimeError, Site,
+    Check, CpuTarget, ENTRY_POINT, Narrowing, Placed, Profile, Program, Requirement, RuntimeError, Site,
 };
+
+/// Mesa's software Vulkan silently ends a thread's loops after 65,535 rounds in all, and IREE may
+/// put a few loops into one kernel.
+const MOST_EMULATED_ROUNDS: i64 = 20_000;
 
 /// A program with its weights on a device. Any number of threads may call it at once.
 pub struct Executable {
     signature: Signature,
+    narrowing: Narrowing,
+    /// Empty unless the device is emulated.
+    rounds: Vec<(Dim, Source)>,
     checks: Vec<Check>,
     requirements: Vec<Requirement>,
     counts_calls: bool,
@@ -40,6 +47,8 @@ impl Executable {
             weights: weights.collect::<Result<_, _>>()?,
             idle: Mutex::new(vec![Context::new(device, &module, ENTRY_POINT)?]),
             signature: program.signature,
+ narrowing: program.narrowing,
+ rounds: if device.info().is_software { program.rounds } else { Vec::new() },
             checks: program.checks,
             requirements: program.requirements,
             counts_calls: program.counts_calls,
@@ -57,28 +66,31 @@ impl Executable {
     /// `call` is how many calls came before, which only random numbers depend on.
     pub fn run(&self, inputs: &[Placed], call: u64) -> Result<Vec<Placed>, RuntimeError> {
         let bindings = self.bind(inputs)?;
+        self.check_rounds(&bindings)?;
         let passed =
             inputs.iter().zip(&self.signature.inputs).filter(|(_, port)| Program::takes(&port.ty));
         let number = self.counts_calls.then(|| Placed::Host(Tensor::scalar(call)));
-        let tensors = passed.map(|(tensor, _)| tensor).chain(&number);
-        let buffers = tensors.map(|tensor| tensor.buffer_on(&self.device));
+        let tensors = passed.map(|(tensor, port)| (tensor, &*port.name));
+        let buffers = tensors
+            .chain(number.iter().map(|number| (number, "the number of the call")))
+            .map(|(tensor, name)| tensor.buffer_on(&self.device, self.narrowing, name));
         let mut results = self.call(&buffers.collect::<Result<Vec<_>, _>>()?).map_err(|error| {
             let broken = Requirement::explain(&self.requirements, &error.to_string());
             broken.map_or(error, RuntimeError::Size)
         })?;
 
         if !self.checks.is_empty() {
-            let status = typed(results.pop(), &TensorType::scalar(ElementType::I64), &bindings)?;
+            let status = self.typed(results.pop(), &TensorType::scalar(ElementType::I64), &bindings)?;
             match status.to_host()?.to_integers()[0] as i64 {
                 0 => {}
-                status => return Err(Check::explain(&self.checks, status, &bindings).into()),
+                status => return Err(Check::explain(&self.checks, status, self.narrowing, &bindings).into()),
             }
         }
         let total_bytes = results.iter().map(Buffer::byte_length).sum();
         let mut results = results.into_iter();
         let outputs = self.signature.outputs.iter().map(|port| {
             let returned = Program::returns(&port.ty, &self.signature);
-            let result = typed(if returned { results.next() } else { None }, &port.ty, &bindings)?;
+            let result = self.typed(if returned { results.next() } else { None }, &port.ty, &bindings)?;
             if self.stays_on_device(&result, total_bytes) {
                 return Ok(result);
             }
@@ -89,6 +101,9 @@ impl Executable {
 
     /// Runs the program while the device records its kernels. No other call may be under way.
     pub fn profile(&self, inputs: &[Placed], call: u64) -> Result<Profile, RuntimeError> {
+        if self.device.backend().is_gpu() {
+            return Err(RuntimeError::Unsupported("only code for the CPU can be profiled"));
+        }
         let (results, spans) = trace(&self.device, || self.run(inputs, call))?;
         results?;
         Ok(Profile::new(&self.sites, &spans, &self.bind(inputs)?))
@@ -96,6 +111,17 @@ impl Executable {
 
     fn bind(&self, inputs: &[Placed]) -> Result<Bindings, RuntimeError> {
         Ok(self.signature.bind(&inputs.iter().map(Placed::ty).collect::<Vec<_>>())?)
+    }
+
+    fn check_rounds(&self, bindings: &Bindings) -> Result<(), RuntimeError> {
+        let is_long = |rounds: &Dim| rounds.evaluate(bindings) > Some(MOST_EMULATED_ROUNDS);
+        let Some((_, source)) = self.rounds.iter().find(|(rounds, _)| is_long(rounds)) else {
+            return Ok(());
+        };
+        let message = format!(
+            "a software GPU cuts long loops short, and one here is past the limit of {MOST_EMULATED_ROUNDS} rounds"
+        );
+        Err(GraphError::new(source, message).into())
     }
 
     /// The results of a call share one allocation. So a small one that is not for the next call
@@ -107,7 +133,7 @@ impl Executable {
             (ty.element, ty.rank()) == (element, shape.len())
                 && sizes.all(|(wanted, &size)| wanted.as_usize().is_none_or(|own| own == size))
         };
-        2 * shape.iter().product::<usize>() * element.bytes() >= total_bytes
+        2 * shape.iter().product::<usize>() * self.narrowing.held(element).bytes() >= total_bytes
             || self.signature.inputs.iter().any(|port| fits(&port.ty))
     }
 
@@ -120,10 +146,9 @@ impl Executable {
         idle().push(context);
         Ok(results)
     }
-}
 
 /// A result as a tensor of the type that the signature promises.
-fn typed(
+fn typed(&self,
     buffer: Option<Buffer>,
     ty: &TensorType,
     bindings: &Bindings,
@@ -134,10 +159,11 @@ fn typed(
     let shape = ty.static_shape().or_else(|| buffer.as_ref().map(own_axes));
     let tensor = shape.and_then(|shape| match buffer {
         Some(buffer) => {
-            let length = Tensor::checked_len(&shape).ok()? * ty.element.bytes();
-            (length == buffer.byte_length()).then(|| Placed::on_device(ty.element, shape, buffer))
+            let length = Tensor::checked_len(&shape).ok()? * self.narrowing.held(ty.element).bytes();
+            (length == buffer.byte_length()).then(|| Placed::on_device(ty.element, shape, buffer, self.narrowing))
         }
         None => Tensor::from_bytes(ty.element, shape, Vec::new()).ok().map(Placed::Host),
     });
     tensor.ok_or_else(|| RuntimeError::Iree(format!("a result is not the promised {ty}")))
+}
 }

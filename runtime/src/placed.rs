@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use knok_run_ir::archive::Blob;
-use knok_run_ir::{Element, ElementType, Tensor, TensorType};
+use knok_run_ir::{Element, ElementType, InputError, Tensor, TensorType};
 
-use crate::RuntimeError;
 use crate::iree::{Buffer, Device};
+use crate::{Narrowing, RuntimeError};
 
 /// An immutable tensor, wherever it is. Clones share it.
 #[derive(Clone)]
@@ -20,6 +20,8 @@ pub struct DeviceTensor {
     element: ElementType,
     shape: Vec<usize>,
     buffer: Buffer,
+    /// How the buffer holds the elements.
+    narrowing: Narrowing,
     /// Made when it is first asked for.
     host_copy: OnceLock<Tensor>,
 }
@@ -27,11 +29,11 @@ pub struct DeviceTensor {
 impl Placed {
     pub fn upload(device: &Arc<Device>, tensor: &Tensor) -> Result<Self, RuntimeError> {
         let buffer = Buffer::upload(device, tensor)?;
-        Ok(Self::on_device(tensor.element_type(), tensor.shape().to_vec(), buffer))
+        Ok(Self::on_device(tensor.element_type(), tensor.shape().to_vec(), buffer, Narrowing::NONE))
     }
 
-    pub(crate) fn on_device(element: ElementType, shape: Vec<usize>, buffer: Buffer) -> Self {
-        Self::Device(Arc::new(DeviceTensor { element, shape, buffer, host_copy: OnceLock::new() }))
+    pub(crate) fn on_device(element: ElementType, shape: Vec<usize>, buffer: Buffer, narrowing: Narrowing) -> Self {
+        Self::Device(Arc::new(DeviceTensor { element, shape, buffer, narrowing, host_copy: OnceLock::new() }))
     }
 
     pub fn element_type(&self) -> ElementType {
@@ -63,34 +65,53 @@ impl Placed {
     /// The elements where the device holds them, if the host can read them there as `T`.
     pub fn in_place<T: Element>(&self) -> Option<&[T]> {
         let Self::Device(tensor) = self else { return None };
-        let bytes = tensor.buffer.mapped().filter(|_| tensor.element == T::TYPE)?;
+        let bytes = tensor.mapped().filter(|_| tensor.element == T::TYPE)?;
         bytemuck::checked::try_cast_slice(bytes).ok()
     }
 
     /// The little-endian elements: in place on the CPU, and otherwise those of the host's copy.
     pub fn bytes(&self) -> Result<&[u8], RuntimeError> {
         match self {
-            Self::Device(tensor) if let Some(bytes) = tensor.buffer.mapped() => Ok(bytes),
+            Self::Device(tensor) if let Some(bytes) = tensor.mapped() => Ok(bytes),
             _ => Ok(self.to_host()?.as_bytes()),
         }
     }
 
-    /// The tensor's own buffer if it is on `device`, or else a new one.
-    pub(crate) fn buffer_on(&self, device: &Arc<Device>) -> Result<Buffer, RuntimeError> {
+    /// The tensor's own buffer if it is on `device` in the form that is wanted, or else a new one.
+    pub(crate) fn buffer_on(
+        &self,
+        device: &Arc<Device>,
+        narrowing: Narrowing,
+        name: &str,
+    ) -> Result<Buffer, RuntimeError> {
+        let held = narrowing.held(self.element_type());
         match self {
-            Self::Device(tensor) if tensor.buffer.is_on(device) => Ok(tensor.buffer.share()),
-            _ => Buffer::upload(device, self.to_host()?),
+            Self::Device(tensor) if tensor.buffer.is_on(device) && tensor.held() == held => {
+                Ok(tensor.buffer.share())
+            }
+            _ if let Some(value) = narrowing.misfit(self.to_host()?) => {
+                Err(InputError::out_of_range(name, value, held).into())
+            }
+            _ => Buffer::upload(device, &narrowing.hold(self.to_host()?)),
         }
     }
 }
 
 impl DeviceTensor {
+    fn held(&self) -> ElementType {
+        self.narrowing.held(self.element)
+    }
+
+    fn mapped(&self) -> Option<&[u8]> {
+        self.buffer.mapped().filter(|_| self.held() == self.element)
+    }
+
     fn host_copy(&self) -> Result<&Tensor, RuntimeError> {
         if let Some(tensor) = self.host_copy.get() {
             return Ok(tensor);
         }
         let bytes = Blob::new(self.buffer.download()?);
-        let tensor = Tensor::from_blob(self.element, self.shape.clone(), bytes)
+        let tensor = self.narrowing.restore(self.element, &self.shape, bytes)
             .map_err(|error| RuntimeError::Iree(error.to_string()))?;
         Ok(self.host_copy.get_or_init(|| tensor))
     }

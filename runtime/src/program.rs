@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use knok_run_ir::archive::Blob;
-use knok_run_ir::{Signature, Tensor, TensorType};
+use knok_run_ir::{Dim, Signature, Source, Tensor, TensorType};
 use serde::{Deserialize, Serialize};
 
 use crate::bundle::Panels;
-use crate::{Backend, Check, Requirement, Site};
+use crate::{Backend, Check, Narrowing, Requirement, Site};
 
 /// The release of IREE whose runtime is linked.
 pub const IREE_VERSION: &str = "3.13.0";
@@ -24,6 +24,9 @@ pub struct Program {
     pub backend: Backend,
     /// The name of the [`CpuTarget`](crate::CpuTarget), for CPU code.
     pub cpu: Option<String>,
+    pub narrowing: Narrowing,
+    /// The most rounds that the loops of one GPU thread run, for the nodes that may run many.
+    pub rounds: Vec<(Dim, Source)>,
     pub signature: Signature,
     pub checks: Vec<Check>,
     pub requirements: Vec<Requirement>,
@@ -40,7 +43,11 @@ pub struct Program {
 pub struct Manifest {
     pub backend: Backend,
     pub iree: String,
-    cpu: Option<String>,
+    pub cpu: Option<String>,
+    #[serde(default)]
+    narrowing: Narrowing,
+    #[serde(default)]
+    rounds: Vec<(Dim, Source)>,
     signature: Signature,
     checks: Vec<Check>,
     #[serde(default)]
@@ -73,6 +80,8 @@ impl Program {
             backend: self.backend,
             iree: IREE_VERSION.to_owned(),
             cpu: self.cpu.clone(),
+ narrowing: self.narrowing,
+ rounds: self.rounds.clone(),
             signature: self.signature.clone(),
             checks: self.checks.clone(),
             requirements: self.requirements.clone(),
@@ -119,6 +128,8 @@ impl Manifest {
             sites: self.sites,
             backend: self.backend,
             cpu: self.cpu,
+ narrowing: self.narrowing,
+ rounds: self.rounds,
             signature: self.signature,
             checks: self.checks,
             requirements: self.requirements,

@@ -35,12 +35,15 @@ pub fn bench(bench: &Bench, console: &Console) -> Result<Report> {
     let (median, min, max) = (profile::median(times.clone()), times[0], times[times.len() - 1]);
 
     let (backend, threads, calls) = (session.backend(), session.threads(), times.len());
+    let device = session.device().name.clone();
+    let workers = if backend.is_gpu() { device.clone() } else { format!("{threads} threads") };
     let text = format!(
-        "median {median:.3} ms, from {min:.3} to {max:.3} ({calls} calls, {backend}, {threads} threads)\n"
+        "median {median:.3} ms, from {min:.3} to {max:.3} ({calls} calls, {backend}, {workers})\n"
     );
     let json = json!({
         "model": bench.model.to_string_lossy(),
         "backend": backend.name(),
+        "device": device,
         "threads": threads,
         "iterations": calls,
         "median_ms": median,

@@ -1,14 +1,15 @@
-//! `knok-run compile`.
+//! `knok-run compile`, and all else that needs the compiler.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use knok_run::{Model, Options};
+use knok_run::{Model, Options, Session};
 use knok_run_runtime::write_atomically;
 use serde_json::json;
 
-use crate::arguments::{Compile, Stage};
+use crate::arguments::{Compilation, Compile, Execution, Stage};
 use crate::console::{Console, Report};
+use crate::weights;
 
 pub fn compile(compile: &Compile, console: &Console) -> Result<Report> {
     ensure!(
@@ -17,7 +18,7 @@ pub fn compile(compile: &Compile, console: &Console) -> Result<Report> {
     );
     let options = compile.compilation.options().backend(compile.backend[0]);
     let model = console
-        .during("importing", || super::open_model(&compile.model, &compile.compilation, console))?;
+        .during("importing", || open_model(&compile.model, &compile.compilation, console))?;
     if compile.emit == Stage::Mlir && compile.output.is_none() {
         let mlir = console.during("compiling", || model.to_mlir(&options))?;
         return Ok(Report::done(mlir.clone(), json!({ "mlir": mlir })));
@@ -38,6 +39,36 @@ pub fn compile(compile: &Compile, console: &Console) -> Result<Report> {
         format!("wrote {path:?}\n"),
         json!({ "file": path.to_string_lossy(), "backends": backends }),
     ))
+}
+
+pub fn setup(console: &Console) -> Result<Report> {
+    let path = console.during("installing the IREE compiler", knok_run::install_compiler)?;
+    Ok(Report::done(
+        format!("the IREE compiler is {}\n", path.display()),
+        json!({ "compiler": path.to_string_lossy() }),
+    ))
+}
+
+fn open_model(path: &Path, compilation: &Compilation, console: &Console) -> Result<Model> {
+    let model = match &compilation.function {
+        Some(function) => {
+            let is_other = path.extension().is_some_and(|own| {
+                ["onnx", "kir", "knok"].map(Into::into).contains(&own.to_owned())
+            });
+            ensure!(!is_other, "only a StableHLO module has functions to choose from");
+            knok_run::import_stablehlo_function(path, function)
+        }
+        None => Model::open(path),
+    };
+    let model = model.with_context(|| format!("cannot import {path:?}"))?;
+    if compilation.weights.is_empty() {
+        return Ok(model);
+    }
+    weights::bind(&model, &compilation.weights, console)
+}
+
+pub fn compile_session(path: &Path, execution: &Execution, console: &Console) -> Result<Session> {
+    Ok(open_model(path, &execution.compilation, console)?.compile_with(&execution.options())?)
 }
 
 fn default_path(compile: &Compile) -> PathBuf {

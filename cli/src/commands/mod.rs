@@ -1,66 +1,53 @@
 //! One module for each command.
 
 mod bench;
+#[cfg_attr(not(feature = "compile"), path = "runtime_only.rs")]
 mod compile;
+mod devices;
 mod profile;
 mod run;
 mod test;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use knok_run::{Model, Port, Session};
-use serde_json::json;
+use anyhow::{Context, Result, bail, ensure};
+use knok_run::{Port, Session};
 
-use crate::arguments::{Compilation, Execution};
-use crate::console::{Console, Report};
-use crate::weights;
+use crate::arguments::{Choice, Execution};
+use crate::console::Console;
 pub use bench::bench;
-pub use compile::compile;
+use compile::compile_session;
+pub use compile::{compile, setup};
+pub use devices::devices;
 pub use run::run;
 pub use test::test;
 
-pub fn setup(console: &Console) -> Result<Report> {
-    let path = console.during("installing the IREE compiler", knok_run::install_compiler)?;
-    Ok(Report::done(
-        format!("the IREE compiler is {}\n", path.display()),
-        json!({ "compiler": path.to_string_lossy() }),
-    ))
-}
-
-fn open_model(path: &Path, compilation: &Compilation, console: &Console) -> Result<Model> {
-    let model = match &compilation.function {
-        Some(function) => {
-            let is_other = path.extension().is_some_and(|own| {
-                ["onnx", "kir", "knok"].map(Into::into).contains(&own.to_owned())
-            });
-            ensure!(!is_other, "only a StableHLO module has functions to choose from");
-            knok_run::import_stablehlo_function(path, function)
-        }
-        None => Model::open(path),
-    };
-    let model = model.with_context(|| format!("cannot import {path:?}"))?;
-    if compilation.weights.is_empty() {
-        return Ok(model);
-    }
-    weights::bind(&model, &compilation.weights, console)
-}
-
 /// Loads a bundle, or imports and compiles anything else.
 fn open_session(path: &Path, execution: &Execution, console: &Console) -> Result<Session> {
-    if path.extension().is_none_or(|extension| extension != "knok") {
-        return Ok(open_model(path, &execution.compilation, console)?
-            .compile_with(&execution.options())?);
+    let session = match path.extension() {
+        Some(extension) if extension == "knok" => load_session(path, execution)?,
+        _ => compile_session(path, execution, console)?,
+    };
+    if execution.backend == Some(Choice::Best) {
+        console.note(&format!("chose {} on {}", session.backend(), session.device().name));
     }
+    Ok(session)
+}
+
+fn load_session(path: &Path, execution: &Execution) -> Result<Session> {
     let fixed = &execution.compilation;
-    ensure!(
-        fixed.target.is_none() && !fixed.no_kernels && !fixed.no_winograd,
-        "a bundle is already compiled: give --target, --no-kernels and --no-winograd to `knok-run compile`"
-    );
-    ensure!(
-        fixed.function.is_none() && fixed.weights.is_empty(),
-        "a bundle is already compiled: give --function and --weights to `knok-run compile`"
-    );
+    let given = [
+        ("--target", !fixed.target.is_empty()),
+        ("--no-kernels", fixed.no_kernels),
+        ("--no-winograd", fixed.no_winograd),
+        ("--demote-f64", fixed.demote_f64),
+        ("--compiler-flag", !fixed.compiler_flags.is_empty()),
+        ("--function", fixed.function.is_some()),
+        ("--weights", !fixed.weights.is_empty()),
+    ];
+    if let Some((flag, _)) = given.iter().find(|(_, is_given)| *is_given) {
+        bail!("a bundle is already compiled: give {flag} to `knok-run compile`");
+    }
     let session = Session::load_with(path, &execution.options())
         .with_context(|| format!("cannot load {path:?}"))?;
     let symbols = Port::symbols(session.inputs());

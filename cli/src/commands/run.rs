@@ -28,6 +28,7 @@ pub fn run(run: &Run, console: &Console) -> Result<Report> {
     let json = json!({
         "model": path.to_string_lossy(),
         "backend": session.backend().name(),
+        "device": session.device().name,
         "seeded_inputs": run.inputs.files.is_empty() && !session.inputs().is_empty(),
         "outputs": summaries,
     });

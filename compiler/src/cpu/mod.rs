@@ -32,6 +32,7 @@ pub(crate) use pad::Pad;
 pub(crate) use plan::{Fusion, Plan, Step};
 pub(crate) use reduce::Reduce;
 pub(crate) use rows::{RowKernel, RowOp};
+pub(crate) use schedule::estimate_with;
 pub(crate) use sliding::{Sliding, SlidingOp, is_depthwise};
 pub(crate) use split::grid;
 pub(crate) use transpose::Transpose;

@@ -33,7 +33,7 @@ pub(super) fn estimate(size: &Dim) -> usize {
 }
 
 /// `size` if each of its symbols is `typical`.
-pub(super) fn estimate_with(size: &Dim, typical: i64) -> usize {
+pub(crate) fn estimate_with(size: &Dim, typical: i64) -> usize {
     let sizes = size.symbols().into_iter().map(|name| (name, typical)).collect();
     size.substitute(&sizes).as_usize().unwrap_or(typical as usize).max(1)
 }

@@ -7,6 +7,11 @@ use knok_run_runtime::{Check, Hazard};
 
 use super::Lowering;
 use super::generic::{Access, loops};
+use super::threads::Items;
+use crate::mlir::{Number, Value};
+
+/// How many threads of a GPU share the check of a large tensor.
+const SHARES: usize = 256;
 
 /// What can go wrong with the second operand of `node`, unless that is known to be fine.
 fn hazard(graph: &Graph, node: &Node) -> Option<Hazard> {
@@ -24,6 +29,7 @@ fn hazard(graph: &Graph, node: &Node) -> Option<Hazard> {
     match node.op {
         Op::Gather { axis } => index(axis),
         Op::Scatter(_) => index(0),
+        Op::Guard => Some(Hazard::Overflow),
         Op::Binary(BinaryOp::Div | BinaryOp::Rem) if graph.ty(source).element.is_integer() => {
             (!always(&|divisor| divisor != 0)).then_some(Hazard::ZeroDivisor)
         }
@@ -50,7 +56,7 @@ fn is_clamped(graph: &Graph, indices: ValueId, size: &Dim) -> bool {
     graph.splat(first) == Some(0.0) && last.is_some_and(|last| (last + 1).always_at_most(size))
 }
 
-impl Lowering<'_, '_, '_> {
+impl<'c> Lowering<'c, '_, '_> {
     pub(super) fn start_status(&mut self) {
         if self.graph.walk(self.graph.body()).iter().any(|node| hazard(self.graph, node).is_some())
         {
@@ -61,36 +67,59 @@ impl Lowering<'_, '_, '_> {
 
     pub(super) fn check(&mut self, node: &Node) {
         let Some((hazard, status)) = hazard(self.graph, node).zip(self.status) else { return };
-        let (e, code) = (self.e, Check::code(self.out.checks.len()));
-        let watched = self.graph.before_broadcast(node.operands[1]);
+        let (e, code) = (self.e, Check::code(self.out.checks.len(), self.e.narrowing));
+        let (watched, largest) = (self.graph.before_broadcast(node.operands[1]), Check::largest_value(e.narrowing));
         if self.watched.contains(&(watched, hazard.clone())) {
             return;
         }
         self.watched.push((watched, hazard.clone()));
-        let rank = self.graph.ty(watched).rank();
-        let input = self.access(watched, loops(0..rank));
-        // IREE would fuse two checks, and then need a buffer of unknown size on the stack.
-        let apart = |status| match self.graph.ty(watched).static_shape() {
-            Some(_) => status,
-            None => e.op("flow.tensor.clone", &[status]).result(e.ty("tensor<i64>")),
-        };
-        let output = Access { tensor: apart(status), element: ElementType::I64, map: Vec::new() };
-        let status = self.accumulate(rank, &[input], output, |elements, status| {
-            let value = elements[0].convert(ElementType::I64);
-            let wrapped = elements[0].element.kind() == ElementKind::Unsigned;
+        let code_of = |element: Number<'c>| {
+            let value = element.convert(ElementType::I64);
+            let wrapped = element.element.kind() == ElementKind::Unsigned;
             let value = if wrapped { value.unless(value.less(0), i64::MAX) } else { value };
             let fault = match &hazard {
-                Hazard::ZeroDivisor => value.equals(0),
+                Hazard::ZeroDivisor | Hazard::Overflow => value.equals(0),
                 Hazard::Index { size } => {
                     let size = e.index(size).to_i64();
                     value.less(-size) | value.compare(Comparison::GreaterOrEqual, size)
                 }
             };
-            let reported =
-                value.at_most(Check::LARGEST_VALUE).at_least(-Check::LARGEST_VALUE) + code;
-            status.like(0).unless(fault, reported).binary("arith.maxsi", status)
+            value.like(0).unless(fault, value.at_most(largest).at_least(-largest) + code)
+        };
+        let (ty, word) = (self.graph.ty(watched), TensorType::scalar(ElementType::I64));
+        let is_shared = e.is_gpu && ty.count().as_usize().is_none_or(|count| count > SHARES);
+        let input = match is_shared {
+            true => Access { tensor: self.worst_of_shares(watched, &code_of), element: word.element, map: loops([0]) },
+            false => self.access(watched, loops(0..ty.rank())),
+        };
+        // IREE would fuse two checks, and then need a buffer of unknown size on the stack.
+        let apart = |status| match ty.static_shape() {
+            Some(_) => status,
+            None => e.op("flow.tensor.clone", &[status]).result(self.tensor_type(&word)),
+        };
+        let output = Access { tensor: apart(status), element: word.element, map: Vec::new() };
+        let status = self.accumulate(input.map.len(), &[input], output, |elements, status| {
+            if is_shared { elements[0] } else { code_of(elements[0]) }.binary("arith.maxsi", status)
         });
         self.status = Some(apart(status));
         self.out.checks.push(Check { source: node.source.clone(), hazard });
+    }
+
+    /// The greatest code in each of [`SHARES`] parts of `watched`.
+    fn worst_of_shares(&mut self, watched: ValueId, code_of: &dyn Fn(Number<'c>) -> Number<'c>) -> Value<'c> {
+        let (e, ty) = (self.e, self.graph.ty(watched));
+        let (count, rounds) = (ty.count(), ty.count().ceil_div(SHARES));
+        self.out.rounds.push((rounds, self.source.clone()));
+        let input = self.operand(watched);
+        let result = TensorType::new(ElementType::I64, [SHARES]);
+        let items = Items::new("check", [SHARES.into(), 1.into()], vec![input], result);
+        let items = Items { description: self.out.checks.len().to_string(), ..items };
+        self.each_item(items, &|buffers, [share, _]| {
+            let zero = vec![e.splat(0.0, ElementType::I64, 1)];
+            let worst = e.fold((share, &count), SHARES, zero, |at, worst| {
+                vec![code_of(buffers[0].load(at)).binary("arith.maxsi", worst[0])]
+            });
+            buffers[1].store(share, worst[0]);
+        })
     }
 }

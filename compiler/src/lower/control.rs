@@ -189,7 +189,11 @@ fn counter(graph: &Graph, node: &Node) -> Option<(usize, ValueId)> {
         return None;
     };
     let place = condition.parameters.iter().position(|&parameter| parameter == count)?;
-    let (Op::Binary(BinaryOp::Add), &[old, step]) = graph.definition(body.results[place])? else {
+    let next = match graph.definition(body.results[place])? {
+        (Op::Guard, &[next, _]) => graph.definition(next)?,
+        next => next,
+    };
+    let (Op::Binary(BinaryOp::Add), &[old, step]) = next else {
         return None;
     };
     let computed =

@@ -8,7 +8,8 @@ use knok_run_runtime::Site;
 use super::Lowering;
 use super::values::shape_prefix;
 use crate::cpu::{self, Frame, Kernel, Memory};
-use crate::mlir::{Emitter, Index, Value, storage_name};
+use crate::gpu::VECTOR_LANES;
+use crate::mlir::{Emitter, Index, Value};
 
 /// IREE passes a dispatch 64 words. A size and the place of a buffer each take two, and some are left
 /// for the symbols of the graph.
@@ -44,6 +45,8 @@ pub(super) struct Launch<'c> {
     pub is_distinct: bool,
     /// Whether buffers are `[count, 1]` and not `[count]`, which SPIR-V needs.
     pub as_columns: bool,
+    /// The input, if any, whose column holds vectors.
+    pub in_vectors: Option<usize>,
     /// What this launch passes for the kernel's own symbols, which [`open_symbol`] names.
     pub open_sizes: Vec<Dim>,
 }
@@ -79,6 +82,7 @@ impl<'c> Lowering<'c, '_, '_> {
             in_place: false,
             is_distinct: false,
             as_columns: false,
+            in_vectors: None,
             open_sizes,
         };
         let tensor = self.launch(&launch, &|buffers, workgroup| {
@@ -155,7 +159,8 @@ impl<'c> Lowering<'c, '_, '_> {
             let memrefs: Vec<_> = bindings
                 .iter()
                 .zip(buffers)
-                .map(|(&binding, ty)| self.memref(binding, ty))
+                .enumerate()
+                .map(|(i, (&binding, ty))| self.memref(binding, ty, launch.in_vectors == Some(i)))
                 .collect();
             body(&memrefs, [0, 1].map(|axis| workgroup_axis(e, WORKGROUP_ID, axis)));
             e.op("func.return", &[]).done();
@@ -166,15 +171,19 @@ impl<'c> Lowering<'c, '_, '_> {
 
     /// For SPIR-V, IREE applies a buffer's offset only if it has two axes, and a type that says
     /// whether the offset is zero. It chooses offsets later, so a column gets a zero that it cannot see.
-    fn memref(&self, binding: Value<'c>, ty: &TensorType) -> Value<'c> {
+    fn memref(&self, binding: Value<'c>, ty: &TensorType, in_vectors: bool) -> Value<'c> {
         let e = self.e;
         let (offset, layout) = match ty.rank() {
             1 => (e.index(0), ""),
             _ => (workgroup_axis(e, WORKGROUP_ID, 2), ", strided<[1, 1], offset: ?>"),
         };
-        let operands = [vec![binding, offset.value()], self.mixed(&ty.shape).operands].concat();
-        let memref =
-            format!("memref<{}{}{layout}>", shape_prefix(&ty.shape), storage_name(ty.element));
+        let (mut shape, mut element) = (ty.shape.clone(), e.storage(ty.element));
+        if in_vectors {
+            shape[0] = shape[0].floor_div(VECTOR_LANES);
+            element = e.vector_type(ty.element, VECTOR_LANES).to_string();
+        }
+        let operands = [vec![binding, offset.value()], self.mixed(&shape).operands].concat();
+        let memref = format!("memref<{}{element}{layout}>", shape_prefix(&shape));
         e.op("stream.binding.subspan", &operands).result(e.ty(&memref))
     }
 

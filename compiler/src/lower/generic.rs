@@ -3,7 +3,7 @@
 use knok_run_ir::{ElementType, Op, TensorType, ValueId};
 
 use super::Lowering;
-use crate::mlir::{self, Emitter, Index, Number, Value, storage_name};
+use crate::mlir::{self, Emitter, Index, Number, Value};
 
 /// A tensor that a loop nest reads, with an affine expression for each of its axes.
 pub(super) struct Access<'c> {
@@ -31,7 +31,7 @@ pub(super) fn extract<'c>(
 ) -> Number<'c> {
     let operands: Vec<_> =
         [tensor].into_iter().chain(index.iter().map(|position| position.value())).collect();
-    e.unstored(e.op("tensor.extract", &operands).result(e.ty(&storage_name(element))), element)
+    e.unstored(e.op("tensor.extract", &operands).result(e.ty(&e.storage(element))), element)
 }
 
 impl<'c> Lowering<'c, '_, '_> {
@@ -73,7 +73,7 @@ impl<'c> Lowering<'c, '_, '_> {
     }
 
     pub(super) fn filled(&self, ty: &TensorType, value: Number<'c>) -> Value<'c> {
-        let (e, element) = (self.e, self.e.ty(&storage_name(ty.element)));
+        let (e, element) = (self.e, self.e.ty(&self.e.storage(ty.element)));
         let body =
             e.region(&[element; 2], |arguments| e.op("linalg.yield", &arguments[..1]).done());
         let fill = e.op("linalg.fill", &[value.stored(), self.uninitialised(ty)]);
@@ -97,7 +97,7 @@ impl<'c> Lowering<'c, '_, '_> {
             .iter()
             .map(|name| if output.map.contains(name) { "parallel" } else { "reduction" });
         let kinds = kinds.map(|kind| format!("#linalg.iterator_type<{kind}>"));
-        let types: Vec<_> = all().map(|access| e.ty(&storage_name(access.element))).collect();
+        let types: Vec<_> = all().map(|access| e.ty(&e.storage(access.element))).collect();
         let region = e.region(&types, |arguments| {
             let elements: Vec<_> = all()
                 .zip(arguments)

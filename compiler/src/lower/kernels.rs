@@ -113,7 +113,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
     }
 
     /// Constants are always arguments here, since a kernel reads them from a buffer.
-    fn operand(&mut self, value: ValueId) -> Operand<'c> {
+    pub(super) fn operand(&mut self, value: ValueId) -> Operand<'c> {
         let tensor = match self.graph.constant(value) {
             Some(constant) => self.weight(constant),
             None => self.tensor(value),

@@ -3,6 +3,7 @@
 //! IREE generates the machine code of an executable on one core, and each has a fixed cost. So CPU
 //! kernels are dealt out to about as many as there are cores.
 
+use crate::gpu::WORKGROUP_THREADS;
 use crate::mlir::{Emitter, Isolated, Place};
 
 const MOST_CPU_LIBRARIES: usize = 8;
@@ -45,7 +46,17 @@ impl<'c> Libraries<'c> {
                 .attribute("function_ref", &format!("@{name}"));
             export.attribute("sym_name", &format!("\"{name}\"")).region(grid.region).done();
         });
-        e.at(library.functions, || e.function(name, body, &[]));
+        e.at(library.functions, || {
+            let function = e.function(name, body, &[]);
+            if !e.is_gpu {
+                return function.done();
+            }
+            let schedule = format!(
+                "#iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline \
+                 workgroup_size = [{WORKGROUP_THREADS}, 1, 1]>"
+            );
+            function.attribute("translation_info", &schedule).done();
+        });
         format!("@library_{number}::@{name}")
     }
 

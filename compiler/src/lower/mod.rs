@@ -11,16 +11,18 @@ mod movement;
 mod serial;
 mod sizes;
 mod structured;
+mod threads;
 mod values;
 mod work;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use knok_run_ir::{ElementType, Graph, GraphError, Node, Op, Region, Source, Tensor, ValueId};
+use knok_run_ir::{Dim, ElementType, Graph, Node, Op, Region, Source, Tensor, TensorType, ValueId};
 use knok_run_runtime::bundle::Panels;
 use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT, Hazard, Program, Requirement, Site};
 
 use crate::cpu::{Plan, Step};
+use crate::gpu::Product;
 use crate::mlir::{self, Emitter, Value, types_of};
 use crate::{CompileError, Target};
 use libraries::Libraries;
@@ -38,6 +40,7 @@ pub(crate) struct Lowered<'g> {
     pub requirements: Vec<Requirement>,
     pub counts_calls: bool,
     pub sites: Vec<Site>,
+    pub rounds: Vec<(Dim, Source)>,
     /// The nodes that are left to IREE's own code generator.
     pub plain_nodes: usize,
 }
@@ -46,12 +49,9 @@ pub(crate) fn lower<'g>(
     graph: &'g Graph,
     target: &Target,
 ) -> Result<(String, Lowered<'g>), CompileError> {
-    if matches!(target, Target::Metal) {
-        refuse_f64(graph)?;
-    }
     let plan = target.kernel_cpu().map(|cpu| Plan::new(graph, cpu)).unwrap_or_default();
     let counts_calls = graph.walk(graph.body()).iter().any(|node| node.op == Op::CallNumber);
-    mlir::module(target.cpu().is_none(), |e| {
+    mlir::module(target, |e| {
         let mut lowering = Lowering {
             e,
             graph,
@@ -59,7 +59,8 @@ pub(crate) fn lower<'g>(
             cpu: target.kernel_cpu(),
             tensors: HashMap::new(),
             overwritable: in_place::overwritable(graph),
-            winograd: matches!(target, Target::Cpu { winograd: true, .. }),
+            winograd: target.winograd,
+ gpu_kernels: target.is_gpu() && target.kernels,
             asks_for_threads: false,
             distinct_launches: 0,
             variables: 0,
@@ -78,19 +79,6 @@ pub(crate) fn lower<'g>(
     })
 }
 
-fn refuse_f64(graph: &Graph) -> Result<(), GraphError> {
-    let uses_f64 = |node: &&Node| {
-        node.operands
-            .iter()
-            .chain(&node.results)
-            .any(|&v| graph.ty(v).in_parts().element == ElementType::F64)
-    };
-    match graph.walk(graph.body()).into_iter().find(uses_f64) {
-        Some(node) => Err(GraphError::new(&node.source, "Metal has no f64")),
-        None => Ok(()),
-    }
-}
-
 struct Lowering<'c, 'g, 'p> {
     e: &'c Emitter<'c>,
     graph: &'g Graph,
@@ -99,6 +87,7 @@ struct Lowering<'c, 'g, 'p> {
     tensors: HashMap<ValueId, Value<'c>>,
     overwritable: HashSet<ValueId>,
     winograd: bool,
+    gpu_kernels: bool,
     asks_for_threads: bool,
     distinct_launches: usize,
     /// By type and origin, so that equal weights are passed once.
@@ -129,14 +118,15 @@ impl<'c> Lowering<'c, '_, '_> {
         let body = e.isolated(&self.tensor_types(&inputs), 0, |arguments| {
             self.tensors.extend(inputs.iter().copied().zip(arguments.iter().copied()));
             self.bind_symbols(&inputs);
-            self.call_number = self.out.counts_calls.then(|| e.add_argument(e.ty("tensor<i64>")));
+            let number = self.tensor_type(&TensorType::scalar(ElementType::U64));
+            self.call_number = self.out.counts_calls.then(|| e.add_argument(number));
             self.start_status();
             self.nodes(graph.body());
             let results = self.yielded(&outputs, &outputs);
             result_types = types_of(&results);
             e.op("func.return", &results).done();
         });
-        e.function(ENTRY_POINT, body, &result_types);
+        e.function(ENTRY_POINT, body, &result_types).done();
     }
 
     /// What leaves a function or region: `values` in the types of `places`, and any status word.
@@ -200,6 +190,11 @@ impl<'c> Lowering<'c, '_, '_> {
         self.out.plain_nodes +=
             usize::from(!matches!(node.op, Op::Reshape(_) | Op::Parts | Op::Complex));
         let ty = self.graph.ty(node.results[0]);
+        let product = self.gpu_kernels.then(|| Product::new(self.graph, node)).flatten();
+        if self.e.is_gpu {
+            let rounds = product.as_ref().map(Product::rounds).or_else(|| work::rounds(self.graph, node));
+            self.out.rounds.extend(rounds.map(|rounds| (rounds, node.source.clone())));
+        }
         let result = match (&node.op, &node.operands[..]) {
             (Op::Measure(name), _) => self.measure(node, name),
             (Op::CallNumber, _) if let Some(argument) = self.call_number => argument,
@@ -209,7 +204,8 @@ impl<'c> Lowering<'c, '_, '_> {
             (Op::Size(size), _) => self.generate(ty, &[], |e, _| e.index(size).to_i64()),
             (Op::Iota { axis, .. }, _) => self
                 .generate(ty, &[], |e, _| generic::position(e, *axis).to_i64().convert(ty.element)),
-            (Op::Parts | Op::Complex, &[x]) => self.tensor(x),
+            (Op::Parts | Op::Complex | Op::Guard, &[x, ..]) => self.tensor(x),
+ _ if let Some(product) = product => self.product(node, &product),
             (Op::Reshape(_), &[x]) => self.reshaped(x, &ty.shape),
             (Op::Transpose(permutation), &[x]) => self.transpose(x, permutation, ty),
             (Op::Slice(axes), &[x]) => self.slice(x, axes, ty),

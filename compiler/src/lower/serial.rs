@@ -2,33 +2,15 @@
 //!
 //! Linalg cannot express them, and IREE's own sort takes quadratic time.
 
-use knok_run_ir::{BinaryOp, Dim, ElementType, Node, Op, TensorType, ValueId, element_count};
+use knok_run_ir::{BinaryOp, Dim, Node, Op, TensorType, ValueId, element_count};
 
 use super::Lowering;
-use super::dispatch::Launch;
-use crate::mlir::{self, Emitter, Index, Number, Value, storage_name};
+use super::threads::Items;
+use crate::mlir::{self, Buffer, Emitter, Index, Number, Value};
 
-/// How many neighbouring columns one workgroup takes.
+/// How many neighbouring columns one workgroup of a CPU takes. A GPU's thread takes one.
 const COLUMNS: usize = 256;
 const COPIED_TOGETHER: usize = 4096;
-
-#[derive(Clone, Copy)]
-struct Buffer<'c> {
-    memref: Value<'c>,
-    element: ElementType,
-}
-
-impl<'c> Buffer<'c> {
-    fn load(self, at: Index<'c>) -> Number<'c> {
-        let load = at.e.op("memref.load", &[self.memref, at.value(), at.e.index(0).value()]);
-        at.e.unstored(load.result(at.e.ty(&storage_name(self.element))), self.element)
-    }
-
-    fn store(self, at: Index<'c>, number: Number<'c>) {
-        let operands = [number.stored(), self.memref, at.value(), at.e.index(0).value()];
-        at.e.op("memref.store", &operands).done();
-    }
-}
 
 impl<'c> Lowering<'c, '_, '_> {
     pub(super) fn scatter(&mut self, node: &Node, combiner: Option<BinaryOp>) -> Value<'c> {
@@ -39,8 +21,8 @@ impl<'c> Lowering<'c, '_, '_> {
         }
 
         let (rows, width) = (&types[0].shape[0], &element_count(&types[0].shape[1..]));
-        let grid = [width.ceil_div(COLUMNS), 1.into()];
-        self.serial(node, tensors, "scatter", grid, &|buffers, [block, _]| {
+        let grid = [1.into(), width.ceil_div(together(e, COLUMNS))];
+        self.serial(node, tensors, "scatter", grid, &|buffers, [_, block]| {
             let (target, indices, updates) = (buffers[0], buffers[1], buffers[2]);
             e.each((0, &types[1].count()), 1, |update| {
                 let row = indices.load(update).place_within(e.index(rows));
@@ -65,7 +47,7 @@ impl<'c> Lowering<'c, '_, '_> {
     pub(super) fn cumulate(&mut self, node: &Node, combiner: BinaryOp, axis: usize) -> Value<'c> {
         let (e, shape) = (self.e, &self.graph.ty(node.operands[0]).shape);
         let (size, width) = (&shape[axis], &element_count(&shape[axis + 1..]));
-        let grid = [element_count(&shape[..axis]) * size.minimum(1), width.ceil_div(COLUMNS)];
+        let grid = [element_count(&shape[..axis]) * size.minimum(1), width.ceil_div(together(e, COLUMNS))];
         let tensors = self.operands(node);
         self.serial(node, tensors, "cumulate", grid, &|buffers, [outer, block]| {
             let (x, result, first) = (buffers[0], buffers[1], outer * size * width);
@@ -102,22 +84,12 @@ impl<'c> Lowering<'c, '_, '_> {
     /// input. It cannot see through this copy, as it does through any plain one.
     pub(super) fn copy(&mut self, value: ValueId) -> Value<'c> {
         let ty = self.graph.ty(value).clone();
-        let (count, element) = (ty.count(), ty.element);
-        let launch = Launch {
-            name: "copy",
-            description: String::new(),
-            grid: [count.ceil_div(COPIED_TOGETHER), 1.into()].map(|count| self.e.index(&count)),
-            inputs: vec![(self.tensor(value), ty.clone())],
-            result: ty,
-            in_place: false,
-            is_distinct: true,
-            as_columns: true,
-            open_sizes: Vec::new(),
-        };
-        self.launch(&launch, &|memrefs, [block, _]| {
-            let [from, to] = [0, 1].map(|i| Buffer { memref: memrefs[i], element });
-            let range = (block * COPIED_TOGETHER, ((block + 1) * COPIED_TOGETHER).min(&count));
-            block.e.each(range, 1, |at| to.store(at, from.load(at)));
+        let (count, length) = (ty.count(), together(self.e, COPIED_TOGETHER));
+        let inputs = vec![(self.tensor(value), ty.clone())];
+        let items = Items::new("copy", [count.ceil_div(length), 1.into()], inputs, ty);
+        self.each_item(Items { is_distinct: true, ..items }, &|buffers, [block, _]| {
+            let range = (block * length, ((block + 1) * length).min(&count));
+            block.e.each(range, 1, |at| buffers[1].store(at, buffers[0].load(at)));
         })
     }
 
@@ -135,26 +107,18 @@ impl<'c> Lowering<'c, '_, '_> {
     ) -> Value<'c> {
         let types: Vec<TensorType> =
             self.graph.types(&[&node.operands[..], &node.results].concat());
-
-        let launch = Launch {
-            name,
+        let inputs = tensors.into_iter().zip(types.clone()).collect();
+        let items = Items {
             description: format!("{:?} {types:?}", node.op),
-            grid: grid.map(|count| self.e.index(&count)),
-            inputs: tensors.into_iter().zip(types.clone()).collect(),
-            result: self.graph.ty(node.results[0]).clone(),
             in_place: matches!(node.op, Op::Scatter(_)),
-            is_distinct: false,
-            as_columns: true,
-            open_sizes: Vec::new(),
+            ..Items::new(name, grid, inputs, self.graph.ty(node.results[0]).clone())
         };
-        self.launch(&launch, &|memrefs, workgroup| {
-            let buffers = memrefs
-                .iter()
-                .zip(&types)
-                .map(|(&memref, ty)| Buffer { memref, element: ty.element });
-            body(&buffers.collect::<Vec<_>>(), workgroup);
-        })
+        self.each_item(items, body)
     }
+}
+
+fn together(e: &Emitter, on_a_cpu: usize) -> usize {
+    if e.is_gpu { 1 } else { on_a_cpu }
 }
 
 fn combine<'c>(op: BinaryOp, a: Number<'c>, b: Number<'c>) -> Number<'c> {
@@ -163,6 +127,7 @@ fn combine<'c>(op: BinaryOp, a: Number<'c>, b: Number<'c>) -> Number<'c> {
 
 fn each_column<'c>(block: Index<'c>, width: &Dim, body: impl FnOnce(Index<'c>)) {
     match width.as_usize() {
+        _ if block.e.is_gpu => body(block),
         Some(..=COLUMNS) => block.e.each((0, width), 1, body),
         _ => block.e.each((block * COLUMNS, ((block + 1) * COLUMNS).min(width)), 1, body),
     }
@@ -225,7 +190,7 @@ impl<'c> Heap<'c> {
         let key = |position: Number<'c>| {
             self.keys
                 .load(self.first_key + position.to_index())
-                .convert(self.keys.element.accumulator())
+                .computed()
         };
         let (x, y) = if self.descending { (key(b), key(a)) } else { (key(a), key(b)) };
         let below = |x: Number<'c>, y: Number<'c>| x.less(y) | (y.is_nan() & x.equals(x));

@@ -1,6 +1,6 @@
 //! Sizes that are known only while the program runs, and what it requires of them.
 
-use knok_run_ir::{Comparison, Dim, MAX_MEASURED, Node, Op, TensorType, ValueId};
+use knok_run_ir::{Dim, MAX_MEASURED, Node, Op, TensorType, ValueId};
 use knok_run_runtime::Requirement;
 
 use super::Lowering;
@@ -46,9 +46,8 @@ impl<'c> Lowering<'c, '_, '_> {
     }
 
     fn require(&mut self, node: &Node, left: &Dim, right: &Dim, equal: bool) {
-        let (comparison, relation) =
-            if equal { (Comparison::Equal, "==") } else { (Comparison::LessOrEqual, "<=") };
-        let holds = self.e.index(left).to_i64().compare(comparison, self.e.index(right).to_i64());
+        let relation = if equal { "==" } else { "<=" };
+        let holds = self.e.index(left).is_at_most(self.e.index(right), equal);
         self.stop_unless(holds, node, format!("the sizes must satisfy {left} {relation} {right}"));
     }
 

@@ -33,7 +33,7 @@ impl<'c> Lowering<'c, '_, '_> {
     }
 
     /// The result before any element has been added, indexed by the first loops.
-    fn start(&self, reduction: Reduction, ty: &TensorType) -> Access<'c> {
+    pub(super) fn start(&self, reduction: Reduction, ty: &TensorType) -> Access<'c> {
         Access {
             tensor: self.filled(ty, self.identity(reduction, ty)),
             element: ty.element,
@@ -75,7 +75,10 @@ impl<'c> Lowering<'c, '_, '_> {
         }
         let count = axes.iter().fold(Dim::from(1), |count, &axis| count * &shape[axis]);
         let sums = Access { tensor, element: ty.element, map: loops(0..ty.rank()) };
-        self.generate(ty, &[sums], |e, sums| sums[0] / e.index(&count).to_i64().convert(ty.element))
+        self.generate(ty, &[sums], |e, sums| {
+            let count = e.index(&count).to_i64().convert(ty.element);
+            (sums[0].computed() / count.computed()).convert(ty.element)
+        })
     }
 
     /// The input with its padding, cut to what the windows reach.

@@ -5,7 +5,7 @@ use melior::ir::Type;
 use melior::ir::attribute::DenseElementsAttribute;
 
 use super::Lowering;
-use crate::mlir::{Value, storage_name};
+use crate::mlir::Value;
 
 /// Larger constants are arguments of the entry point.
 const MAX_INLINE_ELEMENTS: usize = 16;
@@ -30,7 +30,7 @@ pub(super) fn shape_prefix(shape: &[Dim]) -> String {
 impl<'c, 'g> Lowering<'c, 'g, '_> {
     pub(super) fn tensor_type(&self, ty: &TensorType) -> Type<'c> {
         let ty = ty.in_parts();
-        self.e.ty(&format!("tensor<{}{}>", shape_prefix(&ty.shape), storage_name(ty.element)))
+        self.e.ty(&format!("tensor<{}{}>", shape_prefix(&ty.shape), self.e.storage(ty.element)))
     }
 
     pub(super) fn tensor_types(&self, values: &[ValueId]) -> Vec<Type<'c>> {
@@ -59,7 +59,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
                 self.weight(tensor)
             }
             Some((Op::Constant(tensor), _)) => {
-                let ty = self.tensor_type(ty);
+                let (ty, tensor) = (self.tensor_type(ty), self.e.narrowing.hold(tensor));
                 let data = || DenseElementsAttribute::raw_buffer(ty, tensor.as_bytes()).into();
                 self.e.constant_with(format!("{ty} {:?}", tensor.as_bytes()), ty, data)
             }
@@ -70,8 +70,9 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
 
     /// The argument that holds `tensor`.
     pub(super) fn weight(&mut self, tensor: &Tensor) -> Value<'c> {
-        let tensor = tensor.clone();
-        self.derived_weight(&tensor.ty(), tensor.blob().digest(), || tensor)
+        let (tensor, narrowing) = (tensor.clone(), self.e.narrowing);
+        let origin = format!("{} {}", tensor.element_type(), tensor.blob().digest());
+        self.derived_weight(&tensor.ty(), origin, move || narrowing.hold(&tensor))
     }
 
     /// The argument that holds what `make` gives. Those with one type and `origin` are equal.

@@ -1,16 +1,16 @@
 //! The elementwise operations of the IR, on scalars in linalg bodies and on vectors in kernels.
 
-use knok_run_ir::{BinaryOp, ElementKind, ElementType, Op, UnaryOp};
+use knok_run_ir::{BinaryOp, Comparison, ElementKind, ElementType, Op, UnaryOp};
 
 use super::{Number, math};
 
 /// Applies an elementwise `op`. 16-bit floats are computed as `f32`, and rounded once.
 pub(crate) fn apply<'c>(op: &Op, operands: &[Number<'c>]) -> Number<'c> {
-    let wide =
-        |position: usize| operands[position].convert(operands[position].element.accumulator());
+    let wide = |position: usize| operands[position].computed();
     match op {
         Op::Unary(op) => unary(*op, wide(0)).convert(operands[0].element),
         Op::Binary(op) => binary(*op, wide(0), wide(1)).convert(operands[0].element),
+        Op::Compare(Comparison::NotEqual) if operands[0].value == operands[1].value => wide(0).is_nan(),
         Op::Compare(comparison) => wide(0).compare(*comparison, wide(1)),
         Op::Select => operands[2].unless(operands[0], operands[1]),
         Op::Convert(element) => operands[0].convert(*element),
@@ -96,20 +96,28 @@ fn integer_pow<'c>(base: Number<'c>, exponent: Number<'c>) -> Number<'c> {
         power = (power * square).unless((exponent & (1_i64 << bit)).equals(0), power);
         square = square * square;
     }
-    power.unless(exponent.less(0) & base.abs().compare(knok_run_ir::Comparison::NotEqual, 1), 0)
+    power.unless(exponent.less(0) & base.abs().compare(Comparison::NotEqual, 1), 0)
 }
 
 impl Number<'_> {
+    /// The same value in the type that the device does its arithmetic in.
+    pub fn computed(self) -> Self {
+        self.convert(self.e.computed(self.element))
+    }
+
     /// As the IR's `convert`.
     pub fn convert(self, to: ElementType) -> Self {
         let (from, signed) = (self.element, self.element.kind() == ElementKind::Signed);
         if from == to {
             return self;
         }
-        if from.is_narrow() {
+        let is_only_bits = |element: ElementType| {
+            element.is_narrow() || (element == ElementType::F16 && self.e.narrowing.bits_16)
+        };
+        if is_only_bits(from) {
             return self.widened().convert(to);
         }
-        if to.is_narrow() {
+        if is_only_bits(to) {
             return self.narrowed(to);
         }
         // CPUs and GPUs convert 16-bit floats only to and from `f32`.
@@ -119,7 +127,7 @@ impl Number<'_> {
             return self.convert(ElementType::F32).convert(to);
         }
         match (from.is_float(), to.is_float()) {
-            _ if to == ElementType::Bool => self.compare(knok_run_ir::Comparison::NotEqual, 0),
+            _ if to == ElementType::Bool => self.compare(Comparison::NotEqual, 0),
             _ if from == ElementType::Bool => self.e.splat(0.0, to, self.lanes).unless(self, 1),
             _ if from == ElementType::Bf16 => self
                 .cast("arith.extui", ElementType::U32)
@@ -148,7 +156,7 @@ impl Number<'_> {
     /// The plain conversion is undefined for NaN and for values out of range.
     pub(super) fn saturated(self, to: ElementType) -> Self {
         let (low, high) = to.integer_range();
-        let too_high = self.compare(knok_run_ir::Comparison::GreaterOrEqual, (high + 1) as f64);
+        let too_high = self.compare(Comparison::GreaterOrEqual, (high + 1) as f64);
         let inside = self.at_least(low as f64).unless(too_high | self.is_nan(), 0);
         inside
             .cast(if low < 0 { "arith.fptosi" } else { "arith.fptoui" }, to)

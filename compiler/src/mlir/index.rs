@@ -118,13 +118,22 @@ impl<'c> Index<'c> {
 
     /// Whether `0 <= self < limit`.
     pub fn is_below(self, limit: impl IntoIndex<'c>) -> Number<'c> {
-        let operands = [self.value(), self.e.index(limit).value()];
-        let unsigned_less = self.e.op("arith.cmpi", &operands).attribute("predicate", "6");
-        self.e.number(unsigned_less.result(self.e.ty("i1")), ElementType::Bool, 1)
+        self.test("6", self.e.index(limit))
+    }
+
+    /// Whether this is `other`, or unless `exactly` is set, less.
+    pub fn is_at_most(self, other: Self, exactly: bool) -> Number<'c> {
+        self.test(if exactly { "0" } else { "3" }, other)
+    }
+
+    fn test(self, predicate: &str, other: Self) -> Number<'c> {
+        let test = self.e.op("arith.cmpi", &[self.value(), other.value()]);
+        self.e.number(test.attribute("predicate", predicate).result(self.e.ty("i1")), ElementType::Bool, 1)
     }
 
     pub fn to_i64(self) -> Number<'c> {
-        let value = self.e.op("arith.index_cast", &[self.value()]).result(self.e.ty("i64"));
+        let ty = self.e.number_type(ElementType::I64, 1);
+        let value = self.e.op("arith.index_cast", &[self.value()]).result(ty);
         self.e.number(value, ElementType::I64, 1)
     }
 

@@ -66,9 +66,25 @@ fn integer_shifter(x: Number) -> f64 {
     1.5 * (1_i64 << format(x).fraction_bits) as f64
 }
 
+/// GPUs and the interpreter have instructions for `exp` and the like, though only for `f32`.
+fn is_native(x: Number) -> bool {
+    x.e.is_algebraic && x.element == ElementType::F32
+}
+
+/// The integer that is nearest to `x * factor`, and bits whose low ones hold that plus `offset`.
+fn nearest_integer<'c>(x: Number<'c>, factor: f64, offset: i64) -> (Number<'c>, Number<'c>) {
+    let shifter = integer_shifter(x) + offset as f64;
+    if x.e.is_algebraic {
+        let n = round(x * factor);
+        return (n, bits_of(n + shifter));
+    }
+    let shifted = x.mul_add(factor, shifter);
+    (shifted - shifter, bits_of(shifted))
+}
+
 /// Rounds halves to even.
 pub(super) fn round(x: Number) -> Number {
-    if x.e.native_math {
+    if x.e.is_algebraic {
         return x.unary("math.roundeven");
     }
     let whole_from = (1_i64 << format(x).fraction_bits) as f64;
@@ -90,15 +106,13 @@ const SHORT_EXP: [f64; 6] =
 
 /// `exp(x)` as `fraction * 2^n`. The low bits of the second result hold `n + offset`.
 fn exp_parts<'c>(x: Number<'c>, offset: i64, coefficients: &[f64]) -> (Number<'c>, Number<'c>) {
-    let shifter = integer_shifter(x) + offset as f64;
-    let shifted = x.mul_add(LOG2_E, shifter);
-    let n = shifted - shifter;
+    let (n, shifted) = nearest_integer(x, LOG2_E, offset);
     let rest = n.mul_add(-LN_2_PARTS[1], n.mul_add(-LN_2_PARTS[0], x));
-    (rest.polynomial(coefficients), bits_of(shifted))
+    (rest.polynomial(coefficients), shifted)
 }
 
 pub(super) fn exp(x: Number) -> Number {
-    if x.e.native_math {
+    if is_native(x) {
         return x.unary("math.exp");
     }
     let Format { bias, fraction_bits, exp_terms, .. } = format(x);
@@ -113,7 +127,7 @@ pub(super) fn exp(x: Number) -> Number {
 
 /// A shorter `exp` for `x <= 0` or NaN. Results too small for a normal float are exactly zero.
 pub(crate) fn exp_of_nonpositive(x: Number) -> Number {
-    if x.e.native_math {
+    if is_native(x) {
         return exp(x);
     }
     let Format { bias, fraction_bits, exp_terms, .. } = format(x);
@@ -136,11 +150,13 @@ fn two_to_nonpositive(x: Number) -> Number {
     (x - (shifted - shifter)).polynomial(&coefficients) * power
 }
 
+/// `log((1 + r) / (1 - r))` for a small `r`.
+fn log_of_ratio(r: Number) -> Number {
+    r * (r * r).polynomial(&series(format(r).log_terms, |i| 2.0 / (2 * i + 1) as f64))
+}
+
 pub(super) fn log(x: Number) -> Number {
-    if x.e.native_math {
-        return x.unary("math.log");
-    }
-    let Format { fraction_bits, bias, log_terms, .. } = format(x);
+    let Format { fraction_bits, bias, .. } = format(x);
     // Subnormal numbers are scaled into the normal range first.
     let tiny = x.less(2_f64.powi(1 - bias as i32));
     let bits = bits_of(x.unless(tiny, x * (1_i64 << fraction_bits) as f64));
@@ -154,10 +170,7 @@ pub(super) fn log(x: Number) -> Number {
     let (fraction, exponent) =
         (fraction.unless(high, fraction * 0.5), exponent.unless(high, exponent + 1.0));
 
-    // log(f) = 2 atanh((f - 1) / (f + 1))
-    let ratio = (fraction - 1.0) / (fraction + 1.0);
-    let log_fraction =
-        ratio * (ratio * ratio).polynomial(&series(log_terms, |i| 2.0 / (2 * i + 1) as f64));
+    let log_fraction = log_of_ratio((fraction - 1.0) / (fraction + 1.0));
     let finite = exponent.mul_add(LN_2_PARTS[0], exponent.mul_add(LN_2_PARTS[1], log_fraction));
     finite
         .unless(x.equals(f64::INFINITY) | x.is_nan(), x)
@@ -166,8 +179,9 @@ pub(super) fn log(x: Number) -> Number {
 }
 
 pub(super) fn log1p(x: Number) -> Number {
-    if x.e.native_math {
-        return x.unary("math.log1p");
+    if x.e.is_algebraic {
+        let near_zero = log_of_ratio(x / (x + 2.0));
+        return log(x + 1.0).unless(x.abs().less(0.25), near_zero);
     }
     // The quotient makes up for what the sum rounded away.
     let sum = x + 1.0;
@@ -344,7 +358,7 @@ const LOG2_OF_TAIL: [f64; 9] = [
 
 pub(super) fn gelu(x: Number) -> Number {
     let tail = match x.element {
-        ElementType::F32 if !x.e.native_math => {
+        ElementType::F32 if !is_native(x) => {
             two_to_nonpositive(x.abs().polynomial(&LOG2_OF_TAIL))
         }
         _ => erfc_of_positive(x.abs() * FRAC_1_SQRT_2) * 0.5,
@@ -360,7 +374,7 @@ pub(super) fn gelu_tanh(x: Number) -> Number {
 
 /// `sin(x + quarter_turns * pi / 2)`. Past 2^31 turns an angle has no useful digits, and gives NaN.
 pub(super) fn sine(x: Number, quarter_turns: i64) -> Number {
-    if x.e.native_math {
+    if is_native(x) {
         return x.unary(if quarter_turns == 0 { "math.sin" } else { "math.cos" });
     }
     // pi / 2 in parts of 20 bits, whose products with a count of quarter turns are exact.
@@ -370,11 +384,10 @@ pub(super) fn sine(x: Number, quarter_turns: i64) -> Number {
     let parts = [first, leading(rest), rest - leading(rest), PI_2_BEYOND_F64];
 
     let wide = x.convert(ElementType::F64);
-    let shifted = wide.mul_add(FRAC_2_PI, integer_shifter(wide));
-    let turns = shifted - integer_shifter(wide);
+    let (turns, shifted) = nearest_integer(wide, FRAC_2_PI, 0);
     let angle =
         parts.iter().fold(wide, |angle, part| turns.mul_add(-part, angle)).convert(x.element);
-    let quadrant = bits_of(shifted) + quarter_turns;
+    let quadrant = shifted + quarter_turns;
 
     let alternating = |first: usize| {
         let coefficient = |i: usize| {

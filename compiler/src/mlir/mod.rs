@@ -1,5 +1,6 @@
 //! A thin layer over melior: operations, regions, and typed handles with arithmetic operators.
 
+mod buffer;
 mod control;
 mod dot;
 mod elementwise;
@@ -11,7 +12,8 @@ mod number;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use knok_run_ir::{ElementType, GraphError, Source};
+use knok_run_ir::{ElementKind, ElementType, GraphError, Source};
+use knok_run_runtime::Narrowing;
 use melior::Context;
 use melior::dialect::DialectRegistry;
 use melior::ir::operation::{OperationBuilder, OperationLike, OperationPrintingFlags};
@@ -20,7 +22,8 @@ use melior::ir::{
     ValueLike,
 };
 
-use crate::CompileError;
+use crate::{CompileError, Target};
+pub(crate) use buffer::Buffer;
 pub(crate) use elementwise::apply;
 pub(crate) use index::{Index, IntoIndex};
 pub(crate) use math::exp_of_nonpositive;
@@ -35,13 +38,13 @@ pub(crate) type Place<'c> = BlockRef<'c, 'c>;
 ///
 /// The generic form is printed, since IREE's MLIR is newer and has changed some short forms.
 pub(crate) fn module<T>(
-    native_math: bool,
+    target: &Target,
     build: impl for<'c> FnOnce(&'c Emitter<'c>) -> T,
 ) -> Result<(String, T), CompileError> {
     let registry = DialectRegistry::new();
     melior::utility::register_all_dialects(&registry);
     let context = Context::new_with_registry(&registry, false);
-    for dialect in ["arith", "cf", "func", "linalg", "math", "memref", "scf", "tensor", "vector"] {
+    for dialect in ["arith", "cf", "func", "gpu", "linalg", "math", "memref", "scf", "tensor", "vector"] {
         context.get_or_load_dialect(dialect);
     }
     // IREE's own `flow` and `stream`.
@@ -54,7 +57,9 @@ pub(crate) fn module<T>(
 
     let module = Module::new(Location::unknown(&context));
     let emitter = Emitter {
-        native_math,
+        is_gpu: target.is_gpu(),
+        is_algebraic: target.cpu().is_none(),
+        narrowing: target.machine.narrowing(),
         context: &context,
         top: module.body(),
         block: Cell::new(module.body()),
@@ -78,14 +83,18 @@ pub(crate) fn module<T>(
     let flags =
         OperationPrintingFlags::new().print_generic_operation_form().enable_debug_info(true, false);
     let text = module.as_operation().to_string_with_flags(flags);
-    Ok((text.map_err(|error| CompileError::InvalidMlir(error.to_string()))?, built))
+    let text = text.map_err(|error| CompileError::InvalidMlir(error.to_string()))?;
+    // The one attribute that IREE's MLIR spells in another way.
+    Ok((if target.is_gpu() { text.replace("#gpu<dim x>", "#gpu.dim<x>") } else { text }, built))
 }
 
 /// Appends operations to the current block.
 pub(crate) struct Emitter<'c> {
-    /// GPUs have instructions for `exp` and the like, and their compilers reorder the exact sums
-    /// that the expansions in `math` rely on.
-    native_math: bool,
+    pub is_gpu: bool,
+    /// Whether floats are simplified as if they were real numbers, as by GPU drivers and IREE's
+    /// interpreter. `(x + c) - c` is then `x`, and every float equals itself.
+    is_algebraic: bool,
+    pub narrowing: Narrowing,
     context: &'c Context,
     top: BlockRef<'c, 'c>,
     block: Cell<BlockRef<'c, 'c>>,
@@ -209,6 +218,20 @@ impl<'c> Emitter<'c> {
         *self.types.borrow_mut().entry(text.to_owned()).or_insert_with(parse)
     }
 
+    /// [`storage_name`] on this device.
+    pub fn storage(&self, element: ElementType) -> String {
+        storage_name(self.narrowing.held(element))
+    }
+
+    /// The type in which this device does the arithmetic of `element`.
+    pub fn computed(&self, element: ElementType) -> ElementType {
+        match element.kind() {
+            ElementKind::Signed if self.narrowing.pads(element) => ElementType::I32,
+            ElementKind::Bool => element,
+            _ => self.narrowing.held(element.accumulator()),
+        }
+    }
+
     /// Names the operations that follow. MLIR's printer escapes the name.
     pub fn locate(&self, source: &Source) {
         let unknown = Location::unknown(self.context);
@@ -255,7 +278,7 @@ impl<'c> Emitter<'c> {
         }
     }
 
-    pub fn function(&'c self, name: &str, body: Isolated<'c>, results: &[Type<'c>]) {
+    pub fn function(&'c self, name: &str, body: Isolated<'c>, results: &[Type<'c>]) -> Pending<'c> {
         let ty = melior::ir::r#type::FunctionType::new(self.context, &body.arguments, results);
         self.op("func.func", &[])
             .attribute("sym_name", &format!("\"{name}\""))
@@ -264,7 +287,6 @@ impl<'c> Emitter<'c> {
                 melior::ir::attribute::TypeAttribute::new(ty.into()).into(),
             )
             .region(body.region)
-            .done();
     }
 
     /// Runs `body` at the top level of the module.

@@ -1,9 +1,9 @@
-//! Conversions of the narrow types, which are stored as bytes, and casts of bits.
+//! Conversions of the types that are stored as their bits, and casts of bits.
 
-use knok_run_ir::ElementType::{self, F32, I8, I32, U8};
+use knok_run_ir::ElementType::{self, F16, F32, I8, I32, U8, U16};
 use knok_run_ir::{ElementKind, Minifloat};
 
-use super::{Number, math, storage_name, stored_element};
+use super::{Number, math, stored_element};
 
 const F32_BIAS: i64 = 127;
 const F32_FRACTION_BITS: i64 = 23;
@@ -12,7 +12,7 @@ impl Number<'_> {
     /// As the IR's `bitcast`.
     pub(super) fn reinterpreted(self, to: ElementType) -> Self {
         let bits = self.convert(stored_element(self.element));
-        let number = if storage_name(to) == storage_name(bits.element) {
+        let number = if self.e.storage(to) == self.e.storage(bits.element) {
             Self { element: stored_element(to), ..bits }
         } else {
             bits.cast("arith.bitcast", to)
@@ -23,15 +23,15 @@ impl Number<'_> {
 
     /// A narrow number as the same value of an ordinary type.
     pub(super) fn widened(self) -> Self {
-        match Minifloat::of(self.element) {
-            Some(format) => decode(Self { element: U8, ..self }.convert(I32), format),
+        match format(self.element) {
+            Some((format, bits)) => decode(Self { element: bits, ..self }.convert(I32), format),
             None => Self { element: I8, ..self },
         }
     }
 
     pub(super) fn narrowed(self, to: ElementType) -> Self {
-        match Minifloat::of(to) {
-            Some(format) => Self { element: to, ..encode(self.convert(F32), format).convert(U8) },
+        match format(to) {
+            Some((format, bits)) => Self { element: to, ..encode(self.convert(F32), format).convert(bits) },
             None if self.element.is_float() => {
                 self.convert(self.element.accumulator()).saturated(to)
             }
@@ -40,14 +40,20 @@ impl Number<'_> {
     }
 
     fn with_spare_bits_filled(self) -> Self {
-        let spare = (self.element.bits() - self.element.value_bits()) as i64;
+        let holder = self.e.computed(I8);
+        let spare = (holder.bits() - self.element.value_bits()) as i64;
         let signed = self.element.kind() == ElementKind::Signed;
-        let raised = Self { element: I8, ..self }.binary("arith.shli", spare);
+        let raised = Self { element: holder, ..self }.binary("arith.shli", spare);
         Self {
             value: raised.binary(if signed { "arith.shrsi" } else { "arith.shrui" }, spare).value,
             ..self
         }
     }
+}
+
+/// The layout of a float that is stored as its bits, and the integer type of those.
+fn format(element: ElementType) -> Option<(Minifloat, ElementType)> {
+    if element == F16 { Some((Minifloat::F16, U16)) } else { Some((Minifloat::of(element)?, U8)) }
 }
 
 /// How many more fraction bits an `f32` has, and how much greater its bias is.

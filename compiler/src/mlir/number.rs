@@ -5,7 +5,7 @@ use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Sub};
 use knok_run_ir::{Comparison, ElementKind, ElementType, Tensor};
 use melior::ir::Type;
 
-use super::{Emitter, Index, Value, storage_name};
+use super::{Emitter, Index, Value};
 
 /// A scalar, or a vector of `lanes` elements. Here a `bool` is an `i1`.
 #[derive(Clone, Copy)]
@@ -42,23 +42,23 @@ impl<'c> Operand<'c> for i64 {
     }
 }
 
-fn type_name(element: ElementType, lanes: usize) -> String {
-    let scalar = if element == ElementType::Bool { "i1".to_owned() } else { storage_name(element) };
-    if lanes == 1 { scalar } else { format!("vector<{lanes}x{scalar}>") }
-}
-
 impl<'c> Emitter<'c> {
+    fn type_name(&self, element: ElementType, lanes: usize) -> String {
+        let scalar = if element == ElementType::Bool { "i1".to_owned() } else { self.storage(element) };
+        if lanes == 1 { scalar } else { format!("vector<{lanes}x{scalar}>") }
+    }
+
     pub fn number(&'c self, value: Value<'c>, element: ElementType, lanes: usize) -> Number<'c> {
         Number { e: self, value, element, lanes }
     }
 
     pub fn number_type(&self, element: ElementType, lanes: usize) -> Type<'c> {
-        self.ty(&type_name(element, lanes))
+        self.ty(&self.type_name(element, lanes))
     }
 
     /// Unlike [`Self::number_type`], this is a vector even with one lane.
     pub fn vector_type(&self, element: ElementType, lanes: usize) -> Type<'c> {
-        self.ty(&format!("vector<{lanes}x{}>", storage_name(element)))
+        self.ty(&format!("vector<{lanes}x{}>", self.storage(element)))
     }
 
     /// `value` in every lane. It saturates to the range of an integer type.
@@ -70,16 +70,16 @@ impl<'c> Emitter<'c> {
     pub fn literal(&'c self, tensor: &Tensor, lanes: usize) -> Number<'c> {
         let element = tensor.element_type();
         let digits: String =
-            tensor.as_bytes().iter().rev().map(|byte| format!("{byte:02X}")).collect();
+            self.narrowing.hold(tensor).as_bytes().iter().rev().map(|byte| format!("{byte:02X}")).collect();
         let literal = if lanes == 1 { format!("0x{digits}") } else { format!("dense<0x{digits}>") };
-        self.number(self.constant(&literal, &type_name(element, lanes)), element, lanes)
+        self.number(self.constant(&literal, &self.type_name(element, lanes)), element, lanes)
     }
 
     /// The `i64` vector `0, 1, 2..`.
     pub fn lane_numbers(&'c self, lanes: usize) -> Number<'c> {
         let literal = format!("dense<{}>", knok_run_ir::text::list(0..lanes));
         self.number(
-            self.constant(&literal, &type_name(ElementType::I64, lanes)),
+            self.constant(&literal, &self.type_name(ElementType::I64, lanes)),
             ElementType::I64,
             lanes,
         )
@@ -112,8 +112,37 @@ impl<'c> Number<'c> {
 
     /// The operation `name` of this number alone, with a result of type `element`.
     pub fn cast(self, name: &'static str, element: ElementType) -> Self {
-        let value = self.e.op(name, &[self.value]).result(self.e.number_type(element, self.lanes));
-        Self { value, element, ..self }
+        let source = match name {
+            "arith.extsi" | "arith.sitofp" => self.without_padding(true),
+            "arith.extui" | "arith.uitofp" => self.without_padding(false),
+            _ => self,
+        };
+        let ty = self.e.number_type(element, self.lanes);
+        let is_resize = name.starts_with("arith.ext") || name.starts_with("arith.trunc");
+        if is_resize && ty == self.e.number_type(self.element, self.lanes) {
+            return Self { element, ..source };
+        }
+        // A padded type can be wider on the device than one that has more bits.
+        let is_shorter = self.e.narrowing.held(element).bits() < self.e.narrowing.held(self.element).bits();
+        let name = match name {
+            "arith.extsi" | "arith.extui" if is_shorter && self.element != ElementType::Bool => "arith.trunci",
+            "arith.trunci" if !is_shorter => "arith.extui",
+            name => name,
+        };
+        Self { value: self.e.op(name, &[source.value]).result(ty), element, ..self }
+    }
+
+    /// If this is the low bits of a word, it gives the other bits its sign or zeros.
+    fn without_padding(self, is_signed: bool) -> Self {
+        if self.element == ElementType::Bool || !self.e.narrowing.pads(self.element) {
+            return self;
+        }
+        let (word, spare) = (Self { element: ElementType::I32, ..self }, 32 - self.element.bits() as i64);
+        let word = match is_signed {
+            true => word.binary("arith.shli", spare).binary("arith.shrsi", spare),
+            false => word & i64::from(u32::MAX >> spare),
+        };
+        Self { value: word.value, ..self }
     }
 
     pub fn unary(self, name: &'static str) -> Self {
@@ -137,12 +166,14 @@ impl<'c> Number<'c> {
         }
     }
 
-    /// `self * factor + addend`, as one instruction where the CPU has it.
+    /// `self * factor + addend`, as one instruction where the device has it.
     pub fn mul_add(self, factor: impl Operand<'c>, addend: impl Operand<'c>) -> Self {
-        if self.lanes == 1 {
-            return self * factor + addend;
-        }
-        self.with("vector.fma", &[self.value, self.like(factor).value, self.like(addend).value])
+        let name = match self.lanes {
+            1 if self.e.is_gpu && self.element == ElementType::F32 => "math.fma",
+            1 => return self * factor + addend,
+            _ => "vector.fma",
+        };
+        self.with(name, &[self.value, self.like(factor).value, self.like(addend).value])
     }
 
     /// The polynomial with these coefficients, lowest first.
@@ -168,7 +199,9 @@ impl<'c> Number<'c> {
             ElementKind::Signed => ("arith.cmpi", signed),
             ElementKind::Unsigned | ElementKind::Bool => ("arith.cmpi", unsigned),
         };
-        let pending = self.e.op(name, &[self.value, self.like(other).value]);
+        let is_signed = self.element.kind() == ElementKind::Signed;
+        let operands = [self, self.like(other)].map(|x| x.without_padding(is_signed).value);
+        let pending = self.e.op(name, &operands);
         let ty = self.e.number_type(ElementType::Bool, self.lanes);
         Self {
             value: pending.attribute("predicate", &predicate.to_string()).result(ty),
@@ -190,7 +223,13 @@ impl<'c> Number<'c> {
     }
 
     pub fn is_nan(self) -> Self {
-        self.compare(Comparison::NotEqual, self)
+        let (word, greatest) = match self.e.narrowing.held(self.element) {
+            ElementType::F32 if self.e.is_algebraic => (ElementType::I32, i32::MAX.into()),
+            ElementType::F64 if self.e.is_algebraic => (ElementType::I64, i64::MAX),
+            _ => return self.compare(Comparison::NotEqual, self),
+        };
+        let bits = |x: Self| x.cast("arith.bitcast", word);
+        (bits(self) & greatest).greater(bits(self.like(f64::INFINITY)))
     }
 
     /// `replacement` where `condition` holds, and this number elsewhere.

@@ -7,11 +7,13 @@ mod integers;
 mod layer_norm;
 mod layout;
 mod mean;
+mod narrow;
 mod pattern;
 mod pin;
 mod share;
 mod simplify;
 mod softmax;
+mod stages;
 mod trim;
 mod widen;
 
@@ -42,5 +44,6 @@ pub fn optimise(graph: &Graph, target: &Target) -> Result<Graph> {
     if let Some(cpu) = target.kernel_cpu().filter(|_| integers::applies(&graph)) {
         graph = simplify::run(&rewrite(&graph, &mut |b, op, x| integers::rule(b, op, x, cpu))?)?;
     }
-    expand::quantised(share::run(&graph)?, target)
+    let graph = narrow::run(expand::quantised(share::run(&graph)?, target)?, target)?;
+    if target.is_gpu() { rewrite(&graph, &mut stages::rule) } else { Ok(graph) }
 }

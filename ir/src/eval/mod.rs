@@ -114,6 +114,8 @@ pub fn apply(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
         Op::Binary(op) => elementwise::binary(*op, &operands[0], &operands[1]),
         Op::Compare(comparison) => elementwise::compare(*comparison, &operands[0], &operands[1]),
         Op::Select => elementwise::select(&operands[0], &operands[1], &operands[2]),
+        Op::Guard if operands[1].as_bytes().contains(&0) => Err(failure("a result does not fit")),
+        Op::Guard => Ok(operands[0].clone()),
         Op::Convert(element) => elementwise::convert(&operands[0], *element),
         Op::Broadcast(_) => movement::broadcast(&operands[0], &shape),
         Op::Reshape(_) | Op::Bitcast(_) | Op::Parts | Op::Complex => {

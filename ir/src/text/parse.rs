@@ -212,6 +212,7 @@ impl<'a> Parser<'a> {
             "size" => Op::Size(self.attribute("of", Cursor::size)?),
             "iota" => Op::Iota { ty: ty.clone(), axis: self.attribute("axis", Cursor::number)? },
             "select" => Op::Select,
+            "guard" => Op::Guard,
             "convert" => Op::Convert(ty.element),
             "broadcast" => Op::Broadcast(ty.shape.clone()),
             "reshape" => Op::Reshape(ty.shape.clone()),

@@ -149,6 +149,7 @@ fn operation(op: &Op) -> (&'static str, String) {
         Op::Binary(op) => bare(op.word()),
         Op::Compare(comparison) => bare(comparison.word()),
         Op::Select => bare("select"),
+        Op::Guard => bare("guard"),
         Op::Convert(_) => bare("convert"),
         Op::Broadcast(_) => bare("broadcast"),
         Op::Reshape(_) => bare("reshape"),

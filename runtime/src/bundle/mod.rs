@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use derived::Derived;
 pub use derived::Panels;
 
-use crate::{Backend, IREE_VERSION, Manifest, Program, RuntimeError, with_known_hashes};
+use crate::{Backend, CpuTarget, IREE_VERSION, Manifest, Program, RuntimeError, with_known_hashes};
 
 const VERSION: u32 = 1;
 
@@ -82,16 +82,30 @@ impl Bundle {
         text::parse(source, &|digest| self.constant(digest)).map_err(unreadable)
     }
 
-    /// The program for `backend`, or the first one. `cache` remembers that its weights were intact.
+    /// The backends that it has code for, in its own order.
+    pub fn backends(&self) -> Vec<Backend> {
+        self.manifests().map(|manifest| manifest.backend).collect()
+    }
+
+    fn manifests(&self) -> impl Iterator<Item = Manifest> {
+        self.contents.programs.iter().filter_map(|json| Manifest::deserialize(json).ok())
+    }
+
+    /// The program for `backend`, or for the first one. Of several for CPUs it is the most capable
+    /// that runs here. `cache` remembers that its weights were intact.
     pub fn program(
         &self,
         backend: Option<Backend>,
         cache: Option<&Path>,
     ) -> Result<Program, RuntimeError> {
-        let mut manifests =
-            self.contents.programs.iter().filter_map(|json| Manifest::deserialize(json).ok());
-        let manifest =
-            manifests.find(|manifest| backend.is_none_or(|wanted| manifest.backend == wanted));
+        let backend = backend.or_else(|| self.manifests().next().map(|first| first.backend));
+        let fitness = |manifest: &Manifest| {
+            CpuTarget::ALL.iter().position(|cpu| {
+                manifest.cpu.as_deref() == Some(cpu.name) && cpu.missing_on_host().is_empty()
+            })
+        };
+        let manifests = self.manifests().filter(|manifest| Some(manifest.backend) == backend);
+        let manifest = manifests.min_by_key(|manifest| std::cmp::Reverse(fitness(manifest)));
         let Some(manifest) = manifest.filter(|manifest| manifest.iree == IREE_VERSION) else {
             let backend = backend.map_or("usable", Backend::name);
             return Err(RuntimeError::Bundle(format!(

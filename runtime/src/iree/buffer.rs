@@ -42,11 +42,10 @@ impl Buffer {
 
     /// On the CPU, aligned data is shared and not copied. Mapped weights always are aligned.
     pub fn upload(device: &Arc<Device>, tensor: &Tensor) -> Result<Self> {
-        let buffer = match device.backend {
-            Backend::LlvmCpu if !tensor.is_empty() => {
-                share(device, tensor.blob().aligned().map_err(out_of_memory)?.bytes())?
-            }
-            _ => copy(device, tensor.as_bytes())?,
+        let buffer = if device.backend().is_gpu() || tensor.is_empty() {
+            copy(device, tensor.as_bytes())?
+        } else {
+            share(device, tensor.blob().aligned().map_err(out_of_memory)?.bytes())?
         };
         // To compiled code, a complex number is a last axis of two floats.
         let part = tensor.element_type().part();
@@ -106,7 +105,7 @@ impl Buffer {
             };
             status.ok().map(|()| Mapping(mapping))
         };
-        let can_map = self.device.backend == Backend::LlvmCpu && length > 0;
+        let can_map = !self.device.backend().is_gpu() && length > 0;
         let bytes = self.mapping.get_or_init(|| can_map.then(map).flatten()).as_ref()?.0.contents;
         // SAFETY: The mapping stays open as long as `self` lives, and the call that wrote it is over.
         Some(unsafe { std::slice::from_raw_parts(bytes.data, bytes.data_length) })
@@ -130,7 +129,7 @@ impl Buffer {
             // them before it returns.
             unsafe {
                 check(sys::iree_hal_device_transfer_d2h(
-                    self.device.device.pointer,
+                    self.device.enter(),
                     sys::iree_hal_buffer_view_buffer(self.view.pointer),
                     0,
                     bytes.as_mut_ptr().add(start).cast(),
@@ -142,6 +141,12 @@ impl Buffer {
             }
         }
         Ok(Bytes::from(bytes).slice(start..))
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.device.enter();
     }
 }
 
@@ -173,8 +178,14 @@ fn parameters(access: sys::iree_hal_memory_access_bits_t) -> sys::iree_hal_buffe
 }
 
 fn copy(device: &Device, bytes: &[u8]) -> Result<Owned<sys::iree_hal_buffer_t>> {
-    let parameters = parameters(sys::iree_hal_memory_access_bits_t_IREE_HAL_MEMORY_ACCESS_ALL);
-    let (device, length) = (device.device.pointer, bytes.len() as sys::iree_device_size_t);
+    let mut parameters = parameters(sys::iree_hal_memory_access_bits_t_IREE_HAL_MEMORY_ACCESS_ALL);
+    // Apple's GPUs share the host's memory. A staged copy would cost a submission, and take room in
+    // the 128 KB that the driver also needs for the arguments of kernels.
+    if device.backend() == Backend::MetalSpirv {
+        parameters.type_ |= sys::iree_hal_memory_type_bits_t_IREE_HAL_MEMORY_TYPE_HOST_VISIBLE;
+        parameters.usage |= sys::iree_hal_buffer_usage_bits_t_IREE_HAL_BUFFER_USAGE_MAPPING;
+    }
+    let (device, length) = (device.enter(), bytes.len() as sys::iree_device_size_t);
     // SAFETY: The buffer has `length` bytes, and the transfer ends before it returns.
     unsafe {
         let buffer = Owned::create(sys::iree_hal_buffer_release, |out| {
@@ -218,7 +229,7 @@ fn share(device: &Device, bytes: &Bytes) -> Result<Owned<sys::iree_hal_buffer_t>
     // SAFETY: `owner` keeps the memory alive until IREE calls `release`, or until the import has
     // failed. Programs never write to their arguments.
     unsafe {
-        let allocator = sys::iree_hal_device_allocator(device.device.pointer);
+        let allocator = sys::iree_hal_device_allocator(device.enter());
         Owned::create(sys::iree_hal_buffer_release, |out| {
             sys::iree_hal_allocator_import_buffer(
                 allocator,

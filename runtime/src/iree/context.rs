@@ -42,6 +42,7 @@ pub(crate) struct Context {
 impl Context {
     pub fn new(device: &Arc<Device>, module: &Arc<Module>, function: &str) -> Result<Self> {
         let instance = instance()?;
+        device.enter();
         let flags = sys::iree_hal_module_flag_bits_t_IREE_HAL_MODULE_FLAG_SYNCHRONOUS;
         // SAFETY: Every pointer passed is alive for its call, and the context retains both modules.
         let context = unsafe {
@@ -74,7 +75,8 @@ impl Context {
         let (inputs, outputs) = (new_list(arguments.size_hint().0)?, new_list(0)?);
         let context = self.context.pointer;
         let mut function = sys::iree_vm_function_t::default();
-        let _patient = Patient::new();
+        self.device.enter();
+        let _patient = (!self.device.backend().is_gpu()).then(Patient::new);
         // SAFETY: `&mut self` makes this the context's only user. The list retains each argument,
         // and the call returns only when the device has finished.
         unsafe {
@@ -112,6 +114,12 @@ impl Context {
             Ok(Buffer::new(view, &self.device))
         };
         (0..count).map(result).collect()
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.device.enter();
     }
 }
 

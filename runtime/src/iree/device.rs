@@ -3,8 +3,9 @@
 use std::ptr::null;
 
 use super::slabs::{DEVICE_ALLOCATOR, SpareGuard};
-use super::{ALLOCATOR, Owned, Result, driver, instance, sys};
-use crate::{Backend, RuntimeError};
+use super::{ALLOCATOR, Driver, Owned, Result, check, string_view, sys};
+use crate::devices::{Found, choose};
+use crate::{Backend, DeviceInfo, Narrowing, RuntimeError};
 
 /// The most workers that IREE's task system takes.
 pub const MAX_THREADS: usize = 64;
@@ -12,32 +13,38 @@ pub const MAX_THREADS: usize = 64;
 /// An opened device, with its worker threads if it is the CPU.
 pub struct Device {
     pub(super) group: Owned<sys::iree_hal_device_group_t>,
-    pub(super) device: Owned<sys::iree_hal_device_t>,
-    _driver: Owned<sys::iree_hal_driver_t>,
+    device: Owned<sys::iree_hal_device_t>,
+    _driver: Driver,
     _spare: SpareGuard,
-    pub(super) backend: Backend,
+    found: Found,
     threads: usize,
 }
 
 impl Device {
-    /// `threads` is the number of CPU workers. By default there is one for each usable core.
+    /// The backend's best device. `threads` is the number of CPU workers, by default one for each
+    /// usable core.
     pub fn open(backend: Backend, threads: Option<usize>) -> Result<Self> {
+        Self::open_chosen(backend, threads, None)
+    }
+
+    /// `wanted` is the number of a device, or a part of its name.
+    pub fn open_chosen(backend: Backend, threads: Option<usize>, wanted: Option<&str>) -> Result<Self> {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let threads = threads.unwrap_or_else(cores).clamp(1, MAX_THREADS);
-        instance()?;
-        Self::create(backend, threads).map_err(|error| {
-            let reason = match error {
-                _ if backend == Backend::MetalSpirv && !cfg!(target_os = "macos") => {
-                    "Metal needs macOS on Apple silicon".to_owned()
-                }
-                error => error.to_string(),
-            };
-            RuntimeError::NoDevice { backend, reason }
-        })
+        let open = || {
+            let driver = Driver::open(backend, threads)?;
+            let found = choose(driver.devices()?, wanted).map_err(RuntimeError::Iree)?;
+            Self::create(driver, found, threads)
+        };
+        open().map_err(|error| RuntimeError::NoDevice { backend, reason: error.into_reason() })
     }
 
     pub fn backend(&self) -> Backend {
-        self.backend
+        self.found.info.backend
+    }
+
+    pub fn info(&self) -> &DeviceInfo {
+        &self.found.info
     }
 
     /// The number of CPU workers.
@@ -45,8 +52,38 @@ impl Device {
         self.threads
     }
 
-    fn create(backend: Backend, threads: usize) -> Result<Self> {
-        let driver = driver::create(backend, threads)?;
+    /// The types that it lacks, if it is a Vulkan device.
+    pub fn vulkan_narrowing(&self) -> Option<Narrowing> {
+        let lacks = |features: &[&str]| !features.iter().all(|feature| self.has(feature));
+        (self.backend() == Backend::VulkanSpirv).then(|| Narrowing {
+            bits_8: lacks(&["storage_buffer_8bit_access", "shader_int8"]),
+            bits_16: lacks(&["storage_buffer_16bit_access", "shader_int16", "shader_float16"]),
+            i64: lacks(&["shader_int64"]),
+            // The functions of an `f64` work on its bits.
+            f64: lacks(&["shader_float64", "shader_int64"]),
+        })
+    }
+
+    /// The device, ready for calls from this thread.
+    pub(super) fn enter(&self) -> *mut sys::iree_hal_device_t {
+        #[cfg(feature = "cuda")]
+        if self.backend() == Backend::Cuda {
+            // SAFETY: The device is alive, and is CUDA's.
+            unsafe { super::cuda::make_current(self.device.pointer) };
+        }
+        self.device.pointer
+    }
+
+    fn has(&self, feature: &str) -> bool {
+        let (category, key, mut value) = (string_view("vulkan.feature"), string_view(feature), 0);
+        // SAFETY: The device and both texts are alive for the call.
+        let status = unsafe { check(sys::iree_hal_device_query_i64(self.enter(), category, key, &raw mut value)) };
+        status.is_ok() && value != 0
+    }
+
+    fn create(driver: Driver, found: Found, threads: usize) -> Result<Self> {
+        // It hands out large blocks that are not cleared, which only the CPU's driver is known to allow.
+        let allocator = if found.info.backend.is_gpu() { ALLOCATOR } else { DEVICE_ALLOCATOR };
         // IREE's own default, which is an inline function and so has no binding.
         let tracking = sys::iree_async_frontier_tracker_options_t {
             axis_table_capacity: 256,
@@ -65,10 +102,13 @@ impl Device {
                 ..Default::default()
             };
             let device = Owned::create(sys::iree_hal_device_release, |out| {
-                sys::iree_hal_driver_create_default_device(
-                    driver.pointer,
+                sys::iree_hal_driver_create_device_by_id(
+                    driver.handle.pointer,
+                    found.id,
+                    0,
+                    null(),
                     &parameters,
-                    DEVICE_ALLOCATOR,
+                    allocator,
                     out,
                 )
             })?;
@@ -83,7 +123,13 @@ impl Device {
                     out,
                 )
             })?;
-            Ok(Self { group, device, _driver: driver, _spare: SpareGuard, backend, threads })
+            Ok(Self { group, device, _driver: driver, _spare: SpareGuard, found, threads })
         }
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        self.enter();
     }
 }

@@ -3,8 +3,9 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use super::{ALLOCATOR, Owned, Result, string_view, sys, workers};
-use crate::Backend;
+use super::{ALLOCATOR, Owned, Result, check, instance, string_view, sys, text_of, workers};
+use crate::devices::Found;
+use crate::{Backend, RuntimeError};
 
 /// IREE's `iree_hal_task_device_params_t`.
 #[derive(Default)]
@@ -18,6 +19,13 @@ struct TaskParameters {
 // In the archive, but left out of the bindings.
 unsafe extern "C" {
     fn iree_hal_task_device_params_initialize(parameters: *mut TaskParameters);
+    fn iree_hal_vmvx_module_loader_create(
+        instance: *mut sys::iree_vm_instance_t,
+        module_count: usize,
+        modules: *mut *mut sys::iree_vm_module_t,
+        allocator: sys::iree_allocator_t,
+        loader: *mut *mut sys::iree_hal_executable_loader_t,
+    ) -> sys::iree_status_t;
     fn iree_hal_task_driver_create(
         name: sys::iree_string_view_t,
         parameters: *const TaskParameters,
@@ -31,33 +39,89 @@ unsafe extern "C" {
     ) -> sys::iree_status_t;
 }
 
-/// The registry must have been filled.
-pub(super) fn create(backend: Backend, threads: usize) -> Result<Owned<sys::iree_hal_driver_t>> {
-    let name = string_view(backend.driver().0);
-    if backend == Backend::LlvmCpu {
-        return cpu_driver(name, &workers::start(threads)?);
+/// The driver of one backend. A GPU's library is loaded only when this is made.
+pub(crate) struct Driver {
+    pub(super) handle: Owned<sys::iree_hal_driver_t>,
+    backend: Backend,
+}
+
+impl Driver {
+    /// `threads` is the number of CPU workers.
+    pub fn open(backend: Backend, threads: usize) -> Result<Self> {
+        if let Some(reason) = backend.missing_driver() {
+            return Err(RuntimeError::Iree(reason.to_owned()));
+        }
+        if !backend.is_gpu() {
+            return Ok(Self { handle: cpu_driver(backend, &workers::start(threads)?)?, backend });
+        }
+        instance()?;
+        // SAFETY: The name is a constant, and making the instance has filled the registry.
+        let handle = unsafe {
+            Owned::create(sys::iree_hal_driver_release, |out| {
+                let (registry, name) = (sys::iree_hal_driver_registry_default(), backend.driver().0);
+                sys::iree_hal_driver_registry_try_create(registry, string_view(name), ALLOCATOR, out)
+            })
+        };
+        Ok(Self { handle: handle.map_err(without_driver)?, backend })
     }
-    // SAFETY: The name is a constant.
-    unsafe {
-        Owned::create(sys::iree_hal_driver_release, |out| {
-            let registry = sys::iree_hal_driver_registry_default();
-            sys::iree_hal_driver_registry_try_create(registry, name, ALLOCATOR, out)
-        })
+
+    /// At least one.
+    pub fn devices(&self) -> Result<Vec<Found>> {
+        let (driver, mut count, mut list) = (self.handle.pointer, 0, null_mut());
+        // SAFETY: On success `list` holds `count` entries and their names, and is from `ALLOCATOR`.
+        let entries: Vec<_> = unsafe {
+            let (out_count, out_list) = (&raw mut count, &raw mut list);
+            check(sys::iree_hal_driver_query_available_devices(driver, ALLOCATOR, out_count, out_list))
+                .map_err(without_driver)?;
+            let entries = (0..count).map(|index| *list.add(index));
+            let entries = entries.map(|entry| (entry.device_id, text_of(entry.name))).collect();
+            sys::iree_allocator_free(ALLOCATOR, list.cast());
+            entries
+        };
+        if entries.is_empty() {
+            return Err(RuntimeError::Iree("the driver found none".to_owned()));
+        }
+        let found = entries.iter().enumerate();
+        found.map(|(index, (id, name))| Ok(Found::new(self.backend, index, *id, name, self.report(*id)?))).collect()
     }
+
+    /// Only Vulkan has devices that are emulated or too old, and it tells so in no other way.
+    fn report(&self, id: usize) -> Result<String> {
+        if self.backend != Backend::VulkanSpirv {
+            return Ok(String::new());
+        }
+        let mut text = sys::iree_string_builder_t::default();
+        // SAFETY: The driver gave this id. The text is copied before its builder is freed.
+        unsafe {
+            sys::iree_string_builder_initialize(ALLOCATOR, &raw mut text);
+            let status = sys::iree_hal_driver_dump_device_info(self.handle.pointer, id, &raw mut text);
+            let report = check(status).map(|()| text_of(sys::iree_string_builder_view(&text)));
+            sys::iree_string_builder_deinitialize(&raw mut text);
+            report
+        }
+    }
+}
+
+/// IREE goes on for lines about the places where it looked.
+fn without_driver(error: RuntimeError) -> RuntimeError {
+    let reason = error.into_reason();
+    RuntimeError::Iree(format!("its driver did not load ({})", reason.lines().next().unwrap_or_default()))
 }
 
 /// The registry's own would come with a loader that makes a second VM instance. Making one clears
 /// a global type for a moment, which fails the calls that other sessions have under way.
 fn cpu_driver(
-    name: sys::iree_string_view_t,
+    backend: Backend,
     workers: &Owned<c_void>,
 ) -> Result<Owned<sys::iree_hal_driver_t>> {
+    let (name, instance) = (string_view(backend.driver().0), instance()?);
     let mut parameters = TaskParameters::default();
     // SAFETY: Every pointer passed is alive for its call, and the driver retains what it is given.
     unsafe {
         iree_hal_task_device_params_initialize(&raw mut parameters);
-        let loader = Owned::create(sys::iree_hal_executable_loader_release, |out| {
-            sys::iree_hal_embedded_elf_loader_create(null_mut(), ALLOCATOR, out)
+        let loader = Owned::create(sys::iree_hal_executable_loader_release, |out| match backend {
+            Backend::Vmvx => iree_hal_vmvx_module_loader_create(instance, 0, null_mut(), ALLOCATOR, out),
+            _ => sys::iree_hal_embedded_elf_loader_create(null_mut(), ALLOCATOR, out),
         })?;
         let heap = Owned::create(sys::iree_hal_allocator_release, |out| {
             sys::iree_hal_allocator_create_heap(string_view("local"), ALLOCATOR, ALLOCATOR, out)

@@ -3,6 +3,8 @@
 
 mod buffer;
 mod context;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod device;
 mod driver;
 mod memory;
@@ -20,6 +22,7 @@ use crate::RuntimeError;
 pub(crate) use buffer::Buffer;
 pub(crate) use context::{Context, Module};
 pub use device::{Device, MAX_THREADS};
+pub(crate) use driver::Driver;
 use memory::ALLOCATOR;
 pub(crate) use trace::{Span, trace};
 pub use workers::MAX_SCRATCH_BYTES;
@@ -88,6 +91,17 @@ unsafe fn check(status: sys::iree_status_t) -> Result<()> {
 
 fn string_view(text: &str) -> sys::iree_string_view_t {
     sys::iree_string_view_t { data: text.as_ptr().cast(), size: text.len() }
+}
+
+/// # Safety
+///
+/// `view` must point to its number of bytes.
+unsafe fn text_of(view: sys::iree_string_view_t) -> String {
+    if view.size == 0 {
+        return String::new();
+    }
+    // SAFETY: The caller promises this.
+    String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(view.data.cast(), view.size) }).into_owned()
 }
 
 /// The one VM instance. IREE registers types in globals, so a process cannot have two.

@@ -78,9 +78,9 @@ pub(crate) fn trace<T>(device: &Device, work: impl FnOnce() -> T) -> Result<(T, 
     };
     // SAFETY: The device has let go of the sink once profiling has ended, or has failed to begin.
     let (result, sink) = unsafe {
-        let began = check(sys::iree_hal_device_profiling_begin(device.device.pointer, &options));
+        let began = check(sys::iree_hal_device_profiling_begin(device.enter(), &options));
         let result = began.map(|()| work()).and_then(|result| {
-            check(sys::iree_hal_device_profiling_end(device.device.pointer)).map(|()| result)
+            check(sys::iree_hal_device_profiling_end(device.enter())).map(|()| result)
         });
         (result, Box::from_raw(sink))
     };

@@ -1,0 +1,95 @@
+//! The architectures of each backend, and the types that they lack.
+
+use knok_run_runtime::{Backend, CpuTarget, Narrowing};
+
+const APPLE: Narrowing = Narrowing { f64: true, ..Narrowing::NONE };
+
+/// How the names of IREE's descriptions of GPUs begin.
+const NVIDIA: &[&str] = &["sm_", "pascal", "volta", "turing", "ampere", "ada", "rtx", "a100"];
+const OTHERS_WITH_ALL_TYPES: &[&str] = &["gfx", "rdna", "cdna", "rx", "llvmpipe"];
+const MOBILE: &[&str] = &["valhall", "mali", "adreno", "vp_android"];
+
+/// What runs the code.
+#[derive(Clone, Debug)]
+pub enum Machine {
+    Cpu(&'static CpuTarget),
+    Vmvx,
+    Metal,
+    /// Any Vulkan device that has all types but those of `narrowing`.
+    Vulkan { architecture: &'static str, narrowing: Narrowing },
+    /// A GPU that IREE has a description of.
+    KnownVulkan { name: String, narrowing: Narrowing },
+    Cuda(String),
+}
+
+impl Machine {
+    /// This CPU, or what every GPU of the backend runs.
+    pub fn usual(backend: Backend) -> Option<Self> {
+        match backend {
+            Backend::MetalSpirv => Some(Self::Metal),
+            Backend::VulkanSpirv => Some(Self::vulkan(Narrowing::ALL)),
+            // The driver compiles PTX for the card at hand, so the oldest serves them all.
+            Backend::Cuda => Some(Self::Cuda("sm_60".to_owned())),
+            Backend::Vmvx => Some(Self::Vmvx),
+            _ => CpuTarget::host().map(Self::Cpu),
+        }
+    }
+
+    pub fn vulkan(narrowing: Narrowing) -> Self {
+        Self::Vulkan { architecture: "", narrowing }
+    }
+
+    /// The machine of `backend` that has this name, if one has.
+    pub fn named(backend: Backend, name: &str) -> Option<Self> {
+        let is_word = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
+        let is_of = |family: &[&str]| is_word && family.iter().any(|start| name.starts_with(start));
+        let known = |narrowing| Self::KnownVulkan { name: nearest_known(name), narrowing };
+        match (backend, name) {
+            (Backend::LlvmCpu, _) => CpuTarget::named(name).map(Self::Cpu),
+            (Backend::MetalSpirv, "apple") => Some(Self::Metal),
+            (Backend::Cuda, _) if is_of(NVIDIA) => Some(Self::Cuda(nearest_known(name))),
+            (Backend::VulkanSpirv, "portable") => Self::usual(backend),
+            (Backend::VulkanSpirv, "apple") => Some(Self::Vulkan { architecture: "apple", narrowing: APPLE }),
+            (Backend::VulkanSpirv, _) if is_of(NVIDIA) || is_of(OTHERS_WITH_ALL_TYPES) => Some(known(Narrowing::NONE)),
+            (Backend::VulkanSpirv, _) if is_of(MOBILE) => Some(known(Narrowing::ALL)),
+            _ => None,
+        }
+    }
+
+    /// Some names that [`Self::named`] takes.
+    pub fn examples(backend: Backend) -> Vec<&'static str> {
+        match backend {
+            Backend::LlvmCpu => CpuTarget::ALL.iter().map(|cpu| cpu.name).collect(),
+            Backend::MetalSpirv => vec!["apple"],
+            Backend::VulkanSpirv => vec!["portable", "apple", "ampere", "rdna3", "valhall4", "adreno"],
+            Backend::Cuda => vec!["sm_60", "sm_75", "sm_80", "sm_89"],
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn backend(&self) -> Backend {
+        match self {
+            Self::Cpu(_) => Backend::LlvmCpu,
+            Self::Vmvx => Backend::Vmvx,
+            Self::Metal => Backend::MetalSpirv,
+            Self::Vulkan { .. } | Self::KnownVulkan { .. } => Backend::VulkanSpirv,
+            Self::Cuda(_) => Backend::Cuda,
+        }
+    }
+
+    pub(crate) fn narrowing(&self) -> Narrowing {
+        match self {
+            Self::Cpu(_) | Self::Cuda(_) => Narrowing::NONE,
+            // Its registers have 32 or 64 bits, and it does not wrap shorter integers around.
+            Self::Vmvx => Narrowing { bits_8: true, bits_16: true, ..Narrowing::NONE },
+            Self::Metal => APPLE,
+            Self::Vulkan { narrowing, .. } | Self::KnownVulkan { narrowing, .. } => *narrowing,
+        }
+    }
+}
+
+/// IREE cannot compile for NVIDIA's cards from Hopper on, and those run Ampere's code.
+fn nearest_known(name: &str) -> String {
+    let generation = name.strip_prefix("sm_").and_then(|digits| digits.parse::<u32>().ok());
+    if generation >= Some(90) { "sm_80" } else { name }.to_owned()
+}
