@@ -48,7 +48,8 @@ impl Model {
     pub fn compile_with(&self, options: &Options) -> Result<Session> {
         if options.best_backend {
             // Whatever the interpreter runs, the CPU's own code runs faster.
-            let backends = Vec::from_iter(Backend::ALL.iter().copied().filter(|&b| b != Backend::Vmvx));
+            let backends =
+                Vec::from_iter(Backend::ALL.iter().copied().filter(|&b| b != Backend::Vmvx));
             return options.on_best_device(&backends, |device| self.compile_on(device, options));
         }
         let backend = options.backend.unwrap_or_default();
@@ -92,7 +93,8 @@ impl Model {
 
     /// The MLIR that IREE's compiler is given. It is for reading, and changes between releases.
     pub fn to_mlir(&self, options: &Options) -> Result<String> {
-        knok_run_compiler::emit_mlir(&self.pinned(options)?, &written_target(options)?).map_err(convert)
+        knok_run_compiler::emit_mlir(&self.pinned(options)?, &written_target(options)?)
+            .map_err(convert)
     }
 
     /// The module that IREE's compiler gives. It holds no weights, and changes between releases.

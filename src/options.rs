@@ -144,7 +144,8 @@ impl Options {
         backends: &[Backend],
         attempt: impl Fn(Arc<Device>) -> Result<T>,
     ) -> Result<T> {
-        let mut outcome = Err(Error::Bundle("the bundle has no code that this release runs".to_owned()));
+        let mut outcome =
+            Err(Error::Bundle("the bundle has no code that this release runs".to_owned()));
         for &backend in Backend::BY_SPEED.iter().filter(|backend| backends.contains(backend)) {
             outcome = self.open_device(backend).and_then(|device| match device.info() {
                 info if info.is_software => Err(Error::Device(format!(

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use knok_run_ir::{Port, Signature, Tensor};
-use knok_run_runtime::{Backend, Device, DeviceInfo, Executable, Placed, Profile, Program, RuntimeError};
+use knok_run_runtime::{
+    Backend, Device, DeviceInfo, Executable, Placed, Profile, Program, RuntimeError,
+};
 
 use crate::model::open_bundle;
 #[cfg(feature = "compile")]
@@ -39,9 +41,11 @@ impl Session {
     /// [`Self::load`] with a choice of backend, device, threads and cache. Other options were fixed at compile time.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let (bundle, cache) = (open_bundle(path.as_ref())?, options.cache_folder());
-        let program = |backend| bundle.program(backend, cache.as_deref()).map_err(Error::from_runtime);
+        let program =
+            |backend| bundle.program(backend, cache.as_deref()).map_err(Error::from_runtime);
         if options.best_backend {
-            let load = |device: Arc<Device>| Self::from_program(program(Some(device.backend()))?, device);
+            let load =
+                |device: Arc<Device>| Self::from_program(program(Some(device.backend()))?, device);
             return options.on_best_device(&bundle.backends(), load);
         }
         let program = program(options.backend)?;

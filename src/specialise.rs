@@ -33,7 +33,12 @@ pub(crate) struct Specialiser {
 }
 
 impl Specialiser {
-    pub fn new(model: &Model, target: Target, options: &Options, general: Option<Executable>) -> Self {
+    pub fn new(
+        model: &Model,
+        target: Target,
+        options: &Options,
+        general: Option<Executable>,
+    ) -> Self {
         let mut inputs = model.inputs().to_vec();
         inputs.iter_mut().for_each(|port| port.ty = port.ty.substitute(&options.dims));
         let plain = inputs.iter().filter(|port| port.is_plain()).cloned().collect();
@@ -134,8 +139,7 @@ impl Specialiser {
                 graph => break graph?,
             }
         };
-        let program =
-            compile::program(&graph, &self.target, &self.options)?;
+        let program = compile::program(&graph, &self.target, &self.options)?;
         let executable = Arc::new(Executable::load(program, device).map_err(Error::from_runtime)?);
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         loaded.push_front((given, Arc::clone(&executable)));

@@ -14,10 +14,15 @@ pub(crate) fn one(backend: Backend, device: Option<&Device>, options: &Options) 
 }
 
 /// At least one, and more only for CPUs.
-pub(crate) fn all(backend: Backend, device: Option<&Device>, options: &Options) -> Result<Vec<Target>> {
+pub(crate) fn all(
+    backend: Backend,
+    device: Option<&Device>,
+    options: &Options,
+) -> Result<Vec<Target>> {
     let mut machines = Vec::new();
     for entry in options.target.iter().flat_map(|list| list.split(',')) {
-        machines.extend(meanings(entry)?.into_iter().filter(|machine| machine.backend() == backend));
+        machines
+            .extend(meanings(entry)?.into_iter().filter(|machine| machine.backend() == backend));
     }
     if machines.is_empty() {
         let own = device.and_then(Device::vulkan_narrowing).map(Machine::vulkan);
@@ -46,7 +51,10 @@ pub(crate) fn check_names(backends: &[Backend], options: &Options) -> Result<()>
         let owners: Vec<_> = meanings(entry)?.iter().map(Machine::backend).collect();
         if !owners.iter().any(|owner| backends.contains(owner) || *owner == Backend::LlvmCpu) {
             let owners: Vec<_> = owners.into_iter().map(Backend::name).collect();
-            return Err(Error::Options(format!("the target {entry:?} is for the backend {}", owners.join(" or "))));
+            return Err(Error::Options(format!(
+                "the target {entry:?} is for the backend {}",
+                owners.join(" or ")
+            )));
         }
     }
     Ok(())
@@ -54,13 +62,17 @@ pub(crate) fn check_names(backends: &[Backend], options: &Options) -> Result<()>
 
 /// The machines that `[BACKEND=]NAME` stands for, of which there is at least one.
 fn meanings(entry: &str) -> Result<Vec<Machine>> {
-    let (owner, name) = entry.split_once('=').map_or((None, entry), |(owner, name)| (Some(owner), name));
-    let backends = Backend::ALL.iter().filter(|backend| owner.is_none_or(|owner| owner == backend.name()));
+    let (owner, name) =
+        entry.split_once('=').map_or((None, entry), |(owner, name)| (Some(owner), name));
+    let backends =
+        Backend::ALL.iter().filter(|backend| owner.is_none_or(|owner| owner == backend.name()));
     let machines: Vec<_> = backends.filter_map(|&backend| Machine::named(backend, name)).collect();
     if !machines.is_empty() {
         return Ok(machines);
     }
     let gpus: Vec<_> = [Backend::VulkanSpirv, Backend::Cuda].map(Machine::examples).concat();
     let cpus = Machine::examples(Backend::LlvmCpu);
-    Err(Error::Options(format!("the target {entry:?} is none of {cpus:?}, and no GPU such as {gpus:?}")))
+    Err(Error::Options(format!(
+        "the target {entry:?} is none of {cpus:?}, and no GPU such as {gpus:?}"
+    )))
 }

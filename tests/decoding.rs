@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use knok_run::ElementType::{Bf16, Bool, F16, F32, U8};
 use knok_run::{Backend, Dim, Graph, GraphBuilder, Model, Session, Tensor, Value, ValueId};
-use knok_run_compiler::Target;
+use knok_run_compiler::{Machine, Target};
 use knok_run_ir::Op;
 use knok_run_runtime::CpuTarget;
 use knok_run_toolchain::IreeCompiler;
@@ -29,7 +29,7 @@ fn codes(shape: [usize; 2], seed: u64) -> Tensor {
 
 /// The bytes of the weights that the compiled graph holds.
 fn weight_bytes(graph: &Graph, kernels: bool) -> usize {
-    let target = Target::Cpu { cpu: CpuTarget::host().unwrap(), kernels, winograd: true };
+    let target = Target { kernels, ..Target::new(Machine::Cpu(CpuTarget::host().unwrap())) };
     let program = knok_run_compiler::compile(graph, &target, Duration::from_secs(600)).unwrap();
     program.weights.iter().map(|weight| weight.as_bytes().len()).sum()
 }

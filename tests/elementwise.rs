@@ -9,8 +9,8 @@ use knok_run_ir::{BinaryOp, Comparison, Op, UnaryOp};
 use crate::support::trial::{Route, Trial, compare};
 use crate::support::{Built, Tolerance};
 
-/// As scalars, and as vectors in the pointwise kernel.
-const ROUTES: &[Route] = &[Route::Plain, Route::Kernels("x86-64-v3")];
+/// As scalars, as vectors in the pointwise kernel, and with short types held in words.
+const ROUTES: &[Route] = &[Route::Plain, Route::Kernels("x86-64-v3"), Route::SymbolicVulkan];
 
 fn awkward(element: ElementType) -> Tensor {
     if element.is_float() {

@@ -1,7 +1,7 @@
 //! What the passes make of a graph, and which kernels it reaches.
 
 use knok_run::{Backend, Graph, GraphBuilder, Model, Tensor, ValueId, Window};
-use knok_run_compiler::{Target, optimise};
+use knok_run_compiler::{Machine, Target, optimise};
 use knok_run_runtime::CpuTarget;
 
 use crate::support::onnx::exported_transformer_layer;
@@ -11,11 +11,7 @@ use crate::support::{
 
 /// The optimised graph, after checking that it still computes the same.
 fn optimised(graph: &Graph) -> Graph {
-    let result = optimise(
-        graph,
-        &Target::Cpu { cpu: CpuTarget::host().unwrap(), kernels: true, winograd: true },
-    )
-    .unwrap();
+    let result = optimise(graph, &Target::new(Machine::Cpu(CpuTarget::host().unwrap()))).unwrap();
     let ports = graph.inputs().iter().zip(0..);
     let inputs: Vec<Tensor> =
         ports.map(|(port, seed)| noise(&port.ty.static_shape().unwrap(), seed)).collect();
@@ -70,7 +66,10 @@ fn folding_does_not_blow_a_small_model_up() {
         let row = b.reshape(column, [-1, 1])?;
         b.mul(row, column)
     });
-    assert_eq!(operations(&optimise(&model.unwrap(), &Target::Metal).unwrap()), "mul");
+    assert_eq!(
+        operations(&optimise(&model.unwrap(), &Target::new(Machine::Metal)).unwrap()),
+        "mul"
+    );
 }
 
 #[test]

@@ -207,7 +207,8 @@ impl Compilation {
     pub fn options(&self) -> Options {
         let options =
             self.dims.iter().fold(Options::new(), |options, (name, size)| options.dim(name, *size));
-        let options = if self.target.is_empty() { options } else { options.target(&self.target.join(",")) };
+        let options =
+            if self.target.is_empty() { options } else { options.target(&self.target.join(",")) };
         self.compiler_flags
             .iter()
             .fold(options, |options, flag| options.compiler_flag(flag))
@@ -219,10 +220,13 @@ impl Compilation {
 
 impl Execution {
     pub fn options(&self) -> Options {
-        let options = self.backend.into_iter().fold(self.compilation.options(), |options, choice| match choice {
-            Choice::Best => options.best_backend(),
-            Choice::Named(backend) => options.backend(backend),
-        });
+        let options = self.backend.into_iter().fold(
+            self.compilation.options(),
+            |options, choice| match choice {
+                Choice::Best => options.best_backend(),
+                Choice::Named(backend) => options.backend(backend),
+            },
+        );
         let options = self.device.iter().fold(options, |options, device| options.device(device));
         let symbolic = (self.symbolic || self.per_shape).then_some(self.symbolic);
         let options = symbolic.into_iter().fold(options, Options::symbolic);

@@ -16,9 +16,15 @@ pub enum Machine {
     Vmvx,
     Metal,
     /// Any Vulkan device that has all types but those of `narrowing`.
-    Vulkan { architecture: &'static str, narrowing: Narrowing },
+    Vulkan {
+        architecture: &'static str,
+        narrowing: Narrowing,
+    },
     /// A GPU that IREE has a description of.
-    KnownVulkan { name: String, narrowing: Narrowing },
+    KnownVulkan {
+        name: String,
+        narrowing: Narrowing,
+    },
     Cuda(String),
 }
 
@@ -41,7 +47,8 @@ impl Machine {
 
     /// The machine of `backend` that has this name, if one has.
     pub fn named(backend: Backend, name: &str) -> Option<Self> {
-        let is_word = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
+        let is_word =
+            name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
         let is_of = |family: &[&str]| is_word && family.iter().any(|start| name.starts_with(start));
         let known = |narrowing| Self::KnownVulkan { name: nearest_known(name), narrowing };
         match (backend, name) {
@@ -49,8 +56,12 @@ impl Machine {
             (Backend::MetalSpirv, "apple") => Some(Self::Metal),
             (Backend::Cuda, _) if is_of(NVIDIA) => Some(Self::Cuda(nearest_known(name))),
             (Backend::VulkanSpirv, "portable") => Self::usual(backend),
-            (Backend::VulkanSpirv, "apple") => Some(Self::Vulkan { architecture: "apple", narrowing: APPLE }),
-            (Backend::VulkanSpirv, _) if is_of(NVIDIA) || is_of(OTHERS_WITH_ALL_TYPES) => Some(known(Narrowing::NONE)),
+            (Backend::VulkanSpirv, "apple") => {
+                Some(Self::Vulkan { architecture: "apple", narrowing: APPLE })
+            }
+            (Backend::VulkanSpirv, _) if is_of(NVIDIA) || is_of(OTHERS_WITH_ALL_TYPES) => {
+                Some(known(Narrowing::NONE))
+            }
             (Backend::VulkanSpirv, _) if is_of(MOBILE) => Some(known(Narrowing::ALL)),
             _ => None,
         }
@@ -61,7 +72,9 @@ impl Machine {
         match backend {
             Backend::LlvmCpu => CpuTarget::ALL.iter().map(|cpu| cpu.name).collect(),
             Backend::MetalSpirv => vec!["apple"],
-            Backend::VulkanSpirv => vec!["portable", "apple", "ampere", "rdna3", "valhall4", "adreno"],
+            Backend::VulkanSpirv => {
+                vec!["portable", "apple", "ampere", "rdna3", "valhall4", "adreno"]
+            }
             Backend::Cuda => vec!["sm_60", "sm_75", "sm_80", "sm_89"],
             _ => Vec::new(),
         }

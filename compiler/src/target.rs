@@ -61,7 +61,10 @@ impl Target {
             Machine::Cpu(cpu) => add(&[
                 "--iree-hal-target-device=local",
                 "--iree-hal-local-target-device-backends=llvm-cpu",
-                &format!("--iree-llvmcpu-target-triple={}-unknown-unknown-eabi-elf", cpu.architecture),
+                &format!(
+                    "--iree-llvmcpu-target-triple={}-unknown-unknown-eabi-elf",
+                    cpu.architecture
+                ),
                 &format!("--iree-llvmcpu-target-cpu={}", cpu.llvm_cpu),
                 &format!("--iree-llvmcpu-stack-allocation-limit={MAX_SCRATCH_BYTES}"),
                 "--iree-llvmcpu-debug-symbols=false",
@@ -76,9 +79,11 @@ impl Target {
                 // Apple's offline compiler exists only on macOS. The driver compiles the source.
                 "--iree-metal-compile-to-metallib=false",
             ]),
-            Machine::Vulkan { architecture, .. } => {
-                add(&[&spirv_device(["vulkan", "vulkan-spirv", "vulkan-spirv-fb"], architecture, narrowing)])
-            }
+            Machine::Vulkan { architecture, .. } => add(&[&spirv_device(
+                ["vulkan", "vulkan-spirv", "vulkan-spirv-fb"],
+                architecture,
+                narrowing,
+            )]),
             Machine::KnownVulkan { name, .. } => {
                 add(&["--iree-hal-target-device=vulkan", &format!("--iree-vulkan-target={name}")])
             }
@@ -86,28 +91,36 @@ impl Target {
                 add(&["--iree-hal-target-device=cuda", &format!("--iree-cuda-target={name}")])
             }
         }
-        if matches!(self.backend(), Backend::MetalSpirv | Backend::VulkanSpirv) {
-            // SPIR-V has 32-bit indices anyway, and a kernel may get as few as 32 words of arguments.
-            add(&["--iree-stream-resource-index-bits=32"]);
-        }
         [flags, self.flags.clone()].concat()
     }
 }
 
 /// A device with the least limits that Vulkan allows, and with no subgroup operations. Its code then
 /// suits every subgroup size, so what runs on software Vulkan is what runs on a GPU.
-fn spirv_device([device, backend, format]: [&str; 3], architecture: &str, lacks: Narrowing) -> String {
+///
+/// It has no shared memory either. IREE passes values through that without a barrier, and this way
+/// it fails to compile such a kernel.
+fn spirv_device(
+    [device, backend, format]: [&str; 3],
+    architecture: &str,
+    lacks: Narrowing,
+) -> String {
     let present = |parts: &[(bool, &str)]| {
         let kept = parts.iter().filter(|(is_lacking, _)| !is_lacking);
         kept.map(|(_, names)| format!("|{names}")).collect::<String>()
     };
-    let compute = present(&[(lacks.bits_8, "int8"), (lacks.bits_16, "int16|fp16"), (lacks.i64, "int64"), (lacks.f64, "fp64")]);
+    let compute = present(&[
+        (lacks.bits_8, "int8"),
+        (lacks.bits_16, "int16|fp16"),
+        (lacks.i64, "int64"),
+        (lacks.f64, "fp64"),
+    ]);
     let storage = present(&[(lacks.bits_8, "b8"), (lacks.bits_16, "b16"), (lacks.i64, "b64")]);
     let gpu = format!(
         "#iree_gpu.target<arch = \"{architecture}\", features = \"spirv:v1.3,cap:Shader\", wgp = <\
          compute = int32|fp32{compute}, storage = b32{storage}, subgroup = none, \
          subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64], \
-         max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 16384, \
+         max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 0, \
          max_workgroup_counts = [65535, 65535, 65535]>>"
     );
     format!(

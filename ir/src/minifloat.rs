@@ -18,7 +18,14 @@ pub struct Minifloat {
 
 impl Minifloat {
     /// For devices that lack the type.
-    pub const F16: Self = Self { fraction_bits: 10, bias: 15, sign: 0x8000, largest: 0x7bff, nan: Some(0x7e00), infinity: Some(0x7c00) };
+    pub const F16: Self = Self {
+        fraction_bits: 10,
+        bias: 15,
+        sign: 0x8000,
+        largest: 0x7bff,
+        nan: Some(0x7e00),
+        infinity: Some(0x7c00),
+    };
 
     pub fn of(element: ElementType) -> Option<Self> {
         let (fraction_bits, bias, sign, largest, nan, infinity) = match element {

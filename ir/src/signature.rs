@@ -158,7 +158,9 @@ pub enum InputError {
     Kind { name: String, expected: &'static str },
     #[error("{0}")]
     Condition(String),
-    #[error("input {name:?} holds {value}, which does not fit the {held} that this code computes with")]
+    #[error(
+        "input {name:?} holds {value}, which does not fit the {held} that this code computes with"
+    )]
     #[non_exhaustive]
     Range { name: String, value: String, held: ElementType },
 }

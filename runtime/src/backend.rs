@@ -24,11 +24,13 @@ pub enum Backend {
 
 impl Backend {
     /// Every backend of this release.
-    pub const ALL: &[Self] = &[Self::LlvmCpu, Self::MetalSpirv, Self::VulkanSpirv, Self::Cuda, Self::Vmvx];
+    pub const ALL: &[Self] =
+        &[Self::LlvmCpu, Self::MetalSpirv, Self::VulkanSpirv, Self::Cuda, Self::Vmvx];
 
     /// Every backend, with the one that is likely to be fastest first.
     #[doc(hidden)]
-    pub const BY_SPEED: &[Self] = &[Self::MetalSpirv, Self::Cuda, Self::VulkanSpirv, Self::LlvmCpu, Self::Vmvx];
+    pub const BY_SPEED: &[Self] =
+        &[Self::MetalSpirv, Self::Cuda, Self::VulkanSpirv, Self::LlvmCpu, Self::Vmvx];
 
     /// The name on the command line, which is also IREE's.
     pub fn name(self) -> &'static str {
@@ -53,7 +55,9 @@ impl Backend {
                 Some("Metal needs macOS on Apple silicon")
             }
             Self::VulkanSpirv if cfg!(target_os = "macos") => Some("macOS has Metal in its place"),
-            Self::Cuda if !cfg!(feature = "cuda") => Some("this build lacks the Cargo feature `cuda`"),
+            Self::Cuda if !cfg!(feature = "cuda") => {
+                Some("this build lacks the Cargo feature `cuda`")
+            }
             _ => None,
         }
     }

@@ -19,7 +19,9 @@ pub struct Check {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Hazard {
-    Index { size: Dim },
+    Index {
+        size: Dim,
+    },
     ZeroDivisor,
     /// A 64-bit integer that the device holds in 32 bits needs more.
     Overflow,
@@ -44,8 +46,14 @@ impl Check {
     }
 
     /// The error that a status word other than zero stands for.
-    pub(crate) fn explain(checks: &[Check], status: i64, narrowing: Narrowing, bindings: &Bindings) -> GraphError {
-        let ((value_bits, first_rank), largest) = (layout(narrowing), Self::largest_value(narrowing));
+    pub(crate) fn explain(
+        checks: &[Check],
+        status: i64,
+        narrowing: Narrowing,
+        bindings: &Bindings,
+    ) -> GraphError {
+        let ((value_bits, first_rank), largest) =
+            (layout(narrowing), Self::largest_value(narrowing));
         // All checks past the last rank share it.
         let rank = Some(status >> value_bits).filter(|&rank| rank > 1);
         let position = rank.and_then(|rank| usize::try_from(first_rank - rank).ok());
@@ -54,7 +62,9 @@ impl Check {
         };
         let message = match &check.hazard {
             Hazard::ZeroDivisor => "integer division by zero".to_owned(),
-            Hazard::Overflow => "a result may not fit the 32 bits that this code has for 64-bit integers".to_owned(),
+            Hazard::Overflow => {
+                "a result may not fit the 32 bits that this code has for 64-bit integers".to_owned()
+            }
             Hazard::Index { size } => {
                 let size = size.substitute(bindings);
                 match (status & ((1 << value_bits) - 1)) - largest {

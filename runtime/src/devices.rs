@@ -49,7 +49,9 @@ pub(crate) struct Found {
 impl Found {
     pub fn new(backend: Backend, index: usize, id: usize, name: &str, report: String) -> Self {
         let name = match backend {
-            Backend::LlvmCpu => format!("CPU ({})", CpuTarget::host().map_or("unknown", |cpu| cpu.name)),
+            Backend::LlvmCpu => {
+                format!("CPU ({})", CpuTarget::host().map_or("unknown", |cpu| cpu.name))
+            }
             Backend::Vmvx => "CPU (interpreter)".to_owned(),
             _ => name.replace(char::is_control, " "),
         };
@@ -72,7 +74,8 @@ fn field<'a>(report: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
 
 /// The best of the devices that `wanted` means: by its number, or by a part of its name.
 pub(crate) fn choose(found: Vec<Found>, wanted: Option<&str>) -> Result<Found, String> {
-    let names: Vec<_> = found.iter().map(|x| format!("{} is {:?}", x.info.index, x.info.name)).collect();
+    let names: Vec<_> =
+        found.iter().map(|x| format!("{} is {:?}", x.info.index, x.info.name)).collect();
     let is_meant = |device: &Found| {
         wanted.is_none_or(|wanted| match wanted.parse::<usize>() {
             Ok(index) if index < names.len() => index == device.info.index,
@@ -82,7 +85,8 @@ pub(crate) fn choose(found: Vec<Found>, wanted: Option<&str>) -> Result<Found, S
         })
     };
     let best = found.into_iter().filter(is_meant).min_by_key(Found::rank);
-    let best = best.ok_or_else(|| format!("none is {:?}: {}", wanted.unwrap_or_default(), names.join(", ")))?;
+    let best = best
+        .ok_or_else(|| format!("none is {:?}: {}", wanted.unwrap_or_default(), names.join(", ")))?;
     match &best.info.unusable {
         Some(reason) => Err(format!("{:?}: {reason}", best.info.name)),
         None => Ok(best),

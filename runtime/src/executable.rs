@@ -6,7 +6,8 @@ use knok_run_ir::{Bindings, Dim, ElementType, GraphError, Signature, Source, Ten
 
 use crate::iree::{Buffer, Context, Device, Module, trace};
 use crate::{
-    Check, CpuTarget, ENTRY_POINT, Narrowing, Placed, Profile, Program, Requirement, RuntimeError, Site,
+    Check, CpuTarget, ENTRY_POINT, Narrowing, Placed, Profile, Program, Requirement, RuntimeError,
+    Site,
 };
 
 /// Mesa's software Vulkan silently ends a thread's loops after 65,535 rounds in all, and IREE may
@@ -47,8 +48,8 @@ impl Executable {
             weights: weights.collect::<Result<_, _>>()?,
             idle: Mutex::new(vec![Context::new(device, &module, ENTRY_POINT)?]),
             signature: program.signature,
- narrowing: program.narrowing,
- rounds: if device.info().is_software { program.rounds } else { Vec::new() },
+            narrowing: program.narrowing,
+            rounds: if device.info().is_software { program.rounds } else { Vec::new() },
             checks: program.checks,
             requirements: program.requirements,
             counts_calls: program.counts_calls,
@@ -80,17 +81,23 @@ impl Executable {
         })?;
 
         if !self.checks.is_empty() {
-            let status = self.typed(results.pop(), &TensorType::scalar(ElementType::I64), &bindings)?;
+            let status =
+                self.typed(results.pop(), &TensorType::scalar(ElementType::I64), &bindings)?;
             match status.to_host()?.to_integers()[0] as i64 {
                 0 => {}
-                status => return Err(Check::explain(&self.checks, status, self.narrowing, &bindings).into()),
+                status => {
+                    return Err(
+                        Check::explain(&self.checks, status, self.narrowing, &bindings).into()
+                    );
+                }
             }
         }
         let total_bytes = results.iter().map(Buffer::byte_length).sum();
         let mut results = results.into_iter();
         let outputs = self.signature.outputs.iter().map(|port| {
             let returned = Program::returns(&port.ty, &self.signature);
-            let result = self.typed(if returned { results.next() } else { None }, &port.ty, &bindings)?;
+            let result =
+                self.typed(if returned { results.next() } else { None }, &port.ty, &bindings)?;
             if self.stays_on_device(&result, total_bytes) {
                 return Ok(result);
             }
@@ -147,23 +154,26 @@ impl Executable {
         Ok(results)
     }
 
-/// A result as a tensor of the type that the signature promises.
-fn typed(&self,
-    buffer: Option<Buffer>,
-    ty: &TensorType,
-    bindings: &Bindings,
-) -> Result<Placed, RuntimeError> {
-    let ty = ty.substitute(bindings);
-    // Where data decides a size, only the buffer knows it.
-    let own_axes = |buffer: &Buffer| buffer.shape().into_iter().take(ty.rank()).collect();
-    let shape = ty.static_shape().or_else(|| buffer.as_ref().map(own_axes));
-    let tensor = shape.and_then(|shape| match buffer {
-        Some(buffer) => {
-            let length = Tensor::checked_len(&shape).ok()? * self.narrowing.held(ty.element).bytes();
-            (length == buffer.byte_length()).then(|| Placed::on_device(ty.element, shape, buffer, self.narrowing))
-        }
-        None => Tensor::from_bytes(ty.element, shape, Vec::new()).ok().map(Placed::Host),
-    });
-    tensor.ok_or_else(|| RuntimeError::Iree(format!("a result is not the promised {ty}")))
-}
+    /// A result as a tensor of the type that the signature promises.
+    fn typed(
+        &self,
+        buffer: Option<Buffer>,
+        ty: &TensorType,
+        bindings: &Bindings,
+    ) -> Result<Placed, RuntimeError> {
+        let ty = ty.substitute(bindings);
+        // Where data decides a size, only the buffer knows it.
+        let own_axes = |buffer: &Buffer| buffer.shape().into_iter().take(ty.rank()).collect();
+        let shape = ty.static_shape().or_else(|| buffer.as_ref().map(own_axes));
+        let tensor = shape.and_then(|shape| match buffer {
+            Some(buffer) => {
+                let length =
+                    Tensor::checked_len(&shape).ok()? * self.narrowing.held(ty.element).bytes();
+                (length == buffer.byte_length())
+                    .then(|| Placed::on_device(ty.element, shape, buffer, self.narrowing))
+            }
+            None => Tensor::from_bytes(ty.element, shape, Vec::new()).ok().map(Placed::Host),
+        });
+        tensor.ok_or_else(|| RuntimeError::Iree(format!("a result is not the promised {ty}")))
+    }
 }

@@ -32,8 +32,19 @@ impl Placed {
         Ok(Self::on_device(tensor.element_type(), tensor.shape().to_vec(), buffer, Narrowing::NONE))
     }
 
-    pub(crate) fn on_device(element: ElementType, shape: Vec<usize>, buffer: Buffer, narrowing: Narrowing) -> Self {
-        Self::Device(Arc::new(DeviceTensor { element, shape, buffer, narrowing, host_copy: OnceLock::new() }))
+    pub(crate) fn on_device(
+        element: ElementType,
+        shape: Vec<usize>,
+        buffer: Buffer,
+        narrowing: Narrowing,
+    ) -> Self {
+        Self::Device(Arc::new(DeviceTensor {
+            element,
+            shape,
+            buffer,
+            narrowing,
+            host_copy: OnceLock::new(),
+        }))
     }
 
     pub fn element_type(&self) -> ElementType {
@@ -111,7 +122,9 @@ impl DeviceTensor {
             return Ok(tensor);
         }
         let bytes = Blob::new(self.buffer.download()?);
-        let tensor = self.narrowing.restore(self.element, &self.shape, bytes)
+        let tensor = self
+            .narrowing
+            .restore(self.element, &self.shape, bytes)
             .map_err(|error| RuntimeError::Iree(error.to_string()))?;
         Ok(self.host_copy.get_or_init(|| tensor))
     }

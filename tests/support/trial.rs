@@ -1,6 +1,7 @@
 //! Seeded comparisons of compiled code with the evaluator.
 //!
-//! Many cases go into one graph, so that one compile serves them all. `KNOK_TEST_SEED` gives others.
+//! Many cases go into one graph, so that one compile serves them all. `KNOK_TEST_SEED` gives others,
+//! and `KNOK_TEST_BACKEND` leaves out the routes of other backends.
 
 use std::ops::RangeBounds;
 use std::path::Path;
@@ -10,9 +11,9 @@ use std::time::Duration;
 use knok_run::{
     Backend, Dim, ElementType, Graph, GraphBuilder, Model, Options, Tensor, TensorType, ValueId,
 };
-use knok_run_compiler::Target;
+use knok_run_compiler::{Machine, Target};
 use knok_run_ir::Bindings;
-use knok_run_runtime::{CpuTarget, Device, Executable, Placed};
+use knok_run_runtime::{CpuTarget, Device, Executable, Narrowing, Placed};
 
 use super::{Built, Tolerance, difference};
 
@@ -25,6 +26,11 @@ pub enum Route {
     SymbolicKernels,
     Plain,
     SymbolicPlain,
+    /// With the device's own types.
+    Vulkan,
+    /// With run-time sizes, and 8-bit and 16-bit types held in words.
+    SymbolicVulkan,
+    Vmvx,
 }
 
 impl Route {
@@ -42,23 +48,41 @@ impl Route {
     /// For operations that have no kernel.
     pub const PLAIN: &[Route] = &[Route::Plain, Route::SymbolicPlain];
 
-    fn target(self) -> Target {
-        let host = CpuTarget::host().unwrap();
+    /// What is tested in plain linalg on the CPU is tested on these too.
+    fn on_other_backends(self) -> &'static [Route] {
         match self {
+            Route::Plain => &[Route::Vulkan, Route::Vmvx],
+            Route::SymbolicPlain => &[Route::SymbolicVulkan],
+            _ => &[],
+        }
+    }
+
+    fn backend(self) -> Backend {
+        match self {
+            Route::Vulkan | Route::SymbolicVulkan => Backend::VulkanSpirv,
+            Route::Vmvx => Backend::Vmvx,
+            _ => Backend::LlvmCpu,
+        }
+    }
+
+    fn target(self, device: &Device) -> Target {
+        let (host, lacks) = (CpuTarget::host().unwrap(), || device.vulkan_narrowing().unwrap());
+        let machine = match self {
             Route::Kernels(name) => {
                 let wanted = CpuTarget::named(name).unwrap();
                 let emulated = || &*Box::leak(Box::new(host.with_kernels_of(wanted)));
-                Target::Cpu {
-                    cpu: if wanted.missing_on_host().is_empty() { wanted } else { emulated() },
-                    kernels: true,
-                    winograd: true,
-                }
+                Machine::Cpu(if wanted.missing_on_host().is_empty() { wanted } else { emulated() })
             }
-            route => Target::Cpu {
-                cpu: host,
-                kernels: matches!(route, Route::SymbolicKernels),
-                winograd: true,
-            },
+            Route::Vulkan => Machine::vulkan(lacks()),
+            Route::SymbolicVulkan => {
+                Machine::vulkan(Narrowing { bits_8: true, bits_16: true, ..lacks() })
+            }
+            Route::Vmvx => Machine::Vmvx,
+            _ => Machine::Cpu(host),
+        };
+        Target {
+            kernels: !matches!(self, Route::Plain | Route::SymbolicPlain),
+            ..Target::new(machine)
         }
     }
 }
@@ -75,13 +99,23 @@ pub struct Trial {
 /// Builds `count` cases for each route, and compares every output with the evaluator's.
 pub fn compare(routes: &[Route], count: usize, case: impl Fn(&mut Trial, usize) -> Built<()>) {
     let base: u64 = std::env::var("KNOK_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
-    let device = Arc::new(Device::open(Backend::LlvmCpu, Some(2)).unwrap());
+    let only = std::env::var("KNOK_TEST_BACKEND").ok();
+    let others = routes.iter().flat_map(|route| route.on_other_backends());
     let mut failures = Vec::new();
-    for (number, &route) in routes.iter().enumerate() {
+    for (number, &route) in routes.iter().chain(others).enumerate() {
+        let backend = route.backend();
+        let has_driver = backend != Backend::VulkanSpirv || cfg!(not(target_os = "macos"));
+        if !has_driver || only.as_ref().is_some_and(|name| name != backend.name()) {
+            continue;
+        }
+        let device = Arc::new(Device::open(backend, Some(2)).unwrap());
         let mut trial = Trial {
             b: GraphBuilder::new(),
             random: fastrand::Rng::with_seed(base * 100 + number as u64),
-            symbolic: matches!(route, Route::SymbolicKernels | Route::SymbolicPlain),
+            symbolic: matches!(
+                route,
+                Route::SymbolicKernels | Route::SymbolicPlain | Route::SymbolicVulkan
+            ),
             sizes: Bindings::new(),
             inputs: Vec::new(),
             tolerances: Vec::new(),
@@ -198,13 +232,19 @@ impl Trial {
         }
         let graph = self.b.finish().unwrap();
         let expected = graph.evaluate(&self.inputs).unwrap();
-        let program =
-            match knok_run_compiler::compile(&graph, &route.target(), Duration::from_secs(600)) {
-                Ok(program) => program,
-                Err(error) => return vec![error.to_string(), keep(graph)],
-            };
+        let program = match knok_run_compiler::compile(
+            &graph,
+            &route.target(device),
+            Duration::from_secs(600),
+        ) {
+            Ok(program) => program,
+            Err(error) => return vec![error.to_string(), keep(graph)],
+        };
         let inputs: Vec<_> = self.inputs.iter().cloned().map(Placed::Host).collect();
-        let found = Executable::load(program, device).unwrap().run(&inputs, 0).unwrap();
+        let found = match Executable::load(program, device).and_then(|code| code.run(&inputs, 0)) {
+            Ok(found) => found,
+            Err(error) => return vec![error.to_string(), keep(graph)],
+        };
         assert!(!found.is_empty() && found.len() == expected.len());
         let failure = |i: usize| {
             let port = &graph.outputs()[i];

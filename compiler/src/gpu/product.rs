@@ -45,7 +45,9 @@ struct PictureAxis {
 impl Product {
     /// Nothing for a depthwise convolution, whose threads have no loads to share.
     pub fn new(graph: &Graph, node: &Node) -> Option<Self> {
-        let (&[x, weights], &[result]) = (&node.operands[..], &node.results[..]) else { return None };
+        let (&[x, weights], &[result]) = (&node.operands[..], &node.results[..]) else {
+            return None;
+        };
         let [input, matrix, output] = [x, weights, result].map(|value| &graph.ty(value).shape[..]);
         let (batches, rows, columns, picture) = match &node.op {
             _ if graph.ty(result).element != ElementType::F32 => return None,
@@ -61,12 +63,14 @@ impl Product {
                     window: window.clone(),
                 };
                 let picture = window.iter().enumerate().map(axis).collect();
-                let columns = Some(channels.floor_div(*groups)).filter(|own| *groups == 1 || !own.is(1))?;
+                let columns =
+                    Some(channels.floor_div(*groups)).filter(|own| *groups == 1 || !own.is(1))?;
                 ((*groups).into(), element_count(pixels), columns, Some(picture))
             }
             _ => return None,
         };
-        let side = |size: &Dim, most: usize| size.as_usize().map_or(most, |size| size.clamp(1, most));
+        let side =
+            |size: &Dim, most: usize| size.as_usize().map_or(most, |size| size.clamp(1, most));
         // Only a weight is sure to start where a vector may.
         let is_aligned = graph.constant(weights).is_some()
             && columns.as_usize().is_some_and(|columns| columns.is_multiple_of(VECTOR_LANES));
@@ -96,7 +100,10 @@ impl Product {
 
     /// Neighbouring threads take neighbouring columns, so that their loads of weights join up.
     pub fn items(&self) -> [Dim; 2] {
-        [&self.batches * self.parts * self.rows.ceil_div(self.tile[0]), self.columns.ceil_div(self.tile[1])]
+        [
+            &self.batches * self.parts * self.rows.ceil_div(self.tile[0]),
+            self.columns.ceil_div(self.tile[1]),
+        ]
     }
 
     /// The terms of one thread's sums.
@@ -109,7 +116,13 @@ impl Product {
     }
 
     /// Where element `[batch, row, 0]` lies in matrices of `height` by `width`.
-    fn row_start<'c>(&self, batch: Index<'c>, row: Index<'c>, height: &Dim, width: &Dim) -> Index<'c> {
+    fn row_start<'c>(
+        &self,
+        batch: Index<'c>,
+        row: Index<'c>,
+        height: &Dim,
+        width: &Dim,
+    ) -> Index<'c> {
         match self.picture {
             Some(_) => (row * &self.batches + batch) * width,
             None => (batch * height + row) * width,
@@ -118,7 +131,11 @@ impl Product {
 
     /// The input's row that `tap` of the result's `row` reads, and whether that is no padding.
     /// The nearest row stands in for padding.
-    fn source<'c>(&self, mut row: Index<'c>, mut tap: Index<'c>) -> (Index<'c>, Option<Number<'c>>) {
+    fn source<'c>(
+        &self,
+        mut row: Index<'c>,
+        mut tap: Index<'c>,
+    ) -> (Index<'c>, Option<Number<'c>>) {
         let (e, mut is_inside) = (row.e, None);
         let (mut source, mut stride) = (e.index(0), e.index(1));
         for PictureAxis { input, output, window } in self.picture.iter().flatten().rev() {
@@ -147,7 +164,9 @@ impl Product {
         let within = |tile: Index<'c>, side: usize, size: &Dim, step: usize| {
             let is_whole = size.as_usize().is_some_and(|size| size.is_multiple_of(side));
             let places = (0..side).step_by(step).map(|offset| tile * side + offset);
-            Vec::from_iter(places.map(|place| if is_whole { place } else { place.min(&(size - step)) }))
+            Vec::from_iter(
+                places.map(|place| if is_whole { place } else { place.min(&(size - step)) }),
+            )
         };
         let rows = within(row_tile, height, &self.rows, 1);
         let columns = within(column_tile, width, &self.columns, lanes);
@@ -166,10 +185,15 @@ impl Product {
                     _ => weights.load_lanes((start + column) / lanes, lanes),
                 }));
                 let rows = sources.iter().zip(sums.chunks(width));
-                let add = |(&(start, is_inside), sums): (&(Index<'c>, Option<Number<'c>>), &[Number<'c>])| {
+                let add = |(&(start, is_inside), sums): (
+                    &(Index<'c>, Option<Number<'c>>),
+                    &[Number<'c>],
+                )| {
                     let x = data.load(start + term);
                     let x = is_inside.map_or(x, |is_inside| x.like(0.0).unless(is_inside, x));
-                    Vec::from_iter(factors.iter().zip(sums).map(|(&factor, &sum)| x.mul_add(factor, sum)))
+                    Vec::from_iter(
+                        factors.iter().zip(sums).map(|(&factor, &sum)| x.mul_add(factor, sum)),
+                    )
                 };
                 rows.flat_map(add).collect()
             })

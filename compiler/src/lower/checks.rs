@@ -68,7 +68,8 @@ impl<'c> Lowering<'c, '_, '_> {
     pub(super) fn check(&mut self, node: &Node) {
         let Some((hazard, status)) = hazard(self.graph, node).zip(self.status) else { return };
         let (e, code) = (self.e, Check::code(self.out.checks.len(), self.e.narrowing));
-        let (watched, largest) = (self.graph.before_broadcast(node.operands[1]), Check::largest_value(e.narrowing));
+        let (watched, largest) =
+            (self.graph.before_broadcast(node.operands[1]), Check::largest_value(e.narrowing));
         if self.watched.contains(&(watched, hazard.clone())) {
             return;
         }
@@ -89,13 +90,17 @@ impl<'c> Lowering<'c, '_, '_> {
         let (ty, word) = (self.graph.ty(watched), TensorType::scalar(ElementType::I64));
         let is_shared = e.is_gpu && ty.count().as_usize().is_none_or(|count| count > SHARES);
         let input = match is_shared {
-            true => Access { tensor: self.worst_of_shares(watched, &code_of), element: word.element, map: loops([0]) },
+            true => Access {
+                tensor: self.worst_of_shares(watched, &code_of),
+                element: word.element,
+                map: loops([0]),
+            },
             false => self.access(watched, loops(0..ty.rank())),
         };
         // IREE would fuse two checks, and then need a buffer of unknown size on the stack.
         let apart = |status| match ty.static_shape() {
             Some(_) => status,
-            None => e.op("flow.tensor.clone", &[status]).result(self.tensor_type(&word)),
+            None => self.apart(status),
         };
         let output = Access { tensor: apart(status), element: word.element, map: Vec::new() };
         let status = self.accumulate(input.map.len(), &[input], output, |elements, status| {
@@ -106,7 +111,11 @@ impl<'c> Lowering<'c, '_, '_> {
     }
 
     /// The greatest code in each of [`SHARES`] parts of `watched`.
-    fn worst_of_shares(&mut self, watched: ValueId, code_of: &dyn Fn(Number<'c>) -> Number<'c>) -> Value<'c> {
+    fn worst_of_shares(
+        &mut self,
+        watched: ValueId,
+        code_of: &dyn Fn(Number<'c>) -> Number<'c>,
+    ) -> Value<'c> {
         let (e, ty) = (self.e, self.graph.ty(watched));
         let (count, rounds) = (ty.count(), ty.count().ceil_div(SHARES));
         self.out.rounds.push((rounds, self.source.clone()));

@@ -1,6 +1,9 @@
 //! `linalg.generic`, in the two forms that the lowerings use.
 
-use knok_run_ir::{ElementType, Op, TensorType, ValueId};
+use knok_run_ir::{Comparison, ElementType, Op, TensorType, ValueId};
+
+use melior::ir::ShapedTypeLike;
+use melior::ir::r#type::{DimSize, RankedTensorType};
 
 use super::Lowering;
 use crate::mlir::{self, Emitter, Index, Number, Value};
@@ -109,12 +112,26 @@ impl<'c> Lowering<'c, '_, '_> {
             )
             .done();
         });
-        e.op("linalg.generic", &all().map(|access| access.tensor).collect::<Vec<_>>())
+        let result = e
+            .op("linalg.generic", &all().map(|access| access.tensor).collect::<Vec<_>>())
             .attribute("indexing_maps", &knok_run_ir::text::list(maps))
             .attribute("iterator_types", &knok_run_ir::text::list(kinds))
             .segments(&[inputs.len(), 1])
             .region(region)
-            .result(mlir::types_of(&[output.tensor])[0])
+            .result(mlir::types_of(&[output.tensor])[0]);
+        // For SPIR-V, IREE would fuse what follows, give it to other threads, and not make those wait.
+        if e.is_gpu && output.map.len() < count { self.apart(result) } else { result }
+    }
+
+    /// The same tensor, where IREE fuses nothing across it.
+    pub(super) fn apart(&self, tensor: Value<'c>) -> Value<'c> {
+        let (e, ty) = (self.e, mlir::types_of(&[tensor])[0]);
+        let shape = RankedTensorType::try_from(ty).expect("all tensors have a rank");
+        let open =
+            (0..shape.rank()).filter(|&axis| matches!(shape.dim_size(axis), Ok(DimSize::Dynamic)));
+        let size =
+            |axis| e.op("tensor.dim", &[tensor, e.index(axis).value()]).result(e.ty("index"));
+        e.op("flow.tensor.clone", &[vec![tensor], open.map(size).collect()].concat()).result(ty)
     }
 
     /// The one element of `value`, as a constant if it is one.
@@ -138,11 +155,20 @@ impl<'c> Lowering<'c, '_, '_> {
         let literals: Vec<_> = operands.iter().map(|&value| self.literal(value)).collect();
         let read = operands.iter().zip(&literals).filter(|(_, literal)| literal.is_none());
         let inputs: Vec<_> = read.map(|(&value, _)| self.elements(value, 0)).collect();
+        let is_one_value = operands.iter().all(|&value| value == operands[0]);
         self.generate(ty, &inputs, |_, elements| {
             let mut elements = elements.iter().copied();
             let operands: Vec<_> =
                 literals.iter().filter_map(|literal| literal.or_else(|| elements.next())).collect();
-            mlir::apply(op, &operands)
+            match op {
+                Op::Compare(Comparison::NotEqual) if is_one_value => {
+                    operands[0].computed().is_nan()
+                }
+                Op::Compare(Comparison::Equal) if is_one_value => {
+                    operands[0].computed().is_nan().equals(0)
+                }
+                _ => mlir::apply(op, &operands),
+            }
         })
     }
 }

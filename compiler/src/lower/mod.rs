@@ -12,6 +12,7 @@ mod serial;
 mod sizes;
 mod structured;
 mod threads;
+mod unrolled;
 mod values;
 mod work;
 
@@ -60,7 +61,7 @@ pub(crate) fn lower<'g>(
             tensors: HashMap::new(),
             overwritable: in_place::overwritable(graph),
             winograd: target.winograd,
- gpu_kernels: target.is_gpu() && target.kernels,
+            gpu_kernels: target.is_gpu() && target.kernels,
             asks_for_threads: false,
             distinct_launches: 0,
             variables: 0,
@@ -192,7 +193,8 @@ impl<'c> Lowering<'c, '_, '_> {
         let ty = self.graph.ty(node.results[0]);
         let product = self.gpu_kernels.then(|| Product::new(self.graph, node)).flatten();
         if self.e.is_gpu {
-            let rounds = product.as_ref().map(Product::rounds).or_else(|| work::rounds(self.graph, node));
+            let rounds =
+                product.as_ref().map(Product::rounds).or_else(|| work::rounds(self.graph, node));
             self.out.rounds.extend(rounds.map(|rounds| (rounds, node.source.clone())));
         }
         let result = match (&node.op, &node.operands[..]) {
@@ -205,7 +207,13 @@ impl<'c> Lowering<'c, '_, '_> {
             (Op::Iota { axis, .. }, _) => self
                 .generate(ty, &[], |e, _| generic::position(e, *axis).to_i64().convert(ty.element)),
             (Op::Parts | Op::Complex | Op::Guard, &[x, ..]) => self.tensor(x),
- _ if let Some(product) = product => self.product(node, &product),
+            _ if let Some(product) = product => self.product(node, &product),
+            (Op::Pool { window, .. } | Op::Conv { window, .. }, _)
+                if self.gpu_kernels
+                    && let Some(taps) = unrolled::taps(self.graph, node) =>
+            {
+                self.unrolled(node, window, &taps)
+            }
             (Op::Reshape(_), &[x]) => self.reshaped(x, &ty.shape),
             (Op::Transpose(permutation), &[x]) => self.transpose(x, permutation, ty),
             (Op::Slice(axes), &[x]) => self.slice(x, axes, ty),

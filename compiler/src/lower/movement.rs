@@ -138,7 +138,7 @@ impl<'c> Lowering<'c, '_, '_> {
 
     /// The tensor of `x`, for reading at computed positions. IREE would read a slice in place, and
     /// cannot gather from strided memory. Nor can it always size what it reads from a uniform one.
-    fn indexable(&mut self, x: ValueId) -> Value<'c> {
+    pub(super) fn indexable(&mut self, x: ValueId) -> Value<'c> {
         if self.graph.ty(self.graph.before_broadcast(x)).count().is(1) {
             return self.unfused(x, |op| matches!(op, Op::Broadcast(_)));
         }

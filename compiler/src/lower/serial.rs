@@ -47,7 +47,8 @@ impl<'c> Lowering<'c, '_, '_> {
     pub(super) fn cumulate(&mut self, node: &Node, combiner: BinaryOp, axis: usize) -> Value<'c> {
         let (e, shape) = (self.e, &self.graph.ty(node.operands[0]).shape);
         let (size, width) = (&shape[axis], &element_count(&shape[axis + 1..]));
-        let grid = [element_count(&shape[..axis]) * size.minimum(1), width.ceil_div(together(e, COLUMNS))];
+        let grid =
+            [element_count(&shape[..axis]) * size.minimum(1), width.ceil_div(together(e, COLUMNS))];
         let tensors = self.operands(node);
         self.serial(node, tensors, "cumulate", grid, &|buffers, [outer, block]| {
             let (x, result, first) = (buffers[0], buffers[1], outer * size * width);
@@ -187,11 +188,8 @@ impl<'c> Heap<'c> {
     }
 
     fn precedes(&self, a: Number<'c>, b: Number<'c>) -> Number<'c> {
-        let key = |position: Number<'c>| {
-            self.keys
-                .load(self.first_key + position.to_index())
-                .computed()
-        };
+        let key =
+            |position: Number<'c>| self.keys.load(self.first_key + position.to_index()).computed();
         let (x, y) = if self.descending { (key(b), key(a)) } else { (key(a), key(b)) };
         let below = |x: Number<'c>, y: Number<'c>| x.less(y) | (y.is_nan() & x.equals(x));
         below(x, y) | (below(y, x).equals(0) & a.less(b))

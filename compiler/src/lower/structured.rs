@@ -28,12 +28,12 @@ fn multiply_add<'c>(inputs: &[Number<'c>], sum: Number<'c>) -> Number<'c> {
 }
 
 impl<'c> Lowering<'c, '_, '_> {
-    fn identity(&self, reduction: Reduction, ty: &TensorType) -> Number<'c> {
+    pub(super) fn identity(&self, reduction: Reduction, ty: &TensorType) -> Number<'c> {
         self.e.splat(reduction.identity(ty.element), ty.element, 1)
     }
 
     /// The result before any element has been added, indexed by the first loops.
-    pub(super) fn start(&self, reduction: Reduction, ty: &TensorType) -> Access<'c> {
+    fn start(&self, reduction: Reduction, ty: &TensorType) -> Access<'c> {
         Access {
             tensor: self.filled(ty, self.identity(reduction, ty)),
             element: ty.element,

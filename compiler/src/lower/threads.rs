@@ -1,10 +1,10 @@
 //! Launches a scalar kernel for many items: one for each thread of a GPU, or workgroup of a CPU.
 
-use knok_run_ir::{Dim, Node, Reduction, TensorType};
+use knok_run_ir::{Dim, Node, TensorType};
 
 use super::Lowering;
 use super::dispatch::{Launch, Operand};
-use super::generic::{Access, loops};
+use super::generic::{extract, position};
 use crate::gpu::{Product, VECTOR_LANES, WORKGROUP_THREADS};
 use crate::mlir::{Buffer, Index, Value};
 
@@ -24,19 +24,39 @@ pub(super) struct Items<'c> {
 }
 
 impl<'c> Items<'c> {
-    pub fn new(name: &'static str, count: [Dim; 2], inputs: Vec<Operand<'c>>, result: TensorType) -> Self {
+    pub fn new(
+        name: &'static str,
+        count: [Dim; 2],
+        inputs: Vec<Operand<'c>>,
+        result: TensorType,
+    ) -> Self {
         let description = String::new();
-        Self { name, description, count, inputs, result, in_place: false, is_distinct: false, in_vectors: None }
+        Self {
+            name,
+            description,
+            count,
+            inputs,
+            result,
+            in_place: false,
+            is_distinct: false,
+            in_vectors: None,
+        }
     }
 }
 
 impl<'c> Lowering<'c, '_, '_> {
     /// `body` gets the buffers of the inputs and the result, and the place of one item.
-    pub(super) fn each_item(&mut self, items: Items<'c>, body: &dyn Fn(&[Buffer<'c>], [Index<'c>; 2])) -> Value<'c> {
+    pub(super) fn each_item(
+        &mut self,
+        items: Items<'c>,
+        body: &dyn Fn(&[Buffer<'c>], [Index<'c>; 2]),
+    ) -> Value<'c> {
         let (e, [outer, inner]) = (self.e, &items.count);
         let workgroups = || (e.index(outer) * inner).div_ceil(WORKGROUP_THREADS).max(1);
         let grid = match e.is_gpu {
-            true => [workgroups().min(WORKGROUPS_IN_A_ROW), workgroups().div_ceil(WORKGROUPS_IN_A_ROW)],
+            true => {
+                [workgroups().min(WORKGROUPS_IN_A_ROW), workgroups().div_ceil(WORKGROUPS_IN_A_ROW)]
+            }
             false => [e.index(outer), e.index(inner)],
         };
         let types = items.inputs.iter().map(|(_, ty)| ty).chain([&items.result]);
@@ -54,20 +74,22 @@ impl<'c> Lowering<'c, '_, '_> {
             open_sizes: Vec::new(),
         };
         self.launch(&launch, &|memrefs, [x, y]| {
-            let buffers = memrefs.iter().zip(&elements).map(|(&memref, &element)| Buffer { memref, element });
+            let buffers =
+                memrefs.iter().zip(&elements).map(|(&memref, &element)| Buffer { memref, element });
             let buffers: Vec<_> = buffers.collect();
             if !e.is_gpu {
                 return body(&buffers, [x, y]);
             }
             let thread = e.op("gpu.thread_id", &[]).attribute("dimension", "#gpu<dim x>");
-            let item = (y * WORKGROUPS_IN_A_ROW + x) * WORKGROUP_THREADS + thread.result(e.ty("index"));
+            let item =
+                (y * WORKGROUPS_IN_A_ROW + x) * WORKGROUP_THREADS + thread.result(e.ty("index"));
             let work = || body(&buffers, [item / inner, item % inner]);
             e.branch(item.is_below(e.index(outer) * inner), work, || ());
         })
     }
 
     pub(super) fn product(&mut self, node: &Node, product: &Product) -> Value<'c> {
-        let (graph, ty) = (self.graph, self.graph.ty(node.results[0]));
+        let ty = self.graph.ty(node.results[0]);
         let inputs = node.operands.iter().map(|&value| self.operand(value)).collect();
         let parts = TensorType::new(ty.element, [&[product.parts.into()], &ty.shape[..]].concat());
         let result = if product.parts == 1 { ty.clone() } else { parts };
@@ -80,9 +102,15 @@ impl<'c> Lowering<'c, '_, '_> {
         if product.parts == 1 {
             return tensor;
         }
-        // IREE joins this sum with the elementwise nodes that follow.
-        let rank = graph.ty(node.results[0]).rank();
-        let parts = Access { tensor, element: ty.element, map: loops([rank].into_iter().chain(0..rank)) };
-        self.accumulate(rank + 1, &[parts], self.start(Reduction::Sum, ty), |parts, sum| parts[0] + sum)
+        // IREE joins this with the elementwise nodes that follow, as it would not a reduction.
+        self.generate(ty, &[], |e, _| {
+            let part = |number: usize| {
+                let place = [e.index(number)]
+                    .into_iter()
+                    .chain((0..ty.rank()).map(|axis| position(e, axis)));
+                extract(e, tensor, ty.element, &place.collect::<Vec<_>>())
+            };
+            (1..product.parts).fold(part(0), |sum, number| sum + part(number))
+        })
     }
 }

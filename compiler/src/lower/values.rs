@@ -53,11 +53,11 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
 
     pub(super) fn tensor(&mut self, value: ValueId) -> Value<'c> {
         let ty = self.graph.ty(value);
+        // Each thread of a GPU would make its own copy of a list.
+        let most_inline = if self.e.is_gpu { 1 } else { MAX_INLINE_ELEMENTS };
         match self.graph.definition(value) {
             _ if ty.is_empty() => self.uninitialised(ty),
-            Some((Op::Constant(tensor), _)) if tensor.len() > MAX_INLINE_ELEMENTS => {
-                self.weight(tensor)
-            }
+            Some((Op::Constant(tensor), _)) if tensor.len() > most_inline => self.weight(tensor),
             Some((Op::Constant(tensor), _)) => {
                 let (ty, tensor) = (self.tensor_type(ty), self.e.narrowing.hold(tensor));
                 let data = || DenseElementsAttribute::raw_buffer(ty, tensor.as_bytes()).into();

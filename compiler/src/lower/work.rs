@@ -28,7 +28,9 @@ pub(super) fn rounds(graph: &Graph, node: &Node) -> Option<Dim> {
         Op::MatMul => shape(0).last()?.clone(),
         Op::Conv { .. } => element_count(shape(1).split_last()?.1),
         Op::Pool { window, .. } => window.iter().fold(1.into(), |taps, axis| &axis.size * taps),
-        Op::Reduce { axes, .. } => axes.iter().fold(1.into(), |count, &axis| &shape(0)[axis] * count),
+        Op::Reduce { axes, .. } => {
+            axes.iter().fold(1.into(), |count, &axis| &shape(0)[axis] * count)
+        }
         Op::Cumulate { axis, .. } => shape(0)[*axis].clone(),
         Op::Scatter(_) => element_count(shape(1)),
         // Each element may sink through a heap. The limit leaves room for the rest of its depth.

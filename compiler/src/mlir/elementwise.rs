@@ -2,6 +2,7 @@
 
 use knok_run_ir::{BinaryOp, Comparison, ElementKind, ElementType, Op, UnaryOp};
 
+use super::sine::sine;
 use super::{Number, math};
 
 /// Applies an elementwise `op`. 16-bit floats are computed as `f32`, and rounded once.
@@ -10,7 +11,6 @@ pub(crate) fn apply<'c>(op: &Op, operands: &[Number<'c>]) -> Number<'c> {
     match op {
         Op::Unary(op) => unary(*op, wide(0)).convert(operands[0].element),
         Op::Binary(op) => binary(*op, wide(0), wide(1)).convert(operands[0].element),
-        Op::Compare(Comparison::NotEqual) if operands[0].value == operands[1].value => wide(0).is_nan(),
         Op::Compare(comparison) => wide(0).compare(*comparison, wide(1)),
         Op::Select => operands[2].unless(operands[0], operands[1]),
         Op::Convert(element) => operands[0].convert(*element),
@@ -34,8 +34,8 @@ fn unary(op: UnaryOp, x: Number) -> Number {
         UnaryOp::Log1p => math::log1p(x),
         UnaryOp::Expm1 => math::expm1(x),
         UnaryOp::Atan => math::atan(x),
-        UnaryOp::Sin => math::sine(x, 0),
-        UnaryOp::Cos => math::sine(x, 1),
+        UnaryOp::Sin => sine(x, 0),
+        UnaryOp::Cos => sine(x, 1),
         UnaryOp::Tanh => math::tanh(x),
         UnaryOp::Erf => math::erf(x),
         UnaryOp::Erfc => math::erfc(x),
@@ -57,6 +57,11 @@ fn binary<'c>(op: BinaryOp, a: Number<'c>, b: Number<'c>) -> Number<'c> {
         }
         BinaryOp::Div => a / safe_divisor(b),
         BinaryOp::Rem if float => math::remainder(a, b),
+        // SPIR-V's own gives the wrong sign for the least integer.
+        BinaryOp::Rem if a.e.is_gpu && a.element.kind() == ElementKind::Signed => {
+            let size = a.abs().binary("arith.remui", safe_divisor(b).abs());
+            size.unless(a.less(0), -size)
+        }
         BinaryOp::Rem => a.by_kind(["arith.remf", "arith.remsi", "arith.remui"], safe_divisor(b)),
         BinaryOp::Pow if float => math::pow(a, b),
         BinaryOp::Pow => integer_pow(a, b),

@@ -128,7 +128,11 @@ impl<'c> Index<'c> {
 
     fn test(self, predicate: &str, other: Self) -> Number<'c> {
         let test = self.e.op("arith.cmpi", &[self.value(), other.value()]);
-        self.e.number(test.attribute("predicate", predicate).result(self.e.ty("i1")), ElementType::Bool, 1)
+        self.e.number(
+            test.attribute("predicate", predicate).result(self.e.ty("i1")),
+            ElementType::Bool,
+            1,
+        )
     }
 
     pub fn to_i64(self) -> Number<'c> {

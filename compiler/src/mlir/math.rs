@@ -1,28 +1,28 @@
 //! Transcendental functions of `f32` and `f64`, from arithmetic alone.
 //!
-//! IREE lacks library functions for `f64`, and one expansion serves both types.
+//! IREE lacks library functions for `f64`, and those of GPUs are coarse. One expansion serves all.
 //! `docs/operators.md` states the accuracy of these.
 
 use std::f64::consts::{
     FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, SQRT_2,
 };
 
-use knok_run_ir::{Comparison, ElementType};
+use knok_run_ir::ElementType;
 
 use super::Number;
 
 /// The layout of a float type, and the lengths of series that reach its precision.
-struct Format {
+pub(super) struct Format {
     bits: ElementType,
     fraction_bits: i64,
     bias: i64,
     exp_terms: usize,
     log_terms: usize,
-    sine_terms: usize,
+    pub sine_terms: usize,
     atan_terms: usize,
 }
 
-fn format(x: Number) -> Format {
+pub(super) fn format(x: Number) -> Format {
     match x.element {
         ElementType::F64 => Format {
             bits: ElementType::I64,
@@ -45,15 +45,15 @@ fn format(x: Number) -> Format {
     }
 }
 
-fn inverse_factorial(n: usize) -> f64 {
+pub(super) fn inverse_factorial(n: usize) -> f64 {
     1.0 / (1..=n).map(|factor| factor as f64).product::<f64>()
 }
 
-fn series(terms: usize, coefficient: impl Fn(usize) -> f64) -> Vec<f64> {
+pub(super) fn series(terms: usize, coefficient: impl Fn(usize) -> f64) -> Vec<f64> {
     (0..terms).map(coefficient).collect()
 }
 
-fn bits_of(x: Number) -> Number {
+pub(super) fn bits_of(x: Number) -> Number {
     x.cast("arith.bitcast", format(x).bits)
 }
 
@@ -66,20 +66,24 @@ fn integer_shifter(x: Number) -> f64 {
     1.5 * (1_i64 << format(x).fraction_bits) as f64
 }
 
-/// GPUs and the interpreter have instructions for `exp` and the like, though only for `f32`.
-fn is_native(x: Number) -> bool {
-    x.e.is_algebraic && x.element == ElementType::F32
-}
-
 /// The integer that is nearest to `x * factor`, and bits whose low ones hold that plus `offset`.
-fn nearest_integer<'c>(x: Number<'c>, factor: f64, offset: i64) -> (Number<'c>, Number<'c>) {
+pub(super) fn nearest_integer<'c>(
+    x: Number<'c>,
+    factor: Option<f64>,
+    offset: i64,
+) -> (Number<'c>, Number<'c>) {
     let shifter = integer_shifter(x) + offset as f64;
     if x.e.is_algebraic {
-        let n = round(x * factor);
+        let n = round(factor.map_or(x, |factor| x * factor));
         return (n, bits_of(n + shifter));
     }
-    let shifted = x.mul_add(factor, shifter);
+    let shifted = factor.map_or_else(|| x + shifter, |factor| x.mul_add(factor, shifter));
     (shifted - shifter, bits_of(shifted))
+}
+
+/// A small `x`, which no compiler merges with the terms that are added to it.
+pub(super) fn settled(x: Number) -> Number {
+    if x.e.is_algebraic { x.at_most(1e10) } else { x }
 }
 
 /// Rounds halves to even.
@@ -106,15 +110,12 @@ const SHORT_EXP: [f64; 6] =
 
 /// `exp(x)` as `fraction * 2^n`. The low bits of the second result hold `n + offset`.
 fn exp_parts<'c>(x: Number<'c>, offset: i64, coefficients: &[f64]) -> (Number<'c>, Number<'c>) {
-    let (n, shifted) = nearest_integer(x, LOG2_E, offset);
-    let rest = n.mul_add(-LN_2_PARTS[1], n.mul_add(-LN_2_PARTS[0], x));
+    let (n, shifted) = nearest_integer(x, Some(LOG2_E), offset);
+    let rest = n.mul_add(-LN_2_PARTS[1], settled(n.mul_add(-LN_2_PARTS[0], x)));
     (rest.polynomial(coefficients), shifted)
 }
 
 pub(super) fn exp(x: Number) -> Number {
-    if is_native(x) {
-        return x.unary("math.exp");
-    }
     let Format { bias, fraction_bits, exp_terms, .. } = format(x);
     let limit = (bias + fraction_bits + 2) as f64 * LN_2;
     let (fraction, shifted) =
@@ -127,9 +128,6 @@ pub(super) fn exp(x: Number) -> Number {
 
 /// A shorter `exp` for `x <= 0` or NaN. Results too small for a normal float are exactly zero.
 pub(crate) fn exp_of_nonpositive(x: Number) -> Number {
-    if is_native(x) {
-        return exp(x);
-    }
     let Format { bias, fraction_bits, exp_terms, .. } = format(x);
     let coefficients = match x.element {
         ElementType::F64 => series(exp_terms - 1, inverse_factorial),
@@ -142,12 +140,11 @@ pub(crate) fn exp_of_nonpositive(x: Number) -> Number {
 /// As [`exp_of_nonpositive`], for `f32` and the base two, which splits `x` without rounding.
 fn two_to_nonpositive(x: Number) -> Number {
     let Format { bias, fraction_bits, .. } = format(x);
-    let (x, shifter) = (x.at_least(-bias as f64), integer_shifter(x) + bias as f64);
-    let shifted = x + shifter;
+    let x = x.at_least(-bias as f64);
+    let (n, shifted) = nearest_integer(x, None, bias);
     let coefficients = series(SHORT_EXP.len(), |i| SHORT_EXP[i] * LN_2.powi(i as i32));
-    let power =
-        bits_of(shifted).binary("arith.shli", fraction_bits).cast("arith.bitcast", x.element);
-    (x - (shifted - shifter)).polynomial(&coefficients) * power
+    let power = shifted.binary("arith.shli", fraction_bits).cast("arith.bitcast", x.element);
+    (x - n).polynomial(&coefficients) * power
 }
 
 /// `log((1 + r) / (1 - r))` for a small `r`.
@@ -222,17 +219,17 @@ pub(super) fn pow<'c>(base: Number<'c>, exponent: Number<'c>) -> Number<'c> {
         .unless(exponent.equals(0.0) | base.equals(1.0), 1.0)
 }
 
-/// `x * y` modulo `modulus`, for `i64`s of 53 bits. Floats give the quotient to within four, and
-/// what is left after that fits an `i64` although the products wrap around.
-fn modular_product<'c>(x: Number<'c>, y: Number<'c>, modulus: Number<'c>) -> Number<'c> {
-    let [a, b, divisor] = [x, y, modulus].map(|n| n.cast("arith.sitofp", ElementType::F64));
-    let quotient = (a * b / divisor).cast("arith.fptosi", ElementType::I64);
-    (x * y - (quotient - 4) * modulus).binary("arith.remsi", modulus)
+/// `x * y` modulo `modulus`, for significands of `float`. That gives the quotient to within 32, and
+/// what is left after that fits their type although the products wrap around.
+fn modular_product<'c>([x, y, modulus]: [Number<'c>; 3], float: ElementType) -> Number<'c> {
+    let [a, b, divisor] = [x, y, modulus].map(|n| n.cast("arith.sitofp", float));
+    let quotient = (a * b / divisor).cast("arith.fptosi", x.element);
+    (x * y - (quotient - 32) * modulus).binary("arith.remsi", modulus)
 }
 
-/// C's `fmod`. IREE links it for `f32` only, so `f64` works on the significands, which is exact.
+/// C's `fmod`. IREE links it only for a CPU's `f32`. The rest works on the significands, exactly.
 pub(super) fn remainder<'c>(a: Number<'c>, b: Number<'c>) -> Number<'c> {
-    if a.element != ElementType::F64 {
+    if a.element == ElementType::F32 && !a.e.is_algebraic {
         return a.binary("arith.remf", b);
     }
     let unit = 1_i64 << format(a).fraction_bits;
@@ -245,11 +242,11 @@ pub(super) fn remainder<'c>(a: Number<'c>, b: Number<'c>) -> Number<'c> {
     let start = gap.like(1).binary("arith.shli", gap.binary("arith.shrsi", 6));
     let power = (0..6_i64).rev().fold(start, |power, bit| {
         let doubles = gap.binary("arith.shrsi", bit) & 1;
-        reduced(modular_product(power, power, modulus).binary("arith.shli", doubles))
+        reduced(modular_product([power, power, modulus], a.element).binary("arith.shli", doubles))
     });
-    let rest = modular_product(reduced(significand(a)), power, modulus);
+    let rest = modular_product([reduced(significand(a)), power, modulus], a.element);
     let scale = (exponent(b) * unit).cast("arith.bitcast", a.element);
-    let size = rest.cast("arith.sitofp", a.element) * f64::EPSILON * scale;
+    let size = rest.cast("arith.sitofp", a.element) * (1.0 / unit as f64) * scale;
     let is_undefined = a.abs().equals(f64::INFINITY) | a.is_nan() | b.is_nan() | b.equals(0.0);
     with_sign_of(size, a).unless(a.abs().less(b.abs()), a).unless(is_undefined, f64::NAN)
 }
@@ -314,7 +311,7 @@ pub(super) fn erfc(x: Number) -> Number {
     // The square of the leading bits is exact, and the exponential would magnify a rounding.
     let leading = (bits_of(size) & (-1_i64 << (format(x).fraction_bits / 2 + 1)))
         .cast("arith.bitcast", x.element);
-    let tail = scaled * exp((leading - size) * (leading + size)) * exp(leading * -leading);
+    let tail = scaled * exp(settled(leading - size) * (leading + size)) * exp(leading * -leading);
     tail.unless(x.less(0.0), x.like(2.0) - tail)
 }
 
@@ -358,9 +355,7 @@ const LOG2_OF_TAIL: [f64; 9] = [
 
 pub(super) fn gelu(x: Number) -> Number {
     let tail = match x.element {
-        ElementType::F32 if !is_native(x) => {
-            two_to_nonpositive(x.abs().polynomial(&LOG2_OF_TAIL))
-        }
+        ElementType::F32 => two_to_nonpositive(x.abs().polynomial(&LOG2_OF_TAIL)),
         _ => erfc_of_positive(x.abs() * FRAC_1_SQRT_2) * 0.5,
     };
     x * (x.like(1.0) - tail).unless(x.less(0.0), tail)
@@ -370,32 +365,4 @@ pub(super) fn gelu_tanh(x: Number) -> Number {
     // (1 + tanh(y)) / 2 = sigmoid(2 y)
     let slope = 2.0 * FRAC_2_PI.sqrt();
     x * sigmoid(x * (x * x).mul_add(slope * 0.044715, slope))
-}
-
-/// `sin(x + quarter_turns * pi / 2)`. Past 2^31 turns an angle has no useful digits, and gives NaN.
-pub(super) fn sine(x: Number, quarter_turns: i64) -> Number {
-    if is_native(x) {
-        return x.unary(if quarter_turns == 0 { "math.sin" } else { "math.cos" });
-    }
-    // pi / 2 in parts of 20 bits, whose products with a count of quarter turns are exact.
-    const PI_2_BEYOND_F64: f64 = 6.123_233_995_736_766e-17;
-    let leading = |value: f64| f64::from_bits(value.to_bits() & !((1 << 33) - 1));
-    let (first, rest) = (leading(FRAC_PI_2), FRAC_PI_2 - leading(FRAC_PI_2));
-    let parts = [first, leading(rest), rest - leading(rest), PI_2_BEYOND_F64];
-
-    let wide = x.convert(ElementType::F64);
-    let (turns, shifted) = nearest_integer(wide, FRAC_2_PI, 0);
-    let angle =
-        parts.iter().fold(wide, |angle, part| turns.mul_add(-part, angle)).convert(x.element);
-    let quadrant = shifted + quarter_turns;
-
-    let alternating = |first: usize| {
-        let coefficient = |i: usize| {
-            inverse_factorial(2 * i + first) * if i.is_multiple_of(2) { 1.0 } else { -1.0 }
-        };
-        (angle * angle).polynomial(&series(format(x).sine_terms + 1 - first, coefficient))
-    };
-    let value = alternating(0).unless((quadrant & 1).equals(0), angle * alternating(1));
-    let too_large = turns.abs().compare(Comparison::GreaterOrEqual, 2_f64.powi(33));
-    (-value).unless((quadrant & 2).equals(0), value).unless(too_large, f64::NAN)
 }

@@ -8,6 +8,7 @@ mod index;
 mod math;
 mod narrow;
 mod number;
+mod sine;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -44,7 +45,9 @@ pub(crate) fn module<T>(
     let registry = DialectRegistry::new();
     melior::utility::register_all_dialects(&registry);
     let context = Context::new_with_registry(&registry, false);
-    for dialect in ["arith", "cf", "func", "gpu", "linalg", "math", "memref", "scf", "tensor", "vector"] {
+    for dialect in
+        ["arith", "cf", "func", "gpu", "linalg", "math", "memref", "scf", "tensor", "vector"]
+    {
         context.get_or_load_dialect(dialect);
     }
     // IREE's own `flow` and `stream`.

@@ -31,7 +31,9 @@ impl Number<'_> {
 
     pub(super) fn narrowed(self, to: ElementType) -> Self {
         match format(to) {
-            Some((format, bits)) => Self { element: to, ..encode(self.convert(F32), format).convert(bits) },
+            Some((format, bits)) => {
+                Self { element: to, ..encode(self.convert(F32), format).convert(bits) }
+            }
             None if self.element.is_float() => {
                 self.convert(self.element.accumulator()).saturated(to)
             }

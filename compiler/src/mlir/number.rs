@@ -44,7 +44,8 @@ impl<'c> Operand<'c> for i64 {
 
 impl<'c> Emitter<'c> {
     fn type_name(&self, element: ElementType, lanes: usize) -> String {
-        let scalar = if element == ElementType::Bool { "i1".to_owned() } else { self.storage(element) };
+        let scalar =
+            if element == ElementType::Bool { "i1".to_owned() } else { self.storage(element) };
         if lanes == 1 { scalar } else { format!("vector<{lanes}x{scalar}>") }
     }
 
@@ -69,8 +70,14 @@ impl<'c> Emitter<'c> {
     /// The one element of `tensor`, in every lane.
     pub fn literal(&'c self, tensor: &Tensor, lanes: usize) -> Number<'c> {
         let element = tensor.element_type();
-        let digits: String =
-            self.narrowing.hold(tensor).as_bytes().iter().rev().map(|byte| format!("{byte:02X}")).collect();
+        let digits: String = self
+            .narrowing
+            .hold(tensor)
+            .as_bytes()
+            .iter()
+            .rev()
+            .map(|byte| format!("{byte:02X}"))
+            .collect();
         let literal = if lanes == 1 { format!("0x{digits}") } else { format!("dense<0x{digits}>") };
         self.number(self.constant(&literal, &self.type_name(element, lanes)), element, lanes)
     }
@@ -123,9 +130,12 @@ impl<'c> Number<'c> {
             return Self { element, ..source };
         }
         // A padded type can be wider on the device than one that has more bits.
-        let is_shorter = self.e.narrowing.held(element).bits() < self.e.narrowing.held(self.element).bits();
+        let is_shorter =
+            self.e.narrowing.held(element).bits() < self.e.narrowing.held(self.element).bits();
         let name = match name {
-            "arith.extsi" | "arith.extui" if is_shorter && self.element != ElementType::Bool => "arith.trunci",
+            "arith.extsi" | "arith.extui" if is_shorter && self.element != ElementType::Bool => {
+                "arith.trunci"
+            }
             "arith.trunci" if !is_shorter => "arith.extui",
             name => name,
         };
@@ -137,7 +147,8 @@ impl<'c> Number<'c> {
         if self.element == ElementType::Bool || !self.e.narrowing.pads(self.element) {
             return self;
         }
-        let (word, spare) = (Self { element: ElementType::I32, ..self }, 32 - self.element.bits() as i64);
+        let (word, spare) =
+            (Self { element: ElementType::I32, ..self }, 32 - self.element.bits() as i64);
         let word = match is_signed {
             true => word.binary("arith.shli", spare).binary("arith.shrsi", spare),
             false => word & i64::from(u32::MAX >> spare),

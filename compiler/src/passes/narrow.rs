@@ -42,7 +42,9 @@ pub(super) fn run(graph: Graph, target: &Target) -> Result<Graph> {
             Op::Bitcast(_) if !is_same_number(b, operands[0], value, narrowing) => {
                 Err(b.error("the bits of an f64 are not at hand where it is held in 32"))
             }
-            _ if is_short && ty.element.is_integer() => guarded(b, op, operands, value, narrowing).map(Some),
+            _ if is_short && ty.element.is_integer() => {
+                guarded(b, op, operands, value, narrowing).map(Some)
+            }
             _ => Ok(Some(value)),
         }
     })
@@ -54,25 +56,31 @@ fn is_same_number(b: &GraphBuilder, from: ValueId, to: ValueId, narrowing: Narro
 }
 
 fn refuse_f64(graph: &Graph, backend: Backend) -> Result<()> {
-    let has_f64 = |values: &[ValueId]| values.iter().any(|&v| graph.ty(v).in_parts().element == F64);
+    let has_f64 =
+        |values: &[ValueId]| values.iter().any(|&v| graph.ty(v).in_parts().element == F64);
     let nodes = graph.walk(graph.body());
     let node = nodes.iter().find(|node| has_f64(&node.operands) || has_f64(&node.results));
     let source = node.map(|node| node.source.clone());
-    let Some(source) = source.or_else(|| has_f64(&graph.body().parameters).then(Source::default)) else {
+    let Some(source) = source.or_else(|| has_f64(&graph.body().parameters).then(Source::default))
+    else {
         return Ok(());
     };
     let lack = match backend {
         Backend::MetalSpirv => "Metal has no f64",
         _ => "this Vulkan target has no f64",
     };
-    Err(GraphError::new(&source, format!("{lack}: `--demote-f64` computes it as f32, with less precision")))
+    Err(GraphError::new(
+        &source,
+        format!("{lack}: `--demote-f64` computes it as f32, with less precision"),
+    ))
 }
 
 fn refuse_large_constants(graph: &Graph, narrowing: Narrowing) -> Result<()> {
     let nodes = graph.walk(graph.body());
     let regions = nodes.iter().flat_map(|node| &node.regions).chain([graph.body()]);
     let results = regions.flat_map(|region| &region.results).map(|&value| (value, None));
-    let operands = nodes.iter().flat_map(|&node| node.operands.iter().map(move |&value| (value, Some(node))));
+    let operands =
+        nodes.iter().flat_map(|&node| node.operands.iter().map(move |&value| (value, Some(node))));
     for (value, user) in operands.chain(results) {
         let Some(tensor) = graph.constant(graph.before_broadcast(value)) else { continue };
         let Some(misfit) = narrowing.misfit(tensor) else { continue };
@@ -86,7 +94,9 @@ fn refuse_large_constants(graph: &Graph, narrowing: Narrowing) -> Result<()> {
         if !is_harmless {
             let source = user.map(|node| node.source.clone()).unwrap_or_default();
             let held = narrowing.held(tensor.element_type());
-            let message = format!("the constant {misfit} does not fit the {held} that this target computes with");
+            let message = format!(
+                "the constant {misfit} does not fit the {held} that this target computes with"
+            );
             return Err(GraphError::new(&source, message));
         }
     }
@@ -113,13 +123,18 @@ fn guarded(
         }
         Op::Convert(_) if holds_all_of(b.ty(operands[0])?.element) => return Ok(value),
         // Rounding would hide a small difference below zero.
-        Op::Binary(BinaryOp::Sub) if low == 0 => b.op(Op::Compare(Comparison::GreaterOrEqual), operands)?,
+        Op::Binary(BinaryOp::Sub) if low == 0 => {
+            b.op(Op::Compare(Comparison::GreaterOrEqual), operands)?
+        }
         _ => {
-            let Some((estimate, share)) = estimate(b, op, operands, low == 0)? else { return Ok(value) };
-            let bounds = [(Comparison::Less, low), (Comparison::Greater, high)].map(|(beyond, bound)| {
-                let bound = b.scalar_like(estimate, bound as f64 * share)?;
-                b.elementwise(Op::Compare(beyond), &[estimate, bound])
-            });
+            let Some((estimate, share)) = estimate(b, op, operands, low == 0)? else {
+                return Ok(value);
+            };
+            let bounds =
+                [(Comparison::Less, low), (Comparison::Greater, high)].map(|(beyond, bound)| {
+                    let bound = b.scalar_like(estimate, bound as f64 * share)?;
+                    b.elementwise(Op::Compare(beyond), &[estimate, bound])
+                });
             let [below, above] = bounds;
             let outside = b.op(Op::Binary(BinaryOp::Or), &[below?, above?])?;
             b.op(Op::Unary(UnaryOp::Not), &[outside])?
@@ -145,7 +160,9 @@ fn estimate(
     }
     let summed = match op {
         Op::Binary(Add | Sub | Mul | Pow) => return Ok(Some((b.op(op.clone(), &x)?, NEARLY_ALL))),
-        Op::Convert(_) | Op::Bitcast(_) | Op::Unary(UnaryOp::Abs) => return Ok(Some((x[0], NEARLY_ALL))),
+        Op::Convert(_) | Op::Bitcast(_) | Op::Unary(UnaryOp::Abs) => {
+            return Ok(Some((x[0], NEARLY_ALL)));
+        }
         Op::Binary(Div) if !is_unsigned => return Ok(Some((x[0], NEARLY_ALL))),
         Op::Unary(UnaryOp::Neg) => return Ok(Some((b.op(op.clone(), &x)?, NEARLY_ALL))),
         Op::Unary(UnaryOp::Not) if is_unsigned => {
@@ -160,8 +177,15 @@ fn estimate(
         Op::Reduce { reduction: Reduction::Mean, axes } => {
             Op::Reduce { reduction: Reduction::Sum, axes: axes.clone() }
         }
-        Op::Reduce { reduction, .. } | Op::Pool { reduction, .. } if matches!(reduction.combiner(), Add | Mul) => op.clone(),
-        Op::Cumulate { combiner: Add | Mul, .. } | Op::Scatter(Some(Add | Mul)) | Op::MatMul | Op::Conv { .. } => op.clone(),
+        Op::Reduce { reduction, .. } | Op::Pool { reduction, .. }
+            if matches!(reduction.combiner(), Add | Mul) =>
+        {
+            op.clone()
+        }
+        Op::Cumulate { combiner: Add | Mul, .. }
+        | Op::Scatter(Some(Add | Mul))
+        | Op::MatMul
+        | Op::Conv { .. } => op.clone(),
         _ => return Ok(None),
     };
     // With no signs nothing cancels, so rounding cannot hide much.

@@ -10,7 +10,9 @@ pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Resul
     let (Op::Reduce { reduction, axes }, &[x]) = (op, operands) else { return Ok(None) };
     let ty = b.ty(x)?.clone();
     let kept: Vec<usize> = (0..ty.rank()).filter(|axis| !axes.contains(axis)).collect();
-    let count = |axes: &[usize]| element_count(&axes.iter().map(|&a| ty.shape[a].clone()).collect::<Vec<_>>());
+    let count = |axes: &[usize]| {
+        element_count(&axes.iter().map(|&a| ty.shape[a].clone()).collect::<Vec<_>>())
+    };
     let (results, length) = (count(&kept), count(axes));
     let are_few = results.as_usize().is_some_and(|results| results < SHARES);
     if !length.as_usize().map_or(are_few, |length| length > LONGEST_FOR_ONE) {

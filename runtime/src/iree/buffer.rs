@@ -177,7 +177,7 @@ fn parameters(access: sys::iree_hal_memory_access_bits_t) -> sys::iree_hal_buffe
     }
 }
 
-fn copy(device: &Device, bytes: &[u8]) -> Result<Owned<sys::iree_hal_buffer_t>> {
+pub(super) fn copy(device: &Device, bytes: &[u8]) -> Result<Owned<sys::iree_hal_buffer_t>> {
     let mut parameters = parameters(sys::iree_hal_memory_access_bits_t_IREE_HAL_MEMORY_ACCESS_ALL);
     // Apple's GPUs share the host's memory. A staged copy would cost a submission, and take room in
     // the 128 KB that the driver also needs for the arguments of kernels.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::buffer::copy;
+use super::empty::{FILLER_BYTES, with_mended_launches};
 use super::patient::Patient;
 use super::{ALLOCATOR, Buffer, Device, Owned, Result, check, instance, string_view, sys};
 use crate::RuntimeError;
@@ -34,6 +36,9 @@ impl Module {
 /// A module's state on one device. It serves one call at a time.
 pub(crate) struct Context {
     context: Owned<sys::iree_vm_context_t>,
+    hal: Owned<sys::iree_vm_module_t>,
+    /// On a GPU, what stands in for an empty buffer.
+    filler: Option<Owned<sys::iree_hal_buffer_t>>,
     function: String,
     _module: Arc<Module>,
     device: Arc<Device>,
@@ -45,7 +50,7 @@ impl Context {
         device.enter();
         let flags = sys::iree_hal_module_flag_bits_t_IREE_HAL_MODULE_FLAG_SYNCHRONOUS;
         // SAFETY: Every pointer passed is alive for its call, and the context retains both modules.
-        let context = unsafe {
+        let (context, hal) = unsafe {
             let hal = Owned::create(sys::iree_vm_module_release, |out| {
                 let policy = sys::iree_hal_module_device_policy_default();
                 let sink = sys::iree_hal_module_debug_sink_null();
@@ -60,15 +65,25 @@ impl Context {
                 )
             })?;
             let mut modules = [hal.pointer, module.module.pointer];
-            Owned::create(sys::iree_vm_context_release, |out| {
+            let context = Owned::create(sys::iree_vm_context_release, |out| {
                 let (count, modules) = (modules.len(), modules.as_mut_ptr());
                 sys::iree_vm_context_create_with_modules(
                     instance, 0, count, modules, ALLOCATOR, out,
                 )
-            })?
+            })?;
+            (context, hal)
         };
+        let filler =
+            device.backend().is_gpu().then(|| copy(device, &[0; FILLER_BYTES])).transpose()?;
         let function = format!("module.{function}");
-        Ok(Self { context, function, _module: Arc::clone(module), device: Arc::clone(device) })
+        Ok(Self {
+            context,
+            hal,
+            filler,
+            function,
+            _module: Arc::clone(module),
+            device: Arc::clone(device),
+        })
     }
 
     pub fn call<'a>(&mut self, arguments: impl Iterator<Item = &'a Buffer>) -> Result<Vec<Buffer>> {
@@ -91,15 +106,21 @@ impl Context {
                 string_view(&self.function),
                 &raw mut function,
             ))?;
-            check(sys::iree_vm_invoke(
-                context,
-                function,
-                0,
-                null(),
-                inputs.pointer,
-                outputs.pointer,
-                ALLOCATOR,
-            ))?;
+            let invoke = || {
+                check(sys::iree_vm_invoke(
+                    context,
+                    function,
+                    0,
+                    null(),
+                    inputs.pointer,
+                    outputs.pointer,
+                    ALLOCATOR,
+                ))
+            };
+            match &self.filler {
+                Some(filler) => with_mended_launches(&self.hal, filler, invoke)?,
+                None => invoke()?,
+            }
         }
         // SAFETY: The list is alive.
         let count = unsafe { sys::iree_vm_list_size(outputs.pointer) };

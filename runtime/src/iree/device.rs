@@ -28,7 +28,11 @@ impl Device {
     }
 
     /// `wanted` is the number of a device, or a part of its name.
-    pub fn open_chosen(backend: Backend, threads: Option<usize>, wanted: Option<&str>) -> Result<Self> {
+    pub fn open_chosen(
+        backend: Backend,
+        threads: Option<usize>,
+        wanted: Option<&str>,
+    ) -> Result<Self> {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let threads = threads.unwrap_or_else(cores).clamp(1, MAX_THREADS);
         let open = || {
@@ -77,7 +81,9 @@ impl Device {
     fn has(&self, feature: &str) -> bool {
         let (category, key, mut value) = (string_view("vulkan.feature"), string_view(feature), 0);
         // SAFETY: The device and both texts are alive for the call.
-        let status = unsafe { check(sys::iree_hal_device_query_i64(self.enter(), category, key, &raw mut value)) };
+        let status = unsafe {
+            check(sys::iree_hal_device_query_i64(self.enter(), category, key, &raw mut value))
+        };
         status.is_ok() && value != 0
     }
 

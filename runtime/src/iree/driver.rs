@@ -58,8 +58,14 @@ impl Driver {
         // SAFETY: The name is a constant, and making the instance has filled the registry.
         let handle = unsafe {
             Owned::create(sys::iree_hal_driver_release, |out| {
-                let (registry, name) = (sys::iree_hal_driver_registry_default(), backend.driver().0);
-                sys::iree_hal_driver_registry_try_create(registry, string_view(name), ALLOCATOR, out)
+                let (registry, name) =
+                    (sys::iree_hal_driver_registry_default(), backend.driver().0);
+                sys::iree_hal_driver_registry_try_create(
+                    registry,
+                    string_view(name),
+                    ALLOCATOR,
+                    out,
+                )
             })
         };
         Ok(Self { handle: handle.map_err(without_driver)?, backend })
@@ -71,8 +77,10 @@ impl Driver {
         // SAFETY: On success `list` holds `count` entries and their names, and is from `ALLOCATOR`.
         let entries: Vec<_> = unsafe {
             let (out_count, out_list) = (&raw mut count, &raw mut list);
-            check(sys::iree_hal_driver_query_available_devices(driver, ALLOCATOR, out_count, out_list))
-                .map_err(without_driver)?;
+            check(sys::iree_hal_driver_query_available_devices(
+                driver, ALLOCATOR, out_count, out_list,
+            ))
+            .map_err(without_driver)?;
             let entries = (0..count).map(|index| *list.add(index));
             let entries = entries.map(|entry| (entry.device_id, text_of(entry.name))).collect();
             sys::iree_allocator_free(ALLOCATOR, list.cast());
@@ -82,7 +90,11 @@ impl Driver {
             return Err(RuntimeError::Iree("the driver found none".to_owned()));
         }
         let found = entries.iter().enumerate();
-        found.map(|(index, (id, name))| Ok(Found::new(self.backend, index, *id, name, self.report(*id)?))).collect()
+        found
+            .map(|(index, (id, name))| {
+                Ok(Found::new(self.backend, index, *id, name, self.report(*id)?))
+            })
+            .collect()
     }
 
     /// Only Vulkan has devices that are emulated or too old, and it tells so in no other way.
@@ -94,7 +106,8 @@ impl Driver {
         // SAFETY: The driver gave this id. The text is copied before its builder is freed.
         unsafe {
             sys::iree_string_builder_initialize(ALLOCATOR, &raw mut text);
-            let status = sys::iree_hal_driver_dump_device_info(self.handle.pointer, id, &raw mut text);
+            let status =
+                sys::iree_hal_driver_dump_device_info(self.handle.pointer, id, &raw mut text);
             let report = check(status).map(|()| text_of(sys::iree_string_builder_view(&text)));
             sys::iree_string_builder_deinitialize(&raw mut text);
             report
@@ -105,22 +118,24 @@ impl Driver {
 /// IREE goes on for lines about the places where it looked.
 fn without_driver(error: RuntimeError) -> RuntimeError {
     let reason = error.into_reason();
-    RuntimeError::Iree(format!("its driver did not load ({})", reason.lines().next().unwrap_or_default()))
+    RuntimeError::Iree(format!(
+        "its driver did not load ({})",
+        reason.lines().next().unwrap_or_default()
+    ))
 }
 
 /// The registry's own would come with a loader that makes a second VM instance. Making one clears
 /// a global type for a moment, which fails the calls that other sessions have under way.
-fn cpu_driver(
-    backend: Backend,
-    workers: &Owned<c_void>,
-) -> Result<Owned<sys::iree_hal_driver_t>> {
+fn cpu_driver(backend: Backend, workers: &Owned<c_void>) -> Result<Owned<sys::iree_hal_driver_t>> {
     let (name, instance) = (string_view(backend.driver().0), instance()?);
     let mut parameters = TaskParameters::default();
     // SAFETY: Every pointer passed is alive for its call, and the driver retains what it is given.
     unsafe {
         iree_hal_task_device_params_initialize(&raw mut parameters);
         let loader = Owned::create(sys::iree_hal_executable_loader_release, |out| match backend {
-            Backend::Vmvx => iree_hal_vmvx_module_loader_create(instance, 0, null_mut(), ALLOCATOR, out),
+            Backend::Vmvx => {
+                iree_hal_vmvx_module_loader_create(instance, 0, null_mut(), ALLOCATOR, out)
+            }
             _ => sys::iree_hal_embedded_elf_loader_create(null_mut(), ALLOCATOR, out),
         })?;
         let heap = Owned::create(sys::iree_hal_allocator_release, |out| {

@@ -7,6 +7,7 @@ mod context;
 mod cuda;
 mod device;
 mod driver;
+mod empty;
 mod memory;
 mod patient;
 mod slabs;
@@ -101,7 +102,8 @@ unsafe fn text_of(view: sys::iree_string_view_t) -> String {
         return String::new();
     }
     // SAFETY: The caller promises this.
-    String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(view.data.cast(), view.size) }).into_owned()
+    String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(view.data.cast(), view.size) })
+        .into_owned()
 }
 
 /// The one VM instance. IREE registers types in globals, so a process cannot have two.
