@@ -18,6 +18,12 @@ TABLE_START, TABLE_END = "<!-- generated -->\n", "<!-- end -->\n"
 
 # The fixed part is every so many tests by name, and all that are expected not to pass.
 PART_STRIDE = 4
+# For another backend than the CPU's, on which each test takes longer. It has no extra tests.
+OTHER_PART_STRIDE = 19
+
+# A GPU may also refuse a test for a type that it lacks, as long as this share passes.
+LACKS = ("has no f64", "does not fit the", "may not fit the")
+LEAST_PASSING = 0.75
 
 
 def generate(folder: Path) -> None:
@@ -42,6 +48,10 @@ def drift(name: str, outcome: Outcome, group: dict[str, str] | None) -> str | No
     return f"{name}: expected that it {status}, but it {outcome.status}: {outcome.detail}"
 
 
+def is_for_a_lack(outcome: Outcome) -> bool:
+    return outcome.status == "refused" and any(words in outcome.detail for words in LACKS)
+
+
 def with_table(report: str, total: int, reasons: Counter[tuple[str, str]]) -> str:
     passing = total - reasons.total()
     rows = [f"| {count} | {status} | {reason} |\n" for (status, reason), count in reasons.items()]
@@ -57,6 +67,8 @@ def main() -> None:
     parser.add_argument("--binary", type=Path, required=True)
     parser.add_argument("--store", type=Path, required=True, help="where the tests are kept")
     parser.add_argument("--part", action="store_true", help="run only the fixed part")
+    parser.add_argument("--backend", default="llvm-cpu", help="as for knok-run")
+    parser.add_argument("--target", help="as for knok-run")
     parser.add_argument("words", nargs="*", help="run only tests with one of these in their name")
     arguments = parser.parse_args()
 
@@ -66,12 +78,19 @@ def main() -> None:
     names = sorted(path.name for path in folder.iterdir())
     groups = tomllib.loads(EXPECTATIONS.read_text(encoding="utf-8"))["group"]
     expected = {name: group for group in groups for name in group["tests"]}
-    chosen = sorted({*names[::PART_STRIDE], *expected} & {*names}) if arguments.part else names
+    is_cpu = arguments.backend == "llvm-cpu"
+    part = {*names[::PART_STRIDE], *expected} if is_cpu else {*names[::OTHER_PART_STRIDE]}
+    chosen = sorted(part & {*names}) if arguments.part else names
     chosen = [name for name in chosen if any(word in name for word in arguments.words or [""])]
 
-    outcomes = run_cases(arguments.binary, [folder / name for name in chosen], [])
+    flags = [
+        f"--backend={arguments.backend}",
+        *[f"--target={arguments.target}"] * bool(arguments.target),
+    ]
+    outcomes = run_cases(arguments.binary, [folder / name for name in chosen], flags)
     faults = [f"{name}: there is no such test" for name in expected if name not in names]
-    faults += filter(None, (drift(name, outcomes[name], expected.get(name)) for name in chosen))
+    judged = [name for name in chosen if is_cpu or not is_for_a_lack(outcomes[name])]
+    faults += filter(None, (drift(name, outcomes[name], expected.get(name)) for name in judged))
 
     report = REPORT.read_text(encoding="utf-8")
     reasons = Counter((group["status"], group["reason"]) for group in expected.values())
@@ -82,6 +101,8 @@ def main() -> None:
         faults.append(f"{REPORT.name} is stale: run this again with KNOK_UPDATE_DOCS=1")
 
     counts = Counter(outcome.status for outcome in outcomes.values())
+    if not is_cpu and not arguments.words and counts["passes"] < LEAST_PASSING * len(chosen):
+        faults.append(f"fewer than {LEAST_PASSING:.0%} of the tests pass")
     print(*faults, f"{len(chosen)} of {len(names)} node tests ran: {dict(counts)}", sep="\n")
     sys.exit(1 if faults or not chosen else 0)
 

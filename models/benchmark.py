@@ -22,16 +22,14 @@ import numpy as np
 from generation import greedy
 from jax_networks import NETWORKS
 from numpy.typing import NDArray
+from other_peers import JAX, OPENVINO, jitted, on_openvino
 from report import Table, write_chart
 from runners import (
-    JAX,
     ONNX_RUNTIME,
-    OPENVINO,
     Case,
     Times,
     call,
     interleave,
-    jitted,
     launch,
     median_ms,
     open_onnx_runtime,
@@ -88,7 +86,7 @@ def against_peers(
     case: Case, rounds: int, *, with_controls: bool
 ) -> tuple[Times, list[NDArray[Any]]]:
     """The times of each runner, and ONNX Runtime's outputs."""
-    peers = {ONNX_RUNTIME: case.onnx_runtime(), OPENVINO: case.openvino()}
+    peers = {ONNX_RUNTIME: case.onnx_runtime(), OPENVINO: on_openvino(case)}
     calls = round(MS_IN_A_ROUND / median_ms(peers[ONNX_RUNTIME], 1))
     calls = min(max(calls, LEAST_CALLS), MOST_CALLS)
     runners = {OWN: case.knok_run(calls)}

@@ -10,26 +10,17 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import onnx
 import onnxruntime
 from inputs import Feeds
-from jax_networks import Network
 from numpy.typing import NDArray
 
-# Importing OpenVINO's model converter would report to its makers.
-sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
-import openvino  # noqa: E402
-
 ONNX_RUNTIME = f"ONNX Runtime {onnxruntime.__version__}"
-OPENVINO = f"OpenVINO {openvino.__version__.split('-')[0]}"
-
-JAX = f"JAX {jax.__version__}"
+CPU_PROVIDER = "CPUExecutionProvider"
 
 WARM_UP_CALLS = 2
 # The peers' workers spin for a while after a call, and would slow down whoever comes next.
@@ -89,18 +80,10 @@ def median_ms(work: Callable[[], object], calls: int) -> float:
     return statistics.median(times[-calls:])
 
 
-def open_onnx_runtime(model: Path, threads: int) -> Any:
+def open_onnx_runtime(model: Path, threads: int, provider: str = CPU_PROVIDER) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
-def jitted(network: Network) -> list[Callable[[], NDArray[Any]]]:
-    """Calls from host to host: with the weights as arguments on the device, and as constants."""
-    passed = partial(jax.jit(network.function), jax.device_put(network.params))
-    closed = jax.jit(partial(network.function, jax.device_put(network.params)))
-    inputs = network.inputs.values()
-    return [lambda: np.asarray(passed(*inputs)), lambda: np.asarray(closed(*inputs))]
+    return onnxruntime.InferenceSession(model, options, providers=[provider])
 
 
 @dataclass(frozen=True)
@@ -143,16 +126,6 @@ class Case:
     def onnx_runtime(self) -> Callable[[], list[NDArray[Any]]]:
         session = open_onnx_runtime(self.model, self.threads)
         return lambda: list(session.run(None, self.feeds))
-
-    def openvino(self) -> Callable[[], list[NDArray[Any]]]:
-        # By default it would compute in bf16 where the CPU has that.
-        settings = {
-            "INFERENCE_PRECISION_HINT": "f32",
-            "INFERENCE_NUM_THREADS": self.threads,
-            "PERFORMANCE_HINT": "LATENCY",
-        }
-        request = openvino.Core().compile_model(self.model, "CPU", settings).create_infer_request()
-        return lambda: list(request.infer(self.feeds).values())
 
     def first_result_of_onnx_runtime(self) -> tuple[float, float]:
         """The seconds to load and run the model after the import, and the peak megabytes."""

@@ -7,6 +7,7 @@ target=${CARGO_TARGET_DIR:-$root/target}
 store=${KNOK_DEV_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/knok-run-dev}
 
 CMAKE_VERSION=4.5.1
+CUDA_PACKAGES=(nvidia-cuda-runtime-cu12==12.9.79 nvidia-cuda-nvcc-cu12==12.9.86)
 
 # pip only ever installs into folders of this project's own.
 export PIP_ROOT_USER_ACTION=ignore
@@ -112,10 +113,39 @@ need_emulation() {
     arm_runner=$own/iree/_runtime_libs/iree-run-module
 }
 
-need_build_tools() {
+# Mesa's drivers, of which one is a GPU in software.
+need_vulkan() {
+    ! have apt-get || need_debian_packages libvulkan1 mesa-vulkan-drivers
+}
+
+# The headers that IREE's CUDA driver is built with. Nothing of CUDA is linked.
+need_cuda_headers() {
+    local own=$store/cuda
+    if [[ -z ${IREE_CUDA_DEPS_DIR:-} && ! -d $own ]]; then
+        say "installing CUDA's headers"
+        need_python pip
+        python3 -m pip install --quiet --no-deps --upgrade --target "$own.partial" "${CUDA_PACKAGES[@]}" >&2 ||
+            fail "cannot install CUDA's headers"
+        cp -r "$own.partial"/nvidia/cuda_{runtime,nvcc}/include "$own.partial"/nvidia/cuda_nvcc/nvvm "$own.partial"
+        mv "$own.partial" "$own"
+    fi
+    export IREE_CUDA_DEPS_DIR=${IREE_CUDA_DEPS_DIR:-$own}
+}
+
+# Sets $features for cargo: CUDA where NVIDIA's driver is installed, unless KNOK_CUDA is 0 or 1.
+need_runtime_tools() {
     have cargo || fail "install Rust 1.95 or later with rustup"
-    need_llvm
     need_cmake
+    features=--features=
+    if [[ ${KNOK_CUDA:-$(have nvidia-smi && echo 1)} == 1 ]]; then
+        need_cuda_headers
+        features=--features=knok-run/cuda
+    fi
+}
+
+need_build_tools() {
+    need_llvm
+    need_runtime_tools
 }
 
 # The build script of eerie-sys watches a folder that it writes, and so would run CMake again for
@@ -142,7 +172,7 @@ need_binary() {
     binary=$target/release/knok-run
     local quiet=--quiet
     [[ -x $binary ]] || quiet=
-    run_cargo build --release --locked --package knok-run-cli $quiet >&2 || fail "the build failed"
+    run_cargo build --release --locked --package knok-run-cli "$features" $quiet >&2 || fail "the build failed"
     if [[ -z ${KNOK_IREE_COMPILE:-} ]]; then
         need_python pip
         "$binary" setup >/dev/null

@@ -49,8 +49,8 @@ impl Model {
         if options.best_backend {
             // Whatever the interpreter runs, the CPU's own code runs faster.
             let backends =
-                Vec::from_iter(Backend::ALL.iter().copied().filter(|&b| b != Backend::Vmvx));
-            return options.on_best_device(&backends, |device| self.compile_on(device, options));
+                Backend::BY_SPEED.iter().copied().filter(|&backend| backend != Backend::Vmvx);
+            return options.on_first_device(backends, |device| self.compile_on(device, options));
         }
         let backend = options.backend.unwrap_or_default();
         target::check_names(&[backend], options)?;
@@ -146,10 +146,10 @@ fn convert(error: CompileError) -> Error {
     match error {
         CompileError::Graph(error) => error.into(),
         // IREE alone knows all the architectures that it has.
-        CompileError::Toolchain(ToolchainError::Failed { ref log, .. })
-            if let Some(line) = log.lines().find(|line| is_about_the_target(line)) =>
+        CompileError::Toolchain(ToolchainError::Failed { log, .. })
+            if is_about_the_target(&log) =>
         {
-            Error::Options(format!("IREE does not know the target: {line}"))
+            Error::Options("IREE does not know the GPU that was named as the target".to_owned())
         }
         CompileError::Toolchain(_) | CompileError::InvalidMlir(_) => {
             Error::Compiler(error.to_string())
@@ -157,6 +157,6 @@ fn convert(error: CompileError) -> Error {
     }
 }
 
-fn is_about_the_target(line: &str) -> bool {
-    ["Unknown Vulkan target", "Unknown CUDA target"].iter().any(|words| line.contains(words))
+fn is_about_the_target(log: &str) -> bool {
+    ["Unknown Vulkan target", "missing GPU target"].iter().any(|words| log.contains(words))
 }

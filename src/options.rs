@@ -35,7 +35,7 @@ impl Options {
         Self::default()
     }
 
-    /// What to compile for. The default is the CPU, or for a bundle its first backend.
+    /// What to compile for. The default is the CPU, or for a bundle the first that is usable.
     pub fn backend(mut self, backend: Backend) -> Self {
         (self.backend, self.best_backend) = (Some(backend), false);
         self
@@ -138,15 +138,16 @@ impl Options {
         device.map(Arc::new).map_err(Error::from_runtime)
     }
 
-    /// What `attempt` gives on the best of `backends` where it succeeds, or else its last error.
-    pub(crate) fn on_best_device<T>(
+    /// What `attempt` gives on the first real device of `backends` where it succeeds, or else its
+    /// last error.
+    pub(crate) fn on_first_device<T>(
         &self,
-        backends: &[Backend],
+        backends: impl IntoIterator<Item = Backend>,
         attempt: impl Fn(Arc<Device>) -> Result<T>,
     ) -> Result<T> {
         let mut outcome =
             Err(Error::Bundle("the bundle has no code that this release runs".to_owned()));
-        for &backend in Backend::BY_SPEED.iter().filter(|backend| backends.contains(backend)) {
+        for backend in backends {
             outcome = self.open_device(backend).and_then(|device| match device.info() {
                 info if info.is_software => Err(Error::Device(format!(
                     "the only {backend} device is emulated ({}): name the backend to use it",

@@ -29,7 +29,8 @@ enum Code {
 }
 
 impl Session {
-    /// Loads the first backend of a `.knok` bundle. This needs no compiler.
+    /// Loads the first backend of a `.knok` bundle that has a real device here, or else its very first.
+    /// This needs no compiler.
     ///
     /// The weights are mapped. They are read only to check them, when the file is first loaded.
     ///
@@ -43,10 +44,19 @@ impl Session {
         let (bundle, cache) = (open_bundle(path.as_ref())?, options.cache_folder());
         let program =
             |backend| bundle.program(backend, cache.as_deref()).map_err(Error::from_runtime);
+        let load =
+            |device: Arc<Device>| Self::from_program(program(Some(device.backend()))?, device);
+        let own = bundle.backends();
         if options.best_backend {
-            let load =
-                |device: Arc<Device>| Self::from_program(program(Some(device.backend()))?, device);
-            return options.on_best_device(&bundle.backends(), load);
+            let backends =
+                Backend::BY_SPEED.iter().copied().filter(|backend| own.contains(backend));
+            return options.on_first_device(backends, load);
+        }
+        if options.backend.is_none()
+            && own.len() > 1
+            && let Ok(session) = options.on_first_device(own, load)
+        {
+            return Ok(session);
         }
         let program = program(options.backend)?;
         let device = options.open_device(program.backend)?;

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod backends;
 mod builder;
 mod command_line;
 mod control_flow;
@@ -15,6 +16,8 @@ mod kernels;
 mod layers;
 mod memory;
 mod movement;
+#[cfg(not(target_os = "macos"))]
+mod narrowing;
 mod operators;
 mod ordering;
 mod passes;

@@ -1,5 +1,6 @@
 //! Real models against ONNX Runtime's outputs. `scripts/test` fetches them and sets `KNOK_ZOO`.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -43,12 +44,11 @@ fn turned_row(found: &Tensor, expected: &Tensor, least: f64) -> Option<String> {
     Some(format!("row {row} has a cosine of {cosine}"))
 }
 
-/// Checks the first `most` cases.
-fn assert_cases_match(name: &str, session: &Session, most: usize) {
+fn assert_cases_match(name: &str, session: &Session, chosen: Range<usize>) {
     let entry = &manifest()[name];
     let cases = entry.get("cases").map_or(2, |cases| cases.as_array().unwrap().len());
-    assert!(cases > 0);
-    for number in 0..cases.min(most) {
+    assert!(cases > chosen.start);
+    for number in chosen.start..cases.min(chosen.end) {
         let set = folder(name).join(format!("test_data_set_{number}"));
         let (outputs, expected) = (run(session, &tensors(&set, "input")), tensors(&set, "output"));
         assert_eq!(outputs.len(), expected.len());
@@ -70,7 +70,7 @@ fn every_model_matches_onnx_runtime() {
     assert!(models.len() >= 12);
     for name in models.keys() {
         let session = model(name).compile_with(&options().symbolic(true)).unwrap();
-        assert_cases_match(name, &session, usize::MAX);
+        assert_cases_match(name, &session, 0..usize::MAX);
     }
 }
 
@@ -86,7 +86,7 @@ fn one_bundle_serves_every_shape_and_stores_each_weight_once() {
         model(name)
             .save_bundle(&bundle, &[Backend::LlvmCpu], &options().winograd(winograd))
             .unwrap();
-        assert_cases_match(name, &Session::load_with(&bundle, &options()).unwrap(), usize::MAX);
+        assert_cases_match(name, &Session::load_with(&bundle, &options()).unwrap(), 0..usize::MAX);
 
         let [own, source] =
             [&bundle, &folder(name).join("model.onnx")].map(|path| path.metadata().unwrap().len());
@@ -161,14 +161,44 @@ fn minilm_checks_its_inputs() {
 fn plain_linalg_and_code_for_one_shape_match_too() {
     for name in ["resnet18", "minilm"] {
         for options in [options().symbolic(false), options().symbolic(false).kernels(false)] {
-            assert_cases_match(name, &model(name).compile_with(&options).unwrap(), 2);
+            assert_cases_match(name, &model(name).compile_with(&options).unwrap(), 0..2);
         }
     }
 }
 
 #[test]
 #[ignore = "needs the zoo: run scripts/test with a network"]
-fn resnet18_compiles_for_metal() {
-    let module = model("resnet18").to_vmfb(&options().backend(Backend::MetalSpirv)).unwrap();
-    assert!(String::from_utf8_lossy(&module).contains("#include <metal_stdlib>"));
+fn the_models_compile_for_every_gpu() {
+    let all = std::env::var_os("KNOK_ZOO_ALL").is_some();
+    let usual = ["resnet18", "mobilenet_v2", "minilm", "vit", "whisper_encoder"];
+    for name in manifest().keys().filter(|name| all || usual.contains(&name.as_str())) {
+        let model = model(name);
+        let codes = [
+            (Backend::MetalSpirv, "kernel void"),
+            (Backend::VulkanSpirv, "GLSL.std.450"),
+            (Backend::Cuda, ".entry"),
+        ];
+        for (backend, code) in codes {
+            // Its noise is a hash of 64 bits.
+            let target =
+                if name == "piper" { "vulkan-spirv=apple" } else { "vulkan-spirv=portable" };
+            let options = options().backend(backend);
+            let options =
+                if backend == Backend::VulkanSpirv { options.target(target) } else { options };
+            let module = model
+                .to_vmfb(&options)
+                .unwrap_or_else(|error| panic!("{name}, {backend}: {error}"));
+            assert!(String::from_utf8_lossy(&module).contains(code));
+        }
+    }
+}
+
+#[test]
+#[cfg(not(target_os = "macos"))]
+#[ignore = "needs the zoo: run scripts/test with a network"]
+fn small_cases_match_on_vulkan() {
+    let options = options().backend(Backend::VulkanSpirv).target("portable").symbolic(true);
+    for (name, case) in [("minilm", 1), ("resnet18", 2)] {
+        assert_cases_match(name, &model(name).compile_with(&options).unwrap(), case..case + 1);
+    }
 }

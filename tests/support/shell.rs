@@ -14,6 +14,7 @@ use super::{assert_mentions, cache_dir, repository};
 
 /// A folder to work in, with the quick-start model and its picture.
 pub struct Shell {
+    pub program: PathBuf,
     pub folder: tempfile::TempDir,
     pub variables: Vec<(&'static str, PathBuf)>,
 }
@@ -27,6 +28,7 @@ pub struct Finished {
 impl Shell {
     pub fn new() -> Self {
         let shell = Self {
+            program: env!("CARGO_BIN_EXE_knok-run").into(),
             folder: tempfile::tempdir().unwrap(),
             variables: vec![("KNOK_CACHE_DIR", cache_dir())],
         };
@@ -76,7 +78,7 @@ impl Shell {
     }
 
     pub fn run(&self, arguments: &str) -> Finished {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_knok-run"));
+        let mut command = Command::new(&self.program);
         let output = command
             .args(arguments.split(' '))
             .current_dir(&self.folder)

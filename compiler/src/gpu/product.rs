@@ -9,8 +9,10 @@ use super::VECTOR_LANES;
 use crate::cpu::estimate_with;
 use crate::mlir::{Buffer, Index, Number};
 
-const TILE_ROWS: usize = 4;
-const TILE_COLUMNS: usize = 8;
+/// The rows and columns of one thread. Few results gain more by threads than by shared loads.
+const TILE: [usize; 2] = [4, 8];
+const SMALL_TILE: [usize; 2] = [1, VECTOR_LANES];
+const LEAST_TILED_RESULTS: usize = 4096;
 
 /// With fewer threads than this, a sum is cut into parts that threads of their own take.
 const WANTED_THREADS: usize = 1 << 15;
@@ -74,8 +76,11 @@ impl Product {
         // Only a weight is sure to start where a vector may.
         let is_aligned = graph.constant(weights).is_some()
             && columns.as_usize().is_some_and(|columns| columns.is_multiple_of(VECTOR_LANES));
+        let is_small =
+            graph.ty(result).count().as_usize().is_some_and(|count| count < LEAST_TILED_RESULTS);
+        let [height, width] = if is_small { SMALL_TILE } else { TILE };
         let mut product = Self {
-            tile: [side(&rows, TILE_ROWS), side(&columns, TILE_COLUMNS)],
+            tile: [side(&rows, height), side(&columns, width)],
             depth: matrix[matrix.len() - 2].clone(),
             weight_lanes: if is_aligned { VECTOR_LANES } else { 1 },
             parts: 1,

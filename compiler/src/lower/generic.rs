@@ -119,8 +119,11 @@ impl<'c> Lowering<'c, '_, '_> {
             .segments(&[inputs.len(), 1])
             .region(region)
             .result(mlir::types_of(&[output.tensor])[0]);
-        // For SPIR-V, IREE would fuse what follows, give it to other threads, and not make those wait.
-        if e.is_gpu && output.map.len() < count { self.apart(result) } else { result }
+        // For SPIR-V, IREE puts a reduction or a widening into the kernel of what follows, gives
+        // the two to different threads, and does not make one wait for the other.
+        let bits = |access: &Access| e.narrowing.held(access.element).bits();
+        let widens = inputs.iter().any(|input| bits(input) < bits(&output));
+        if e.is_gpu && (widens || output.map.len() < count) { self.apart(result) } else { result }
     }
 
     /// The same tensor, where IREE fuses nothing across it.
