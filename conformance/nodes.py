@@ -21,7 +21,7 @@ PART_STRIDE = 4
 # For another backend than the CPU's, on which each test takes longer. It has no extra tests.
 OTHER_PART_STRIDE = 19
 
-# A GPU may also refuse a test for a type that it lacks, as long as this share passes.
+# Another backend may also refuse a test for a type that it lacks, as long as this share passes.
 LACKS = ("has no f64", "does not fit the", "may not fit the")
 LEAST_PASSING = 0.75
 

@@ -98,7 +98,7 @@ impl Options {
         self
     }
 
-    /// Whether a GPU that lacks `f64` may compute it as `f32`. By default such a model is refused.
+    /// Whether a backend that lacks `f64` may compute it as `f32`. By default such a model is refused.
     pub fn demote_f64(mut self, demote: bool) -> Self {
         self.demote_f64 = demote;
         self

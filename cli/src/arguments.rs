@@ -189,7 +189,7 @@ pub struct Compilation {
     /// sm_80, rdna3 or portable. A bundle takes a comma list
     #[arg(long, value_name = "[BACKEND=]NAME")]
     pub target: Vec<String>,
-    /// Let a GPU that lacks f64 compute it as f32
+    /// Let a backend that lacks f64 compute it as f32
     #[arg(long)]
     pub demote_f64: bool,
     /// Pass a flag on to IREE's compiler

@@ -93,8 +93,8 @@ impl Machine {
     pub(crate) fn narrowing(&self) -> Narrowing {
         match self {
             Self::Cpu(_) | Self::Cuda(_) => Narrowing::NONE,
-            // Its registers have 32 or 64 bits, and it does not wrap shorter integers around.
-            Self::Vmvx => Narrowing { bits_8: true, bits_16: true, ..Narrowing::NONE },
+            // It does not wrap short integers around, and converts nothing to or from `f64`.
+            Self::Vmvx => Narrowing { i64: false, ..Narrowing::ALL },
             Self::Metal => APPLE,
             Self::Vulkan { narrowing, .. } | Self::KnownVulkan { narrowing, .. } => *narrowing,
         }

@@ -72,7 +72,6 @@ impl Target {
             Machine::Vmvx => add(&[
                 "--iree-hal-target-device=local",
                 "--iree-hal-local-target-device-backends=vmvx",
-                "--iree-vm-target-extension-f64",
             ]),
             Machine::Metal => add(&[
                 &spirv_device(["metal", "metal-spirv", "metal-msl-fb"], "apple", narrowing),

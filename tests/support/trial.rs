@@ -91,6 +91,8 @@ pub struct Trial {
     pub b: GraphBuilder,
     pub random: fastrand::Rng,
     symbolic: bool,
+    /// What depends on an `f64` is then left out.
+    lacks_f64: bool,
     sizes: Bindings,
     inputs: Vec<Tensor>,
     tolerances: Vec<Tolerance>,
@@ -116,6 +118,7 @@ pub fn compare(routes: &[Route], count: usize, case: impl Fn(&mut Trial, usize) 
                 route,
                 Route::SymbolicKernels | Route::SymbolicPlain | Route::SymbolicVulkan
             ),
+            lacks_f64: backend == Backend::Vmvx,
             sizes: Bindings::new(),
             inputs: Vec::new(),
             tolerances: Vec::new(),
@@ -174,6 +177,9 @@ impl Trial {
 
     pub fn given(&mut self, shape: &[Dim], tensor: Tensor) -> Built {
         let ty = TensorType::new(tensor.element_type(), shape);
+        if self.lacks_f64 && ty.in_parts().element == ElementType::F64 {
+            return Ok(self.b.constant(tensor));
+        }
         self.inputs.push(tensor);
         self.b.input(&format!("x{}", self.inputs.len()), ty)
     }
@@ -221,11 +227,17 @@ impl Trial {
     }
 
     pub fn check_within(&mut self, label: &str, value: ValueId, tolerance: Tolerance) -> Built<()> {
+        if self.lacks_f64 && depends_on_f64(self.b.graph(), value) {
+            return Ok(());
+        }
         self.tolerances.push(tolerance);
         self.b.output(label, value)
     }
 
     fn run(mut self, route: Route, device: &Arc<Device>) -> Vec<String> {
+        if self.lacks_f64 && self.tolerances.is_empty() {
+            return Vec::new();
+        }
         // Every symbol must be the size of some input's axis.
         for name in self.sizes.clone().keys() {
             self.input(ElementType::U8, &[Dim::symbol(name)]).unwrap();
@@ -259,6 +271,12 @@ impl Trial {
         failures.extend((!failures.is_empty()).then(|| keep(graph)));
         failures
     }
+}
+
+fn depends_on_f64(graph: &Graph, value: ValueId) -> bool {
+    let operands = graph.producer(value).map_or(&[][..], |node| &node.operands);
+    graph.ty(value).in_parts().element == ElementType::F64
+        || operands.iter().any(|&operand| depends_on_f64(graph, operand))
 }
 
 /// Saves a graph that failed, so that it can be cut down and run by itself.

@@ -221,6 +221,10 @@ impl<'c> Emitter<'c> {
         *self.types.borrow_mut().entry(text.to_owned()).or_insert_with(parse)
     }
 
+    fn is_interpreted(&self) -> bool {
+        self.is_algebraic && !self.is_gpu
+    }
+
     /// [`storage_name`] on this device.
     pub fn storage(&self, element: ElementType) -> String {
         storage_name(self.narrowing.held(element))

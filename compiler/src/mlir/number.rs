@@ -122,6 +122,10 @@ impl<'c> Number<'c> {
         let source = match name {
             "arith.extsi" | "arith.sitofp" => self.without_padding(true),
             "arith.extui" | "arith.uitofp" => self.without_padding(false),
+            // The interpreter would round to the nearest.
+            "arith.fptosi" | "arith.fptoui" if self.e.is_interpreted() => {
+                self.unary("math.floor").unless(self.less(0), self.unary("math.ceil"))
+            }
             _ => self,
         };
         let ty = self.e.number_type(element, self.lanes);
@@ -196,6 +200,10 @@ impl<'c> Number<'c> {
     }
 
     pub fn compare(self, comparison: Comparison, other: impl Operand<'c>) -> Self {
+        // The interpreter takes this for the opposite of "less", which it is not with a NaN.
+        if comparison == Comparison::GreaterOrEqual && self.e.is_interpreted() {
+            return self.like(other).compare(Comparison::LessOrEqual, self);
+        }
         // MLIR's predicates for floats, signed and unsigned integers.
         let [float, signed, unsigned] = match comparison {
             Comparison::Equal => [1, 0, 0],

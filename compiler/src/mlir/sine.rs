@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, FRAC_PI_4};
 
 use knok_run_ir::Comparison;
-use knok_run_ir::ElementType::{F32, F64, I32, U32};
+use knok_run_ir::ElementType::{F32, F64, I32, U32, U64};
 
 use super::Number;
 use super::math::{bits_of, format, inverse_factorial, nearest_integer, series, settled};
@@ -14,7 +14,7 @@ const MOST_QUARTER_TURNS: f64 = (1_u64 << 33) as f64;
 /// `sin(x + quarter_turns * pi / 2)`, or NaN for an angle that is too large.
 pub(super) fn sine(x: Number, quarter_turns: i64) -> Number {
     let (angle, quadrant) =
-        if x.e.is_gpu && x.element == F32 { reduced_in_words(x) } else { reduced(x) };
+        if x.e.is_algebraic && x.element == F32 { reduced_in_words(x) } else { reduced(x) };
     let quadrant = quadrant + quarter_turns;
     let alternating = |first: usize| {
         let coefficient = |i: usize| {
@@ -79,6 +79,10 @@ fn reduced_in_words(x: Number) -> (Number, Number) {
 }
 
 fn high_half<'c>(a: Number<'c>, b: Number<'c>) -> Number<'c> {
+    // The interpreter lacks the instruction below.
+    if a.e.is_interpreted() {
+        return (a.convert(U64) * b.convert(U64)).binary("arith.shrui", 32).convert(U32);
+    }
     let word = a.e.number_type(U32, 1);
     Number {
         value: a.e.op("arith.mului_extended", &[a.value, b.value]).results(&[word; 2])[1],

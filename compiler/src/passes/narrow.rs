@@ -13,8 +13,8 @@ use knok_run_runtime::{Backend, Narrowing};
 
 use crate::Target;
 
-/// The tensors of a call share one buffer, which SPIR-V addresses with 32 bits.
-const MAX_SPIRV_TENSOR_BYTES: usize = 1 << 30;
+/// The tensors of a call share one buffer, which SPIR-V and the interpreter address with 32 bits.
+const MAX_TENSOR_BYTES: usize = 1 << 30;
 
 /// The share of an integer type's range that an estimate may reach, after one rounding and after many.
 const NEARLY_ALL: f64 = 1.0 - 1e-5;
@@ -22,7 +22,7 @@ const HALF: f64 = 0.5;
 
 pub(super) fn run(graph: Graph, target: &Target) -> Result<Graph> {
     let narrowing = target.machine.narrowing();
-    if !matches!(target.backend(), Backend::MetalSpirv | Backend::VulkanSpirv) {
+    if matches!(target.backend(), Backend::LlvmCpu | Backend::Cuda) {
         return Ok(graph);
     }
     if narrowing.f64 && !target.demotes_f64 {
@@ -33,13 +33,13 @@ pub(super) fn run(graph: Graph, target: &Target) -> Result<Graph> {
         let value = b.op(op.clone(), operands)?;
         let ty = b.ty(value)?.clone();
         if !matches!(op, Op::Constant(_) | Op::Broadcast(_)) {
-            let most = MAX_SPIRV_TENSOR_BYTES / narrowing.held(ty.element).bytes();
+            let most = MAX_TENSOR_BYTES / narrowing.held(ty.element).bytes();
             b.assume(&ty.count(), &most.into(), false)
                 .map_err(|_| b.error(format!("{ty} is past this backend's limit of 1 GB")))?;
         }
         let is_short = narrowing.shortens(ty.element);
         match op {
-            Op::Bitcast(_) if !is_same_number(b, operands[0], value, narrowing) => {
+            Op::Bitcast(to) if narrowing.f64 && [*to, b.ty(operands[0])?.element].contains(&F64) => {
                 Err(b.error("the bits of an f64 are not at hand where it is held in 32"))
             }
             _ if is_short && ty.element.is_integer() => {
@@ -48,11 +48,6 @@ pub(super) fn run(graph: Graph, target: &Target) -> Result<Graph> {
             _ => Ok(Some(value)),
         }
     })
-}
-
-fn is_same_number(b: &GraphBuilder, from: ValueId, to: ValueId, narrowing: Narrowing) -> bool {
-    let elements = [from, to].map(|value| b.graph().ty(value).element);
-    !(narrowing.f64 && elements.contains(&F64))
 }
 
 fn refuse_f64(graph: &Graph, backend: Backend) -> Result<()> {
@@ -67,6 +62,7 @@ fn refuse_f64(graph: &Graph, backend: Backend) -> Result<()> {
     };
     let lack = match backend {
         Backend::MetalSpirv => "Metal has no f64",
+        Backend::Vmvx => "the interpreter has no f64",
         _ => "this Vulkan target has no f64",
     };
     Err(GraphError::new(
