@@ -7,7 +7,7 @@ target=${CARGO_TARGET_DIR:-$root/target}
 store=${KNOK_DEV_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/knok-run-dev}
 
 CMAKE_VERSION=4.5.1
-CUDA_PACKAGES=(nvidia-cuda-runtime-cu12==12.9.79 nvidia-cuda-nvcc-cu12==12.9.86)
+CUDA_PACKAGES=(nvidia-cuda-runtime-cu12==12.9.79 nvidia-cuda-nvcc-cu12==12.9.86 nvidia-cuda-cccl-cu12==12.9.27)
 
 # pip only ever installs into folders of this project's own.
 export PIP_ROOT_USER_ACTION=ignore
@@ -113,8 +113,9 @@ need_emulation() {
     arm_runner=$own/iree/_runtime_libs/iree-run-module
 }
 
-# Mesa's drivers, of which one is a GPU in software.
+# Mesa's drivers, of which one is a GPU in software. It starts in half the time unoptimised.
 need_vulkan() {
+    export GALLIVM_PERF=${GALLIVM_PERF-nopt}
     ! have apt-get || need_debian_packages libvulkan1 mesa-vulkan-drivers
 }
 
@@ -126,7 +127,7 @@ need_cuda_headers() {
         need_python pip
         python3 -m pip install --quiet --no-deps --upgrade --target "$own.partial" "${CUDA_PACKAGES[@]}" >&2 ||
             fail "cannot install CUDA's headers"
-        cp -r "$own.partial"/nvidia/cuda_{runtime,nvcc}/include "$own.partial"/nvidia/cuda_nvcc/nvvm "$own.partial"
+        cp -r "$own.partial"/nvidia/cuda_{runtime,nvcc,cccl}/include "$own.partial"/nvidia/cuda_nvcc/nvvm "$own.partial"
         mv "$own.partial" "$own"
     fi
     export IREE_CUDA_DEPS_DIR=${IREE_CUDA_DEPS_DIR:-$own}

@@ -72,6 +72,32 @@ fn the_bounds_of_a_slice_and_a_range_may_be_data() {
 }
 
 #[test]
+fn a_range_from_data_needs_no_f64() {
+    let whole = Onnx::new(17).input("bounds", "i64[1000]");
+    let whole =
+        (0..3).fold(whole, |model, i| model.constant(&format!("at{i}"), Tensor::scalar(i as i64)));
+    let picks =
+        "start = Gather(bounds, at0); limit = Gather(bounds, at1); step = Gather(bounds, at2)";
+    let whole = whole.nodes(picks).nodes("y = Range(start, limit, step)").output("y");
+    let cases: [([i64; 3], &[i64]); 4] =
+        [([1, 8, 3], &[1, 4, 7]), ([1, 7, 3], &[1, 4]), ([5, 0, -2], &[5, 3, 1]), ([5, 4, 2], &[])];
+    let session = whole.session();
+    for (bounds, expected) in cases {
+        let bounds = [&bounds[..], &[0; 997]].concat();
+        assert_eq!(run(&session, &[list(&bounds)]), [list(expected)]);
+    }
+    let halves = Onnx::new(17)
+        .input("limit", "f32[]")
+        .constant("half", Tensor::scalar(0.5_f32))
+        .nodes("y = Range(half, limit, half)")
+        .output("y");
+    halves.assert_gives(&[Tensor::scalar(1.6_f32)], &[row(&[0.5, 1.0, 1.5])]);
+    for model in [whole, halves] {
+        model.import().unwrap().to_mlir(&options().backend(Backend::MetalSpirv)).unwrap();
+    }
+}
+
+#[test]
 fn boxes_that_survive_suppression_are_gathered() {
     let boxes = [[0.0, 0.0, 2.0, 2.0], [0.0, 0.1, 2.0, 2.1], [5.0, 5.0, 6.0, 6.0]];
     let model = Onnx::new(17)

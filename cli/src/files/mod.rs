@@ -1,5 +1,6 @@
 //! Tensors in files.
 
+#[cfg(feature = "compile")]
 pub mod named;
 mod npy;
 pub mod pb;

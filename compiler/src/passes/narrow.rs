@@ -39,7 +39,9 @@ pub(super) fn run(graph: Graph, target: &Target) -> Result<Graph> {
         }
         let is_short = narrowing.shortens(ty.element);
         match op {
-            Op::Bitcast(to) if narrowing.f64 && [*to, b.ty(operands[0])?.element].contains(&F64) => {
+            Op::Bitcast(to)
+                if narrowing.f64 && [*to, b.ty(operands[0])?.element].contains(&F64) =>
+            {
                 Err(b.error("the bits of an f64 are not at hand where it is held in 32"))
             }
             _ if is_short && ty.element.is_integer() => {

@@ -56,7 +56,10 @@ fn integer_count(n: &mut Node, [start, limit, step]: [ValueId; 3]) -> Result<Dim
     let distance = n.make(v(limit).to(I64) - v(start).to(I64))?;
     let fact = n.fact(step);
     if fact.is_none() {
-        return n.size("its length", (v(distance).to(F64) / v(step).to(F64)).ceil().at_least(0));
+        let (step, direction) = (v(step).to(I64).abs(), v(step).to(I64).sign());
+        let count =
+            step.with(move |step| ((v(distance) * direction).at_least(0) + step - 1) / step);
+        return n.size("its length", count);
     }
     let step = n.exact_int("its step", step)?;
     n.ensure(step != 0, "the step is zero")?;
@@ -66,8 +69,11 @@ fn integer_count(n: &mut Node, [start, limit, step]: [ValueId; 3]) -> Result<Dim
 
 fn float_count(n: &mut Node, [start, limit, step]: [ValueId; 3]) -> Result<Dim> {
     let wide = n.element(start).accumulator();
-    let distance = (v(limit).to(wide) - v(start).to(wide)).to(F64);
-    n.size("its length", (distance / v(step).to(F64)).ceil().at_least(0))
+    // Some devices lack `f64`, and the usual steps divide exactly without it.
+    let is_exact = |step: f64| step.abs().log2().fract() == 0.0;
+    let divided = if n.b.graph().splat(step).is_some_and(is_exact) { wide } else { F64 };
+    let distance = (v(limit).to(wide) - v(start).to(wide)).to(divided);
+    n.size("its length", (distance / v(step).to(divided)).ceil().at_least(0))
 }
 
 pub fn eye_like(n: &mut Node) -> Outputs {
