@@ -39,7 +39,8 @@ impl Session {
         Self::load_with(path, &Options::new())
     }
 
-    /// [`Self::load`] with a choice of backend, device, threads and cache. Other options were fixed at compile time.
+    /// [`Self::load`] with a choice of backend, device, threads and cache. Other options were fixed at
+    /// compile time.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let (bundle, cache) = (open_bundle(path.as_ref())?, options.cache_folder());
         let program =

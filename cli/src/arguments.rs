@@ -149,7 +149,7 @@ pub struct Inputs {
 
 #[derive(Args)]
 pub struct Execution {
-    /// What to run on. `auto` takes the best that is usable [default: llvm-cpu, or a bundle's first that is]
+    /// What to run on. `auto` takes the best that is usable [default: llvm-cpu, or a bundle's first usable]
     #[arg(long, value_name = "NAME", value_parser = choice())]
     pub backend: Option<Choice>,
     /// One of the backend's devices: its number in `knok-run devices`, or a part of its name
