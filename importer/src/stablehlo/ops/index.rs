@@ -194,7 +194,7 @@ impl Windows {
             span.iter().zip(&coordinates).filter(|(axis, _)| axis.start.is_some() && !is_inside)
         {
             let fits = n.make(v(place).greater_or_equal(0) & v(place).less(&axis.size))?;
-            if !n.constant(fits).is_some_and(|fits| !fits.as_bytes().contains(&0)) {
+            if n.constant(fits).is_none_or(|fits| fits.as_bytes().contains(&0)) {
                 inside = Some(inside.map_or(v(fits), |others: Formula| others & fits));
             }
         }
