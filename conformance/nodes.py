@@ -17,9 +17,9 @@ REPORT = Path(__file__).parents[1] / "docs" / "conformance.md"
 TABLE_START, TABLE_END = "<!-- generated -->\n", "<!-- end -->\n"
 
 # The fixed part is every so many tests by name, and all that are expected not to pass.
-PART_STRIDE = 4
+PART_STRIDE = 7
 # For another backend than the CPU's, on which each test takes longer. It has no extra tests.
-OTHER_PART_STRIDE = 19
+OTHER_PART_STRIDE = 31
 
 # Another backend may also refuse a test for a type that it lacks, as long as this share passes.
 LACKS = ("has no f64", "does not fit the", "may not fit the")

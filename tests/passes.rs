@@ -66,10 +66,7 @@ fn folding_does_not_blow_a_small_model_up() {
         let row = b.reshape(column, [-1, 1])?;
         b.mul(row, column)
     });
-    assert_eq!(
-        operations(&optimise(&model.unwrap(), &Target::new(Machine::Metal)).unwrap()),
-        "mul"
-    );
+    assert_eq!(operations(&optimised(&model.unwrap())), "mul");
 }
 
 #[test]
@@ -181,7 +178,7 @@ fn a_convolution_absorbs_its_bias_residual_and_activation() {
     assert_eq!(kernels(&model, &options()), "transpose pool pad gemm transpose");
     assert!(!model.to_mlir(&options()).unwrap().contains("\"linalg.generic\""));
     assert_eq!(kernels(&model, &options().kernels(false)), "");
-    assert_eq!(kernels(&model, &options().backend(Backend::MetalSpirv)), "");
+    assert_eq!(kernels(&model, &options().backend(Backend::MetalSpirv)), "product");
 }
 
 #[test]

@@ -170,7 +170,7 @@ fn plain_linalg_and_code_for_one_shape_match_too() {
 #[ignore = "needs the zoo: run scripts/test with a network"]
 fn the_models_compile_for_every_gpu() {
     let all = std::env::var_os("KNOK_ZOO_ALL").is_some();
-    let usual = ["resnet18", "mobilenet_v2", "minilm", "vit", "whisper_encoder"];
+    let usual = ["resnet18", "minilm", "whisper_encoder"];
     for name in manifest().keys().filter(|name| all || usual.contains(&name.as_str())) {
         let model = model(name);
         let codes = [

@@ -1,7 +1,7 @@
 //! Seeded comparisons of compiled code with the evaluator.
 //!
 //! Many cases go into one graph, so that one compile serves them all. `KNOK_TEST_SEED` gives others,
-//! and `KNOK_TEST_BACKEND` leaves out the routes of other backends.
+//! and `KNOK_TEST_BACKEND` takes all routes of one backend.
 
 use std::ops::RangeBounds;
 use std::path::Path;
@@ -107,7 +107,10 @@ pub fn compare(routes: &[Route], count: usize, case: impl Fn(&mut Trial, usize) 
     for (number, &route) in routes.iter().chain(others).enumerate() {
         let backend = route.backend();
         let has_driver = backend != Backend::VulkanSpirv || cfg!(not(target_os = "macos"));
-        if !has_driver || only.as_ref().is_some_and(|name| name != backend.name()) {
+        // Mesa takes long over each kernel, so by default Vulkan has one route.
+        let is_chosen =
+            only.as_ref().map_or(!matches!(route, Route::Vulkan), |name| name == backend.name());
+        if !has_driver || !is_chosen {
             continue;
         }
         let device = Arc::new(Device::open(backend, Some(2)).unwrap());
