@@ -66,7 +66,8 @@ fn folding_does_not_blow_a_small_model_up() {
         let row = b.reshape(column, [-1, 1])?;
         b.mul(row, column)
     });
-    assert_eq!(operations(&optimised(&model.unwrap())), "mul");
+    let cpu = Target::new(Machine::Cpu(CpuTarget::host().unwrap()));
+    assert_eq!(operations(&optimise(&model.unwrap(), &cpu).unwrap()), "mul");
 }
 
 #[test]
