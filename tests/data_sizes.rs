@@ -79,8 +79,13 @@ fn a_range_from_data_needs_no_f64() {
     let picks =
         "start = Gather(bounds, at0); limit = Gather(bounds, at1); step = Gather(bounds, at2)";
     let whole = whole.nodes(picks).nodes("y = Range(start, limit, step)").output("y");
-    let cases: [([i64; 3], &[i64]); 4] =
-        [([1, 8, 3], &[1, 4, 7]), ([1, 7, 3], &[1, 4]), ([5, 0, -2], &[5, 3, 1]), ([5, 4, 2], &[])];
+    let cases: [([i64; 3], &[i64]); 5] = [
+        ([1, 8, 3], &[1, 4, 7]),
+        ([1, 7, 3], &[1, 4]),
+        ([5, 0, -2], &[5, 3, 1]),
+        ([5, 4, 2], &[]),
+        ([0, 5, i64::MAX], &[0]),
+    ];
     let session = whole.session();
     for (bounds, expected) in cases {
         let bounds = [&bounds[..], &[0; 997]].concat();

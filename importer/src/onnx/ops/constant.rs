@@ -57,8 +57,9 @@ fn integer_count(n: &mut Node, [start, limit, step]: [ValueId; 3]) -> Result<Dim
     let fact = n.fact(step);
     if fact.is_none() {
         let (step, direction) = (v(step).to(I64).abs(), v(step).to(I64).sign());
-        let count =
-            step.with(move |step| ((v(distance) * direction).at_least(0) + step - 1) / step);
+        let covered = n.make((v(distance) * direction).at_least(0))?;
+        // Adding the step before the division could overflow.
+        let count = (v(covered) - 1).at_least(0) / step + v(covered).sign();
         return n.size("its length", count);
     }
     let step = n.exact_int("its step", step)?;
