@@ -42,11 +42,11 @@ fn of_backend(backend: Backend) -> Vec<DeviceInfo> {
 pub(crate) struct Found {
     pub id: usize,
     pub info: DeviceInfo,
-    /// Lines of `key: value`.
-    report: String,
+    is_discrete: bool,
 }
 
 impl Found {
+    /// `report` has lines of `key: value`.
     pub fn new(backend: Backend, index: usize, id: usize, name: &str, report: String) -> Self {
         let name = match backend {
             Backend::LlvmCpu => {
@@ -58,13 +58,13 @@ impl Found {
         let missing: Vec<_> = field(&report, "missing").collect();
         let unusable = (!missing.is_empty()).then(|| format!("it lacks {}", missing.join(", ")));
         let is_software = field(&report, "type").eq(["cpu"]);
-        Self { id, info: DeviceInfo { backend, index, name, is_software, unusable }, report }
+        let is_discrete = field(&report, "type").any(|kind| kind.starts_with("discrete"));
+        Self { id, info: DeviceInfo { backend, index, name, is_software, unusable }, is_discrete }
     }
 
     /// Lower is better.
     fn rank(&self) -> impl Ord + use<> {
-        let is_discrete = field(&self.report, "type").any(|kind| kind.starts_with("discrete"));
-        (self.info.unusable.is_some(), self.info.is_software, !is_discrete)
+        (self.info.unusable.is_some(), self.info.is_software, !self.is_discrete)
     }
 }
 

@@ -1,7 +1,7 @@
 //! How the types that a device lacks are held in 32 bits.
 
 use knok_run_ir::archive::Blob;
-use knok_run_ir::{ElementType, Tensor, TensorError, TensorType};
+use knok_run_ir::{ElementType, Tensor, TensorError};
 use serde::{Deserialize, Serialize};
 
 /// The types that a program holds in 32 bits. Its signature keeps the model's own.
@@ -41,10 +41,6 @@ impl Narrowing {
     /// Whether some values of `element` have no counterpart on the device.
     pub fn shortens(self, element: ElementType) -> bool {
         self.held(element).bits() < element.bits()
-    }
-
-    pub fn held_type(self, ty: &TensorType) -> TensorType {
-        ty.with_element(self.held(ty.element))
     }
 
     /// The first element of `tensor` that is out of the range that the device holds.

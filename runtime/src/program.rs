@@ -39,7 +39,7 @@ pub struct Program {
 }
 
 /// A [`Program`] whose code and weights are named by their hashes.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {
     pub backend: Backend,
     pub iree: String,

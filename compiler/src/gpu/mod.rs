@@ -2,6 +2,9 @@
 
 mod product;
 
+use knok_run_ir::{Dim, WindowAxis};
+
+use crate::mlir::{Index, Number};
 pub(crate) use product::Product;
 
 /// Every Vulkan device takes this many, and they fill a subgroup of any size.
@@ -9,3 +12,23 @@ pub(crate) const WORKGROUP_THREADS: usize = 64;
 
 /// The widest load of a GPU, in `f32`.
 pub(crate) const VECTOR_LANES: usize = 4;
+
+/// How many threads share a long reduction, or the check of a large tensor.
+pub(crate) const SHARES: usize = 256;
+
+/// What `tap` of the window at `position` reads along an axis of `size`. If that may be padding, the
+/// nearest place stands in, and `is_inside` gains the condition that it is not.
+pub(crate) fn tap_place<'c>(
+    window: &WindowAxis,
+    [position, tap]: [Index<'c>; 2],
+    size: &Dim,
+    is_inside: &mut Option<Number<'c>>,
+) -> Index<'c> {
+    let place = position * window.stride + tap * window.dilation - &window.before;
+    if !window.is_padded() {
+        return place;
+    }
+    let fits = place.is_below(size);
+    *is_inside = Some(is_inside.map_or(fits, |so_far| fits & so_far));
+    place.min(&(size - 1)).max(0)
+}

@@ -5,7 +5,7 @@
 
 use knok_run_ir::{Dim, ElementType, Graph, Layout, Node, Op, WindowAxis, element_count};
 
-use super::VECTOR_LANES;
+use super::{VECTOR_LANES, tap_place};
 use crate::cpu::estimate_with;
 use crate::mlir::{Buffer, Index, Number};
 
@@ -144,13 +144,8 @@ impl Product {
         let (e, mut is_inside) = (row.e, None);
         let (mut source, mut stride) = (e.index(0), e.index(1));
         for PictureAxis { input, output, window } in self.picture.iter().flatten().rev() {
-            let mut place = row % output * window.stride + tap % &window.size * window.dilation;
-            if window.is_padded() {
-                place = place - &window.before;
-                let fits = place.is_below(input);
-                is_inside = Some(is_inside.map_or(fits, |so_far| fits & so_far));
-                place = place.min(&(input - 1)).max(0);
-            }
+            let place =
+                tap_place(window, [row % output, tap % &window.size], input, &mut is_inside);
             (source, stride) = (source + place * stride, stride * input);
             (row, tap) = (row / output, tap / &window.size);
         }

@@ -8,10 +8,8 @@ use knok_run_runtime::{Check, Hazard};
 use super::Lowering;
 use super::generic::{Access, loops};
 use super::threads::Items;
+use crate::gpu::SHARES;
 use crate::mlir::{Number, Value};
-
-/// How many threads of a GPU share the check of a large tensor.
-const SHARES: usize = 256;
 
 /// What can go wrong with the second operand of `node`, unless that is known to be fine.
 fn hazard(graph: &Graph, node: &Node) -> Option<Hazard> {

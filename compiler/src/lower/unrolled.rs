@@ -2,21 +2,22 @@
 //!
 //! With no loop and no padded copy, IREE joins one with the elementwise nodes that follow.
 
-use knok_run_ir::{Dim, Graph, Node, Op, WindowAxis};
+use knok_run_ir::{Graph, Node, Op, WindowAxis};
 
 use super::Lowering;
 use super::generic::{extract, position};
+use crate::cpu::is_depthwise;
+use crate::gpu::tap_place;
 use crate::mlir::{self, Index, Number, Value};
 
 const MOST_TAPS: usize = 49;
 
 /// The place in the window of each tap, if `node` is one of these.
 pub(super) fn taps(graph: &Graph, node: &Node) -> Option<Vec<Vec<usize>>> {
-    let channels = |position: usize| graph.ty(node.operands[position]).shape.last();
     let window = match &node.op {
         Op::Pool { window, .. } => window,
         Op::Conv { window, groups, .. }
-            if [0, 1].map(channels) == [Some(&Dim::from(*groups)); 2] =>
+            if is_depthwise(&graph.ty(node.operands[1]).shape, *groups) =>
         {
             window
         }
@@ -51,20 +52,13 @@ impl<'c> Lowering<'c, '_, '_> {
             let channel = position(e, ty.rank() - 1);
             let add = |so_far: Number<'c>, tap: &Vec<usize>| {
                 let mut place: Vec<Index> = (0..ty.rank()).map(|axis| position(e, axis)).collect();
-                let mut bounds = Vec::new();
+                let mut is_inside = None;
                 for (i, axis) in window.iter().enumerate() {
-                    let (at, size) = (&mut place[1 + i], &input.shape[1 + i]);
-                    *at = *at * axis.stride + tap[i] * axis.dilation - &axis.before;
-                    if axis.is_padded() {
-                        bounds.push(at.is_below(size));
-                        *at = at.min(&(size - 1)).max(0);
-                    }
+                    let at = [place[1 + i], e.index(tap[i])];
+                    place[1 + i] = tap_place(axis, at, &input.shape[1 + i], &mut is_inside);
                 }
                 let x = extract(e, tensors[0], ty.element, &place);
-                let x = bounds
-                    .into_iter()
-                    .reduce(|a, b| a & b)
-                    .map_or(x, |is_inside| identity.unless(is_inside, x));
+                let x = is_inside.map_or(x, |is_inside| identity.unless(is_inside, x));
                 let Some(&weights) = tensors.get(1) else {
                     return mlir::apply(&Op::Binary(reduction.combiner()), &[x, so_far]);
                 };

@@ -157,12 +157,13 @@ fn estimate(
         x[i] = b.convert(x[i], F32)?;
     }
     let summed = match op {
-        Op::Binary(Add | Sub | Mul | Pow) => return Ok(Some((b.op(op.clone(), &x)?, NEARLY_ALL))),
+        Op::Binary(Add | Sub | Mul | Pow) | Op::Unary(UnaryOp::Neg) => {
+            return Ok(Some((b.op(op.clone(), &x)?, NEARLY_ALL)));
+        }
         Op::Convert(_) | Op::Bitcast(_) | Op::Unary(UnaryOp::Abs) => {
             return Ok(Some((x[0], NEARLY_ALL)));
         }
         Op::Binary(Div) if !is_unsigned => return Ok(Some((x[0], NEARLY_ALL))),
-        Op::Unary(UnaryOp::Neg) => return Ok(Some((b.op(op.clone(), &x)?, NEARLY_ALL))),
         Op::Unary(UnaryOp::Not) if is_unsigned => {
             let all_ones = b.scalar_like(x[0], u64::MAX as f64)?;
             return Ok(Some((b.sub(all_ones, x[0])?, NEARLY_ALL)));

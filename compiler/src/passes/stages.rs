@@ -2,8 +2,8 @@
 
 use knok_run_ir::{Dim, GraphBuilder, Op, Reduction, Result, ValueId, element_count};
 
-/// How many threads share a long reduction.
-const SHARES: usize = 256;
+use crate::gpu::SHARES;
+
 const LONGEST_FOR_ONE: usize = 4096;
 
 pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Result<Option<ValueId>> {

@@ -56,6 +56,8 @@ pub struct Bundle {
     file: File,
     archive: Archive,
     contents: Contents,
+    /// Those of the programs that this release can read.
+    manifests: Vec<Manifest>,
 }
 
 fn unreadable(reason: impl std::fmt::Display) -> RuntimeError {
@@ -73,7 +75,10 @@ impl Bundle {
                 "it has version {found}, and this release reads {VERSION}"
             )));
         }
-        Ok(Self { file, archive, contents: serde_json::from_value(json).map_err(unreadable)? })
+        let contents: Contents = serde_json::from_value(json).map_err(unreadable)?;
+        let manifests =
+            contents.programs.iter().filter_map(|json| Manifest::deserialize(json).ok());
+        Ok(Self { file, archive, manifests: manifests.collect(), contents })
     }
 
     pub fn graph(&self) -> Result<Graph, RuntimeError> {
@@ -84,11 +89,7 @@ impl Bundle {
 
     /// The backends that it has code for, in its own order.
     pub fn backends(&self) -> Vec<Backend> {
-        self.manifests().map(|manifest| manifest.backend).collect()
-    }
-
-    fn manifests(&self) -> impl Iterator<Item = Manifest> {
-        self.contents.programs.iter().filter_map(|json| Manifest::deserialize(json).ok())
+        self.manifests.iter().map(|manifest| manifest.backend).collect()
     }
 
     /// The program for `backend`, or for the first one. Of several for CPUs it is the most capable
@@ -98,15 +99,16 @@ impl Bundle {
         backend: Option<Backend>,
         cache: Option<&Path>,
     ) -> Result<Program, RuntimeError> {
-        let backend = backend.or_else(|| self.manifests().next().map(|first| first.backend));
+        let backend = backend.or_else(|| self.manifests.first().map(|first| first.backend));
         let fitness = |manifest: &Manifest| {
             CpuTarget::ALL.iter().position(|cpu| {
                 manifest.cpu.as_deref() == Some(cpu.name) && cpu.missing_on_host().is_empty()
             })
         };
-        let manifests = self.manifests().filter(|manifest| Some(manifest.backend) == backend);
+        let manifests = self.manifests.iter().filter(|manifest| Some(manifest.backend) == backend);
         let manifest = manifests.min_by_key(|manifest| std::cmp::Reverse(fitness(manifest)));
-        let Some(manifest) = manifest.filter(|manifest| manifest.iree == IREE_VERSION) else {
+        let Some(manifest) = manifest.filter(|manifest| manifest.iree == IREE_VERSION).cloned()
+        else {
             let backend = backend.map_or("usable", Backend::name);
             return Err(RuntimeError::Bundle(format!(
                 "the bundle has no {backend} code for IREE {IREE_VERSION}: rebuild it with `knok-run compile`"
