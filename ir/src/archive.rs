@@ -160,6 +160,13 @@ impl Archive {
         self.get(digest)
     }
 
+    /// Takes the hash of each part as it is stated.
+    pub fn trust(&self) {
+        for (digest, (blob, _)) in &self.parts {
+            blob.assume_digest(digest);
+        }
+    }
+
     /// All parts, unchecked.
     pub fn parts(&self) -> impl Iterator<Item = &Blob> {
         self.parts.values().map(|(blob, _)| blob)

@@ -214,17 +214,20 @@ impl Dim {
 
     /// Replaces the symbols that `bindings` names.
     pub fn substitute(&self, bindings: &Bindings) -> Dim {
+        match self.evaluate(bindings) {
+            Some(value) => value.into(),
+            None => self.replace(&|name| bindings.get(name).map(|&size| size.into())),
+        }
+    }
+
+    /// Replaces, all at once, the symbols for which `new` has a size.
+    pub fn replace(&self, new: &dyn Fn(&str) -> Option<Dim>) -> Dim {
         if self.overflowed {
             return Self::overflow();
         }
-        if let Some(value) = self.evaluate(bindings) {
-            return value.into();
-        }
         let leaf = |leaf: SizeLeaf| match leaf {
             SizeLeaf::Constant(value) => value.into(),
-            SizeLeaf::Symbol(name) => {
-                bindings.get(name).map_or_else(|| Dim::symbol(name), |&size| size.into())
-            }
+            SizeLeaf::Symbol(name) => new(name).unwrap_or_else(|| Dim::symbol(name)),
         };
         self.fold(&leaf, &Dim::apply)
     }

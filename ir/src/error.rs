@@ -1,5 +1,7 @@
 //! The error of building, parsing or evaluating a graph.
 
+use std::panic::Location;
+
 use crate::{Source, TensorError};
 
 /// The result of building, parsing or evaluating a graph.
@@ -7,11 +9,12 @@ pub type Result<T, E = GraphError> = std::result::Result<T, E>;
 
 /// An operation does not fit its operands, or could not be evaluated.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{}{message}", .node.prefix())]
+#[error("{}{}{message}", .place.map(|place| format!("{place}: ")).unwrap_or_default(), .node.prefix())]
 pub struct GraphError {
     node: Source,
     message: String,
     size_overflowed: bool,
+    place: Option<&'static Location<'static>>,
 }
 
 impl GraphError {
@@ -20,9 +23,29 @@ impl GraphError {
         self.node.name()
     }
 
+    /// The file, line and column of the call at fault, if it was one on a [`Trace`](crate::Trace) or
+    /// a [`Var`](crate::Var).
+    pub fn location(&self) -> Option<&'static Location<'static>> {
+        self.place
+    }
+
     #[doc(hidden)]
     pub fn new(node: &Source, message: impl Into<String>) -> Self {
-        Self { node: node.clone(), message: message.into(), size_overflowed: false }
+        Self { node: node.clone(), message: message.into(), size_overflowed: false, place: None }
+    }
+
+    /// An error that has its place keeps it.
+    #[doc(hidden)]
+    pub fn at(self, place: &'static Location<'static>) -> Self {
+        Self { place: self.place.or(Some(place)), ..self }
+    }
+
+    pub(crate) fn unnamed(self) -> Self {
+        Self { node: Source::default(), ..self }
+    }
+
+    pub(crate) fn noting(self, note: &str) -> Self {
+        Self { message: format!("{}\n  {note}", self.message), ..self }
     }
 
     #[doc(hidden)]

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::schedule::{Processor, Schedule, Schedules};
 use crate::{Op, Port, Signature, Tensor, TensorType};
 
 /// A value in the graph of the [`GraphBuilder`](crate::GraphBuilder) that returned it.
@@ -23,11 +24,29 @@ pub struct Source {
     name: Option<Arc<str>>,
     /// For messages only, such as "Conv, opset 17".
     operator: Option<Arc<str>>,
+    /// Kept here, so that it follows the node through the passes.
+    #[serde(skip)]
+    schedules: Option<Arc<Schedules>>,
 }
 
 impl Source {
     pub fn new(name: &str, operator: Option<&str>) -> Self {
-        Self { name: Some(name.into()), operator: operator.map(Into::into) }
+        Self { name: Some(name.into()), operator: operator.map(Into::into), schedules: None }
+    }
+
+    /// This, with the name of `other` if it has none.
+    pub(crate) fn or(&self, other: &Self) -> Self {
+        let named = if self.name.is_some() { self } else { other };
+        Self { schedules: self.schedules.clone(), ..named.clone() }
+    }
+
+    pub fn schedule(&self, processor: Processor) -> Schedule {
+        self.schedules.as_ref().map_or_else(Schedule::default, |own| own[processor as usize])
+    }
+
+    /// Whether both stem from one call of [`Graph::set_schedule`].
+    pub fn shares_schedule(&self, other: &Self) -> bool {
+        self.schedules.iter().zip(&other.schedules).any(|(own, other)| Arc::ptr_eq(own, other))
     }
 
     pub fn name(&self) -> Option<&str> {
@@ -132,6 +151,15 @@ impl Graph {
     /// The operation and operands that give `value`.
     pub fn definition(&self, value: ValueId) -> Option<(&Op, &[ValueId])> {
         self.producer(value).map(|node| (&node.op, node.operands.as_slice()))
+    }
+
+    /// Annotates the node that gives `value`.
+    pub fn set_schedule(&mut self, value: ValueId, processor: Processor, schedule: Schedule) {
+        let Some(id) = self.producer_id(value) else { return };
+        let own = &mut self.nodes[id.0].source.schedules;
+        let mut schedules = own.as_deref().copied().unwrap_or_default();
+        schedules[processor as usize] = schedule;
+        *own = Some(Arc::new(schedules));
     }
 
     pub fn constant(&self, value: ValueId) -> Option<&Tensor> {

@@ -15,9 +15,11 @@ pub mod mapped;
 mod minifloat;
 mod op;
 pub mod rewrite;
+pub mod schedule;
 mod signature;
 mod tensor;
 pub mod text;
+mod trace;
 mod types;
 mod verify;
 mod window;
@@ -33,6 +35,7 @@ pub use num_complex::Complex;
 pub use op::{BinaryOp, Comparison, Layout, Op, Reduction, SliceAxis, UnaryOp};
 pub use signature::{Condition, InputError, OutputGroup, Port, Signature, Structure};
 pub use tensor::{Tensor, TensorError};
+pub use trace::{Axes, Callable, Function, Operand, Trace, Var, Vars};
 pub use types::{
     MAX_ELEMENTS, MAX_MEASURED, MAX_RANK, TensorType, element_count, row_major_strides,
 };

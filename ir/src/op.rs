@@ -27,6 +27,7 @@ macro_rules! worded {
         }
     };
 }
+pub(crate) use worded;
 
 worded! {
     /// A function of one element.
@@ -344,9 +345,19 @@ impl Op {
 
     /// The operation with the symbols that `bindings` names replaced.
     pub fn substitute(&self, bindings: &crate::Bindings) -> Op {
+        self.resized(&|size| size.substitute(bindings))
+    }
+
+    /// The operation with other sizes. A symbol that it binds can only get another name.
+    pub fn resized(&self, new: &dyn Fn(&Dim) -> Dim) -> Op {
         let mut op = self.clone();
         for size in op.sizes_mut() {
-            *size = size.substitute(bindings);
+            *size = new(size);
+        }
+        if let Op::Measure(name) = &mut op
+            && let Some(renamed) = new(&Dim::symbol(name)).as_symbol()
+        {
+            *name = renamed.to_owned();
         }
         op
     }

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use crate::{Bindings, Graph, GraphBuilder, GraphError, Op, Region, Result, Source, ValueId};
+use crate::{
+    Bindings, Dim, Graph, GraphBuilder, GraphError, Op, Region, Result, Source, TensorType, ValueId,
+};
 
 /// Gets an operation and its operands in the new graph, and may build a replacement of its type.
 pub type Rule<'a> = dyn FnMut(&mut GraphBuilder, &Op, &[ValueId]) -> Result<Option<ValueId>> + 'a;
@@ -29,7 +31,8 @@ fn copy(graph: &Graph, bindings: &Bindings, rule: &mut Rule) -> Result<Graph> {
     let inputs =
         graph.inputs().iter().map(|port| b.input(&port.name, port.ty.substitute(bindings)));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
-    let mut copier = Copier { graph, bindings, rule, copies: HashMap::new() };
+    let size = &|size: &Dim| size.substitute(bindings);
+    let mut copier = Copier { graph, size, rule, call: None, copies: HashMap::new() };
     let results = copier.region(&mut b, graph.body(), &inputs)?;
     for (port, value) in graph.outputs().iter().zip(results) {
         b.output(&port.name, value)?;
@@ -38,10 +41,77 @@ fn copy(graph: &Graph, bindings: &Bindings, rule: &mut Rule) -> Result<Graph> {
     b.finish()
 }
 
+/// Adds a copy of `graph` that reads `arguments`, and returns its outputs.
+pub(crate) fn inline(
+    b: &mut GraphBuilder,
+    graph: &Graph,
+    arguments: &[ValueId],
+) -> Result<Vec<ValueId>> {
+    graph.signature().check_count(arguments.len()).map_err(|error| b.error(error.to_string()))?;
+    let mut sizes: HashMap<&str, Dim> = HashMap::new();
+    for (port, &argument) in graph.inputs().iter().zip(arguments) {
+        let given = b.ty(argument)?;
+        for (axis, name) in port.ty.symbolic_axes().filter(|(axis, _)| *axis < given.rank()) {
+            sizes.entry(name).or_insert_with(|| given.shape[axis].clone());
+        }
+    }
+    // The caller, or another call, may have the names of the sizes that data decides.
+    for node in graph.walk(graph.body()) {
+        for name in &node.binds {
+            sizes.entry(name).or_insert_with(|| b.new_symbol());
+        }
+    }
+    let size = &|size: &Dim| size.replace(&|name| sizes.get(name).cloned());
+
+    let call = b.source().clone();
+    let mut inputs = Vec::new();
+    for (port, &argument) in graph.inputs().iter().zip(arguments) {
+        let (given, wanted) = (b.ty(argument)?.clone(), resized(&port.ty, size));
+        let fits = (given.element, given.rank()) == (wanted.element, wanted.rank())
+            && given
+                .shape
+                .iter()
+                .zip(&wanted.shape)
+                .all(|(own, size)| b.assume(own, size, true).is_ok());
+        if !fits {
+            let message = format!("input {:?}: expected {}, but got {given}", port.name, port.ty);
+            let bound = if wanted == port.ty { String::new() } else { format!(" for {wanted}") };
+            return Err(b.error(message + &bound));
+        }
+        inputs.push(respelled(b, argument, &wanted)?);
+    }
+    for condition in &graph.signature().conditions {
+        b.set_source(condition.source.or(&call));
+        b.assume(&size(&condition.left), &size(&condition.right), condition.equal)?;
+    }
+    let rule = &mut |_: &mut GraphBuilder, _: &Op, _: &[ValueId]| Ok(None);
+    Copier { graph, size, rule, call: Some(call), copies: HashMap::new() }.region(
+        b,
+        graph.body(),
+        &inputs,
+    )
+}
+
+fn resized(ty: &TensorType, size: &dyn Fn(&Dim) -> Dim) -> TensorType {
+    TensorType::new(ty.element, ty.shape.iter().map(size))
+}
+
+/// `value` with sizes that equal its own, but may be other formulas.
+fn respelled(b: &mut GraphBuilder, value: ValueId, ty: &TensorType) -> Result<ValueId> {
+    if ty.element.part().is_none() || b.ty(value)? == ty {
+        return b.reshape(value, &ty.shape);
+    }
+    let parts = b.op(Op::Parts, &[value])?;
+    let parts = b.reshape(parts, ty.in_parts().shape)?;
+    b.op(Op::Complex, &[parts])
+}
+
 struct Copier<'a, 'r> {
     graph: &'a Graph,
-    bindings: &'a Bindings,
+    size: &'a dyn Fn(&Dim) -> Dim,
     rule: &'a mut Rule<'r>,
+    /// The call that the copy stands for. Nodes without a name take its own.
+    call: Option<Source>,
     copies: HashMap<ValueId, ValueId>,
 }
 
@@ -52,11 +122,11 @@ impl Copier<'_, '_> {
         region: &Region,
         parameters: &[ValueId],
     ) -> Result<Vec<ValueId>> {
-        let (graph, bindings) = (self.graph, self.bindings);
+        let (graph, size) = (self.graph, self.size);
         self.copies.extend(region.parameters.iter().copied().zip(parameters.iter().copied()));
         for node in region.nodes.iter().map(|&id| graph.node(id)) {
-            b.set_source(node.source.clone());
-            let op = node.op.substitute(bindings);
+            b.set_source(node.source.or(self.call.as_ref().unwrap_or(&node.source)));
+            let op = node.op.resized(size);
             if let Op::Require { left, right, equal } = &op {
                 b.assume(left, right, *equal)?;
                 continue;
@@ -65,7 +135,7 @@ impl Copier<'_, '_> {
             let mut regions = Vec::new();
             for inner in &node.regions {
                 let types: Vec<_> =
-                    inner.parameters.iter().map(|&p| graph.ty(p).substitute(bindings)).collect();
+                    inner.parameters.iter().map(|&p| resized(graph.ty(p), size)).collect();
                 regions.push(b.region(&types, |b, parameters| self.region(b, inner, parameters))?);
             }
             let replacement = if regions.is_empty() && node.binds.is_empty() {
@@ -78,7 +148,12 @@ impl Copier<'_, '_> {
                 Some(value) => vec![b.reshape(value, &graph.ty(node.results[0]).shape)?],
                 None => b.node(op, &operands, regions)?,
             };
-            self.copies.extend(node.results.iter().copied().zip(results));
+            for (&original, mut copy) in node.results.iter().zip(results) {
+                if self.call.is_some() {
+                    copy = respelled(b, copy, &resized(graph.ty(original), size))?;
+                }
+                self.copies.insert(original, copy);
+            }
         }
         Ok(self.copies_of(&region.results))
     }

@@ -31,8 +31,23 @@ pub enum TensorError {
     #[error("the tensor holds {found}, not {expected}")]
     #[non_exhaustive]
     ElementType { expected: ElementType, found: ElementType },
+    #[error("expected the shape {expected}, but got {found:?}")]
+    #[non_exhaustive]
+    Shape { expected: String, found: Vec<usize> },
     #[error("the value is {0}, not a tensor")]
     NotATensor(&'static str),
+}
+
+impl TensorError {
+    #[doc(hidden)]
+    pub fn shape(expected: String, found: &[usize]) -> Self {
+        Self::Shape { expected, found: found.to_vec() }
+    }
+
+    #[doc(hidden)]
+    pub fn element_type(expected: ElementType, found: ElementType) -> Self {
+        Self::ElementType { expected, found }
+    }
 }
 
 struct Elements<T>(Vec<T>);

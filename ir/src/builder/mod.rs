@@ -10,6 +10,7 @@ mod shape;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::graph::Definition;
+use crate::schedule::{Processor, Schedule};
 use crate::verify::{RegionType, Verifier};
 use crate::{
     Graph, GraphError, Node, NodeId, Op, OutputGroup, Port, Region, Result, Source, Tensor,
@@ -19,6 +20,9 @@ pub use scope::Checkpoint;
 use scope::Scope;
 
 /// Builds a [`Graph`] one operation at a time. Each call verifies its operands.
+///
+/// To write a graph by hand, start with [`Self::trace`]. The other methods are the layer below that,
+/// for programs that generate graphs: their values are plain [`ValueId`]s, which borrow nothing.
 pub struct GraphBuilder {
     id: u32,
     graph: Graph,
@@ -119,6 +123,25 @@ impl GraphBuilder {
     /// The graph so far.
     pub fn graph(&self) -> &Graph {
         &self.graph
+    }
+
+    /// Annotates the node that gives `value`.
+    pub fn schedule(
+        &mut self,
+        value: ValueId,
+        processor: Processor,
+        schedule: Schedule,
+    ) -> Result<()> {
+        let refusal = |reason: String| GraphError::new(&Source::default(), reason);
+        let node = self.graph.producer(value).filter(|node| Schedule::applies_to(&node.op));
+        let node =
+            node.ok_or_else(|| refusal("only a product or a convolution has a schedule".into()))?;
+        if node.source.schedule(processor) != Schedule::default() {
+            return Err(refusal(format!("it has a {} schedule already", processor.word())));
+        }
+        schedule.verify(&self.graph, node, processor).map_err(refusal)?;
+        self.graph.set_schedule(value, processor, schedule);
+        Ok(())
     }
 
     /// The nodes made after the first `count`, in any region.

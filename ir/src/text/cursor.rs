@@ -1,20 +1,26 @@
 //! Reads the words, numbers, strings, sizes and types of the text form.
 
+use std::collections::HashMap;
 use std::str::FromStr;
 
 use crate::{Dim, ElementType, GraphError, Result, SizeOp, Source, TensorType};
 
 const MAX_SIZE_DEPTH: usize = 512;
 
+/// How much of a line an error shows on each side of its place.
+const SHOWN_COLUMNS: usize = 80;
+
 pub(super) struct Cursor<'a> {
     text: &'a str,
     rest: &'a str,
+    /// The place where each symbol was first read.
+    pub symbols: HashMap<String, usize>,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str) -> Self {
         let text = text.trim_start_matches('\u{feff}');
-        let mut cursor = Self { text, rest: text };
+        let mut cursor = Self { text, rest: text, symbols: HashMap::new() };
         cursor.advance(0);
         cursor
     }
@@ -25,10 +31,17 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn error_at(&self, position: usize, message: impl std::fmt::Display) -> GraphError {
-        let before = &self.text[..position];
+        let (before, after) = self.text.split_at(position);
         let line = before.matches('\n').count() + 1;
-        let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
-        GraphError::new(&Source::default(), format!("line {line}, column {column}: {message}"))
+        let before = Vec::from_iter(before.rsplit('\n').next().unwrap_or_default().chars());
+        let (column, start) =
+            (before.len() + 1, &before[before.len().saturating_sub(SHOWN_COLUMNS)..]);
+        let end = after.lines().next().unwrap_or_default().chars().take(SHOWN_COLUMNS);
+        let harmless = |letter: char| if letter.is_control() { ' ' } else { letter };
+        let (shown, gap): (String, _) =
+            (start.iter().copied().chain(end).map(harmless).collect(), " ".repeat(start.len()));
+        let message = format!("line {line}, column {column}: {message}\n    {shown}\n    {gap}^");
+        GraphError::new(&Source::default(), message)
     }
 
     pub fn error(&self, message: impl std::fmt::Display) -> GraphError {
@@ -131,10 +144,10 @@ impl<'a> Cursor<'a> {
         self.expect(open)?;
         let mut items = Vec::new();
         while !self.eat(close) {
-            if !items.is_empty() {
-                self.expect(",")?;
-            }
             items.push(item(self)?);
+            if !self.eat(",") && !self.at(close) {
+                return Err(self.error(format!("expected `,` or `{close}`")));
+            }
         }
         Ok(items)
     }
@@ -164,8 +177,9 @@ impl<'a> Cursor<'a> {
     }
 
     fn factor(&mut self, sign: i64, depth: usize) -> Result<Dim> {
+        let start = self.position();
         if self.at("\"") {
-            return Ok(Dim::symbol(&self.string()?) * sign);
+            return self.string().map(|name| self.symbol(&name, start) * sign);
         }
         if self.rest.starts_with(|c: char| c.is_ascii_digit()) {
             let signed =
@@ -174,7 +188,7 @@ impl<'a> Cursor<'a> {
         }
         let name = self.word("a size", Some)?;
         let op = match name {
-            _ if !self.at("(") => return Ok(Dim::symbol(name) * sign),
+            _ if !self.at("(") => return Ok(self.symbol(name, start) * sign),
             "min" => SizeOp::Min,
             "max" => SizeOp::Max,
             "div" => SizeOp::FloorDiv,
@@ -184,6 +198,11 @@ impl<'a> Cursor<'a> {
             [left, right] => Ok(Dim::apply(op, left.clone(), right.clone()) * sign),
             _ => Err(self.error(format!("`{name}` takes two sizes"))),
         }
+    }
+
+    fn symbol(&mut self, name: &str, position: usize) -> Dim {
+        self.symbols.entry(name.to_owned()).or_insert(position);
+        Dim::symbol(name)
     }
 
     pub fn tensor_type(&mut self) -> Result<TensorType> {

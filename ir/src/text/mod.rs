@@ -1,14 +1,16 @@
 //! The text form of a graph, described in `docs/formats.md`.
 
 mod cursor;
+mod operations;
 mod parse;
 mod print;
 
 use std::fmt::Display;
+use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Dim, TensorType};
+use crate::{Dim, GraphError, TensorType};
 pub use parse::parse;
 pub use print::named_constants;
 pub(crate) use print::{constant, print};
@@ -29,6 +31,16 @@ pub(crate) fn is_word(text: &str) -> bool {
 
 macro_rules! serialise_as_text {
     ($type:ty, $read:ident) => {
+        /// Reads what `Display` prints.
+        impl FromStr for $type {
+            type Err = GraphError;
+
+            fn from_str(text: &str) -> Result<Self, GraphError> {
+                let mut cursor = cursor::Cursor::new(text);
+                cursor.$read().and_then(|value| cursor.end().map(|()| value))
+            }
+        }
+
         impl Serialize for $type {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
@@ -37,10 +49,7 @@ macro_rules! serialise_as_text {
 
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let text = String::deserialize(deserializer)?;
-                let mut cursor = cursor::Cursor::new(&text);
-                let value = cursor.$read().and_then(|value| cursor.end().map(|()| value));
-                value.map_err(serde::de::Error::custom)
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
             }
         }
     };

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::{VERSION, list};
+use crate::schedule::{Processor, Schedule};
 use crate::{Dim, ElementType, Graph, Op, Region, Source, Tensor, ValueId, WindowAxis};
 
 /// Larger constants are named by their hash, and stored apart from the text.
@@ -68,7 +69,23 @@ pub(crate) fn print(graph: &Graph) -> String {
         let words = [word(" optional", group.optional), word(" sequence", group.sequence)].concat();
         printer.line(0, format!("group {:?}{words} {}", group.name, group.length));
     }
+    for node in graph.walk(graph.body()).iter().filter(|node| Schedule::applies_to(&node.op)) {
+        for &processor in Processor::ALL {
+            if let Some(wishes) = schedule(node.source.schedule(processor)) {
+                let value = printer.uses(&node.results);
+                printer.line(0, format!("schedule {} {value}{wishes}", processor.word()));
+            }
+        }
+    }
     printer.text
+}
+
+fn schedule(Schedule { algorithm, tile }: Schedule) -> Option<String> {
+    let algorithm = algorithm.map(|algorithm| format!(" algorithm={}", algorithm.word()));
+    algorithm
+        .into_iter()
+        .chain(tile.map(|tile| format!(" tile={}", list(tile))))
+        .reduce(|a, b| a + &b)
 }
 
 struct Printer<'a> {
