@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use knok_run_ir::archive::Blob;
 use knok_run_ir::mapped::Mapped;
-use knok_run_ir::{Graph, Tensor, text};
+use knok_run_ir::{Tensor, text};
 use knok_run_runtime::{IREE_VERSION, Manifest, Program, with_known_hashes, write_atomically};
 
-use crate::{CompileError, Target};
+use crate::{CompileError, Computation, Target};
 
 /// A folder of compiled programs. Any number of processes may share it.
 pub struct Cache {
@@ -25,23 +25,29 @@ impl Cache {
         Self { folder }
     }
 
-    /// Like [`crate::compile`], but starts no compiler for a graph and target that it has seen.
+    /// Like [`Computation::compile`], but starts no compiler for a computation and target that it has seen.
     ///
     /// An entry that is damaged is compiled again, and a cache that cannot be written is skipped.
     pub fn compile(
         &self,
-        graph: &Graph,
+        computation: &Computation,
         target: &Target,
         limit: Duration,
     ) -> Result<Program, CompileError> {
-        let constants = text::named_constants(graph).into_iter().map(Tensor::blob);
-        let key = with_known_hashes(&self.folder, constants, || key(graph, target));
+        let text = match computation {
+            Computation::Graph(graph) => {
+                let constants = text::named_constants(graph).into_iter().map(Tensor::blob);
+                with_known_hashes(&self.folder, constants, || graph.to_string())
+            }
+            Computation::Linalg(module) => module.identity(),
+        };
+        let key = key(&text, target);
         if let Some(program) = self.load(&key) {
             return Ok(program);
         }
         let store_weights =
             |weights: &[Tensor]| weights.iter().try_for_each(|x| self.store_blob(x.blob()));
-        let (program, stored) = crate::compile_beside(graph, target, limit, store_weights)?;
+        let (program, stored) = computation.compile_beside(target, limit, store_weights)?;
         // The stored copy is preferred, since the runtime uses mapped weights in place.
         let stored = stored.and_then(|()| self.store_entry(&key, &program));
         Ok(stored.ok().and_then(|()| self.load(&key)).unwrap_or(program))
@@ -96,8 +102,8 @@ impl Cache {
 }
 
 /// The text of a graph names its weights by hash, so it stands for all of the graph.
-fn key(graph: &Graph, target: &Target) -> String {
+fn key(text: &str, target: &Target) -> String {
     let versions = [env!("CARGO_PKG_VERSION"), env!("KNOK_COMPILER_FINGERPRINT"), IREE_VERSION];
-    let description = format!("{versions:?}\n{target:?}\n{:?}\n{graph}", target.iree_flags());
+    let description = format!("{versions:?}\n{target:?}\n{:?}\n{text}", target.iree_flags());
     blake3::hash(description.as_bytes()).to_string()
 }

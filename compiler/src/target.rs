@@ -8,6 +8,8 @@ use crate::Machine;
 #[derive(Clone, Debug)]
 pub struct Target {
     pub machine: Machine,
+    /// Without this, only the passes that the lowering needs are run. It is for testing the others.
+    pub optimises: bool,
     /// Without them, every operation takes its plain linalg lowering.
     pub kernels: bool,
     /// Whether kernels may take larger weights in order to multiply less.
@@ -20,7 +22,14 @@ pub struct Target {
 
 impl Target {
     pub fn new(machine: Machine) -> Self {
-        Self { machine, kernels: true, winograd: true, demotes_f64: false, flags: Vec::new() }
+        Self {
+            machine,
+            optimises: true,
+            kernels: true,
+            winograd: true,
+            demotes_f64: false,
+            flags: Vec::new(),
+        }
     }
 
     pub fn backend(&self) -> Backend {
@@ -48,10 +57,6 @@ impl Target {
             // Constants are folded already.
             "--iree-opt-const-eval=false",
             "--iree-opt-const-expr-hoisting=false",
-            // IREE overlooks what an `scf` region stores in a variable, but not what a block does.
-            "--iree-preprocessing-pass-pipeline=builtin.module(util.func(convert-scf-to-cf))",
-            // The module is verified before it is handed over. Doing so after each pass is slow.
-            "--verify=false",
             "--mlir-print-op-on-diagnostic=false",
         ];
         let mut flags = Vec::from(common.map(String::from));

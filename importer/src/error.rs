@@ -82,6 +82,18 @@ pub(crate) fn mistaken_file(bytes: &[u8]) -> Option<&'static str> {
     })
 }
 
+/// The text of a file, or why it is none.
+pub fn as_text(bytes: &[u8]) -> Result<&str, &'static str> {
+    match (mistaken_file(bytes), std::str::from_utf8(bytes)) {
+        (Some(reason), _) => Err(reason),
+        (_, Ok(text)) => Ok(text.trim_start_matches('\u{feff}')),
+        _ if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => {
+            Err("the text is UTF-16; save it as UTF-8")
+        }
+        _ => Err("the file is neither UTF-8 text nor of a known binary form, or is truncated"),
+    }
+}
+
 fn join(operators: &[UnsupportedOperator]) -> String {
     operators.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }

@@ -6,9 +6,11 @@ mod error;
 mod formula;
 mod fourier;
 mod known;
+mod model;
 pub mod onnx;
 mod random;
 pub mod stablehlo;
 mod trigonometry;
 
-pub use error::{ImportError, UnsupportedOperator};
+pub use error::{ImportError, UnsupportedOperator, as_text};
+pub use model::{Imported, check_pinned};

@@ -43,6 +43,11 @@ impl Backend {
         }
     }
 
+    /// The backend that has this [`Self::name`].
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|backend| backend.name() == name)
+    }
+
     /// Whether the code runs on a GPU, and not on the host's own threads.
     pub fn is_gpu(self) -> bool {
         !matches!(self, Self::LlvmCpu | Self::Vmvx)
@@ -63,7 +68,8 @@ impl Backend {
     }
 
     /// IREE's driver, and the kind of device in plain words.
-    pub(crate) fn driver(self) -> (&'static str, &'static str) {
+    #[doc(hidden)]
+    pub fn driver(self) -> (&'static str, &'static str) {
         match self {
             Self::LlvmCpu | Self::Vmvx => ("local-task", "CPU"),
             Self::MetalSpirv => ("metal", "Metal"),

@@ -1,5 +1,11 @@
 //! The instruction sets that CPU code is compiled for.
 
+/// What one CPU kernel may keep on its worker's stack. Only what is used becomes resident.
+pub const MAX_SCRATCH_BYTES: usize = 2 << 20;
+
+/// The most workers that IREE's task system takes.
+pub const MAX_THREADS: usize = 64;
+
 /// An instruction set, and what the kernels need to know of it.
 #[derive(Debug, PartialEq, Eq)]
 pub struct CpuTarget {
@@ -96,10 +102,14 @@ impl CpuTarget {
         if self.architecture != std::env::consts::ARCH {
             return vec![self.architecture];
         }
-        let implied = Self::ALL.iter().take_while(|target| *target != self);
+        self.features().filter(|feature| !host_has(feature)).collect()
+    }
+
+    /// All that its code needs, by Rust's names.
+    pub fn features(&self) -> impl Iterator<Item = &'static str> {
+        let implied = Self::ALL.iter().take_while(move |target| *target != self);
         let implied = implied.filter(|target| target.architecture == self.architecture);
-        let features = implied.chain([self]).flat_map(|target| target.features);
-        features.copied().filter(|feature| !host_has(feature)).collect()
+        implied.chain([self]).flat_map(|target| target.features).copied()
     }
 }
 

@@ -1,7 +1,13 @@
-//! Files that appear whole or not at all.
+//! Where files are kept, and how they appear whole or not at all.
 
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+/// `KNOK_CACHE_DIR`, or else a folder in the user's cache.
+pub fn cache_folder() -> Option<PathBuf> {
+    let named = std::env::var_os("KNOK_CACHE_DIR").filter(|folder| !folder.is_empty());
+    named.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("knok-run")))
+}
 
 /// Writes beside `path` and renames, so that no reader ever sees half a file.
 pub fn write_atomically(

@@ -1,32 +1,43 @@
 //! Runs compiled programs on IREE's runtime, behind input validation.
 //!
 //! Programs should depend on `knok-run`, which re-exports the stable part of this crate.
+#![cfg_attr(not(feature = "iree"), allow(dead_code))]
 
 mod backend;
 pub mod bundle;
 mod check;
 mod cpu;
+#[cfg(feature = "iree")]
 mod devices;
 mod error;
+#[cfg(feature = "iree")]
 mod executable;
 mod file;
 mod hashes;
+#[cfg(feature = "iree")]
 mod iree;
 mod narrowing;
+#[cfg(feature = "iree")]
 mod placed;
+#[cfg(feature = "iree")]
 mod profile;
 mod program;
 
 pub use backend::Backend;
 pub use check::{Check, Hazard, Requirement};
-pub use cpu::{CpuTarget, IntegerDot};
+pub use cpu::{CpuTarget, IntegerDot, MAX_SCRATCH_BYTES, MAX_THREADS};
+#[cfg(feature = "iree")]
 pub use devices::{DeviceInfo, devices};
 pub use error::RuntimeError;
+#[cfg(feature = "iree")]
 pub use executable::Executable;
-pub use file::write_atomically;
+pub use file::{cache_folder, write_atomically};
 pub use hashes::with_known_hashes;
-pub use iree::{Device, MAX_SCRATCH_BYTES, MAX_THREADS};
+#[cfg(feature = "iree")]
+pub use iree::Device;
 pub use narrowing::Narrowing;
+#[cfg(feature = "iree")]
 pub use placed::Placed;
-pub use profile::{Profile, ProfileStep, Site};
-pub use program::{ENTRY_POINT, IREE_VERSION, Manifest, Program};
+#[cfg(feature = "iree")]
+pub use profile::{Profile, ProfileStep};
+pub use program::{ENTRY_POINT, IREE_VERSION, Manifest, Program, Site};

@@ -3,19 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use knok_run_ir::{Bindings, Dim, Source};
-use serde::{Deserialize, Serialize};
+use knok_run_ir::{Bindings, Dim};
 
+use crate::Site;
 use crate::iree::Span;
-
-/// A place in a program that launches a generated kernel, or a product that IREE computes itself.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Site {
-    pub kernel: Option<String>,
-    pub source: Source,
-    /// For each of its nodes that multiplies, the sizes whose product is the number of multiply-adds.
-    pub products: Vec<Vec<Dim>>,
-}
 
 /// The kernels of one call, by the nodes of the model that they compute.
 #[derive(Clone, Debug)]

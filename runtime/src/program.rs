@@ -7,7 +7,7 @@ use knok_run_ir::{Dim, Signature, Source, Tensor, TensorType};
 use serde::{Deserialize, Serialize};
 
 use crate::bundle::Panels;
-use crate::{Backend, Check, Narrowing, Requirement, Site};
+use crate::{Backend, Check, Narrowing, Requirement};
 
 /// The release of IREE whose runtime is linked.
 pub const IREE_VERSION: &str = "3.13.0";
@@ -36,6 +36,15 @@ pub struct Program {
     /// The layout of the weights that are only a rearrangement of a matrix, by their positions.
     pub panels: BTreeMap<usize, Panels>,
     pub sites: Vec<Site>,
+}
+
+/// A place in a program that launches a generated kernel, or a product that IREE computes itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Site {
+    pub kernel: Option<String>,
+    pub source: Source,
+    /// For each of its nodes that multiplies, the sizes whose product is the number of multiply-adds.
+    pub products: Vec<Vec<Dim>>,
 }
 
 /// A [`Program`] whose code and weights are named by their hashes.

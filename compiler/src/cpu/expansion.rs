@@ -4,12 +4,13 @@
 //! as one panel of a band of lines, on the stack. Its inputs are the data, the packed weights, the side
 //! inputs of the first epilogue, and then the depthwise kernel's weights and side inputs.
 
+use knok_run_ir::schedule::{Algorithm, Processor, Schedule};
 use knok_run_ir::{Dim, ElementType, Graph, Op, WindowAxis};
 use knok_run_runtime::CpuTarget;
 
 use super::epilogue::{Epilogue, Term};
 use super::gemm::Pack;
-use super::schedule::{self, MAX_TILE_VECTORS, PRODUCTS_PER_ELEMENT, USUAL_TILES};
+use super::schedule::{self, PRODUCTS_PER_ELEMENT, USUAL_TILES};
 use super::split::Range;
 use super::tile::{Lookahead, Tile};
 use super::{Frame, Fusion, Kernel, Memory, Sliding, SlidingOp, is_depthwise, is_finite};
@@ -54,7 +55,9 @@ impl Expansion {
             return None;
         };
         let mut terms = first.epilogue.steps.iter().flat_map(|(_, terms)| terms);
-        let fits = pointwise.iter().all(|axis| axis.stride == 1 && !axis.is_padded())
+        let wish = wide.source.schedule(Processor::Cpu);
+        let fits = wish.algorithm != Some(Algorithm::Direct)
+            && pointwise.iter().all(|axis| axis.stride == 1 && !axis.is_padded())
             && ty == graph.ty(wide.results[0])
             && ty.element == ElementType::F32
             && is_depthwise(&graph.ty(deep.operands[1]).shape, *groups)
@@ -63,7 +66,7 @@ impl Expansion {
             && first.side_inputs.len() + second.side_inputs.len() <= MOST_SIDE_INPUTS;
         let (height, width, down) =
             (ty.shape[1].as_usize()?, ty.shape[2].as_usize()?, window[0].clone());
-        let tile = schedule::tile(&Dim::symbol("any"), &channels.into(), 1..=MAX_TILE_VECTORS, cpu);
+        let tile = schedule::tile(&Dim::symbol("any"), &channels.into(), wish, cpu);
         let (room, extent) =
             (BAND_ELEMENTS / tile.width() / width.max(1), down.extent().as_usize()?);
         let band_lines = match room {
@@ -145,6 +148,10 @@ impl Kernel for Expansion {
 
     fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
         self.depthwise.cost(e) * (1 + self.inputs / PRODUCTS_PER_ELEMENT)
+    }
+
+    fn schedule(&self) -> Option<Schedule> {
+        Some(self.tile.schedule(Algorithm::Fused))
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {

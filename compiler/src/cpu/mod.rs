@@ -21,6 +21,7 @@ mod transpose;
 mod view;
 mod winograd;
 
+use knok_run_ir::schedule::Schedule;
 use knok_run_ir::{Dim, ElementType, Graph, Op, ValueId};
 
 use crate::mlir::{Emitter, Index};
@@ -48,6 +49,11 @@ pub(crate) trait Kernel: std::fmt::Debug {
     /// Offers `open` the sizes that cost no speed as run-time values. Layers that differ only in
     /// those share their code.
     fn generalise(&mut self, _open: &mut dyn FnMut(&mut Dim)) {}
+
+    /// What was chosen for it, if it is a product.
+    fn schedule(&self) -> Option<Schedule> {
+        None
+    }
 
     /// Writes the work of one workgroup, which [`Frame::part`] tells.
     fn emit<'c>(&self, frame: &Frame<'c>);

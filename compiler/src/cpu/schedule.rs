@@ -1,6 +1,7 @@
 //! Tile sizes and blocking. These change speed, and no more than the rounding of results.
 
 use knok_run_ir::Dim;
+use knok_run_ir::schedule::{MAX_TILE_ROWS, MAX_TILE_VECTORS, Schedule};
 use knok_run_runtime::CpuTarget;
 
 use super::tile::Tile;
@@ -24,10 +25,6 @@ pub(super) const USUAL_TILES: usize = 8;
 /// A core does this many multiply-adds while it passes over one element in memory.
 pub(super) const PRODUCTS_PER_ELEMENT: usize = 32;
 
-/// Each row of a tile holds an address, and there are few general registers.
-const MAX_TILE_ROWS: usize = 8;
-pub(super) const MAX_TILE_VECTORS: usize = 4;
-
 pub(super) fn estimate(size: &Dim) -> usize {
     estimate_with(size, TYPICAL_SIZE)
 }
@@ -38,13 +35,12 @@ pub(crate) fn estimate_with(size: &Dim, typical: i64) -> usize {
     size.substitute(&sizes).as_usize().unwrap_or(typical as usize).max(1)
 }
 
-/// The register tile that covers `rows` by `columns` in the fewest cycles.
-pub(super) fn tile(
-    rows: &Dim,
-    columns: &Dim,
-    vectors: std::ops::RangeInclusive<usize>,
-    cpu: &CpuTarget,
-) -> Tile {
+/// The register tile that is wished for, or else the one that covers `rows` by `columns` in the
+/// fewest cycles.
+pub(super) fn tile(rows: &Dim, columns: &Dim, wish: Schedule, cpu: &CpuTarget) -> Tile {
+    if let Some([rows, vectors]) = wish.tile {
+        return Tile { rows, vectors, lanes: cpu.lanes };
+    }
     // A run-time size is taken to be large, since no remainder can be planned for.
     let multiple_of_every_tile = 840 * cpu.lanes;
     let known = |size: &Dim| size.as_usize().unwrap_or(multiple_of_every_tile);
@@ -56,7 +52,7 @@ pub(super) fn tile(
         let step = 10 * busy + tile.rows + 5 * tile.vectors;
         rows.div_ceil(tile.rows) as u128 * columns.div_ceil(tile.vectors) as u128 * step as u128
     };
-    let tiles = vectors.flat_map(|vectors| {
+    let tiles = (1..=MAX_TILE_VECTORS).flat_map(|vectors| {
         let most_rows = ((cpu.registers - vectors - 1) / vectors).min(MAX_TILE_ROWS);
         (1..=most_rows).map(move |rows| Tile { rows, vectors, lanes: cpu.lanes })
     });
@@ -94,8 +90,8 @@ pub(super) struct GemmSizes<'a> {
 
 impl GemmSchedule {
     /// The schedule, and into how many taps each run must be cut so that a pass is whole taps.
-    pub fn new(sizes: &GemmSizes, cpu: &CpuTarget) -> (Self, usize) {
-        let tile = tile(sizes.rows, sizes.columns, 1..=MAX_TILE_VECTORS, cpu);
+    pub fn new(sizes: &GemmSizes, wish: Schedule, cpu: &CpuTarget) -> (Self, usize) {
+        let tile = tile(sizes.rows, sizes.columns, wish, cpu);
         let tiles = estimate(sizes.rows).div_ceil(tile.rows);
         let panels = estimate(sizes.columns).div_ceil(tile.width()).saturating_mul(sizes.groups);
         let panel = estimate(&(sizes.taps * sizes.run)).saturating_mul(tile.width());

@@ -1,5 +1,7 @@
 //! The inner loop of every matrix product: a tile of sums that stays in registers.
 
+use knok_run_ir::schedule::{Algorithm, Schedule};
+
 use super::Memory;
 use super::split::Range;
 use crate::mlir::{Index, Number};
@@ -23,6 +25,10 @@ pub(crate) struct Tile {
 impl Tile {
     pub fn width(self) -> usize {
         self.vectors * self.lanes
+    }
+
+    pub fn schedule(self, algorithm: Algorithm) -> Schedule {
+        Schedule { algorithm: Some(algorithm), tile: Some([self.rows, self.vectors]) }
     }
 
     pub fn sums(self) -> usize {

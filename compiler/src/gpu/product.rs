@@ -3,6 +3,7 @@
 //! IREE tiles a product for SPIR-V only if all its sizes are constants that its tiles divide, and
 //! otherwise gives each thread one sum.
 
+use knok_run_ir::schedule::{Processor, Schedule};
 use knok_run_ir::{Dim, ElementType, Graph, Layout, Node, Op, WindowAxis, element_count};
 
 use super::{VECTOR_LANES, tap_place};
@@ -78,7 +79,9 @@ impl Product {
             && columns.as_usize().is_some_and(|columns| columns.is_multiple_of(VECTOR_LANES));
         let is_small =
             graph.ty(result).count().as_usize().is_some_and(|count| count < LEAST_TILED_RESULTS);
-        let [height, width] = if is_small { SMALL_TILE } else { TILE };
+        let wish = node.source.schedule(Processor::Gpu).tile;
+        let wish = wish.map(|[rows, vectors]| [rows, vectors * VECTOR_LANES]);
+        let [height, width] = wish.unwrap_or(if is_small { SMALL_TILE } else { TILE });
         let mut product = Self {
             tile: [side(&rows, height), side(&columns, width)],
             depth: matrix[matrix.len() - 2].clone(),
@@ -93,6 +96,13 @@ impl Product {
             product.parts *= 2;
         }
         Some(product)
+    }
+
+    pub fn schedule(&self) -> Schedule {
+        Schedule {
+            algorithm: None,
+            tile: Some([self.tile[0], self.tile[1].div_ceil(VECTOR_LANES)]),
+        }
     }
 
     fn gains_by_more_parts(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Turns each fused group of the CPU plan into kernel calls.
 
+use knok_run_ir::schedule::Processor;
 use knok_run_ir::{ElementType, Node, Op, Tensor, TensorType, ValueId, WindowAxis};
 use knok_run_runtime::CpuTarget;
 use knok_run_runtime::bundle::Panels;
@@ -18,6 +19,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         self.locate(node);
         let shape = |position: usize| &graph.ty(node.operands[position]).shape[..];
         let (x, epilogue) = (node.operands[0], fusion.epilogue.clone());
+        let wish = node.source.schedule(Processor::Cpu);
         let (mut kernel, mut inputs): (Box<dyn Kernel>, _) = match &node.op {
             _ if let Some(first) = &fusion.producer
                 && let Some(expansion) = Expansion::new(graph, first, fusion, cpu) =>
@@ -34,9 +36,9 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
                 let (shape, weights) = (words.data_shape(graph), Weights::Words(words.weights()));
                 let gemm = match op {
                     Op::Conv { window, .. } => {
-                        Gemm::conv(&shape, &weights, window, 1, epilogue, cpu)
+                        Gemm::conv(&shape, &weights, window, 1, epilogue, wish, cpu)
                     }
-                    _ => Gemm::matmul(&shape, &weights, epilogue, cpu),
+                    _ => Gemm::matmul(&shape, &weights, epilogue, wish, cpu),
                 };
                 let inputs =
                     vec![self.operand(words.data), self.packed(node, weights, gemm.packing())];
@@ -52,7 +54,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
             }
             Op::MatMul | Op::QuantisedMatMul { .. } => {
                 let weights = Weights::of(graph, node);
-                let gemm = Gemm::matmul(shape(0), &weights, epilogue, cpu);
+                let gemm = Gemm::matmul(shape(0), &weights, epilogue, wish, cpu);
                 let inputs = vec![self.operand(x), self.packed(node, weights, gemm.packing())];
                 (Box::new(gemm), inputs)
             }
@@ -65,7 +67,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
                 if let Some(weights) =
                     graph.constant(node.operands[1]).filter(|_| self.winograd)
                     && let Some(winograd) =
-                        Winograd::new(shape(0), weights, window, &epilogue, cpu) =>
+                        Winograd::new(shape(0), weights, window, &epilogue, wish, cpu) =>
             {
                 let (ty, own) = (winograd.transformed_type(), winograd.clone());
                 let transformed =
@@ -76,7 +78,8 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
             }
             Op::Conv { window, groups, .. } => {
                 let (padded, weights) = (self.zero_padded(x, window), Weights::of(graph, node));
-                let gemm = Gemm::conv(&padded.1.shape, &weights, window, *groups, epilogue, cpu);
+                let gemm =
+                    Gemm::conv(&padded.1.shape, &weights, window, *groups, epilogue, wish, cpu);
                 let inputs = vec![padded, self.packed(node, weights, gemm.packing())];
                 (Box::new(gemm), inputs)
             }
@@ -99,6 +102,8 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
             }
         };
         inputs.extend(self.buffers(&fusion.side_inputs));
+        let product = fusion.producer.as_ref().map_or(node, |first| graph.node(first.anchor));
+        self.out.schedules.extend(kernel.schedule().map(|own| (product.source.clone(), own)));
         let (result, _) = self.dispatch(&mut *kernel, &inputs, graph.ty(fusion.result));
         if let Some(site) = self.out.sites.last_mut() {
             let anchors =

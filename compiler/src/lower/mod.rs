@@ -18,6 +18,7 @@ mod work;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use knok_run_ir::schedule::Schedule;
 use knok_run_ir::{Dim, ElementType, Graph, Node, Op, Region, Source, Tensor, TensorType, ValueId};
 use knok_run_runtime::bundle::Panels;
 use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT, Hazard, Program, Requirement, Site};
@@ -27,6 +28,7 @@ use crate::gpu::Product;
 use crate::mlir::{self, Emitter, Value, types_of};
 use crate::{CompileError, Target};
 use libraries::Libraries;
+pub(crate) use values::shape_prefix;
 
 /// Gives a weight. Packing large ones takes a while, and can wait until IREE is at work.
 pub(crate) type Weight<'g> = Box<dyn FnOnce() -> Tensor + 'g>;
@@ -42,6 +44,8 @@ pub(crate) struct Lowered<'g> {
     pub counts_calls: bool,
     pub sites: Vec<Site>,
     pub rounds: Vec<(Dim, Source)>,
+    /// What was chosen for each product that has a kernel.
+    pub schedules: Vec<(Source, Schedule)>,
     /// The nodes that are left to IREE's own code generator.
     pub plain_nodes: usize,
 }
@@ -207,7 +211,10 @@ impl<'c> Lowering<'c, '_, '_> {
             (Op::Iota { axis, .. }, _) => self
                 .generate(ty, &[], |e, _| generic::position(e, *axis).to_i64().convert(ty.element)),
             (Op::Parts | Op::Complex | Op::Guard, &[x, ..]) => self.tensor(x),
-            _ if let Some(product) = product => self.product(node, &product),
+            _ if let Some(product) = product => {
+                self.out.schedules.push((node.source.clone(), product.schedule()));
+                self.product(node, &product)
+            }
             (Op::Pool { window, .. } | Op::Conv { window, .. }, _)
                 if self.gpu_kernels
                     && let Some(taps) = unrolled::taps(self.graph, node) =>

@@ -20,7 +20,7 @@ pub(super) struct Mixed<'c> {
 }
 
 /// The `4x?x` in `tensor<4x?xf32>`.
-pub(super) fn shape_prefix(shape: &[Dim]) -> String {
+pub(crate) fn shape_prefix(shape: &[Dim]) -> String {
     shape
         .iter()
         .map(|size| size.as_constant().map_or("?x".to_owned(), |size| format!("{size}x")))

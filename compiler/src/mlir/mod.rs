@@ -35,13 +35,8 @@ pub(crate) type Value<'c> = melior::ir::Value<'c, 'c>;
 /// The end of a block.
 pub(crate) type Place<'c> = BlockRef<'c, 'c>;
 
-/// Builds a module with `build`, verifies it, and prints it.
-///
-/// The generic form is printed, since IREE's MLIR is newer and has changed some short forms.
-pub(crate) fn module<T>(
-    target: &Target,
-    build: impl for<'c> FnOnce(&'c Emitter<'c>) -> T,
-) -> Result<(String, T), CompileError> {
+/// Runs `work` in a new context. It can read the diagnostics so far.
+pub(crate) fn in_context<T>(work: impl FnOnce(&Context, &RefCell<Vec<Diagnostic>>) -> T) -> T {
     let registry = DialectRegistry::new();
     melior::utility::register_all_dialects(&registry);
     let context = Context::new_with_registry(&registry, false);
@@ -54,19 +49,66 @@ pub(crate) fn module<T>(
     context.set_allow_unregistered_dialects(true);
     let diagnostics = RefCell::new(Vec::new());
     let handler = context.attach_diagnostic_handler(|diagnostic| {
-        diagnostics.borrow_mut().push(format!("{}: {diagnostic}", diagnostic.location()));
+        let (location, message) = (diagnostic.location(), diagnostic.to_string());
+        let place = line_and_column(location);
+        diagnostics.borrow_mut().push(Diagnostic {
+            location: location.to_string(),
+            place,
+            message,
+        });
         true
     });
+    let result = work(&context, &diagnostics);
+    context.detach_diagnostic_handler(handler);
+    result
+}
 
-    let module = Module::new(Location::unknown(&context));
+pub(crate) struct Diagnostic {
+    location: String,
+    pub place: Option<[usize; 2]>,
+    pub message: String,
+}
+
+pub(crate) fn line_and_column(location: Location) -> Option<[usize; 2]> {
+    if location.is_call_site() {
+        return line_and_column(location.call_site_callee());
+    }
+    location.is_file_line_col_range().then(|| {
+        [location.file_line_col_range_start_line(), location.file_line_col_range_start_column()]
+    })
+}
+
+/// The generic form, since IREE's MLIR is newer and has changed some short forms.
+pub(crate) fn print(module: &Module) -> Result<String, CompileError> {
+    let flags =
+        OperationPrintingFlags::new().print_generic_operation_form().enable_debug_info(true, false);
+    let text = module.as_operation().to_string_with_flags(flags);
+    text.map_err(|error| CompileError::InvalidMlir(error.to_string()))
+}
+
+/// Builds a module with `build`, verifies it, and prints it.
+pub(crate) fn module<T>(
+    target: &Target,
+    build: impl for<'c> FnOnce(&'c Emitter<'c>) -> T,
+) -> Result<(String, T), CompileError> {
+    in_context(|context, diagnostics| module_in(context, diagnostics, target, build))
+}
+
+fn module_in<T>(
+    context: &Context,
+    diagnostics: &RefCell<Vec<Diagnostic>>,
+    target: &Target,
+    build: impl for<'c> FnOnce(&'c Emitter<'c>) -> T,
+) -> Result<(String, T), CompileError> {
+    let module = Module::new(Location::unknown(context));
     let emitter = Emitter {
         is_gpu: target.is_gpu(),
         is_algebraic: target.cpu().is_none(),
         narrowing: target.machine.narrowing(),
-        context: &context,
+        context,
         top: module.body(),
         block: Cell::new(module.body()),
-        location: Cell::new(Location::unknown(&context)),
+        location: Cell::new(Location::unknown(context)),
         function: RefCell::new(Function::new(module.body(), 0)),
         types: RefCell::default(),
         known_indices: RefCell::default(),
@@ -75,18 +117,16 @@ pub(crate) fn module<T>(
     };
     let built = build(&emitter);
     let valid = module.as_operation().verify();
-    context.detach_diagnostic_handler(handler);
     if emitter.size_overflowed.get() {
         let message = "a size is too large or too complex to compile: pin some of its symbols";
         return Err(GraphError::new(&Source::default(), message).with_size_overflowed(true).into());
     }
     if !valid {
-        return Err(CompileError::InvalidMlir(diagnostics.take().join("; ")));
+        let lines =
+            diagnostics.take().into_iter().map(|own| format!("{}: {}", own.location, own.message));
+        return Err(CompileError::InvalidMlir(Vec::from_iter(lines).join("; ")));
     }
-    let flags =
-        OperationPrintingFlags::new().print_generic_operation_form().enable_debug_info(true, false);
-    let text = module.as_operation().to_string_with_flags(flags);
-    let text = text.map_err(|error| CompileError::InvalidMlir(error.to_string()))?;
+    let text = print(&module)?;
     // The one attribute that IREE's MLIR spells in another way.
     Ok((if target.is_gpu() { text.replace("#gpu<dim x>", "#gpu.dim<x>") } else { text }, built))
 }
@@ -202,7 +242,7 @@ pub(crate) fn stored_element(element: ElementType) -> ElementType {
     if element == ElementType::Bool { ElementType::U8 } else { element }
 }
 
-pub(crate) fn types_of<'c>(values: &[Value<'c>]) -> Vec<Type<'c>> {
+pub(crate) fn types_of<'c>(values: &[melior::ir::Value<'c, '_>]) -> Vec<Type<'c>> {
     values.iter().map(ValueLike::r#type).collect()
 }
 

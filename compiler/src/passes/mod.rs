@@ -22,10 +22,56 @@ use knok_run_ir::{Graph, Result};
 
 use crate::Target;
 
-/// Runs every pass. What remains is what the lowering for `target` handles.
+/// One rewrite of a whole graph.
+pub struct Pass {
+    pub name: &'static str,
+    /// Whether the lowering relies on it. The others only make the code faster.
+    pub is_needed: bool,
+    pub run: fn(Graph, &Target) -> Result<Graph>,
+}
+
+const fn needed(name: &'static str, run: fn(Graph, &Target) -> Result<Graph>) -> Pass {
+    Pass { name, is_needed: true, run }
+}
+
+const fn optional(name: &'static str, run: fn(Graph, &Target) -> Result<Graph>) -> Pass {
+    Pass { name, is_needed: false, run }
+}
+
+/// In the order in which they run.
+pub const PASSES: &[Pass] = &[
+    optional("pin", |graph, _| Ok(pin::run(graph))),
+    optional("simplify", |graph, _| simplify::run(&graph)),
+    optional("share", |graph, _| share::run(&graph)),
+    optional("recognise", |graph, _| recognise(&graph)),
+    needed("widen", |graph, _| rewrite(&graph, &mut widen::rule)),
+    needed("expand", expand::run),
+    needed("layout", |graph, _| layout::run(&graph)),
+    // Nothing else removes the tensors that have no elements.
+    needed("simplify", |graph, _| simplify::run(&graph)),
+    optional("integers", |graph, target| match target.kernel_cpu() {
+        Some(cpu) if integers::applies(&graph) => {
+            simplify::run(&rewrite(&graph, &mut |b, op, x| integers::rule(b, op, x, cpu))?)
+        }
+        _ => Ok(graph),
+    }),
+    optional("share", |graph, _| share::run(&graph)),
+    needed("dequantise", expand::quantised),
+    needed("narrow", narrow::run),
+    optional("stages", |graph, target| match target.is_gpu() {
+        true => rewrite(&graph, &mut stages::rule),
+        false => Ok(graph),
+    }),
+];
+
+/// Runs the passes. What remains is what the lowering for `target` handles.
 pub fn optimise(graph: &Graph, target: &Target) -> Result<Graph> {
-    let graph = share::run(&simplify::run(&pin::run(graph))?)?;
-    let graph = rewrite(&graph, &mut |b, op, operands| {
+    let mut passes = PASSES.iter().filter(|pass| pass.is_needed || target.optimises);
+    passes.try_fold(graph.clone(), |graph, pass| (pass.run)(graph, target))
+}
+
+fn recognise(graph: &Graph) -> Result<Graph> {
+    rewrite(graph, &mut |b, op, operands| {
         // GELU comes last, since it takes every product.
         let rules = [
             mean::recognise,
@@ -36,14 +82,5 @@ pub fn optimise(graph: &Graph, target: &Target) -> Result<Graph> {
             gelu::recognise,
         ];
         rules.iter().find_map(|rule| rule(b, op, operands).transpose()).transpose()
-    })?;
-    let graph = rewrite(&graph, &mut widen::rule)?;
-    let graph = expand::run(graph, target)?;
-    let graph = layout::run(&graph)?;
-    let mut graph = simplify::run(&graph)?;
-    if let Some(cpu) = target.kernel_cpu().filter(|_| integers::applies(&graph)) {
-        graph = simplify::run(&rewrite(&graph, &mut |b, op, x| integers::rule(b, op, x, cpu))?)?;
-    }
-    let graph = narrow::run(expand::quantised(share::run(&graph)?, target)?, target)?;
-    if target.is_gpu() { rewrite(&graph, &mut stages::rule) } else { Ok(graph) }
+    })
 }

@@ -3,17 +3,17 @@
 
 use knok_run_ir::{Bindings, Condition, Graph, rewrite};
 
-pub(super) fn run(graph: &Graph) -> Graph {
+pub(super) fn run(graph: Graph) -> Graph {
     let mut sizes: Bindings = graph.signature().conditions.iter().filter_map(solution).collect();
     // An input that is empty and has no symbol is not passed, and the call must stay the same.
     for port in graph.inputs().iter().filter(|port| port.ty.is_empty()) {
         sizes.retain(|name, _| port.ty.shape.iter().all(|size| !size.symbols().contains(name)));
     }
     if sizes.is_empty() {
-        return graph.clone();
+        return graph;
     }
     // Conditions that contradict each other fail each call, with their node's name.
-    rewrite::pin(graph, &sizes).unwrap_or_else(|_| graph.clone())
+    rewrite::pin(&graph, &sizes).unwrap_or(graph)
 }
 
 /// Never zero, which would make an input empty.

@@ -15,7 +15,7 @@ mod tensor;
 mod translate;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{Bindings, Graph, Port, Tensor, TensorType};
@@ -82,6 +82,11 @@ impl OnnxModel {
     /// The inputs that no initializer supplies.
     pub fn inputs(&self) -> &[Port] {
         &self.inputs
+    }
+
+    /// The files of external data that have been read so far.
+    pub fn external_files(&self) -> Vec<PathBuf> {
+        self.storage.external_files()
     }
 
     pub fn import(&self, given: &Given) -> Result<Graph> {

@@ -170,6 +170,10 @@ impl Storage {
         Tensor::from_bytes(values.element_type(), shape, bytes).map_err(|error| error.to_string())
     }
 
+    pub fn external_files(&self) -> Vec<PathBuf> {
+        self.mapped.lock().unwrap_or_else(PoisonError::into_inner).keys().cloned().collect()
+    }
+
     fn external(&self, tensor: &proto::Tensor, default_length: usize) -> Result<Blob, String> {
         let entry = |key: &str| tensor.external_data.iter().find(|entry| entry.key == key);
         let number = |key: &str, default: usize| match entry(key) {

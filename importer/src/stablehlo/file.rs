@@ -17,19 +17,7 @@ pub(super) fn read(name: &str, file: &Mapped) -> Result<Option<Module>> {
     if let Some(bytes) = find_bytecode(&file.bytes) {
         return bytecode::parse(file, bytes).map_err(|reason| refuse(&reason));
     }
-    let source = match (crate::error::mistaken_file(&file.bytes), std::str::from_utf8(&file.bytes))
-    {
-        (Some(reason), _) => return Err(refuse(reason)),
-        (_, Ok(source)) => source.trim_start_matches('\u{feff}'),
-        _ if matches!(file.bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => {
-            return Err(refuse("the text is UTF-16; save it as UTF-8"));
-        }
-        _ => {
-            return Err(refuse(
-                "the file is neither UTF-8 text nor MLIR's bytecode, or is truncated",
-            ));
-        }
-    };
+    let source = crate::as_text(&file.bytes).map_err(refuse)?;
     text::parse(name, source).map(Some)
 }
 

@@ -11,7 +11,7 @@ use std::path::Path;
 
 use knok_run_ir::archive::{Archive, Blob};
 use knok_run_ir::mapped::Mapped;
-use knok_run_ir::{Graph, Tensor, text};
+use knok_run_ir::{Bindings, Graph, Tensor, text};
 use serde::{Deserialize, Serialize};
 
 use derived::Derived;
@@ -26,7 +26,11 @@ const VERSION: u32 = 1;
 struct Contents {
     bundle: u32,
     /// The hash of the graph's text.
-    graph: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    graph: Option<String>,
+    /// In place of a graph.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    linalg: Option<LinalgSource<String>>,
     /// Read one at a time, so that a program for a backend of a later release does no harm.
     programs: Vec<serde_json::Value>,
     /// The graph's constants that are no parts, by their hashes.
@@ -34,17 +38,50 @@ struct Contents {
     derived: BTreeMap<String, Derived>,
 }
 
-pub fn write(out: &mut dyn Write, graph: &Graph, programs: &[Program]) -> io::Result<()> {
-    let source = Blob::new(graph.to_string());
+/// What the programs of a bundle were compiled from.
+pub enum Original {
+    Graph(Box<Graph>),
+    Linalg(LinalgSource),
+}
+
+/// An MLIR module of linalg, as its text or the hash of that.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LinalgSource<Text = Blob> {
+    pub text: Text,
+    pub function: String,
+    /// The sizes of inputs that are pinned.
+    pub sizes: Bindings,
+}
+
+impl<Text> LinalgSource<Text> {
+    fn with<Other>(&self, text: Other) -> LinalgSource<Other> {
+        LinalgSource { text, function: self.function.clone(), sizes: self.sizes.clone() }
+    }
+}
+
+/// A bundle without its original cannot be compiled again, so it is only for a program to embed.
+pub fn write(
+    out: &mut dyn Write,
+    original: Option<&Original>,
+    programs: &[Program],
+) -> io::Result<()> {
+    let (graph, linalg) = match original {
+        Some(Original::Graph(graph)) => (Some(&**graph), None),
+        Some(Original::Linalg(source)) => (None, Some(source)),
+        None => (None, None),
+    };
+    let source = graph.map(|graph| Blob::new(graph.to_string()));
     let manifests = programs.iter().map(|program| serde_json::to_value(program.manifest()));
-    let constants = text::named_constants(graph);
+    let constants = graph.map(text::named_constants).unwrap_or_default();
     let contents = Contents {
         bundle: VERSION,
-        graph: source.digest(),
+        graph: source.as_ref().map(Blob::digest),
+        linalg: linalg.map(|source| source.with(source.text.digest())),
         programs: manifests.collect::<Result<_, _>>()?,
         derived: derived::find(&constants, programs),
     };
-    let mut parts = vec![Blob::new(serde_json::to_vec(&contents)?), source];
+    let mut parts = vec![Blob::new(serde_json::to_vec(&contents)?)];
+    parts.extend(source.or(linalg.map(|source| source.text.clone())));
     parts.extend(programs.iter().flat_map(Program::blobs).cloned());
     let originals = constants.iter().map(|tensor| tensor.blob());
     parts.extend(originals.filter(|blob| !contents.derived.contains_key(&blob.digest())).cloned());
@@ -53,7 +90,8 @@ pub fn write(out: &mut dyn Write, graph: &Graph, programs: &[Program]) -> io::Re
 
 /// An opened bundle. Its parts are checked as they are read.
 pub struct Bundle {
-    file: File,
+    /// Nothing for one that is part of this program.
+    file: Option<File>,
     archive: Archive,
     contents: Contents,
     /// Those of the programs that this release can read.
@@ -66,6 +104,17 @@ fn unreadable(reason: impl std::fmt::Display) -> RuntimeError {
 
 impl Bundle {
     pub fn open(file: File, mapped: &Mapped) -> Result<Self, RuntimeError> {
+        Self::read(Some(file), mapped)
+    }
+
+    /// Its parts are trusted like the rest of the program, and so are not read to check them.
+    pub fn embedded(bytes: &'static [u8]) -> Result<Self, RuntimeError> {
+        let bundle = Self::read(None, &Mapped::in_memory(bytes))?;
+        bundle.archive.trust();
+        Ok(bundle)
+    }
+
+    fn read(file: Option<File>, mapped: &Mapped) -> Result<Self, RuntimeError> {
         let archive = Archive::open(mapped).map_err(unreadable)?;
         let first = archive.first().map_err(unreadable)?;
         let json: serde_json::Value = serde_json::from_slice(first.bytes()).map_err(unreadable)?;
@@ -81,10 +130,15 @@ impl Bundle {
         Ok(Self { file, archive, manifests: manifests.collect(), contents })
     }
 
-    pub fn graph(&self) -> Result<Graph, RuntimeError> {
-        let source = self.part(&self.contents.graph).map_err(unreadable)?;
+    pub fn original(&self) -> Result<Original, RuntimeError> {
+        if let Some(source) = &self.contents.linalg {
+            return Ok(Original::Linalg(source.with(self.part(&source.text).map_err(unreadable)?)));
+        }
+        let digest = self.contents.graph.as_ref().ok_or_else(|| unreadable("it holds no graph"))?;
+        let source = self.part(digest).map_err(unreadable)?;
         let source = std::str::from_utf8(source.bytes()).map_err(unreadable)?;
-        text::parse(source, &|digest| self.constant(digest)).map_err(unreadable)
+        let graph = text::parse(source, &|digest| self.constant(digest)).map_err(unreadable)?;
+        Ok(Original::Graph(Box::new(graph)))
     }
 
     /// The backends that it has code for, in its own order.
@@ -115,8 +169,9 @@ impl Bundle {
             )));
         };
         // A damaged weight would be a silently wrong result, so each is hashed before its first use.
-        let part = |digest: &str| {
-            self.archive.get_apart(digest, &self.file).map_err(|error| error.to_string())
+        let part = |digest: &str| match &self.file {
+            Some(file) => self.archive.get_apart(digest, file).map_err(|error| error.to_string()),
+            None => self.part(digest),
         };
         match cache {
             Some(cache) => {

@@ -5,10 +5,7 @@ use std::ptr::null;
 use super::slabs::{DEVICE_ALLOCATOR, SpareGuard};
 use super::{ALLOCATOR, Driver, Owned, Result, check, string_view, sys};
 use crate::devices::{Found, choose};
-use crate::{Backend, DeviceInfo, Narrowing, RuntimeError};
-
-/// The most workers that IREE's task system takes.
-pub const MAX_THREADS: usize = 64;
+use crate::{Backend, DeviceInfo, MAX_THREADS, Narrowing, RuntimeError};
 
 /// An opened device, with its worker threads if it is the CPU.
 pub struct Device {

@@ -22,11 +22,10 @@ use eerie_sys::runtime as sys;
 use crate::RuntimeError;
 pub(crate) use buffer::Buffer;
 pub(crate) use context::{Context, Module};
-pub use device::{Device, MAX_THREADS};
+pub use device::Device;
 pub(crate) use driver::Driver;
 use memory::ALLOCATOR;
 pub(crate) use trace::{Span, trace};
-pub use workers::MAX_SCRATCH_BYTES;
 
 type Result<T, E = RuntimeError> = std::result::Result<T, E>;
 

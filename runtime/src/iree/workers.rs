@@ -3,9 +3,7 @@
 use std::ffi::c_void;
 
 use super::{ALLOCATOR, Owned, Result, check, sys};
-
-/// What one CPU kernel may keep on its worker's stack. Only what is used becomes resident.
-pub const MAX_SCRATCH_BYTES: usize = 2 << 20;
+use crate::MAX_SCRATCH_BYTES;
 
 /// IREE's `iree_task_executor_options_t`.
 #[derive(Default)]

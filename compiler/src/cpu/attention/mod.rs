@@ -12,7 +12,7 @@ use knok_run_ir::{Dim, element_count};
 use knok_run_runtime::CpuTarget;
 
 use super::frame::Mask;
-use super::schedule::{self, MAX_TILE_VECTORS, PRODUCTS_PER_ELEMENT};
+use super::schedule::{self, PRODUCTS_PER_ELEMENT};
 use super::tile::Tile;
 use super::view::{Axes, View};
 use super::{Frame, Kernel, Memory};
@@ -79,7 +79,7 @@ impl Attention {
         let (key_size, value_size) =
             (schedule::estimate(&q[column]), schedule::estimate(&v[column]));
         let any = Dim::symbol("any");
-        let tile = schedule::tile(&any, &any, 1..=MAX_TILE_VECTORS, cpu);
+        let tile = schedule::tile(&any, &any, Default::default(), cpu);
         let key_block = (BLOCK_ELEMENTS / (key_size + value_size)).clamp(1, MOST_KEYS);
         let query_block = BLOCK_ELEMENTS / value_size.next_multiple_of(cpu.lanes);
         Self {

@@ -10,6 +10,7 @@ mod row;
 mod weights;
 mod words;
 
+use knok_run_ir::schedule::{Algorithm, Schedule};
 use knok_run_ir::{Dim, Layout, WindowAxis, element_count, row_major_strides};
 use knok_run_runtime::CpuTarget;
 
@@ -64,7 +65,13 @@ struct Product {
 }
 
 impl Gemm {
-    pub fn matmul(left: &[Dim], right: &Weights, epilogue: Epilogue, cpu: &CpuTarget) -> Self {
+    pub fn matmul(
+        left: &[Dim],
+        right: &Weights,
+        epilogue: Epilogue,
+        wish: Schedule,
+        cpu: &CpuTarget,
+    ) -> Self {
         let (outer, shape) = (&left[..left.len() - 1], right.shape());
         let (batch, matrix) = shape.split_at(shape.len() - 2);
         let (depth, columns) = (matrix[0].clone(), matrix[1].clone());
@@ -81,7 +88,7 @@ impl Gemm {
             depth: Axes::merged([(depth.clone(), 1.into())]),
             fresh_per_row: depth,
         };
-        Self { may_have_one_row, ..Self::scheduled(product, epilogue, cpu) }
+        Self { may_have_one_row, ..Self::scheduled(product, epilogue, wish, cpu) }
     }
 
     /// `padded` is the shape of the input with its padding. Channels are last.
@@ -91,6 +98,7 @@ impl Gemm {
         window: &[WindowAxis],
         groups: usize,
         epilogue: Epilogue,
+        wish: Schedule,
         cpu: &CpuTarget,
     ) -> Self {
         let (strides, shape) = (row_major_strides(padded), weights.shape());
@@ -119,10 +127,10 @@ impl Gemm {
                 Storage::PLAIN
             },
         };
-        Self::scheduled(product, epilogue, cpu)
+        Self::scheduled(product, epilogue, wish, cpu)
     }
 
-    fn scheduled(product: Product, epilogue: Epilogue, cpu: &CpuTarget) -> Self {
+    fn scheduled(product: Product, epilogue: Epilogue, wish: Schedule, cpu: &CpuTarget) -> Self {
         let Product {
             batches,
             groups,
@@ -145,7 +153,7 @@ impl Gemm {
             fresh_per_row: &fresh_per_row,
             widened_in: storage.widened_in(),
         };
-        let (schedule, run_pieces) = GemmSchedule::new(&sizes, cpu);
+        let (schedule, run_pieces) = GemmSchedule::new(&sizes, wish, cpu);
         if run_pieces > 1 {
             run = run.floor_div(run_pieces);
             taps.0.push((run_pieces.into(), run.clone()));
@@ -215,6 +223,10 @@ impl Kernel for Gemm {
         if self.groups == 1 {
             self.group_stride = 0.into();
         }
+    }
+
+    fn schedule(&self) -> Option<Schedule> {
+        Some(self.schedule.tile.schedule(Algorithm::Direct))
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {

@@ -7,13 +7,14 @@
 mod block;
 mod transform;
 
+use knok_run_ir::schedule::Schedule;
 use knok_run_ir::{Dim, ElementType, Tensor, TensorType, WindowAxis};
 use knok_run_runtime::CpuTarget;
 use knok_run_runtime::bundle::Panels;
 
 use super::epilogue::Epilogue;
 use super::gemm::{floats, is_finite};
-use super::schedule::{self, MAX_TILE_VECTORS, PRODUCTS_PER_ELEMENT};
+use super::schedule::{self, PRODUCTS_PER_ELEMENT};
 use super::tile::Tile;
 use super::{Frame, Kernel};
 use crate::mlir::{Emitter, Index};
@@ -53,20 +54,22 @@ pub(crate) struct Winograd {
 }
 
 impl Winograd {
-    /// The kernel for a convolution of one group, if it is likely to be faster than the direct one.
+    /// The kernel for a convolution of one group, if it is wished for or likely to be the fastest.
     pub fn new(
         shape: &[Dim],
         weights: &Tensor,
         window: &[WindowAxis],
         epilogue: &Epilogue,
+        wish: Schedule,
         cpu: &CpuTarget,
     ) -> Option<Self> {
         let &[TAPS, TAPS, inputs, outputs] = weights.shape() else { return None };
         let is_plain = window.iter().all(|axis| axis.stride == 1 && axis.dilation == 1);
-        if !is_plain || inputs.min(outputs) < LEAST_CHANNELS {
+        let is_wished = wish.algorithm.is_some();
+        if !is_plain || (!is_wished && inputs.min(outputs) < LEAST_CHANNELS) {
             return None;
         }
-        let tile = schedule::tile(&Dim::symbol("any"), &outputs.into(), 1..=MAX_TILE_VECTORS, cpu);
+        let tile = schedule::tile(&Dim::symbol("any"), &outputs.into(), wish, cpu);
         let candidate = |transform: Transform| {
             let points = transform.points().pow(2);
             let is_cached = points * inputs * outputs <= CACHED_WEIGHTS;
@@ -79,11 +82,13 @@ impl Winograd {
                 Self { shape, window, inputs, outputs, transform, tile, block_patches, epilogue };
             (block_patches >= tile.rows).then(|| (kernel.time(is_cached), kernel))
         };
-        let candidates = Transform::ALL.into_iter().filter_map(candidate);
+        let is_allowed =
+            |own: &Transform| wish.algorithm.is_none_or(|wish| wish == own.algorithm());
+        let candidates = Transform::ALL.into_iter().filter(is_allowed).filter_map(candidate);
         let (time, kernel) = candidates.min_by(|a, b| a.0.total_cmp(&b.0))?;
         let taps = (TAPS * TAPS) as f64;
         let direct = overlapped(taps * kernel.typical_count(1), taps * PRODUCTS_PER_WEIGHT);
-        (time < direct && is_finite(weights)).then_some(kernel)
+        ((is_wished || time < direct) && is_finite(weights)).then_some(kernel)
     }
 
     /// The height and width of the result.
@@ -175,6 +180,10 @@ impl Kernel for Winograd {
     fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
         let weights = self.transform.points().pow(2) * self.inputs * self.outputs;
         self.patch_count(e).max(PRODUCTS_PER_ELEMENT) * (weights / PRODUCTS_PER_ELEMENT)
+    }
+
+    fn schedule(&self) -> Option<Schedule> {
+        Some(self.tile.schedule(self.transform.algorithm()))
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {

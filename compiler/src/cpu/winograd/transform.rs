@@ -3,6 +3,8 @@
 //! The taps are taken as a polynomial, which is evaluated at zero, at pairs of opposite points, and at
 //! infinity. Each pair shares the sums of its even and of its odd terms.
 
+use knok_run_ir::schedule::Algorithm;
+
 use crate::mlir::Number;
 
 /// The positive point of each pair.
@@ -12,6 +14,10 @@ pub(super) struct Transform(&'static [f64]);
 impl Transform {
     /// The points of F(4, 3) lie closer to one than the usual 1 and 2, which rounds less.
     pub const ALL: [Self; 2] = [Self(&[1.0]), Self(&[0.625, 1.5])];
+
+    pub fn algorithm(self) -> Algorithm {
+        if self.results() == 2 { Algorithm::Winograd2 } else { Algorithm::Winograd4 }
+    }
 
     pub fn results(self) -> usize {
         2 * self.0.len()

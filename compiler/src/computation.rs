@@ -1,0 +1,168 @@
+//! What is compiled, and its way to a program.
+
+use std::time::Duration;
+
+use knok_run_ir::archive::Blob;
+use knok_run_ir::schedule::{Processor, Schedule};
+use knok_run_ir::{Graph, Op, Signature, Tensor};
+use knok_run_runtime::bundle::Original;
+use knok_run_runtime::{Narrowing, Program};
+use knok_run_toolchain::IreeCompiler;
+
+use crate::lower::{Lowered, lower};
+use crate::{CompileError, Linalg, Target, optimise};
+
+pub const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(600);
+
+/// Executables that IREE does not link get their machine code side by side. But it makes one for each
+/// dispatch of its own, and each costs a tenth of a second.
+const MOST_UNLINKED_NODES: usize = 6;
+
+const FLAGS_FOR_GRAPHS: [&str; 2] = [
+    // IREE overlooks what an `scf` region stores in a variable, but not what a block does.
+    "--iree-preprocessing-pass-pipeline=builtin.module(util.func(convert-scf-to-cf))",
+    // The module is verified before it is handed over. Doing so after each pass is slow.
+    "--verify=false",
+];
+
+/// A graph, or MLIR that is lower than any graph.
+pub enum Computation {
+    Graph(Graph),
+    Linalg(Linalg),
+}
+
+/// What IREE is given, and the rest of the program.
+struct Job<'g> {
+    mlir: String,
+    flags: Vec<String>,
+    signature: Signature,
+    narrowing: Narrowing,
+    lowered: Lowered<'g>,
+}
+
+impl Computation {
+    pub fn signature(&self) -> &Signature {
+        match self {
+            Self::Graph(graph) => graph.signature(),
+            Self::Linalg(module) => module.signature(),
+        }
+    }
+
+    /// What a bundle keeps in order to be compiled again.
+    pub fn original(&self) -> Original {
+        match self {
+            Self::Graph(graph) => Original::Graph(Box::new(graph.clone())),
+            Self::Linalg(module) => Original::Linalg(module.stored().clone()),
+        }
+    }
+
+    /// The verified MLIR that IREE is given, in the generic form.
+    pub fn emit_mlir(&self, target: &Target) -> Result<String, CompileError> {
+        self.with_job(target, |job| Ok(job.mlir))
+    }
+
+    /// IREE's compiler is stopped after `time_limit`.
+    pub fn compile(&self, target: &Target, time_limit: Duration) -> Result<Program, CompileError> {
+        self.compile_beside(target, time_limit, |_| ()).map(|(program, ())| program)
+    }
+
+    /// [`Self::compile`] that gives the weights to `meanwhile` while IREE is at work, mostly on one core.
+    pub(crate) fn compile_beside<T>(
+        &self,
+        target: &Target,
+        time_limit: Duration,
+        meanwhile: impl FnOnce(&[Tensor]) -> T,
+    ) -> Result<(Program, T), CompileError> {
+        let compiler = IreeCompiler::find()?;
+        self.with_job(target, |Job { mlir, flags, signature, narrowing, lowered }| {
+            let flags = [flags, target.iree_flags()].concat();
+            let (code, weights, result) = std::thread::scope(|scope| {
+                let code = scope.spawn(|| compiler.compile(&mlir, &flags, time_limit));
+                let weights: Vec<_> = lowered.weights.into_iter().map(|make| make()).collect();
+                let result = meanwhile(&weights);
+                (
+                    code.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                    weights,
+                    result,
+                )
+            });
+            let program = Program {
+                backend: target.backend(),
+                cpu: target.cpu().map(|cpu| cpu.name.to_owned()),
+                narrowing,
+                rounds: lowered.rounds,
+                signature,
+                checks: lowered.checks,
+                requirements: lowered.requirements,
+                counts_calls: lowered.counts_calls,
+                code: Blob::new(code?),
+                weights,
+                panels: lowered.panels,
+                sites: lowered.sites,
+            };
+            Ok((program, result))
+        })
+    }
+
+    fn with_job<T>(
+        &self,
+        target: &Target,
+        work: impl FnOnce(Job) -> Result<T, CompileError>,
+    ) -> Result<T, CompileError> {
+        let mut signature = self.signature().clone();
+        let graph = match self {
+            Self::Graph(graph) => graph,
+            Self::Linalg(module) => {
+                let ((mlir, lowered), flags) = (module.lower(target)?, Linalg::flags(target));
+                return work(Job { mlir, flags, signature, narrowing: Narrowing::NONE, lowered });
+            }
+        };
+        let optimised = optimise(graph, target)?;
+        let (mlir, lowered) = lower(&optimised, target)?;
+        // The passes may have pinned symbols, which the original conditions then check.
+        let Signature { outputs, conditions, .. } = optimised.signature().clone();
+        let added =
+            conditions.into_iter().filter(|new| !graph.signature().conditions.contains(new));
+        signature.conditions.extend(added);
+        signature.outputs = outputs;
+        let mut flags = Vec::from(FLAGS_FOR_GRAPHS.map(String::from));
+        if target.cpu().is_some()
+            && lowered.plain_nodes + lowered.checks.len() <= MOST_UNLINKED_NODES
+        {
+            flags.push("--iree-hal-link-executables=false".to_owned());
+        }
+        work(Job { mlir, flags, signature, narrowing: target.machine.narrowing(), lowered })
+    }
+}
+
+/// `graph` with the schedules that its products get on `target`, in place of those wished for there.
+pub fn with_chosen_schedules(graph: &Graph, target: &Target) -> Result<Graph, CompileError> {
+    let processor = match target.cpu() {
+        Some(_) => Processor::Cpu,
+        None if target.is_gpu() => Processor::Gpu,
+        None => return Ok(graph.clone()),
+    };
+    let mut products = graph.walk(graph.body());
+    products.retain(|node| Schedule::applies_to(&node.op));
+    // Each gets a schedule of its own, by which it is known after the passes.
+    let mut marked = graph.clone();
+    for node in &products {
+        marked.set_schedule(node.results[0], processor, node.source.schedule(processor));
+    }
+    let chosen = lower(&optimise(&marked, target)?, target)?.1.schedules;
+    let mut annotated = graph.clone();
+    for node in products {
+        let (value, is_conv) = (node.results[0], matches!(node.op, Op::Conv { .. }));
+        let own = marked.producer(value).and_then(|marked| {
+            chosen.iter().rfind(|(source, _)| source.shares_schedule(&marked.source))
+        });
+        let mut schedule = own.map(|(_, schedule)| *schedule).unwrap_or_default();
+        schedule.algorithm = schedule.algorithm.filter(|_| is_conv);
+        // The passes may have trimmed a window to one that takes another algorithm.
+        if schedule.verify(graph, node, processor).is_err() {
+            schedule = Schedule::default();
+        }
+        annotated.set_schedule(value, processor, schedule);
+    }
+    Ok(annotated)
+}
