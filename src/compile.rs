@@ -2,20 +2,19 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use knok_run_compiler::{Cache, CompileError, Target};
-use knok_run_importer::ImportError;
-use knok_run_ir::{Graph, Port};
+use knok_run_compiler::{Cache, CompileError, Computation, DEFAULT_TIME_LIMIT, Target};
+use knok_run_importer::{ImportError, check_pinned};
+use knok_run_ir::Port;
 use knok_run_runtime::{
     Backend, Device, Executable, Program, RuntimeError, bundle, write_atomically,
 };
 use knok_run_toolchain::{IreeCompiler, ToolchainError};
 
+use crate::model::Origin;
+use crate::options::on_first_device;
 use crate::specialise::Specialiser;
-use crate::{Error, Model, Options, Result, Session, target};
-
-const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(600);
+use crate::{Error, Model, Options, Result, Session, kir, target};
 
 /// Installs the pinned IREE compiler for this user, unless it is there, and returns its path.
 ///
@@ -30,7 +29,7 @@ pub fn install_compiler() -> Result<PathBuf> {
 pub(crate) fn bytecode_as_text(name: &str, bytecode: &[u8]) -> Result<Vec<u8>> {
     let text = IreeCompiler::find().and_then(|tools| tools.print(bytecode, DEFAULT_TIME_LIMIT));
     text.map_err(|error| match error {
-        ToolchainError::Failed { log, .. } => crate::stablehlo::not_portable(name, &log),
+        ToolchainError::Failed { log, .. } => crate::mlir::not_portable(name, &log),
         error => Error::Compiler(error.to_string()),
     })
 }
@@ -50,7 +49,8 @@ impl Model {
             // Whatever the interpreter runs, the CPU's own code runs faster.
             let backends =
                 Backend::BY_SPEED.iter().copied().filter(|&backend| backend != Backend::Vmvx);
-            return options.on_first_device(backends, |device| self.compile_on(device, options));
+            let devices = backends.map(|backend| options.open_device(backend));
+            return on_first_device(devices, |device| self.compile_on(device, options));
         }
         let backend = options.backend.unwrap_or_default();
         target::check_names(&[backend], options)?;
@@ -61,15 +61,15 @@ impl Model {
         let target = target::one(device.backend(), Some(&device), options)?;
         let has_symbols =
             Port::symbols(self.inputs()).iter().any(|&name| !options.dims.contains_key(name));
-        let is_strict = options.symbolic == Some(true);
+        let is_strict = options.symbolic == Some(true) || matches!(*self.0, Origin::Linalg(_));
         let is_general = options.symbolic.unwrap_or(has_symbols);
-        let general = match self.pinned_with(options, is_general) {
+        let general = match self.computation(options, is_general) {
             Err(Error::Import(ImportError::Undecided { .. })) if !is_strict => None,
-            graph if is_strict || !has_symbols => {
-                return Session::from_program(program(&graph?, &target, options)?, device);
+            computation if is_strict || !has_symbols => {
+                return Session::from_program(program(&computation?, &target, options)?, device);
             }
-            Ok(graph) if is_general => general_code(&graph, &target, options, &device)?,
-            graph => graph.map(|_| None)?,
+            Ok(computation) if is_general => general_code(&computation, &target, options, &device)?,
+            computation => computation.map(|_| None)?,
         };
         Ok(Session::from_specialiser(Specialiser::new(self, target, options, general), device))
     }
@@ -81,28 +81,43 @@ impl Model {
         backends: &[Backend],
         options: &Options,
     ) -> Result<()> {
-        let (path, graph) = (path.as_ref(), self.pinned(options)?);
+        let (path, computation) = (path.as_ref(), self.computation(options, true)?);
         target::check_names(backends, options)?;
         let targets = backends.iter().map(|&backend| target::all(backend, None, options));
         let targets = targets.collect::<Result<Vec<_>>>()?.concat();
-        let programs = targets.iter().map(|target| program(&graph, target, options));
+        let programs = targets.iter().map(|target| program(&computation, target, options));
         let programs = programs.collect::<Result<Vec<_>>>()?;
-        write_atomically(path, |out| bundle::write(out, &graph, &programs))
+        write_atomically(path, |out| bundle::write(out, Some(&computation.original()), &programs))
             .map_err(Error::file("write", path))
+    }
+
+    /// [`Self::save_ir`] with the schedule that each product and convolution gets for the backend and
+    /// the target of `options`.
+    pub fn save_schedule(&self, path: impl AsRef<Path>, options: &Options) -> Result<()> {
+        let (graph, target) = (self.pinned(options, true)?, written_target(options)?);
+        let graph = knok_run_compiler::with_chosen_schedules(&graph, &target).map_err(convert)?;
+        kir::write(path.as_ref(), &graph)
     }
 
     /// The MLIR that IREE's compiler is given. It is for reading, and changes between releases.
     pub fn to_mlir(&self, options: &Options) -> Result<String> {
-        knok_run_compiler::emit_mlir(&self.pinned(options)?, &written_target(options)?)
-            .map_err(convert)
+        self.computation(options, true)?.emit_mlir(&written_target(options)?).map_err(convert)
     }
 
     /// The module that IREE's compiler gives. It holds no weights, and changes between releases.
     pub fn to_vmfb(&self, options: &Options) -> Result<Vec<u8>> {
-        Ok(program(&self.pinned(options)?, &written_target(options)?, options)?
+        Ok(program(&self.computation(options, true)?, &written_target(options)?, options)?
             .code
             .bytes()
             .to_vec())
+    }
+
+    fn computation(&self, options: &Options, may_measure: bool) -> Result<Computation> {
+        let Origin::Linalg(module) = &*self.0 else {
+            return self.pinned(options, may_measure).map(Computation::Graph);
+        };
+        check_pinned(self.inputs(), &options.dims).map_err(Error::Options)?;
+        Ok(Computation::Linalg(module.pinned(&options.dims)))
     }
 }
 
@@ -112,18 +127,22 @@ fn written_target(options: &Options) -> Result<Target> {
     target::one(backend, None, options)
 }
 
-pub(crate) fn program(graph: &Graph, target: &Target, options: &Options) -> Result<Program> {
-    cached(graph, target, options).map_err(convert)
+pub(crate) fn program(
+    computation: &Computation,
+    target: &Target,
+    options: &Options,
+) -> Result<Program> {
+    cached(computation, target, options).map_err(convert)
 }
 
 /// The code for all sizes, unless IREE can handle the graph only with constant ones.
 fn general_code(
-    graph: &Graph,
+    computation: &Computation,
     target: &Target,
     options: &Options,
     device: &Arc<Device>,
 ) -> Result<Option<Executable>> {
-    let program = match cached(graph, target, options) {
+    let program = match cached(computation, target, options) {
         Err(CompileError::Toolchain(ToolchainError::Failed { .. })) => return Ok(None),
         Err(CompileError::Graph(error)) if error.size_overflowed() => return Ok(None),
         program => program.map_err(convert)?,
@@ -134,11 +153,15 @@ fn general_code(
     }
 }
 
-fn cached(graph: &Graph, target: &Target, options: &Options) -> Result<Program, CompileError> {
+fn cached(
+    computation: &Computation,
+    target: &Target,
+    options: &Options,
+) -> Result<Program, CompileError> {
     let limit = options.compile_time_limit.unwrap_or(DEFAULT_TIME_LIMIT);
     match options.cache_folder() {
-        Some(folder) => Cache::new(folder).compile(graph, target, limit),
-        None => knok_run_compiler::compile(graph, target, limit),
+        Some(folder) => Cache::new(folder).compile(computation, target, limit),
+        None => computation.compile(target, limit),
     }
 }
 

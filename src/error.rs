@@ -68,3 +68,19 @@ impl Error {
         }
     }
 }
+
+/// Lets the closures of a [`Trace`](crate::Trace) use `?` on any result of this crate.
+impl From<Error> for GraphError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Graph(error) => error,
+            error => Self::new(&Default::default(), error.to_string()),
+        }
+    }
+}
+
+impl From<std::convert::Infallible> for Error {
+    fn from(never: std::convert::Infallible) -> Self {
+        match never {}
+    }
+}

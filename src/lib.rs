@@ -13,20 +13,20 @@
 //! # }
 //! ```
 //!
-//! [`GraphBuilder`] makes the same [`Graph`] that an import gives:
+//! [`GraphBuilder::trace`] makes the same [`Graph`] that an import gives, and can [call](Trace::call)
+//! models. With the feature `macros`, graphs and models can also be compiled at build time.
 //!
 //! ```
-//! use knok_run::{ElementType, GraphBuilder, Tensor, TensorType};
+//! use knok_run::{GraphBuilder, Tensor};
 //!
 //! # fn main() -> knok_run::Result<()> {
-//! let mut b = GraphBuilder::new();
-//! let x = b.input("x", TensorType::new(ElementType::F32, [2]))?;
-//! let y = b.relu(x)?;
-//! b.output("y", y)?;
-//! let graph = b.finish()?;
+//! let graph = GraphBuilder::trace(|g| {
+//!     let x = g.input("x", "f32[n]".parse()?)?;
+//!     g.output("y", x.relu()? * 2.0)
+//! })?;
 //!
 //! let outputs = graph.evaluate(&[Tensor::new([2], [-1.0_f32, 2.0])?])?;
-//! assert_eq!(outputs[0].as_slice::<f32>()?, [0.0, 2.0]);
+//! assert_eq!(outputs[0].as_slice::<f32>()?, [0.0, 4.0]);
 //! # Ok(())
 //! # }
 //! ```
@@ -34,15 +34,21 @@
 
 #[cfg(feature = "compile")]
 mod compile;
+#[doc(hidden)]
+pub mod embedded;
 mod error;
+mod kir;
+#[cfg(feature = "macros")]
+mod macros;
+mod mlir;
 mod model;
 mod options;
 mod session;
 #[cfg(feature = "compile")]
 mod specialise;
-mod stablehlo;
 #[cfg(feature = "compile")]
 mod target;
+mod typed;
 mod value;
 
 #[cfg(feature = "compile")]
@@ -50,12 +56,19 @@ pub use compile::install_compiler;
 pub use error::{Error, Result};
 pub use knok_run_importer::{ImportError, UnsupportedOperator};
 pub use knok_run_ir::{
-    Complex, Dim, Element, ElementType, Graph, GraphBuilder, GraphError, InputError, Port, Tensor,
-    TensorError, TensorType, ValueId, Window, bf16, f16,
+    Axes, Callable, Complex, Dim, Element, ElementType, Function, Graph, GraphBuilder, GraphError,
+    InputError, Operand, Port, Tensor, TensorError, TensorType, Trace, ValueId, Var, Vars, Window,
+    bf16, f16,
 };
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+pub use knok_run_macros::__compile;
 pub use knok_run_runtime::{Backend, DeviceInfo, Profile, ProfileStep, devices};
+#[cfg(feature = "macros")]
+pub use macros::{graph, graphs, mlir_model, onnx_model};
+pub use mlir::{import_stablehlo, import_stablehlo_bytes, import_stablehlo_function};
 pub use model::{Model, import_onnx, import_onnx_bytes};
 pub use options::Options;
 pub use session::Session;
-pub use stablehlo::{import_stablehlo, import_stablehlo_bytes, import_stablehlo_function};
+pub use typed::{ANY, Tensor0, Tensor1, Tensor2, Tensor3, Tensor4, Tensor5, Tensor6};
 pub use value::{Outputs, Value};

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 pub struct Options {
     pub(crate) backend: Option<Backend>,
     pub(crate) best_backend: bool,
-    device: Option<String>,
+    pub(crate) device: Option<String>,
     pub(crate) threads: Option<usize>,
     pub(crate) dims: Bindings,
     pub(crate) symbolic: Option<bool>,
@@ -123,9 +123,7 @@ impl Options {
     }
 
     pub(crate) fn cache_folder(&self) -> Option<PathBuf> {
-        let named = || std::env::var_os("KNOK_CACHE_DIR").filter(|folder| !folder.is_empty());
-        let chosen = self.cache_dir.clone().or_else(|| named().map(PathBuf::from));
-        chosen.or_else(|| Some(dirs::cache_dir()?.join("knok-run")))
+        self.cache_dir.clone().or_else(knok_run_runtime::cache_folder)
     }
 
     pub(crate) fn open_device(&self, backend: Backend) -> Result<Arc<Device>> {
@@ -137,28 +135,26 @@ impl Options {
         let device = Device::open_chosen(backend, self.threads, self.device.as_deref());
         device.map(Arc::new).map_err(Error::from_runtime)
     }
+}
 
-    /// What `attempt` gives on the first real device of `backends` where it succeeds, or else its
-    /// last error.
-    pub(crate) fn on_first_device<T>(
-        &self,
-        backends: impl IntoIterator<Item = Backend>,
-        attempt: impl Fn(Arc<Device>) -> Result<T>,
-    ) -> Result<T> {
-        let mut outcome =
-            Err(Error::Bundle("the bundle has no code that this release runs".to_owned()));
-        for backend in backends {
-            outcome = self.open_device(backend).and_then(|device| match device.info() {
-                info if info.is_software => Err(Error::Device(format!(
-                    "the only {backend} device is emulated ({}): name the backend to use it",
-                    info.name
-                ))),
-                _ => attempt(device),
-            });
-            if outcome.is_ok() {
-                break;
-            }
+/// What `attempt` gives on the first real one of `devices` where it succeeds, or else its last error.
+pub(crate) fn on_first_device<T>(
+    devices: impl Iterator<Item = Result<Arc<Device>>>,
+    attempt: impl Fn(Arc<Device>) -> Result<T>,
+) -> Result<T> {
+    let mut outcome =
+        Err(Error::Bundle("the bundle has no code that this release runs".to_owned()));
+    for device in devices {
+        outcome = device.and_then(|device| match device.info() {
+            info if info.is_software => Err(Error::Device(format!(
+                "the only {} device is emulated ({}): name the backend to use it",
+                info.backend, info.name
+            ))),
+            _ => attempt(device),
+        });
+        if outcome.is_ok() {
+            break;
         }
-        outcome
     }
+    outcome
 }

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use knok_run_ir::{Port, Signature, Tensor};
+use knok_run_runtime::bundle::Bundle;
 use knok_run_runtime::{
     Backend, Device, DeviceInfo, Executable, Placed, Profile, Program, RuntimeError,
 };
 
 use crate::model::open_bundle;
+use crate::options::on_first_device;
 #[cfg(feature = "compile")]
 use crate::specialise::Specialiser;
 use crate::{Error, Options, Outputs, Result, Value};
@@ -42,7 +44,16 @@ impl Session {
     /// [`Self::load`] with a choice of backend, device, threads and cache. Other options were fixed at
     /// compile time.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        let (bundle, cache) = (open_bundle(path.as_ref())?, options.cache_folder());
+        Self::from_bundle(&open_bundle(path.as_ref())?, options, &|_| options.clone())
+    }
+
+    /// `on` gives the options for the device of one backend.
+    pub(crate) fn from_bundle(
+        bundle: &Bundle,
+        options: &Options,
+        on: &dyn Fn(Backend) -> Options,
+    ) -> Result<Self> {
+        let (cache, open) = (options.cache_folder(), |backend| on(backend).open_device(backend));
         let program =
             |backend| bundle.program(backend, cache.as_deref()).map_err(Error::from_runtime);
         let load =
@@ -51,16 +62,16 @@ impl Session {
         if options.best_backend {
             let backends =
                 Backend::BY_SPEED.iter().copied().filter(|backend| own.contains(backend));
-            return options.on_first_device(backends, load);
+            return on_first_device(backends.map(open), load);
         }
         if options.backend.is_none()
             && own.len() > 1
-            && let Ok(session) = options.on_first_device(own, load)
+            && let Ok(session) = on_first_device(own.into_iter().map(open), load)
         {
             return Ok(session);
         }
         let program = program(options.backend)?;
-        let device = options.open_device(program.backend)?;
+        let device = open(program.backend)?;
         Self::from_program(program, device)
     }
 

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use knok_run_compiler::Target;
+use knok_run_compiler::{Computation, Target};
 use knok_run_importer::ImportError;
 use knok_run_importer::onnx::Given;
 use knok_run_ir::{InputError, Port, Signature};
@@ -139,7 +139,7 @@ impl Specialiser {
                 graph => break graph?,
             }
         };
-        let program = compile::program(&graph, &self.target, &self.options)?;
+        let program = compile::program(&Computation::Graph(graph), &self.target, &self.options)?;
         let executable = Arc::new(Executable::load(program, device).map_err(Error::from_runtime)?);
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         loaded.push_front((given, Arc::clone(&executable)));

@@ -97,6 +97,8 @@ pub enum Stage {
     Bundle,
     /// The graph as a runnable .kir file, with its weights beside it
     Ir,
+    /// The same, with the tile and the algorithm that each product gets
+    Schedule,
     /// The MLIR that IREE is given
     Mlir,
     /// The module that IREE gives, without weights
@@ -176,7 +178,7 @@ pub enum Choice {
 
 #[derive(Args)]
 pub struct Compilation {
-    /// The function of a StableHLO module [default: main, or the only public one]
+    /// The function of an MLIR module [default: main, or the only public one]
     #[arg(long, value_name = "NAME")]
     pub function: Option<String>,
     /// An .npz or .safetensors file whose tensors are bound to a StableHLO function's arguments
@@ -234,18 +236,14 @@ impl Execution {
     }
 }
 
-fn named(name: &str) -> Option<Backend> {
-    Backend::ALL.iter().copied().find(|backend| backend.name() == name)
-}
-
 fn backend() -> impl TypedValueParser<Value = Backend> {
     PossibleValuesParser::new(Backend::ALL.iter().map(|backend| backend.name()))
-        .try_map(|name| named(&name).ok_or("no such backend"))
+        .try_map(|name| Backend::named(&name).ok_or("no such backend"))
 }
 
 fn choice() -> impl TypedValueParser<Value = Choice> {
     PossibleValuesParser::new(Backend::ALL.iter().map(|backend| backend.name()).chain(["auto"]))
-        .map(|name| named(&name).map_or(Choice::Best, Choice::Named))
+        .map(|name| Backend::named(&name).map_or(Choice::Best, Choice::Named))
 }
 
 fn pinned_size(text: &str) -> Result<(String, usize), &'static str> {

@@ -55,8 +55,8 @@ fn open_model(path: &Path, compilation: &Compilation, console: &Console) -> Resu
             let is_other = path.extension().is_some_and(|own| {
                 ["onnx", "kir", "knok"].map(Into::into).contains(&own.to_owned())
             });
-            ensure!(!is_other, "only a StableHLO module has functions to choose from");
-            knok_run::import_stablehlo_function(path, function)
+            ensure!(!is_other, "only an MLIR module has functions to choose from");
+            Model::open_function(path, function)
         }
         None => Model::open(path),
     };
@@ -74,7 +74,7 @@ pub fn compile_session(path: &Path, execution: &Execution, console: &Console) ->
 fn default_path(compile: &Compile) -> PathBuf {
     Path::new(compile.model.file_name().unwrap_or_default()).with_extension(match compile.emit {
         Stage::Bundle => "knok",
-        Stage::Ir => "kir",
+        Stage::Ir | Stage::Schedule => "kir",
         Stage::Mlir => "mlir",
         Stage::Vmfb => "vmfb",
     })
@@ -84,6 +84,7 @@ fn write(compile: &Compile, model: &Model, options: &Options, path: &Path) -> Re
     let bytes = match compile.emit {
         Stage::Bundle => return Ok(model.save_bundle(path, &compile.backend, options)?),
         Stage::Ir => return Ok(model.save_ir(path, options)?),
+        Stage::Schedule => return Ok(model.save_schedule(path, options)?),
         Stage::Mlir => model.to_mlir(options)?.into_bytes(),
         Stage::Vmfb => model.to_vmfb(options)?,
     };

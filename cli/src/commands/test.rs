@@ -11,7 +11,7 @@ use crate::console::{Console, Report};
 use crate::files::pb::{self, Message};
 use crate::{DIFFERENCE, exit_code};
 
-const MODELS: [&str; 4] = ["model.onnx", "model.mlir", "model.mlirbc", "model.knok"];
+const MODELS: [&str; 5] = ["model.onnx", "model.mlir", "model.mlirbc", "model.kir", "model.knok"];
 const DEFAULT_RELATIVE: f64 = 1e-3;
 const DEFAULT_ABSOLUTE: f64 = 1e-5;
 
