@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use knok_run::ElementType::{Bf16, Bool, F16, F32, U8};
 use knok_run::{Backend, Dim, Graph, GraphBuilder, Model, Session, Tensor, Value, ValueId};
-use knok_run_compiler::{Machine, Target};
+use knok_run_compiler::{Computation, DEFAULT_TIME_LIMIT, Machine, Target};
 use knok_run_ir::Op;
 use knok_run_runtime::CpuTarget;
 use knok_run_toolchain::IreeCompiler;
@@ -30,7 +30,7 @@ fn codes(shape: [usize; 2], seed: u64) -> Tensor {
 /// The bytes of the weights that the compiled graph holds.
 fn weight_bytes(graph: &Graph, kernels: bool) -> usize {
     let target = Target { kernels, ..Target::new(Machine::Cpu(CpuTarget::host().unwrap())) };
-    let program = knok_run_compiler::compile(graph, &target, Duration::from_secs(600)).unwrap();
+    let program = Computation::Graph(graph.clone()).compile(&target, DEFAULT_TIME_LIMIT).unwrap();
     program.weights.iter().map(|weight| weight.as_bytes().len()).sum()
 }
 

@@ -153,7 +153,7 @@ fn the_function_is_chosen_by_name() {
     shell.write("two.mlir", TWO_FUNCTIONS);
     shell.fails("two.mlir", 2, &["--function", "\"sum\"", "\"turn it\""]);
     shell.fails("two.mlir --function total", 2, &["no function \"total\"", "\"sum\""]);
-    shell.fails("digits.onnx --function sum", 2, &["only a StableHLO module"]);
+    shell.fails("digits.onnx --function sum", 2, &["only an MLIR module"]);
     assert_eq!(
         shell.json("two.mlir --function sum --dim arg0.0=3")["outputs"][0]["shape"],
         json!([3])

@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use knok_run::{Backend, Model, Session, Tensor};
 use knok_run_importer::onnx::files::decode_tensor;
 
 use crate::support::onnx::run;
 use crate::support::{
-    Tolerance, assert_mentions, cache_dir, difference, integers, options, repository,
+    Tolerance, assert_mentions, difference, integers, options, repository, shell,
 };
 
 fn folder(name: &str) -> PathBuf {
@@ -28,6 +27,14 @@ fn tensors(set: &Path, kind: &str) -> Vec<Tensor> {
 
 fn manifest() -> toml::Table {
     std::fs::read_to_string(repository().join("models/zoo.toml")).unwrap().parse().unwrap()
+}
+
+/// Those that `scripts/test` has fetched.
+fn names() -> Vec<String> {
+    let (mut models, all) = (manifest(), std::env::var_os("KNOK_ZOO_ALL").is_some());
+    models.retain(|_, entry| all || entry.get("part").is_some());
+    assert!(models.len() >= 7);
+    models.keys().cloned().collect()
 }
 
 /// The first row of the last axis whose cosine with the expected one is below `least`.
@@ -64,13 +71,21 @@ fn assert_cases_match(name: &str, session: &Session, chosen: Range<usize>) {
 
 #[test]
 #[ignore = "needs the zoo: run scripts/test with a network"]
-fn every_model_matches_onnx_runtime() {
-    let (mut models, all) = (manifest(), std::env::var_os("KNOK_ZOO_ALL").is_some());
-    models.retain(|_, entry| all || entry.get("extended").is_none());
-    assert!(models.len() >= 12);
-    for name in models.keys() {
-        let session = model(name).compile_with(&options().symbolic(true)).unwrap();
-        assert_cases_match(name, &session, 0..usize::MAX);
+fn every_model_matches_onnx_runtime_and_so_does_its_text() {
+    for name in &names() {
+        let (model, scratch) = (model(name), tempfile::tempdir().unwrap());
+        assert_cases_match(
+            name,
+            &model.compile_with(&options().symbolic(true)).unwrap(),
+            0..usize::MAX,
+        );
+
+        let [first, second] = ["first.kir", "second.kir"].map(|file| scratch.path().join(file));
+        model.save_ir(&first, &options()).unwrap();
+        let parsed = Model::open(&first).unwrap();
+        parsed.save_ir(&second, &options()).unwrap();
+        assert!(std::fs::read(first).unwrap() == std::fs::read(second).unwrap(), "{name}");
+        assert_cases_match(name, &parsed.compile_with(&options().symbolic(true)).unwrap(), 0..1);
     }
 }
 
@@ -98,22 +113,20 @@ fn one_bundle_serves_every_shape_and_stores_each_weight_once() {
 
 /// The standard output of an example on a model of the zoo.
 fn example(name: &str, model: &str, arguments: &[&str]) -> String {
-    let program = Path::new(env!("CARGO_BIN_EXE_knok-run")).with_file_name("examples").join(name);
     let files = ["model.onnx", "tokenizer.json"].map(|file| folder(model).join(file));
-    let done = Command::new(program)
-        .args(files)
-        .args(arguments)
-        .env("KNOK_CACHE_DIR", cache_dir())
-        .output()
-        .unwrap();
-    assert!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
-    String::from_utf8(done.stdout).unwrap()
+    shell::example(
+        name,
+        &[&files.each_ref().map(|file| file.to_str().unwrap()), arguments].concat(),
+    )
 }
 
 #[test]
 #[ignore = "needs the zoo: run scripts/test with a network"]
 fn the_decoders_write_what_onnx_runtime_does() {
-    for name in ["distilgpt2", "smollm2", "smollm2_4bit"] {
+    let decoders = names().into_iter().filter(|name| manifest()[name].get("prompt").is_some());
+    let decoders = Vec::from_iter(decoders);
+    assert!(!decoders.is_empty());
+    for name in &decoders {
         let expected = std::fs::read_to_string(folder(name).join("generated.txt")).unwrap();
         let text = example("generate", name, &[manifest()[name]["prompt"].as_str().unwrap(), "64"]);
         assert_eq!(text, expected + "\n");

@@ -124,3 +124,12 @@ impl Shell {
 pub fn read_pb(path: &Path) -> Tensor {
     decode_tensor(std::fs::read(path).unwrap().into()).unwrap()
 }
+
+/// The standard output of one of the examples.
+pub fn example(name: &str, arguments: &[&str]) -> String {
+    let program = Path::new(env!("CARGO_BIN_EXE_knok-run")).with_file_name("examples").join(name);
+    let done =
+        Command::new(program).args(arguments).env("KNOK_CACHE_DIR", cache_dir()).output().unwrap();
+    assert!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
+    String::from_utf8(done.stdout).unwrap()
+}

@@ -6,12 +6,11 @@
 use std::ops::RangeBounds;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use knok_run::{
     Backend, Dim, ElementType, Graph, GraphBuilder, Model, Options, Tensor, TensorType, ValueId,
 };
-use knok_run_compiler::{Machine, Target};
+use knok_run_compiler::{Computation, DEFAULT_TIME_LIMIT, Machine, Target};
 use knok_run_ir::Bindings;
 use knok_run_runtime::{CpuTarget, Device, Executable, Narrowing, Placed};
 
@@ -247,11 +246,8 @@ impl Trial {
         }
         let graph = self.b.finish().unwrap();
         let expected = graph.evaluate(&self.inputs).unwrap();
-        let program = match knok_run_compiler::compile(
-            &graph,
-            &route.target(device),
-            Duration::from_secs(600),
-        ) {
+        let computation = Computation::Graph(graph.clone());
+        let program = match computation.compile(&route.target(device), DEFAULT_TIME_LIMIT) {
             Ok(program) => program,
             Err(error) => return vec![error.to_string(), keep(graph)],
         };
