@@ -104,8 +104,10 @@ def main() -> None:
     parser.add_argument("--zoo", type=Path, required=True, help="the cache folder")
     parser.add_argument("models", nargs="*", help=f"some of: {', '.join(manifest)}")
     parser.add_argument("--all", action="store_true", help="with the extended models")
+    parser.add_argument("--part", action="store_true", help="only those that CI has time for")
     arguments = parser.parse_args()
     usual = [name for name, entry in manifest.items() if arguments.all or "extended" not in entry]
+    usual = [name for name in usual if "part" in manifest[name] or not arguments.part]
     for name in arguments.models or usual:
         if name not in manifest:
             parser.error(f"{MANIFEST.name} has no model {name!r}")

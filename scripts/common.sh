@@ -162,18 +162,21 @@ settle_eerie() {
 
 run_cargo() {
     local status=0
-    (cd "$root" && CARGO_TARGET_DIR=$target cargo "$@") || status=$?
+    # trybuild names a target folder of its own, and shares the folder of builds.
+    (cd "$root" && CARGO_TARGET_DIR=$target CARGO_BUILD_BUILD_DIR=$target cargo "$@") || status=$?
     settle_eerie
     return $status
 }
 
-# Builds $binary, and installs the compiler that it runs.
+# Builds $binary, unless KNOK_BINARY names one, and installs the compiler that it runs.
 need_binary() {
-    need_build_tools
-    binary=$target/release/knok-run
-    local quiet=--quiet
-    [[ -x $binary ]] || quiet=
-    run_cargo build --release --locked --package knok-run-cli "$features" $quiet >&2 || fail "the build failed"
+    binary=${KNOK_BINARY:-$target/release/knok-run}
+    if [[ -z ${KNOK_BINARY:-} ]]; then
+        need_build_tools
+        local quiet=--quiet
+        [[ -x $binary ]] || quiet=
+        run_cargo build --release --locked --package knok-run-cli "$features" $quiet >&2 || fail "the build failed"
+    fi
     if [[ -z ${KNOK_IREE_COMPILE:-} ]]; then
         need_python pip
         "$binary" setup >/dev/null
