@@ -44,7 +44,7 @@ impl<'a> Module<'a> {
                     return Err(error(&function.sig.ident, "there are two graphs of this name"));
                 }
                 Item::Const(constant) => {
-                    drop(module.constants.insert(&constant.ident, &constant.expr))
+                    module.constants.insert(&constant.ident, &constant.expr);
                 }
                 Item::Type(alias) if alias.generics.params.is_empty() => {
                     module.aliases.insert(&alias.ident, &alias.ty);
