@@ -2,10 +2,10 @@
 
 use melior::Context;
 use melior::ir::operation::OperationLike;
-use melior::ir::{Module, Value, ValueLike};
+use melior::ir::r#type::{DimSize, RankedTensorType};
+use melior::ir::{Module, ShapedTypeLike, Value, ValueLike};
 
-use super::operations::{Found, replace_results};
-use crate::mlir::types_of;
+use super::operations::{Found, Writer, replace_results};
 
 const COUNTERPARTS: [(&str, &str); 22] = [
     ("index.add", "arith.addi"),
@@ -41,11 +41,21 @@ pub(super) fn keep_reductions_apart<'c>(context: &'c Context, module: &Module<'c
         if !found.items("iterator_types").iter().any(|kind| kind.contains("reduction")) {
             return Vec::new();
         }
-        let (w, results) =
-            (found.after(context), Vec::from_iter(found.op.results().map(Value::from)));
-        let barrier = w.describe("util.optimization_barrier", &[]);
-        w.add(barrier.add_operands(&results).add_results(&types_of(&results)))
+        let w = found.after(context);
+        found.op.results().map(|result| copy(w, result.into())).collect()
     });
+}
+
+fn copy<'c: 'a, 'a>(w: Writer<'c, 'a>, tensor: Value<'c, 'a>) -> Value<'c, 'a> {
+    let Ok(ty) = RankedTensorType::try_from(tensor.r#type()) else { return tensor };
+    let size = |axis: usize| {
+        let axis =
+            w.value("arith.constant", &[], &[("value", &format!("{axis} : index"))], "index");
+        w.value("tensor.dim", &[tensor, axis], &[], "index")
+    };
+    let open = (0..ty.rank()).filter(|&axis| matches!(ty.dim_size(axis), Ok(DimSize::Dynamic)));
+    let operands = Vec::from_iter([tensor].into_iter().chain(open.map(size)));
+    w.add(w.describe("flow.tensor.clone", &[]).add_operands(&operands).add_results(&[ty.into()]))[0]
 }
 
 /// Uses `arith` in place of the dialect `index`, some of whose operations IREE takes for others.
