@@ -107,7 +107,7 @@ def main() -> None:
     parser.add_argument("--part", action="store_true", help="only those that CI has time for")
     arguments = parser.parse_args()
     usual = [name for name, entry in manifest.items() if arguments.all or "extended" not in entry]
-    usual = [name for name in usual if "part" in manifest[name] or not arguments.part]
+    usual = [name for name in usual if "in_ci" in manifest[name] or not arguments.part]
     for name in arguments.models or usual:
         if name not in manifest:
             parser.error(f"{MANIFEST.name} has no model {name!r}")

@@ -267,6 +267,7 @@ fn only_the_chosen_branch_runs_and_a_loop_may_run_no_round() {
 #[test]
 fn an_error_has_the_line_of_its_call_and_leaves_the_graph_usable() {
     let graph = traced(&["f32[n,3]", "f32[4]"], |g, x| {
+        let taller = x[0].reshape([3, -1])?.pad([(1, 0), (0, 0)], 0)?;
         let failures = [
             (line!(), (x[0] + x[1]).err()),
             (line!(), (2.0 * x[0].less(1)?).err()),
@@ -277,10 +278,7 @@ fn an_error_has_the_line_of_its_call_and_leaves_the_graph_usable() {
             (line!(), x[1].top_k(5).err()),
             (line!(), x[0].slice(3, ..).err()),
             (line!(), x[0].less(0)?.relu().err()),
-            (
-                line!(),
-                g.concat([x[0].t()?, x[0].reshape([3, -1])?.pad([(1, 0), (0, 0)], 0)?], 1).err(),
-            ),
+            (line!(), g.concat([x[0].t()?, taller], 1).err()),
             (line!(), g.if_else(true, || Ok(x[0]), || Ok(x[1])).err()),
             (line!(), g.if_else(x[1].is_nan(), || Ok(x[0]), || Ok(x[0])).err()),
             (line!(), g.while_loop(x[1], |_| g.constant(true), |y| y.sum(0)).err()),

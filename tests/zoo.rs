@@ -32,9 +32,14 @@ fn manifest() -> toml::Table {
 /// Those that `scripts/test` has fetched.
 fn names() -> Vec<String> {
     let (mut models, all) = (manifest(), std::env::var_os("KNOK_ZOO_ALL").is_some());
-    models.retain(|_, entry| all || entry.get("part").is_some());
-    assert!(models.len() >= 7);
+    models.retain(|_, entry| all || entry.get("in_ci").is_some());
     models.keys().cloned().collect()
+}
+
+/// A broken manifest would pass for a missing network, and the other tests would be left out.
+#[test]
+fn the_manifest_names_models_to_test() {
+    assert!(names().len() >= 7);
 }
 
 /// The first row of the last axis whose cosine with the expected one is below `least`.
