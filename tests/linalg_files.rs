@@ -116,8 +116,9 @@ fn it_is_bundled_pinned_and_compiled_again_for_other_backends() {
     );
 
     let stored = Model::open(repository().join("tests/stored/linalg-v1.knok")).unwrap();
-    for model in [Model::open(shell.path("model.knok")).unwrap(), stored] {
-        assert!(model.inputs()[0].ty.shape[0].is(2));
+    let pinned = [Model::open(shell.path("model.knok")).unwrap(), stored];
+    assert!(pinned.iter().all(|model| model.inputs()[0].ty.shape[0].is(2)));
+    for model in pinned.into_iter().chain([Model::open(file()).unwrap()]) {
         let gpu =
             if cfg!(target_os = "macos") { Backend::MetalSpirv } else { Backend::VulkanSpirv };
         for backend in [Backend::Vmvx, gpu] {

@@ -1,7 +1,7 @@
 //! Rewrites that keep a module away from faults of IREE's compiler.
 
 use melior::Context;
-use melior::ir::operation::OperationLike;
+use melior::ir::operation::{OperationLike, OperationMutLike};
 use melior::ir::r#type::{DimSize, RankedTensorType};
 use melior::ir::{Module, ShapedTypeLike, Value, ValueLike};
 
@@ -37,9 +37,14 @@ const PREDICATES: [&str; 10] = ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "
 
 /// For SPIR-V, IREE would fuse a reduction with what follows, and leave out the barrier between them.
 pub(super) fn keep_reductions_apart<'c>(context: &'c Context, module: &Module<'c>) {
-    replace_results(module.body(), |found| {
+    replace_results(module.body(), |mut found| {
         if !found.items("iterator_types").iter().any(|kind| kind.contains("reduction")) {
             return Vec::new();
+        }
+        // Unless that is hidden, it would also add what a product starts from at its end.
+        let operands = Vec::from_iter(found.op.operands().enumerate());
+        for &(place, start) in operands.iter().rev().take(found.op.result_count()) {
+            found.changeable.set_operand(place, copy(found.before(context), start));
         }
         let w = found.after(context);
         found.op.results().map(|result| copy(w, result.into())).collect()
