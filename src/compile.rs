@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use knok_run_compiler::{Cache, CompileError, Computation, DEFAULT_TIME_LIMIT, Target};
 use knok_run_importer::{ImportError, check_pinned};
-use knok_run_ir::Port;
+use knok_run_ir::{Graph, Port, Tensor};
 use knok_run_runtime::{
     Backend, Device, Executable, Program, RuntimeError, bundle, write_atomically,
 };
@@ -14,7 +14,7 @@ use knok_run_toolchain::{IreeCompiler, ToolchainError};
 use crate::model::Origin;
 use crate::options::on_first_device;
 use crate::specialise::Specialiser;
-use crate::{Error, Model, Options, Result, Session, kir, target};
+use crate::{Error, Model, Options, Result, Session, Value, kir, target};
 
 /// Installs the pinned IREE compiler for this user, unless it is there, and returns its path.
 ///
@@ -110,6 +110,24 @@ impl Model {
             .code
             .bytes()
             .to_vec())
+    }
+
+    /// The graph that a call with `values` comes to, and its inputs, for the evaluator.
+    #[doc(hidden)]
+    pub fn graph_of_call(
+        &self,
+        values: &[Value],
+        options: &Options,
+    ) -> Result<(Graph, Vec<Tensor>)> {
+        Specialiser::new(self, written_target(&Options::new())?, options, None).graph(values)
+    }
+
+    /// The outputs, if they can be told before a call.
+    #[doc(hidden)]
+    pub fn outputs_and_graph(&self, options: &Options) -> Result<(Vec<Port>, Option<Graph>)> {
+        let computation = self.computation(options, true)?;
+        let outputs = computation.signature().outputs.clone();
+        Ok((outputs, if let Computation::Graph(graph) = computation { Some(graph) } else { None }))
     }
 
     fn computation(&self, options: &Options, may_measure: bool) -> Result<Computation> {

@@ -37,6 +37,7 @@ mod compile;
 #[doc(hidden)]
 pub mod embedded;
 mod error;
+mod inner;
 mod kir;
 #[cfg(feature = "macros")]
 mod macros;
@@ -57,8 +58,8 @@ pub use error::{Error, Result};
 pub use knok_run_importer::{ImportError, UnsupportedOperator};
 pub use knok_run_ir::{
     Axes, Callable, Complex, Dim, Element, ElementType, Function, Graph, GraphBuilder, GraphError,
-    InputError, Operand, Port, Tensor, TensorError, TensorType, Trace, ValueId, Var, Vars, Window,
-    bf16, f16,
+    InputError, Limit, Operand, Port, Tensor, TensorError, TensorType, Trace, ValueId, Var, Vars,
+    Window, bf16, f16,
 };
 #[cfg(feature = "macros")]
 #[doc(hidden)]

@@ -99,7 +99,7 @@ impl Model {
         kir::write(path.as_ref(), &self.pinned(options, true)?)
     }
 
-    fn imported(&self) -> Result<&Imported> {
+    pub(crate) fn imported(&self) -> Result<&Imported> {
         match &*self.0 {
             Origin::Imported(model) => Ok(model),
             #[cfg(feature = "compile")]

@@ -123,7 +123,7 @@ impl Options {
     }
 
     pub(crate) fn cache_folder(&self) -> Option<PathBuf> {
-        self.cache_dir.clone().or_else(knok_run_runtime::cache_folder)
+        self.cache_dir.clone().or_else(knok_run_runtime::cache::folder)
     }
 
     pub(crate) fn open_device(&self, backend: Backend) -> Result<Arc<Device>> {

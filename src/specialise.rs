@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use knok_run_compiler::{Computation, Target};
 use knok_run_importer::ImportError;
 use knok_run_importer::onnx::Given;
-use knok_run_ir::{InputError, Port, Signature};
+use knok_run_ir::{Graph, InputError, Port, Signature, Tensor};
 use knok_run_runtime::{Device, Executable, Placed, RuntimeError};
 
 use crate::value::on_host;
@@ -121,14 +121,17 @@ impl Specialiser {
         Some(Arc::clone(&loaded[0].1))
     }
 
-    fn compile(
-        &self,
-        mut given: Given,
-        inputs: &[Placed],
-        device: &Arc<Device>,
-    ) -> Result<Arc<Executable>> {
-        let graph = loop {
-            match self.model.specialised(&given) {
+    /// The graph for a call, and the tensors that it takes.
+    pub fn graph(&self, values: &[Value]) -> Result<(Graph, Vec<Tensor>)> {
+        let (mut given, inputs) = self.take_apart(values)?;
+        let tensors = inputs.iter().map(|input| on_host(input).cloned()).collect::<Result<_>>()?;
+        Ok((self.settle(&mut given, &inputs)?, tensors))
+    }
+
+    /// Imports the model, and adds to `given` the values of the inputs that decide its shapes.
+    fn settle(&self, given: &mut Given, inputs: &[Placed]) -> Result<Graph> {
+        loop {
+            match self.model.specialised(given) {
                 Err(Error::Import(ImportError::Undecided { inputs: deciding, .. }))
                     if deciding.iter().any(|position| !given.values.contains_key(position)) =>
                 {
@@ -136,9 +139,18 @@ impl Specialiser {
                         given.values.insert(position, on_host(&inputs[position])?.clone());
                     }
                 }
-                graph => break graph?,
+                graph => break graph,
             }
-        };
+        }
+    }
+
+    fn compile(
+        &self,
+        mut given: Given,
+        inputs: &[Placed],
+        device: &Arc<Device>,
+    ) -> Result<Arc<Executable>> {
+        let graph = self.settle(&mut given, inputs)?;
         let program = compile::program(&Computation::Graph(graph), &self.target, &self.options)?;
         let executable = Arc::new(Executable::load(program, device).map_err(Error::from_runtime)?);
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);

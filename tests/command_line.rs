@@ -36,67 +36,6 @@ fn the_readme_s_first_command_classifies_its_picture() {
 }
 
 #[test]
-fn pictures_are_read_as_a_viewer_shows_them() {
-    let shell = Shell::new();
-    let grey = image::open(shell.path("seven.png")).unwrap();
-    grey.to_rgb8().save(shell.path("colour.JPG")).unwrap();
-    grey.to_luma16().save(shell.path("deep.png")).unwrap();
-    let ink = |x, y| image::Rgba([0, 0, 0, 255 - grey.as_luma8().unwrap()[(x, y)][0]]);
-    image::RgbaImage::from_fn(grey.width(), grey.height(), ink)
-        .save(shell.path("clear.webp"))
-        .unwrap();
-    for picture in ["colour.JPG", "deep.png", "clear.webp"] {
-        assert_eq!(shell.class("digits.onnx", picture), 7, "{picture}");
-    }
-
-    image::RgbImage::from_raw(2, 1, vec![255, 0, 0, 0, 51, 255])
-        .unwrap()
-        .save(shell.path("two.png"))
-        .unwrap();
-    assert_eq!(
-        shell.read_as("f32[n,3,h,w]", "two.png"),
-        floats(&[1, 3, 1, 2], &[1.0, 0.0, 0.0, 0.2, 0.0, 1.0])
-    );
-    assert_eq!(shell.read_as("u8[1,h,w,3]", "two.png").as_bytes(), [255, 0, 0, 0, 51, 255]);
-}
-
-#[test]
-fn arrays_are_read_as_numpy_saves_them() {
-    let shell = Shell::new();
-    let expected = counting(&[2, 3]);
-    let big_endian: Vec<u8> =
-        [0.0_f64, 3.0, 1.0, 4.0, 2.0, 5.0].iter().flat_map(|value| value.to_be_bytes()).collect();
-    shell.write_npy(
-        "plain.npy",
-        "'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), ",
-        expected.as_bytes(),
-    );
-    shell.write_npy(
-        "odd=one.npy",
-        "'descr': '>f8', 'fortran_order': True, 'shape': (2, 3), ",
-        &big_endian,
-    );
-    assert_eq!(shell.read_as("f32[2,3]", "x=plain.npy"), expected);
-    assert_eq!(shell.read_as("f32[2,3]", "odd=one.npy"), expected);
-    assert_mentions(
-        shell.succeeds("identity.onnx --input odd=one.npy --output-dir again").err,
-        &["converted from f64 to f32"],
-    );
-    assert_eq!(shell.read_as("f32[2,3]", "again/output_0.npy"), expected);
-
-    shell.write_npy(
-        "short.npy",
-        "'descr': '<f4', 'fortran_order': False, 'shape': (99999, 99999), ",
-        &[],
-    );
-    shell.fails("identity.onnx --input short.npy", 2, &["short.npy", "truncated"]);
-    shell.write_pb("wide.pb", &Tensor::new([2], [-3_i64, 300]).unwrap());
-    assert_eq!(shell.read_as("i32[2]", "wide.pb").as_slice::<i32>().unwrap(), [-3, 300]);
-    shell.write("narrow.onnx", Onnx::new(17).input("x", "i8[2]").output("x").bytes());
-    shell.fails("narrow.onnx --input wide.pb", 2, &["input \"x\"", "300", "does not fit"]);
-}
-
-#[test]
 fn named_inputs_go_first_and_outputs_are_written_by_position() {
     let shell = Shell::new();
     shell.write("model.onnx", subtraction());

@@ -2,7 +2,9 @@
 
 mod support;
 
+mod array_files;
 mod backends;
+mod bad_models;
 mod builder;
 mod command_line;
 mod control_flow;
@@ -10,8 +12,11 @@ mod data_sizes;
 mod decoding;
 mod elementwise;
 mod external_data;
+mod faults;
 mod formats;
+mod hub;
 mod importer;
+mod inspection;
 mod kernels;
 mod kir_files;
 mod layers;
@@ -24,11 +29,13 @@ mod operators;
 mod ordering;
 mod outside;
 mod passes;
+mod pictures;
 mod pointwise;
 mod random;
 mod random_graphs;
 mod regions;
 mod schedules;
+mod sentences;
 mod sequences;
 mod session;
 mod sizes;

@@ -251,7 +251,7 @@ fn functions_that_never_end_or_explode_are_refused() {
             &body(&format!("h = local.F{next}(x); y = local.F{next}(h)")),
         )
     });
-    assert_mentions(doubling.import().unwrap_err(), &["past the limit of 200000 nodes"]);
+    assert_mentions(doubling.import().unwrap_err(), &["past the limit of 200000 (nodes)"]);
 }
 
 #[test]

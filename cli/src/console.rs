@@ -28,6 +28,8 @@ impl Console {
     }
 
     pub fn say(&self, line: &str) {
+        // Other crates' messages may quote a file, which must not steer the terminal.
+        let line = line.replace(|own: char| own.is_control() && own != '\n', "\u{fffd}");
         // With standard error closed there is nowhere left to complain.
         let _ = writeln!(io::stderr(), "{line}");
     }
@@ -50,7 +52,34 @@ impl Console {
         styled(ProgressBar::new(length), "{msg} {wide_bar} {pos}/{len}").with_message(message)
     }
 
-    pub fn finish(&self, report: &Report) -> io::Result<()> {
+    #[cfg(feature = "hub")]
+    pub fn download_bar(&self, file: &str) -> ProgressBar {
+        let bar = styled(ProgressBar::no_length(), "{msg} {wide_bar} {bytes}/{total_bytes}");
+        bar.with_message(format!("downloading {file:?}"))
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.json
+    }
+
+    /// Shows how a command ended, and returns its exit code.
+    pub fn conclude(&self, outcome: anyhow::Result<Report>) -> u8 {
+        let report = outcome.unwrap_or_else(|error| {
+            let (message, exit_code) = (format!("{error:#}"), crate::exit_code(&error));
+            self.say(&format!("error: {message}"));
+            let json = serde_json::json!({ "error": message, "exit_code": exit_code });
+            Report { text: String::new(), json, exit_code }
+        });
+        match self.finish(&report) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                self.say(&format!("error: cannot write to standard output: {error}"));
+                crate::WRONG_CALL
+            }
+            _ => report.exit_code,
+        }
+    }
+
+    fn finish(&self, report: &Report) -> io::Result<()> {
         let mut out = io::stdout().lock();
         if self.json { writeln!(out, "{}", report.json) } else { write!(out, "{}", report.text) }?;
         out.flush()

@@ -1,18 +1,27 @@
 //! The `knok-run` command.
 
 mod arguments;
+mod beside;
 mod commands;
+mod compare;
 mod console;
 mod files;
+#[cfg(feature = "hub")]
+mod hub;
 mod inputs;
+mod labels;
 mod peak;
+mod picture;
+mod ranking;
 mod summary;
+mod watchdog;
 #[cfg(feature = "compile")]
 mod weights;
 
 use std::process::ExitCode;
 
-use serde_json::json;
+use anyhow::{Context, Result};
+use knok_run::Limit;
 
 use arguments::{Arguments, Command};
 use console::{Console, Report};
@@ -20,6 +29,9 @@ use console::{Console, Report};
 const DIFFERENCE: u8 = 1;
 const WRONG_CALL: u8 = 2;
 const MACHINE_FAULT: u8 = 3;
+
+/// Everything that walks a model recurses, so the stack grows with the limit on nesting.
+const STACK_BYTES_PER_LEVEL: usize = 256 << 10;
 
 fn exit_code(error: &anyhow::Error) -> u8 {
     match error.downcast_ref() {
@@ -31,29 +43,32 @@ fn exit_code(error: &anyhow::Error) -> u8 {
 fn main() -> ExitCode {
     let arguments = Arguments::from_process();
     let console = Console::new(arguments.json);
-    let outcome = match &arguments.command {
-        None => commands::run(&arguments.run, &console),
-        Some(Command::Run(run)) => commands::run(run, &console),
-        Some(Command::Compile(compile)) => commands::compile(compile, &console),
-        Some(Command::Bench(bench)) => commands::bench(bench, &console),
-        Some(Command::Test(test)) => commands::test(test, &console),
-        Some(Command::Setup) => commands::setup(&console),
-        Some(Command::Devices) => Ok(commands::devices()),
-    };
-    let report = outcome.unwrap_or_else(|error| {
-        let (message, exit_code) = (format!("{error:#}"), exit_code(&error));
-        console.say(&format!("error: {message}"));
-        Report {
-            text: String::new(),
-            json: json!({ "error": message, "exit_code": exit_code }),
-            exit_code,
-        }
+    for &(limit, value) in arguments.compilation().iter().flat_map(|own| &own.limits) {
+        limit.set(value);
+    }
+    let stack = Limit::Nesting.get().max(64).saturating_mul(STACK_BYTES_PER_LEVEL);
+    let outcome = std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(stack);
+        let work = thread.spawn_scoped(scope, || perform(&arguments, &console));
+        let work =
+            work.with_context(|| format!("there is no room for the stack of {}", Limit::Nesting));
+        work?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     });
-    match console.finish(&report) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            console.say(&format!("error: cannot write to standard output: {error}"));
-            WRONG_CALL.into()
-        }
-        _ => report.exit_code.into(),
+    console.conclude(outcome).into()
+}
+
+fn perform(arguments: &Arguments, console: &Console) -> Result<Report> {
+    match &arguments.command {
+        None => commands::run(&arguments.run, console),
+        Some(Command::Run(run)) => commands::run(run, console),
+        Some(Command::Compile(compile)) => commands::compile(compile, console),
+        Some(Command::Inspect(inspect)) => commands::inspect(inspect, console),
+        Some(Command::Bench(bench)) => commands::bench(bench, console),
+        Some(Command::Test(test)) => commands::test(test, console),
+        Some(Command::Verify(verify)) => commands::verify(verify, console),
+        Some(Command::Setup) => commands::setup(console),
+        Some(Command::Devices) => Ok(commands::devices()),
+        Some(Command::Cache(cache)) => commands::cache(cache),
+        Some(Command::Completions { shell }) => commands::completions(*shell),
     }
 }

@@ -1,15 +1,22 @@
 //! A few lines that say what an output holds.
 
 use knok_run::Tensor;
+use knok_run_ir::archive::Blob;
 use serde_json::{Value, json};
 
+use crate::ranking::{Ranked, Ranking};
+
 const FIRST_SHOWN: usize = 8;
-const TOP_SHOWN: usize = 3;
+const ROWS_SHOWN: usize = 32;
+/// A large output is read in parts, which are widened one at a time.
+const PART_ELEMENTS: usize = 1 << 16;
 
 /// The summary as text and as JSON.
-pub fn summarise(name: &str, value: &knok_run::Value) -> (String, Value) {
+pub fn summarise(name: &str, value: &knok_run::Value, ranking: &Ranking) -> (String, Value) {
     if let Ok(tensor) = value.to_tensor() {
-        return of_tensor(name, &tensor);
+        let (mut text, mut json) = of_tensor(name, &tensor);
+        add_best(&ranking.best(&tensor), &mut text, &mut json);
+        return (text, json);
     }
     let Some(tensors) = value.as_sequence() else {
         return (format!("{name:?}: nothing\n"), json!({ "name": name, "none": true }));
@@ -22,12 +29,10 @@ pub fn summarise(name: &str, value: &knok_run::Value) -> (String, Value) {
 }
 
 fn of_tensor(name: &str, tensor: &Tensor) -> (String, Value) {
-    let (values, is_float) = (tensor.to_floats(), tensor.element_type().is_float());
     let mut text = format!("{name:?}: {}\n", tensor.ty());
     let mut json = json!({ "name": name, "element_type": tensor.element_type().to_string(), "shape": tensor.shape() });
-    if values.is_empty() {
-        return (text, json);
-    }
+    let Some(start) = parts(tensor).next() else { return (text, json) };
+    let (values, is_float) = (start.to_floats(), tensor.element_type().is_float());
 
     let is_complex = tensor.element_type().part().is_some();
     let first: Vec<String> = if is_complex {
@@ -42,7 +47,7 @@ fn of_tensor(name: &str, tensor: &Tensor) -> (String, Value) {
         json["first"] = json!(values[..values.len().min(FIRST_SHOWN)]);
         values.iter().take(FIRST_SHOWN).map(|&value| number(value)).collect()
     } else {
-        let integers: Vec<i128> = tensor.to_integers().into_iter().take(FIRST_SHOWN).collect();
+        let integers: Vec<i128> = start.to_integers().into_iter().take(FIRST_SHOWN).collect();
         json["first"] = json!(integers);
         integers.iter().map(i128::to_string).collect()
     };
@@ -53,15 +58,15 @@ fn of_tensor(name: &str, tensor: &Tensor) -> (String, Value) {
     );
 
     // Complex numbers have no order, so their range is that of their magnitudes.
-    let values = if is_complex {
-        values.as_chunks().0.iter().map(|&[x, y]| x.hypot(y)).collect()
-    } else {
-        values
+    let sizes = |part: Tensor| match is_complex {
+        true => part.to_floats().as_chunks().0.iter().map(|&[x, y]| x.hypot(y)).collect(),
+        false => part.to_floats(),
     };
-    let numbers = || values.iter().copied().filter(|value| !value.is_nan());
-    let nans = values.len() - numbers().count();
-    let (min, max) = (numbers().fold(f64::NAN, f64::min), numbers().fold(f64::NAN, f64::max));
-    let mean = numbers().sum::<f64>() / (values.len() - nans) as f64;
+    let (mut min, mut max, mut sum, mut count) = (f64::NAN, f64::NAN, 0.0, 0);
+    for value in parts(tensor).flat_map(sizes).filter(|value| !value.is_nan()) {
+        (min, max, sum, count) = (min.min(value), max.max(value), sum + value, count + 1);
+    }
+    let (mean, nans) = (sum / count as f64, tensor.len() - count);
     let nan_note = if nans > 0 { format!(", besides {nans} NaN") } else { String::new() };
     text +=
         &format!("  range   {} to {}, mean {}{nan_note}\n", number(min), number(max), number(mean));
@@ -73,21 +78,46 @@ fn of_tensor(name: &str, tensor: &Tensor) -> (String, Value) {
     ] {
         json[key] = value;
     }
-
-    // One row of floats is what a classifier gives.
-    if is_float && nans == 0 && matches!(tensor.shape(), [1, (2..)] | [1, (2..), 1, 1]) {
-        let mut ranked: Vec<(usize, f64)> = values.iter().copied().enumerate().collect();
-        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-        ranked.truncate(TOP_SHOWN);
-        let classes: Vec<String> = ranked
-            .iter()
-            .map(|&(class, score)| format!("class {class} ({})", number(score)))
-            .collect();
-        text += &format!("  top     {}\n", classes.join(", "));
-        json["top"] =
-            ranked.iter().map(|(class, score)| json!({ "class": class, "score": score })).collect();
-    }
     (text, json)
+}
+
+fn parts(tensor: &Tensor) -> impl Iterator<Item = Tensor> {
+    let (element, bytes) = (tensor.element_type(), tensor.blob().bytes());
+    bytes.chunks(PART_ELEMENTS * element.bytes()).filter_map(move |part| {
+        let shape = vec![part.len() / element.bytes()];
+        Tensor::from_blob(element, shape, Blob::new(bytes.slice_ref(part))).ok()
+    })
+}
+
+fn add_best(rows: &[Vec<Ranked>], text: &mut String, json: &mut Value) {
+    let words = |best: &Ranked| {
+        let label = best.label.map(|label| format!(" {label:?}")).unwrap_or_default();
+        format!("class {}{label} ({})", best.class, number(best.score))
+    };
+    let entry = |best: &Ranked| match best.label {
+        Some(label) => json!({ "class": best.class, "label": label, "score": best.score }),
+        None => json!({ "class": best.class, "score": best.score }),
+    };
+    let listed = |row: &[Ranked], gap: &str| Vec::from_iter(row.iter().map(words)).join(gap);
+    match rows {
+        [] => {}
+        [row] => {
+            let is_labelled = row.iter().any(|best| best.label.is_some());
+            *text += &format!(
+                "  top     {}\n",
+                listed(row, if is_labelled { "\n          " } else { ", " })
+            );
+            json["top"] = row.iter().map(entry).collect();
+        }
+        _ => {
+            for (position, row) in rows.iter().enumerate().take(ROWS_SHOWN) {
+                *text += &format!("  row {position:<3} {}\n", listed(row, ", "));
+            }
+            text.extend((rows.len() > ROWS_SHOWN).then_some("  ..\n"));
+            json["top_by_row"] =
+                rows.iter().map(|row| Value::from_iter(row.iter().map(entry))).collect();
+        }
+    }
 }
 
 fn number(value: f64) -> String {

@@ -12,7 +12,12 @@ use crate::inputs::converted;
 
 pub fn bind(model: &Model, paths: &[PathBuf], console: &Console) -> Result<Model> {
     let read = |path: &PathBuf| {
-        named::read(path).with_context(|| format!("cannot read the weights in {path:?}"))
+        let whole = |own: named::Named| -> Result<Vec<_>> {
+            own.into_iter().map(|(name, tensor)| Ok((name, tensor?))).collect()
+        };
+        named::read(path)
+            .and_then(whole)
+            .with_context(|| format!("cannot read the weights in {path:?}"))
     };
     let mut weights = paths.iter().map(read).collect::<Result<Vec<_>>>()?.concat();
     anyhow::ensure!(!weights.is_empty(), "there are no tensors in {paths:?}");

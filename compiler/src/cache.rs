@@ -11,7 +11,7 @@ use std::time::Duration;
 use knok_run_ir::archive::Blob;
 use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{Tensor, text};
-use knok_run_runtime::{IREE_VERSION, Manifest, Program, with_known_hashes, write_atomically};
+use knok_run_runtime::{IREE_VERSION, Manifest, Program, cache, with_known_hashes};
 
 use crate::{CompileError, Computation, Target};
 
@@ -43,6 +43,7 @@ impl Cache {
         };
         let key = key(&text, target);
         if let Some(program) = self.load(&key) {
+            let _ = cache::touch(&self.entry_path(&key));
             return Ok(program);
         }
         let store_weights =
@@ -50,15 +51,17 @@ impl Cache {
         let (program, stored) = computation.compile_beside(target, limit, store_weights)?;
         // The stored copy is preferred, since the runtime uses mapped weights in place.
         let stored = stored.and_then(|()| self.store_entry(&key, &program));
-        Ok(stored.ok().and_then(|()| self.load(&key)).unwrap_or(program))
+        let program = stored.ok().and_then(|()| self.load(&key)).unwrap_or(program);
+        let _ = cache::trim(&self.folder, cache::limit(&self.folder));
+        Ok(program)
     }
 
     fn entry_path(&self, key: &str) -> PathBuf {
-        self.folder.join("programs").join(key)
+        self.folder.join(cache::PROGRAMS).join(key)
     }
 
     fn blob_path(&self, digest: &str) -> PathBuf {
-        self.folder.join("blobs").join(digest)
+        self.folder.join(cache::BLOBS).join(digest)
     }
 
     fn load(&self, key: &str) -> Option<Program> {
@@ -87,17 +90,18 @@ impl Cache {
         if self.load_blobs([&*blob.digest()]).is_some() {
             return Ok(());
         }
-        std::fs::create_dir_all(self.blob_path(""))?;
-        write_atomically(&self.blob_path(&blob.digest()), |out| out.write_all(blob.bytes()))
+        cache::store(&self.blob_path(&blob.digest()), blob.bytes())
     }
 
     /// The weights must have been stored.
     fn store_entry(&self, key: &str, program: &Program) -> io::Result<()> {
+        if !is_whole_module(program.code.bytes()) {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
         let manifest = Blob::new(serde_json::to_vec(&program.manifest())?);
         [&program.code, &manifest].into_iter().try_for_each(|blob| self.store_blob(blob))?;
-        std::fs::create_dir_all(self.entry_path(""))?;
         // The entry comes last, so it never names a file that is not there yet.
-        write_atomically(&self.entry_path(key), |out| out.write_all(manifest.digest().as_bytes()))
+        cache::store(&self.entry_path(key), manifest.digest().as_bytes())
     }
 }
 
@@ -106,4 +110,9 @@ fn key(text: &str, target: &Target) -> String {
     let versions = [env!("CARGO_PKG_VERSION"), env!("KNOK_COMPILER_FINGERPRINT"), IREE_VERSION];
     let description = format!("{versions:?}\n{target:?}\n{:?}\n{text}", target.iree_flags());
     blake3::hash(description.as_bytes()).to_string()
+}
+
+/// A module is a ZIP file. What a failing compiler left of one must not outlive that failure.
+fn is_whole_module(code: &[u8]) -> bool {
+    code.last_chunk::<22>().is_some_and(|end_record| end_record.starts_with(b"PK\x05\x06"))
 }

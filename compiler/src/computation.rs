@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use knok_run_ir::archive::Blob;
 use knok_run_ir::schedule::{Processor, Schedule};
-use knok_run_ir::{Graph, Op, Signature, Tensor};
+use knok_run_ir::{Graph, GraphError, Limit, Op, Signature, Tensor};
 use knok_run_runtime::bundle::Original;
 use knok_run_runtime::{Narrowing, Program};
 use knok_run_toolchain::IreeCompiler;
@@ -73,7 +73,7 @@ impl Computation {
         time_limit: Duration,
         meanwhile: impl FnOnce(&[Tensor]) -> T,
     ) -> Result<(Program, T), CompileError> {
-        let compiler = IreeCompiler::find()?;
+        let compiler = IreeCompiler::find_within(time_limit)?;
         self.with_job(target, |Job { mlir, flags, signature, narrowing, lowered }| {
             let flags = [flags, target.iree_flags()].concat();
             let (code, weights, result) = std::thread::scope(|scope| {
@@ -118,6 +118,7 @@ impl Computation {
             }
         };
         let optimised = optimise(graph, target)?;
+        check_bytes(&optimised)?;
         let (mlir, lowered) = lower(&optimised, target)?;
         // The passes may have pinned symbols, which the original conditions then check.
         let Signature { outputs, conditions, .. } = optimised.signature().clone();
@@ -133,6 +134,22 @@ impl Computation {
         }
         work(Job { mlir, flags, signature, narrowing: target.machine.narrowing(), lowered })
     }
+}
+
+/// Refuses a tensor that would have to be held and is past the limit. Calls check symbolic sizes.
+fn check_bytes(graph: &Graph) -> Result<(), GraphError> {
+    let nodes = graph.walk(graph.body()).into_iter();
+    let computed = nodes.filter(|node| !matches!(node.op, Op::Broadcast(_) | Op::Iota { .. }));
+    for &value in computed.flat_map(|node| &node.results).chain(&graph.body().results) {
+        let ty = graph.ty(value);
+        let bytes = ty.count().as_usize().map(|count| count.saturating_mul(ty.element.bytes()));
+        if let Some(bytes) = bytes.filter(|&bytes| bytes > Limit::TensorBytes.get()) {
+            let source = graph.producer(value).map(|node| node.source.clone()).unwrap_or_default();
+            let message = format!("{ty} takes {bytes} bytes, past {}", Limit::TensorBytes);
+            return Err(GraphError::new(&source, message));
+        }
+    }
+    Ok(())
 }
 
 /// `graph` with the schedules that its products get on `target`, in place of those wished for there.

@@ -34,6 +34,19 @@ pub enum ImportError {
     },
 }
 
+impl ImportError {
+    #[doc(hidden)]
+    pub fn no_such_tensor<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Self {
+        let mut known = Vec::from_iter(known);
+        known.sort_by_cached_key(|own| (!own.contains(name), strsim::levenshtein(own, name), *own));
+        known.dedup();
+        known.truncate(3);
+        Self::Invalid(format!(
+            "the model has no tensor or node {name:?}; the nearest are {known:?}"
+        ))
+    }
+}
+
 impl From<TensorError> for ImportError {
     fn from(error: TensorError) -> Self {
         Self::Node(error.into())

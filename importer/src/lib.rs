@@ -8,6 +8,7 @@ mod fourier;
 mod known;
 mod model;
 pub mod onnx;
+pub mod outline;
 mod random;
 pub mod stablehlo;
 mod trigonometry;

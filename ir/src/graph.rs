@@ -53,6 +53,10 @@ impl Source {
         self.name.as_deref()
     }
 
+    pub fn operator(&self) -> Option<&str> {
+        self.operator.as_deref()
+    }
+
     /// The start of a message about this node, or nothing if it has no name.
     pub fn prefix(&self) -> String {
         match (&self.name, &self.operator) {

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use crate::{
-    Bindings, Dim, Graph, GraphBuilder, GraphError, Op, Region, Result, Source, TensorType, ValueId,
+    Bindings, Dim, Graph, GraphBuilder, GraphError, Op, Port, Region, Result, Source, TensorType,
+    ValueId,
 };
 
 /// Gets an operation and its operands in the new graph, and may build a replacement of its type.
@@ -39,6 +40,16 @@ fn copy(graph: &Graph, bindings: &Bindings, rule: &mut Rule) -> Result<Graph> {
     }
     b.group_outputs(graph.signature().groups.clone())?;
     b.finish()
+}
+
+/// `graph` with other outputs, which must be values of its outermost region.
+pub fn with_outputs(graph: &Graph, outputs: &[(&str, ValueId)]) -> Result<Graph> {
+    let mut cut = graph.clone();
+    let port = |&(name, value): &(&str, ValueId)| Port::new(name, graph.ty(value).clone());
+    cut.signature.outputs = outputs.iter().map(port).collect();
+    cut.signature.groups.clear();
+    cut.body.results = outputs.iter().map(|&(_, value)| value).collect();
+    pin(&cut, &Bindings::new())
 }
 
 /// Adds a copy of `graph` that reads `arguments`, and returns its outputs.

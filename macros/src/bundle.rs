@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use knok_run_compiler::{Cache, Computation, DEFAULT_TIME_LIMIT, Machine, Target};
 use knok_run_ir::archive::Blob;
 use knok_run_ir::{Node, Op};
-use knok_run_runtime::{Backend, CpuTarget, IntegerDot, bundle, cache_folder, write_atomically};
+use knok_run_runtime::{Backend, CpuTarget, IntegerDot, bundle, cache};
 use quote::ToTokens;
 
 use crate::cargo_target::Cpu;
@@ -22,7 +22,7 @@ pub fn build(
     cpu: Cpu,
     subject: &dyn ToTokens,
 ) -> syn::Result<PathBuf> {
-    let (folder, mut programs) = (cache_folder(), Vec::new());
+    let (folder, mut programs) = (cache::folder(), Vec::new());
     for variant in variants {
         let at = variant.target.as_ref().map_or(subject, |target| target);
         for machine in
@@ -49,7 +49,7 @@ pub fn build(
     let path = bundle::write(&mut bytes, None, &programs).and_then(|()| {
         let bundle = Blob::new(bytes);
         // Like any other part of the cache, this one is skipped if it cannot be written.
-        let cached = folder.and_then(|folder| store(&folder.join("embedded"), &bundle).ok());
+        let cached = folder.and_then(|folder| store(&folder.join(cache::EMBEDDED), &bundle).ok());
         cached.map_or_else(|| store(&tempfile::tempdir()?.keep(), &bundle), Ok)
     });
     path.map_err(|cause| error(subject, format!("cannot store the compiled code: {cause}")))
@@ -98,8 +98,7 @@ fn store(folder: &Path, bundle: &Blob) -> io::Result<PathBuf> {
     if std::fs::read(&path).is_ok_and(|stored| stored == *bundle.bytes()) {
         return Ok(path);
     }
-    std::fs::create_dir_all(folder)?;
-    write_atomically(&path, |out| out.write_all(bundle.bytes()))?;
+    cache::store(&path, bundle.bytes())?;
     // Cargo builds a crate again if a file that it read is younger than the start of its last build.
     let long_ago = SystemTime::UNIX_EPOCH + Duration::from_secs(1 << 30);
     File::options().write(true).open(&path)?.set_modified(long_ago)?;

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use knok_run_ir::{Bindings, Dim, ElementType, GraphError, Signature, Source, Tensor, TensorType};
+use knok_run_ir::{
+    Bindings, Dim, ElementType, GraphError, Limit, Signature, Source, Tensor, TensorType,
+};
 
 use crate::iree::{Buffer, Context, Device, Module, trace};
 use crate::{
@@ -75,10 +77,8 @@ impl Executable {
         let buffers = tensors
             .chain(number.iter().map(|number| (number, "the number of the call")))
             .map(|(tensor, name)| tensor.buffer_on(&self.device, self.narrowing, name));
-        let mut results = self.call(&buffers.collect::<Result<Vec<_>, _>>()?).map_err(|error| {
-            let broken = Requirement::explain(&self.requirements, &error.to_string());
-            broken.map_or(error, RuntimeError::Size)
-        })?;
+        let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
+        let mut results = self.call(&buffers).map_err(|error| self.explain(error))?;
 
         if !self.checks.is_empty() {
             let status =
@@ -114,6 +114,20 @@ impl Executable {
         let (results, spans) = trace(&self.device, || self.run(inputs, call))?;
         results?;
         Ok(Profile::new(&self.sites, &spans, &self.bind(inputs)?))
+    }
+
+    /// What the model or the inputs are at fault for is no failure of the device.
+    fn explain(&self, error: RuntimeError) -> RuntimeError {
+        let text = error.to_string();
+        if let Some(broken) = Requirement::explain(&self.requirements, &text) {
+            return RuntimeError::Size(broken);
+        }
+        if self.device.backend().is_gpu() || !text.contains("RESOURCE_EXHAUSTED") {
+            return error;
+        }
+        let limit = Limit::TensorBytes;
+        let message = format!("the call needs more memory than there is, or a block past {limit}");
+        GraphError::new(&Source::default(), message).into()
     }
 
     fn bind(&self, inputs: &[Placed]) -> Result<Bindings, RuntimeError> {

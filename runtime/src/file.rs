@@ -1,15 +1,12 @@
-//! Where files are kept, and how they appear whole or not at all.
+//! Files that appear whole or not at all.
 
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-/// `KNOK_CACHE_DIR`, or else a folder in the user's cache.
-pub fn cache_folder() -> Option<PathBuf> {
-    let named = std::env::var_os("KNOK_CACHE_DIR").filter(|folder| !folder.is_empty());
-    named.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("knok-run")))
-}
+use atomic_write_file::AtomicWriteFile;
 
-/// Writes beside `path` and renames, so that no reader ever sees half a file.
+/// Writes beside `path` and renames, so that no reader ever sees half a file. On Linux the draft has
+/// no name until it is whole, so even a kill leaves nothing behind.
 pub fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
@@ -23,10 +20,7 @@ pub fn write_atomically(
         return buffered(&std::fs::File::create(path)?);
     }
     // Renaming would also replace a symbolic link, and not the file that it names.
-    let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    // Made with `create_new`, to get the user's usual permissions in place of private ones.
-    let folder = path.parent().unwrap_or(Path::new("."));
-    let draft = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
+    let draft = AtomicWriteFile::open(path.canonicalize().unwrap_or_else(|_| path.to_owned()))?;
     buffered(draft.as_file())?;
-    draft.persist(path).map(drop).map_err(|failure| failure.error)
+    draft.commit()
 }

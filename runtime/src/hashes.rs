@@ -7,7 +7,7 @@ use knok_run_ir::archive::Blob;
 use knok_run_ir::mapped::Stamp;
 use serde::{Deserialize, Serialize};
 
-use crate::write_atomically;
+use crate::cache::{HASHES, store};
 
 /// Fewer bytes are hashed sooner than a record is read.
 const LEAST_BYTES: usize = 4 << 10;
@@ -33,7 +33,7 @@ pub fn with_known_hashes<'a, T>(
     }
     let mut incomplete = Vec::new();
     for (stamp, mut parts) in files {
-        let path = cache.join("hashes").join(&stamp.file);
+        let path = cache.join(HASHES).join(&stamp.file);
         let record = read(&path).filter(|record| record.state == stamp.state);
         let record =
             record.unwrap_or_else(|| Record { state: stamp.state.clone(), ..Record::default() });
@@ -65,6 +65,5 @@ fn read(path: &Path) -> Option<Record> {
 
 fn write(path: &Path, record: &Record) -> std::io::Result<()> {
     let json = serde_json::to_string(record)?;
-    path.parent().map(std::fs::create_dir_all).transpose()?;
-    write_atomically(path, |out| write!(out, "{}\n{json}", Blob::new(json.clone()).digest()))
+    store(path, format!("{}\n{json}", Blob::new(json.clone()).digest()).as_bytes())
 }

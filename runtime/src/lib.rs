@@ -5,6 +5,7 @@
 
 mod backend;
 pub mod bundle;
+pub mod cache;
 mod check;
 mod cpu;
 #[cfg(feature = "iree")]
@@ -31,7 +32,7 @@ pub use devices::{DeviceInfo, devices};
 pub use error::RuntimeError;
 #[cfg(feature = "iree")]
 pub use executable::Executable;
-pub use file::{cache_folder, write_atomically};
+pub use file::write_atomically;
 pub use hashes::with_known_hashes;
 #[cfg(feature = "iree")]
 pub use iree::Device;

@@ -25,6 +25,14 @@ pub struct Finished {
     pub err: String,
 }
 
+impl From<std::process::Output> for Finished {
+    fn from(output: std::process::Output) -> Self {
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { code: output.status.code(), out, err }
+    }
+}
+
 impl Shell {
     pub fn new() -> Self {
         let shell = Self {
@@ -77,17 +85,32 @@ impl Shell {
         self.set("KNOK_IREE_COMPILE", "compiler");
     }
 
-    pub fn run(&self, arguments: &str) -> Finished {
+    /// Words are split at spaces, and `␣` is a space within one.
+    pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(&self.program);
-        let output = command
-            .args(arguments.split(' '))
-            .current_dir(&self.folder)
-            .envs(self.variables.clone())
-            .output()
-            .unwrap();
-        let [out, err] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Finished { code: output.status.code(), out, err }
+        command.args(arguments.split(' ').map(|word| word.replace('␣', " ")));
+        command.current_dir(&self.folder).envs(self.variables.clone());
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Finished {
+        self.command(arguments).output().unwrap().into()
+    }
+
+    /// Runs a script of `sh`, in which `$knok` is the program.
+    pub fn script(&self, script: &str) -> Finished {
+        let mut command = Command::new("sh");
+        command.args(["-c", script]).current_dir(&self.folder).envs(self.variables.clone());
+        command.env("knok", &self.program).output().unwrap().into()
+    }
+
+    /// The names in a folder, in order.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let entries = self.path(folder).read_dir().into_iter().flatten();
+        let mut names =
+            Vec::from_iter(entries.map(|own| own.unwrap().file_name().into_string().unwrap()));
+        names.sort();
+        names
     }
 
     #[track_caller]

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::{IREE_VERSION, IreeCompiler, ToolchainError, io_error, process};
+use crate::process::Workplace;
+use crate::{ANSWER_LIMIT, IREE_VERSION, IreeCompiler, ToolchainError, io_error};
 
 /// This is the native program. It needs no Python once it is unpacked.
 const PROGRAM: &str = "iree/compiler/_mlir_libs/iree-compile";
@@ -25,13 +26,14 @@ pub(crate) fn installed() -> Option<PathBuf> {
 
 /// Installs the compiler with `pip`, unless it is there already.
 pub fn install() -> Result<IreeCompiler, ToolchainError> {
-    if let Some(compiler) = installed().and_then(|path| IreeCompiler::at(path).ok()) {
+    if let Some(compiler) = installed().and_then(|path| IreeCompiler::at(path, ANSWER_LIMIT).ok()) {
         return Ok(compiler);
     }
     let no_home = || io_error("find the user's data folder")(std::io::ErrorKind::NotFound.into());
     let home = home().ok_or_else(no_home)?;
-    let draft = std::fs::create_dir_all(&home).and_then(|()| tempfile::tempdir_in(&home));
-    let draft = draft.map_err(io_error(format!("write to {home:?}")))?;
+    std::fs::create_dir_all(&home).map_err(io_error(format!("write to {home:?}")))?;
+    let place = Workplace::inside(&home)?;
+    let draft = place.path().join("draft");
 
     let mut pip = Command::new("python3");
     pip.args([
@@ -43,14 +45,14 @@ pub fn install() -> Result<IreeCompiler, ToolchainError> {
         "--no-compile",
         "--only-binary=:all:",
     ]);
-    pip.arg("--target").arg(draft.path()).arg(format!("iree-base-compiler=={IREE_VERSION}"));
-    process::run(&mut pip, DOWNLOAD_LIMIT)?;
+    pip.arg("--target").arg(&draft).arg(format!("iree-base-compiler=={IREE_VERSION}"));
+    place.run(&mut pip, DOWNLOAD_LIMIT)?;
 
     // Renamed at the end, so that an interrupted download is never taken for an installation.
     let folder = home.join(folder_name());
     let replace = if folder.exists() { std::fs::remove_dir_all(&folder) } else { Ok(()) };
     replace
-        .and_then(|()| std::fs::rename(draft.path(), &folder))
+        .and_then(|()| std::fs::rename(&draft, &folder))
         .map_err(io_error(format!("install into {folder:?}")))?;
-    IreeCompiler::at(folder.join(PROGRAM))
+    IreeCompiler::at(folder.join(PROGRAM), ANSWER_LIMIT)
 }

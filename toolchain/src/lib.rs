@@ -4,6 +4,7 @@
 
 mod install;
 mod process;
+mod warden;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -11,9 +12,13 @@ use std::process::Command;
 use std::time::Duration;
 
 pub use install::install;
+use process::Workplace;
 
 /// The release of IREE that the runtime is built from. The compiler must be the same one.
 pub const IREE_VERSION: &str = "3.13.0";
+
+/// How long the compiler may take to tell its release.
+const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 
 const COMPILER_VARIABLE: &str = "KNOK_IREE_COMPILE";
 
@@ -31,7 +36,7 @@ pub enum ToolchainError {
     #[error("{path:?} is not release {IREE_VERSION} of the IREE compiler: run `knok-run setup`")]
     #[non_exhaustive]
     WrongVersion { path: PathBuf },
-    #[error("{program:?} did not finish within {} s", .limit.as_secs())]
+    #[error("{program:?} did not finish within {} s", .limit.as_secs_f64())]
     #[non_exhaustive]
     TimedOut { program: PathBuf, limit: Duration },
     #[error("{program:?} failed ({status}):\n{log}")]
@@ -56,6 +61,11 @@ pub struct IreeCompiler {
 impl IreeCompiler {
     /// Looks at `KNOK_IREE_COMPILE`, then at what [`install`] installed, then along `PATH`.
     pub fn find() -> Result<Self, ToolchainError> {
+        Self::find_within(ANSWER_LIMIT)
+    }
+
+    /// [`Self::find`] that waits no longer than `limit` for the compiler to tell its release.
+    pub fn find_within(limit: Duration) -> Result<Self, ToolchainError> {
         let path = match std::env::var_os(COMPILER_VARIABLE).filter(|path| !path.is_empty()) {
             Some(path) => which::which(&path).map_err(|_| {
                 ToolchainError::Misconfigured(path.into(), "no such program".to_owned())
@@ -64,11 +74,11 @@ impl IreeCompiler {
                 .or_else(|| which::which("iree-compile").ok())
                 .ok_or(ToolchainError::NotFound)?,
         };
-        Self::at(path)
+        Self::at(path, limit.min(ANSWER_LIMIT))
     }
 
-    fn at(path: PathBuf) -> Result<Self, ToolchainError> {
-        let banner = process::run(Command::new(&path).arg("--version"), Duration::from_secs(60))?;
+    fn at(path: PathBuf, limit: Duration) -> Result<Self, ToolchainError> {
+        let banner = Workplace::new()?.run(Command::new(&path).arg("--version"), limit)?;
         if !banner.contains(&format!("version {IREE_VERSION}")) {
             return Err(ToolchainError::WrongVersion { path });
         }
@@ -103,10 +113,10 @@ fn convert(
     input: &[u8],
     limit: Duration,
 ) -> Result<Vec<u8>, ToolchainError> {
-    let folder = tempfile::tempdir().map_err(io_error("make a temporary folder"))?;
+    let folder = Workplace::new()?;
     let (source, result) = (folder.path().join("model.mlir"), folder.path().join("result"));
     std::fs::write(&source, input).map_err(io_error(format!("write {source:?}")))?;
     let files: [OsString; 3] = [source.into(), "-o".into(), result.clone().into()];
-    process::run(command.args(files), limit)?;
+    folder.run(command.args(files), limit)?;
     std::fs::read(&result).map_err(io_error("read the IREE compiler's output"))
 }

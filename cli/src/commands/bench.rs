@@ -7,22 +7,28 @@ use serde_json::json;
 
 use super::profile;
 use crate::arguments::Bench;
+use crate::beside::Beside;
 use crate::console::{Console, Report};
-use crate::inputs;
+use crate::inputs::Gatherer;
+use crate::watchdog;
 
 pub fn bench(bench: &Bench, console: &Console) -> Result<Report> {
+    let (path, fixed) = (super::locate(&bench.model, console)?, &bench.execution.compilation);
     let mut session = console.during("preparing the model", || {
-        super::open_session(&bench.model, &bench.execution, console)
+        super::open_session(&path, &bench.execution, &[], console)
     })?;
+    let beside = Beside::new(&path, console);
     let inputs =
-        inputs::gather(&bench.inputs, &bench.execution.compilation, session.inputs(), console)?;
+        Gatherer::new(&bench.inputs, &fixed.dims, session.inputs(), &beside).gather(console)?;
     let named = || inputs.iter().map(|(name, value)| (name, value));
     let call = || {
         let outputs = session.run(named())?;
         let mut on_device = outputs.iter().filter(|(_, value)| value.is_on_device());
         on_device.try_for_each(|(_, value)| value.as_bytes().map(drop))
     };
-    console.during("warming up", || (0..=bench.warm_up).try_for_each(|_| call()))?;
+    // The timed calls do the same work, and need no watching.
+    let watched = |_| watchdog::within(fixed.timeout, console, call);
+    console.during("warming up", || (0..=bench.warm_up).try_for_each(watched))?;
 
     let bar = console.bar("timing", bench.iterations.into());
     let mut times = Vec::new();

@@ -17,17 +17,18 @@ pub fn compile(compile: &Compile, console: &Console) -> Result<Report> {
         "only a bundle holds more than one backend"
     );
     let options = compile.compilation.options().backend(compile.backend[0]);
-    let model = console
-        .during("importing", || open_model(&compile.model, &compile.compilation, console))?;
+    let source = super::locate(&compile.model, console)?;
+    let model =
+        console.during("importing", || open_model(&source, &compile.compilation, console))?;
     if compile.emit == Stage::Mlir && compile.output.is_none() {
         let mlir = console.during("compiling", || model.to_mlir(&options))?;
         return Ok(Report::done(mlir.clone(), json!({ "mlir": mlir })));
     }
 
-    let path = compile.output.clone().unwrap_or_else(|| default_path(compile));
+    let path = compile.output.clone().unwrap_or_else(|| default_path(&source, compile.emit));
     let same_file = path
         .canonicalize()
-        .is_ok_and(|path| compile.model.canonicalize().is_ok_and(|model| model == path));
+        .is_ok_and(|path| source.canonicalize().is_ok_and(|model| model == path));
     // A bundle may replace itself: it keeps its graph, and that is how its code is renewed.
     let renews = compile.emit == Stage::Bundle
         && compile.output.is_some()
@@ -49,7 +50,7 @@ pub fn setup(console: &Console) -> Result<Report> {
     ))
 }
 
-fn open_model(path: &Path, compilation: &Compilation, console: &Console) -> Result<Model> {
+pub fn open_model(path: &Path, compilation: &Compilation, console: &Console) -> Result<Model> {
     let model = match &compilation.function {
         Some(function) => {
             let is_other = path.extension().is_some_and(|own| {
@@ -67,12 +68,19 @@ fn open_model(path: &Path, compilation: &Compilation, console: &Console) -> Resu
     weights::bind(&model, &compilation.weights, console)
 }
 
-pub fn compile_session(path: &Path, execution: &Execution, console: &Console) -> Result<Session> {
-    Ok(open_model(path, &execution.compilation, console)?.compile_with(&execution.options())?)
+pub fn compile_session(
+    path: &Path,
+    execution: &Execution,
+    inner: &[String],
+    console: &Console,
+) -> Result<Session> {
+    let model = open_model(path, &execution.compilation, console)?;
+    let model = if inner.is_empty() { model } else { model.with_outputs(inner)? };
+    Ok(model.compile_with(&execution.options())?)
 }
 
-fn default_path(compile: &Compile) -> PathBuf {
-    Path::new(compile.model.file_name().unwrap_or_default()).with_extension(match compile.emit {
+fn default_path(model: &Path, stage: Stage) -> PathBuf {
+    Path::new(model.file_name().unwrap_or_default()).with_extension(match stage {
         Stage::Bundle => "knok",
         Stage::Ir | Stage::Schedule => "kir",
         Stage::Mlir => "mlir",

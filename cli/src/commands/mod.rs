@@ -1,32 +1,74 @@
 //! One module for each command.
 
 mod bench;
+mod cache;
 #[cfg_attr(not(feature = "compile"), path = "runtime_only.rs")]
 mod compile;
 mod devices;
+#[cfg(feature = "compile")]
+mod dot;
+mod folder;
+#[cfg(feature = "compile")]
+mod inspect;
 mod profile;
 mod run;
 mod test;
+#[cfg(feature = "compile")]
+mod verify;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::CommandFactory;
 use knok_run::{Port, Session};
 
-use crate::arguments::{Choice, Execution};
-use crate::console::Console;
+use crate::arguments::{Arguments, Choice, Execution};
+use crate::console::{Console, Report};
 pub use bench::bench;
+pub use cache::cache;
 use compile::compile_session;
 pub use compile::{compile, setup};
+#[cfg(not(feature = "compile"))]
+pub use compile::{inspect, verify};
 pub use devices::devices;
+#[cfg(feature = "compile")]
+pub use inspect::inspect;
 pub use run::run;
 pub use test::test;
+#[cfg(feature = "compile")]
+pub use verify::verify;
 
-/// Loads a bundle, or imports and compiles anything else.
-fn open_session(path: &Path, execution: &Execution, console: &Console) -> Result<Session> {
+pub fn completions(shell: clap_complete::Shell) -> Result<Report> {
+    let mut script = Vec::new();
+    // The script for Bash would spell a hyphen in two ways, and so complete nothing after a command.
+    let name = if shell == clap_complete::Shell::Bash { "knok_run" } else { "knok-run" };
+    clap_complete::generate(shell, &mut Arguments::command(), name, &mut script);
+    let script = String::from_utf8(script)?.replace(" knok_run\n", " knok-run\n");
+    Ok(Report::done(script.clone(), serde_json::json!({ "script": script })))
+}
+
+/// The file that MODEL stands for, which may have to be downloaded.
+#[cfg_attr(not(feature = "hub"), allow(unused_variables))]
+fn locate(model: &Path, console: &Console) -> Result<PathBuf> {
+    let address = model.to_str().and_then(|text| text.strip_prefix("hf:"));
+    let Some(address) = address.filter(|_| !model.exists()) else { return Ok(model.to_owned()) };
+    #[cfg(feature = "hub")]
+    return crate::hub::fetch(address, console).with_context(|| format!("cannot fetch {model:?}"));
+    #[cfg(not(feature = "hub"))]
+    bail!("this build lacks the feature `hub`, which {model:?} needs")
+}
+
+/// Loads a bundle, or imports and compiles anything else. `inner` names tensors that are to take the
+/// place of the outputs.
+fn open_session(
+    path: &Path,
+    execution: &Execution,
+    inner: &[String],
+    console: &Console,
+) -> Result<Session> {
     let session = match path.extension() {
-        Some(extension) if extension == "knok" => load_session(path, execution)?,
-        _ => compile_session(path, execution, console)?,
+        Some(own) if own == "knok" && inner.is_empty() => load_session(path, execution)?,
+        _ => compile_session(path, execution, inner, console)?,
     };
     if execution.backend == Some(Choice::Best) {
         console.note(&format!("chose {} on {}", session.backend(), session.device().name));

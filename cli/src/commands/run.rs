@@ -1,36 +1,85 @@
 //! The default command.
 
-use anyhow::{Context, Result};
-use serde_json::json;
+use std::path::Path;
 
-use crate::arguments::Run;
+use anyhow::{Context, Result};
+use knok_run::Session;
+use serde_json::{Value, json};
+
+use super::folder;
+use crate::arguments::{Preset, Run};
+use crate::beside::Beside;
 use crate::console::{Console, Report};
+use crate::inputs::Gatherer;
+use crate::ranking::Ranking;
 use crate::summary::summarise;
-use crate::{files, inputs};
+use crate::{files, watchdog};
+
+const IMAGENET_CLASSES: usize = 1000;
 
 pub fn run(run: &Run, console: &Console) -> Result<Report> {
-    let path = run.model.as_deref().context("no model was given")?;
-    let session = console
-        .during("preparing the model", || super::open_session(path, &run.execution, console))?;
-    let inputs =
-        inputs::gather(&run.inputs, &run.execution.compilation, session.inputs(), console)?;
-    let outputs = console.during("running", || session.run(inputs))?;
-    let (texts, mut summaries): (Vec<_>, Vec<_>) =
-        outputs.iter().map(|(name, value)| summarise(name, value)).unzip();
-    if let Some(folder) = &run.output_dir {
-        for (summary, file) in
-            summaries.iter_mut().zip(files::write_outputs(folder, run.output_format, &outputs)?)
-        {
-            console.note(&format!("wrote {file:?}"));
-            summary["file"] = file.into();
-        }
+    let model = run.model.as_deref().context("no model was given")?;
+    let path = super::locate(model, console)?;
+    let beside = Beside::new(&path, console);
+    let ranking = Ranking::new(run, &beside)?;
+    let session = console.during("preparing the model", || {
+        super::open_session(&path, &run.execution, &run.outputs, console)
+    })?;
+    let pinned = &run.execution.compilation.dims;
+    let mut gatherer = Gatherer::new(&run.inputs, pinned, session.inputs(), &beside);
+    if run.labels.is_some() && ranking.labels.len() == IMAGENET_CLASSES {
+        gatherer.guess = Some(Preset::Timm);
     }
-    let json = json!({
-        "model": path.to_string_lossy(),
+    let caller = Caller { run, session: &session, ranking: &ranking, console };
+    let mut json = json!({
+        "model": model.to_string_lossy(),
         "backend": session.backend().name(),
         "device": session.device().name,
-        "seeded_inputs": run.inputs.files.is_empty() && !session.inputs().is_empty(),
-        "outputs": summaries,
     });
-    Ok(Report::done(texts.concat(), json))
+    if let Some(position) = gatherer.arguments()?.iter().position(|own| own.path.is_dir()) {
+        return folder::run_each(&caller, &gatherer, position, json);
+    }
+
+    let inputs = gatherer.gather(console)?;
+    let answer = console.during("running", || caller.call(inputs, run.output_dir.as_deref()))?;
+    answer.notes.iter().for_each(|note| console.note(note));
+    json["seeded_inputs"] = (run.inputs.is_empty() && !session.inputs().is_empty()).into();
+    json["outputs"] = answer.summaries.into();
+    Ok(Report::done(answer.text, json))
+}
+
+pub struct Caller<'a> {
+    pub run: &'a Run,
+    session: &'a Session,
+    ranking: &'a Ranking,
+    pub console: &'a Console,
+}
+
+pub struct Answer {
+    text: String,
+    pub summaries: Vec<Value>,
+    notes: Vec<String>,
+}
+
+impl Caller<'_> {
+    /// Summarises the outputs, and writes them into `folder`.
+    pub fn call(
+        &self,
+        inputs: Vec<(String, knok_run::Value)>,
+        folder: Option<&Path>,
+    ) -> Result<Answer> {
+        let timeout = self.run.execution.compilation.timeout;
+        let outputs = watchdog::within(timeout, self.console, || self.session.run(inputs))?;
+        self.ranking.check(&outputs)?;
+        let (text, summaries) =
+            outputs.iter().map(|(name, value)| summarise(name, value, self.ranking)).unzip();
+        let mut answer = Answer { text, summaries, notes: Vec::new() };
+        let Some(folder) = folder else { return Ok(answer) };
+        let written = files::write_outputs(folder, self.run.output_format, &outputs)?;
+        for (summary, (file, remark)) in answer.summaries.iter_mut().zip(written) {
+            answer.notes.push(format!("wrote {file:?}{remark}"));
+            summary["file"] = file.to_string_lossy().into();
+        }
+        Ok(answer)
+    }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use knok_run::{Error, Session};
 
-use crate::arguments::{Compile, Execution};
+use crate::arguments::{Compile, Execution, Inspect, Verify};
 use crate::console::{Console, Report};
 
 fn refusal<T>() -> Result<T> {
@@ -18,10 +18,18 @@ pub fn compile(_: &Compile, _: &Console) -> Result<Report> {
     refusal()
 }
 
+pub fn inspect(_: &Inspect, _: &Console) -> Result<Report> {
+    refusal()
+}
+
+pub fn verify(_: &Verify, _: &Console) -> Result<Report> {
+    refusal()
+}
+
 pub fn setup(_: &Console) -> Result<Report> {
     refusal()
 }
 
-pub fn compile_session(_: &Path, _: &Execution, _: &Console) -> Result<Session> {
+pub fn compile_session(_: &Path, _: &Execution, _: &[String], _: &Console) -> Result<Session> {
     refusal()
 }

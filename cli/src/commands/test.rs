@@ -3,32 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use knok_run::{ElementType, Tensor, Value};
+use knok_run::Value;
 use serde_json::json;
 
 use crate::arguments::Test;
+use crate::compare::{Tolerance, value_difference};
 use crate::console::{Console, Report};
+use crate::files::json;
 use crate::files::pb::{self, Message};
-use crate::{DIFFERENCE, exit_code};
+use crate::{DIFFERENCE, exit_code, watchdog};
 
 const MODELS: [&str; 5] = ["model.onnx", "model.mlir", "model.mlirbc", "model.kir", "model.knok"];
-const DEFAULT_RELATIVE: f64 = 1e-3;
-const DEFAULT_ABSOLUTE: f64 = 1e-5;
-
-#[derive(Clone, Copy)]
-struct Tolerance {
-    relative: f64,
-    absolute: f64,
-}
-
-impl Tolerance {
-    fn admits(self, found: f64, expected: f64) -> bool {
-        let allowed = self.absolute + self.relative * expected.abs();
-        found == expected
-            || (found.is_nan() && expected.is_nan())
-            || (expected.is_finite() && (found - expected).abs() <= allowed)
-    }
-}
 
 pub fn test(test: &Test, console: &Console) -> Result<Report> {
     let cases =
@@ -95,11 +80,12 @@ fn run_case(case: &Path, test: &Test, console: &Console) -> Result<Option<String
     let sets = subfolders(case, is_data_set)?;
     ensure!(!sets.is_empty(), "it has no test_data_set_N folder");
     let (tolerance, model) = (tolerance(case, test)?, model_in(case).context("it has no model")?);
-    let session = super::open_session(&model, &test.execution, console)?;
+    let session = super::open_session(&model, &test.execution, &[], console)?;
     for set in sets {
         ensure!(set.join("output_0.pb").exists(), "{set:?} has no output_0.pb");
         let inputs = numbered(&set, "input", session.inputs().iter().map(Message::of_input))?;
-        let outputs = session.run_in_order(inputs)?;
+        let timeout = test.execution.compilation.timeout;
+        let outputs = watchdog::within(timeout, console, || session.run_in_order(inputs))?;
         let expected =
             numbered(&set, "output", outputs.iter().map(|(_, value)| Message::of_output(value)))?;
         let set = set.file_name().unwrap_or_default();
@@ -122,24 +108,20 @@ fn run_case(case: &Path, test: &Test, console: &Console) -> Result<Option<String
 /// The flags come first, then the case's own `data.json`, then the defaults.
 fn tolerance(case: &Path, test: &Test) -> Result<Tolerance> {
     let path = case.join("data.json");
-    let read = || -> Result<serde_json::Value> {
-        Ok(serde_json::from_str(std::fs::read_to_string(&path)?.trim_start_matches('\u{feff}'))?)
-    };
     let own = if path.exists() {
-        read().with_context(|| format!("cannot read {path:?}"))?
+        json::read(&path).with_context(|| format!("cannot read {path:?}"))?
     } else {
         json!({})
     };
-    let choose = |flag: Option<f64>, key: &str, default: f64| match (flag, own.get(key)) {
+    let choose = |flag: Option<f64>, key: &str| match (flag, own.get(key)) {
         (None, Some(value)) => {
-            value.as_f64().with_context(|| format!("{key} in {path:?} is {value}, not a number"))
+            let number = value.as_f64().map(Some);
+            number.with_context(|| format!("{key} in {path:?} is {value}, not a number"))
         }
-        _ => Ok(flag.unwrap_or(default)),
+        _ => Ok(flag),
     };
-    Ok(Tolerance {
-        relative: choose(test.rtol, "rtol", DEFAULT_RELATIVE)?,
-        absolute: choose(test.atol, "atol", DEFAULT_ABSOLUTE)?,
-    })
+    let flags = &test.tolerances;
+    Ok(Tolerance::new(choose(flags.rtol, "rtol")?, choose(flags.atol, "atol")?))
 }
 
 fn numbered(set: &Path, kind: &str, messages: impl Iterator<Item = Message>) -> Result<Vec<Value>> {
@@ -152,58 +134,4 @@ fn numbered(set: &Path, kind: &str, messages: impl Iterator<Item = Message>) -> 
             pb::read(&path, message).with_context(|| format!("cannot read {path:?}"))
         })
         .collect()
-}
-
-fn value_difference(found: &Value, expected: &Value, tolerance: Tolerance) -> Option<String> {
-    let tensors = |value: &Value| {
-        value.as_sequence().map_or_else(|| Vec::from_iter(value.to_tensor()), <[_]>::to_vec)
-    };
-    let form = |value: &Value| match value.as_sequence() {
-        Some(tensors) => format!("a sequence of {}", tensors.len()),
-        None => if value.is_none() { "nothing" } else { "a tensor" }.to_owned(),
-    };
-    if form(found) != form(expected) {
-        return Some(format!("expected {}, but got {}", form(expected), form(found)));
-    }
-    tensors(found).iter().zip(&tensors(expected)).find_map(|(a, b)| difference(a, b, tolerance))
-}
-
-fn difference(found: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Option<String> {
-    if found.ty() != expected.ty() {
-        return Some(format!("expected {}, but got {}", expected.ty(), found.ty()));
-    }
-    if found.element_type().part().is_some() {
-        let [found, expected] =
-            [found, expected].map(|tensor| tensor.to_floats().as_chunks().0.to_vec());
-        return describe(&found, &expected, |[a, p]: [f64; 2], [b, q]| {
-            let (distance, size) = ((a - b).hypot(p - q), b.hypot(q));
-            let allowed = tolerance.absolute + tolerance.relative * size;
-            (size.is_finite() && distance <= allowed)
-                || (tolerance.admits(a, b) && tolerance.admits(p, q))
-        });
-    }
-    if !found.element_type().is_float() {
-        return describe(&found.to_integers(), &expected.to_integers(), |a, b| a == b);
-    }
-    let relative = tolerance.relative.max(match found.element_type() {
-        ElementType::F16 => 2_f64.powi(-9),
-        ElementType::Bf16 => 2_f64.powi(-6),
-        _ => 0.0,
-    });
-    let tolerance = Tolerance { relative, ..tolerance };
-    describe(&found.to_floats(), &expected.to_floats(), |a, b| tolerance.admits(a, b))
-}
-
-fn describe<T: Copy + std::fmt::Debug>(
-    found: &[T],
-    expected: &[T],
-    agree: impl Fn(T, T) -> bool,
-) -> Option<String> {
-    let mut wrong =
-        (0..found.len()).filter(|&position| !agree(found[position], expected[position]));
-    let first = wrong.next()?;
-    let (count, total, a, b) = (1 + wrong.count(), found.len(), found[first], expected[first]);
-    Some(format!(
-        "{count} of {total} elements differ; element {first} is {a:?}, but {b:?} was expected"
-    ))
 }

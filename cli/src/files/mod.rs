@@ -1,57 +1,58 @@
-//! Tensors in files.
+//! Tensors and text in files.
 
-#[cfg(feature = "compile")]
+pub mod json;
 pub mod named;
-mod npy;
+pub mod npy;
 pub mod pb;
-mod picture;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use knok_run::{Outputs, Port, Value};
+use anyhow::{Context, Result, ensure};
+use knok_run::{Outputs, Value};
 use knok_run_runtime::write_atomically;
 
 use crate::arguments::OutputFormat;
-use crate::console::Console;
+use crate::picture;
 
-/// Reads a file for the input `port`, whose type says what a `.pb` file holds, and how a picture is
-/// to be laid out.
-pub fn read(path: &Path, port: &Port, console: &Console) -> Result<Value> {
-    path.metadata()?;
-    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("npy") => npy::decode(&std::fs::read(path)?).map(Value::from),
-        Some("pb") => pb::read(path, pb::Message::of_input(port)),
-        Some("png" | "jpg" | "jpeg" | "webp") => {
-            picture::read(path, port, console).map(Value::from)
-        }
-        _ => bail!("the file must end in .npy, .pb, .png, .jpg or .webp"),
-    }
+/// In lower case, and empty if there is none.
+pub fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}
+
+/// UTF-8, or whatever a byte-order mark says.
+pub fn read_text(path: &Path) -> Result<String> {
+    let bytes = std::fs::read(path)?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed && !text.contains('\0'), "the file is not UTF-8 text; save it as that");
+    Ok(text.into_owned())
 }
 
 /// Writes the outputs under their positions, since a name from a model must not become a path.
+/// With each path comes what there is to say about the file.
 pub fn write_outputs(
     folder: &Path,
     format: OutputFormat,
     outputs: &Outputs,
-) -> Result<Vec<String>> {
-    let encode = |(position, (name, value)): (usize, (&str, &Value))| match format {
-        OutputFormat::Npy => {
-            let tensor = value
-                .to_tensor()
-                .with_context(|| format!("output {name:?} needs --output-format pb"))?;
-            Ok((format!("output_{position}.npy"), npy::encode(&tensor)?))
-        }
-        OutputFormat::Pb => Ok((format!("output_{position}.pb"), pb::encode(name, value)?)),
+) -> Result<Vec<(PathBuf, String)>> {
+    let encode = |(position, (name, value)): (usize, (&str, &Value))| {
+        let tensor = || value.to_tensor().context("it needs --output-format pb");
+        let plain = |bytes: Vec<u8>| (bytes, String::new());
+        let (extension, file) = match format {
+            OutputFormat::Npy => ("npy", tensor().and_then(|own| npy::encode(&own)).map(plain)),
+            OutputFormat::Pb => ("pb", pb::encode(name, value).map(plain)),
+            OutputFormat::Json => ("json", json::encode(value).map(|text| plain(text.into()))),
+            OutputFormat::Png => ("png", tensor().and_then(|own| picture::encode(&own))),
+        };
+        let file = file.with_context(|| format!("output {name:?}"))?;
+        Ok((folder.join(format!("output_{position}.{extension}")), file))
     };
     let files = outputs.iter().enumerate().map(encode).collect::<Result<Vec<_>>>()?;
     std::fs::create_dir_all(folder)
         .with_context(|| format!("cannot make the folder {folder:?}"))?;
-    let write = |(name, bytes): (String, Vec<u8>)| {
-        let path = folder.join(name);
+    let write = |(path, (bytes, remark)): (PathBuf, (Vec<u8>, String))| {
         write_atomically(&path, |out| out.write_all(&bytes))
             .with_context(|| format!("cannot write {path:?}"))?;
-        Ok(path.to_string_lossy().into_owned())
+        Ok((path, remark))
     };
     files.into_iter().map(write).collect()
 }

@@ -3,51 +3,67 @@
 use std::io::{Cursor, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use knok_run::{ElementType, Tensor};
+use anyhow::{Context, Result, bail, ensure};
+use knok_run::{ElementType, Limit, Tensor};
 use knok_run_ir::mapped::Mapped;
 use safetensors::{Dtype, SafeTensors};
 
 use super::npy;
 
-pub fn read(path: &Path) -> Result<Vec<(String, Tensor)>> {
+/// A tensor that cannot be read matters only to a caller that needs it.
+pub type Named = Vec<(String, Result<Tensor>)>;
+
+pub fn read(path: &Path) -> Result<Named> {
     let file = Mapped::open(path)?;
-    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("npz") => npz(&file.bytes),
-        Some("safetensors") => safetensors(&file),
+    match &*super::extension(path) {
+        "npz" => npz(&file.bytes),
+        "safetensors" => safetensors(&file),
         _ => bail!("the file must end in .npz or .safetensors"),
     }
 }
 
-fn npz(bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
+fn npz(bytes: &[u8]) -> Result<Named> {
     let mut archive =
         zip::ZipArchive::new(Cursor::new(bytes)).context("not an .npz file, or a truncated one")?;
-    let positions = 0..archive.len();
-    let array = |position: usize| {
-        let (mut member, mut bytes) = (archive.by_index(position)?, Vec::new());
-        let name = member.name()?.trim_end_matches(".npy").to_owned();
-        let tensor =
-            member.read_to_end(&mut bytes).map_err(Into::into).and_then(|_| npy::decode(&bytes));
-        Ok((name.clone(), tensor.with_context(|| format!("the array {name:?}"))?))
-    };
-    positions.map(array).collect()
+    let mut arrays = Vec::new();
+    for position in 0..archive.len() {
+        let member = archive.by_index(position)?;
+        let (name, size) = (member.name()?.into_owned(), member.size());
+        // macOS adds these to an archive that it makes.
+        if !member.is_dir() && !name.starts_with("__MACOSX/") {
+            let name = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
+            let tensor = unpack(member, size).with_context(|| format!("the array {name:?}"));
+            arrays.push((name, tensor));
+        }
+    }
+    Ok(arrays)
+}
+
+fn unpack(member: impl Read, size: u64) -> Result<Tensor> {
+    let limit = Limit::TensorBytes;
+    ensure!(size <= limit.get() as u64, "it takes {size} bytes, past {limit}");
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(size as usize)?;
+    // Reading on to the end checks the checksum.
+    member.take(size + 1).read_to_end(&mut bytes)?;
+    npy::decode(&bytes)
 }
 
 /// The tensors stay where they are in the file.
-fn safetensors(file: &Mapped) -> Result<Vec<(String, Tensor)>> {
+fn safetensors(file: &Mapped) -> Result<Named> {
     let tensors = SafeTensors::deserialize(&file.bytes)
         .context("not a .safetensors file, or a truncated one")?;
     let mut tensors = tensors.tensors();
     tensors.sort_by(|a, b| a.0.cmp(&b.0));
-    let tensor = |(name, view): (String, safetensors::tensor::TensorView)| {
+    let tensor = |name: &str, view: safetensors::tensor::TensorView| {
         let element = element_type(view.dtype());
         let element = element.with_context(|| {
             format!("{name:?} has the type {}, which is not supported", view.dtype())
         })?;
         let data = file.blob(file.bytes.slice_ref(view.data()));
-        Ok((name, Tensor::from_blob(element, view.shape().to_vec(), data)?))
+        Ok(Tensor::from_blob(element, view.shape().to_vec(), data)?)
     };
-    tensors.into_iter().map(tensor).collect()
+    Ok(tensors.into_iter().map(|(name, view)| (name.clone(), tensor(&name, view))).collect())
 }
 
 fn element_type(dtype: Dtype) -> Option<ElementType> {

@@ -9,6 +9,7 @@ use npyz::{
 };
 
 pub fn decode(bytes: &[u8]) -> Result<Tensor> {
+    ensure!(!bytes.is_empty(), "the file is empty");
     let file = NpyFile::new(bytes).context("not an .npy file")?;
     let DType::Plain(ty) = file.dtype() else { bail!("arrays of records are not supported") };
     let read = match (ty.type_char(), ty.size_field()) {
@@ -31,7 +32,7 @@ pub fn decode(bytes: &[u8]) -> Result<Tensor> {
         _ => bail!("the NumPy type {ty} is not supported"),
     };
     let mut shape: Vec<usize> = file.shape().iter().map(|&size| size as usize).collect();
-    let needed = Tensor::checked_len(&shape)? as u64 * ty.size_field();
+    let needed = (Tensor::checked_len(&shape)? as u64).saturating_mul(ty.size_field());
     ensure!(
         needed <= bytes.len() as u64,
         "the file is truncated: the shape {shape:?} takes {needed} bytes"

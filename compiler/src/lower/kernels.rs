@@ -5,8 +5,8 @@ use knok_run_ir::{ElementType, Node, Op, Tensor, TensorType, ValueId, WindowAxis
 use knok_run_runtime::CpuTarget;
 use knok_run_runtime::bundle::Panels;
 
+use super::Lowering;
 use super::dispatch::Operand;
-use super::{Lowering, work};
 use crate::cpu::{
     Attention, Expansion, Fusion, Gemm, Kernel, Pack, Pad, Reduce, RowKernel, RowOp, Sliding,
     SlidingOp, Transpose, Weights, Winograd, Words, is_depthwise, is_finite,
@@ -108,7 +108,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         if let Some(site) = self.out.sites.last_mut() {
             let anchors =
                 fusion.producer.iter().map(|first| graph.node(first.anchor)).chain([node]);
-            site.products = anchors.filter_map(|node| work::products(graph, node)).collect();
+            site.products = anchors.filter_map(|node| graph.products(node)).collect();
         }
         result
     }

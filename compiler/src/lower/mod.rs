@@ -177,7 +177,7 @@ impl<'c> Lowering<'c, '_, '_> {
     }
 
     fn plain(&mut self, node: &Node) {
-        if let Some(sizes) = work::products(self.graph, node) {
+        if let Some(sizes) = self.graph.products(node) {
             let products = vec![sizes];
             self.out.sites.push(Site { kernel: None, source: node.source.clone(), products });
         }

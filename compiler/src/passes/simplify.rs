@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use knok_run_ir::eval::apply;
 use knok_run_ir::rewrite::rewrite;
 use knok_run_ir::{
-    BinaryOp, Dim, Graph, GraphBuilder, Op, Reduction, Result, Tensor, TensorType, ValueId,
+    BinaryOp, Dim, Graph, GraphBuilder, Limit, Op, Reduction, Result, Tensor, TensorType, ValueId,
 };
 
 use super::pattern::either_way;
@@ -225,7 +225,8 @@ fn fold(graph: &Graph, op: &Op, operands: &[ValueId], ty: &TensorType) -> Option
         }
         _ => 0,
     };
-    if largest > stored.max(FREELY_FOLDED_ELEMENTS) || steps > MAX_FOLDED_STEPS {
+    let allowed = stored.max(FREELY_FOLDED_ELEMENTS).min(Limit::FoldedElements.get());
+    if largest > allowed || steps > MAX_FOLDED_STEPS {
         return None;
     }
     let whole = |&value: &ValueId| match graph.definition(value)? {

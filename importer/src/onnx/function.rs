@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use knok_run_ir::Limit;
+
 use super::node::{Items, Node};
 use super::translate::{Frame, Item};
 use super::{Result, order, proto, table};
 use crate::{ImportError, UnsupportedOperator};
-
-/// How deep calls may nest. A function that calls itself ends here too.
-const MAX_CALL_DEPTH: usize = 64;
 
 /// The version of each domain.
 pub(super) type Opsets = HashMap<String, i64>;
@@ -76,10 +75,8 @@ impl Functions {
 
 pub(super) fn call<'m>(n: &mut Node<'_, 'm>, function: &'m Function) -> Items {
     let (proto, depth) = (&function.proto, n.translation.frame.depth + 1);
-    if depth > MAX_CALL_DEPTH {
-        return Err(n.error(format!(
-            "functions call themselves, or nest past the limit of {MAX_CALL_DEPTH}"
-        )));
+    if depth > Limit::Nesting.get() {
+        return Err(n.error(format!("functions call themselves, or nest past {}", Limit::Nesting)));
     }
     let mut attributes: HashMap<_, _> =
         proto.default_attribute.iter().map(|a| (a.name.as_str(), a)).collect();

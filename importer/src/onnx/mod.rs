@@ -6,6 +6,7 @@ mod function;
 mod node;
 mod ops;
 mod order;
+mod outline;
 mod ports;
 mod proto;
 mod sink;
@@ -16,24 +17,28 @@ mod translate;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use bytes::Bytes;
 use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{Bindings, Graph, Port, Tensor, TensorType};
 use prost::Message;
 
 use crate::ImportError;
 use function::{Functions, Opsets};
+pub use outline::outline;
 pub use table::supported_operators;
 use tensor::Storage;
 
 type Result<T, E = ImportError> = std::result::Result<T, E>;
 
 /// A parsed model whose operators are all supported.
+#[derive(Clone)]
 pub struct OnnxModel {
     graph: proto::Graph,
     opsets: Opsets,
-    functions: Functions,
-    storage: Storage,
+    functions: Arc<Functions>,
+    storage: Arc<Storage>,
     inputs: Vec<Port>,
     /// Decoded once, so that every graph made from this model shares their data and hashes.
     initializers: Vec<Tensor>,
@@ -55,9 +60,7 @@ pub struct Given {
 
 impl OnnxModel {
     pub fn open(path: &Path) -> Result<Self> {
-        let file =
-            Mapped::open(path).map_err(|cause| ImportError::Read { path: path.into(), cause })?;
-        Self::read(file, path.parent())
+        Self::read(map(path)?, path.parent())
     }
 
     pub fn parse(bytes: Vec<u8>) -> Result<Self> {
@@ -66,14 +69,11 @@ impl OnnxModel {
 
     /// `folder` is where external data is looked for.
     fn read(file: Mapped, folder: Option<&Path>) -> Result<Self> {
-        let bytes = file.bytes.clone();
-        let model = proto::Model::decode(bytes.clone());
-        let model = model.map_err(|error| not_a_model(&bytes, &error.to_string()))?;
-        let graph = model.graph.ok_or_else(|| not_a_model(&bytes, "it has no graph"))?;
+        let (model, graph) = decode(&file.bytes)?;
         let opsets = function::opsets(&model.opset_import);
-        let functions = Functions::new(model.functions, &opsets);
+        let functions = Arc::new(Functions::new(model.functions, &opsets));
         functions.check_operators(&graph, &opsets)?;
-        let storage = Storage::new(file, folder);
+        let storage = Arc::new(Storage::new(file, folder));
         let initializers = translate::initializers(&graph, &storage)?;
         let inputs = ports::declared_inputs(&graph)?;
         Ok(Self { graph, opsets, functions, storage, inputs, initializers })
@@ -89,9 +89,53 @@ impl OnnxModel {
         self.storage.external_files()
     }
 
+    /// The model with these values of its main graph as outputs. A node stands for all of its own.
+    pub fn with_outputs(&self, names: &[String]) -> Result<Self> {
+        let graph = &self.graph;
+        let values = || {
+            let given = graph.node.iter().flat_map(|node| &node.output);
+            let given = given.chain(graph.input.iter().map(|input| &input.name));
+            given.map(String::as_str).chain(graph.constant_names()).filter(|own| !own.is_empty())
+        };
+        let mut outputs = Vec::new();
+        for name in names {
+            let node = graph.node.iter().find(|node| node.name == *name && !name.is_empty());
+            match node {
+                _ if values().any(|own| own == name) => outputs.push(name),
+                Some(node) => outputs.extend(node.output.iter().filter(|own| !own.is_empty())),
+                None => return Err(ImportError::no_such_tensor(name, values())),
+            }
+        }
+        let mut model = self.clone();
+        let declared = |name: &String| proto::ValueInfo { name: name.clone(), ty: None };
+        model.graph.output = outputs.into_iter().map(declared).collect();
+        Ok(model)
+    }
+
     pub fn import(&self, given: &Given) -> Result<Graph> {
         translate::model(self, given)
     }
+}
+
+fn map(path: &Path) -> Result<Mapped> {
+    Mapped::open(path).map_err(|cause| ImportError::Read { path: path.into(), cause })
+}
+
+/// The main graph is taken out of the model.
+fn decode(bytes: &Bytes) -> Result<(proto::Model, proto::Graph)> {
+    let mut model =
+        proto::Model::decode(bytes.clone()).map_err(|error| match error.to_string() {
+            detail if detail.contains("recursion limit") => ImportError::Invalid(
+                "subgraphs nest past the limit of 100 messages, about 30 graphs".to_owned(),
+            ),
+            detail => not_a_model(bytes, &detail),
+        })?;
+    let graph = model.graph.take().ok_or_else(|| not_a_model(bytes, "it has no graph"))?;
+    if model.opset_import.is_empty() && !graph.node.is_empty() {
+        // Writers put the opsets after the graph.
+        return Err(not_a_model(bytes, "it declares no opset"));
+    }
+    Ok((model, graph))
 }
 
 fn not_a_model(bytes: &[u8], detail: &str) -> ImportError {

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use knok_run_ir::archive::Blob;
 use knok_run_ir::mapped::Mapped;
-use knok_run_ir::{ElementType, Tensor};
+use knok_run_ir::{ElementType, Limit, Tensor};
 
 use super::proto;
 
@@ -45,9 +45,6 @@ const ELEMENT_TYPES: &[(i64, ElementType)] = {
 };
 
 const EXTERNAL_LOCATION: i32 = 1;
-
-/// A sparse tensor is made dense, and a few bytes could declare terabytes.
-const MAX_SPARSE_ELEMENTS: usize = 1 << 28;
 
 pub(super) fn element_type(code: i64) -> Result<ElementType, String> {
     let row = ELEMENT_TYPES.iter().find(|row| row.0 == code);
@@ -134,15 +131,14 @@ impl Storage {
             }
             data = Blob::new(unpacked(data.bytes(), bits, count));
         }
-        Tensor::from_blob(element, shape, data).map_err(|error| error.to_string())
+        Tensor::from_blob(element, shape, data)
+            .map_err(|error| format!("its data does not fit its shape: {error}"))
     }
 
     pub fn dense(&self, sparse: &proto::SparseTensor) -> Result<Tensor, String> {
         let (shape, count) = shape_of(&sparse.dims)?;
-        if count > MAX_SPARSE_ELEMENTS {
-            return Err(format!(
-                "{shape:?} is past the limit of {MAX_SPARSE_ELEMENTS} elements for sparse tensors"
-            ));
+        if count > Limit::FoldedElements.get() {
+            return Err(format!("made dense, {shape:?} is past {}", Limit::FoldedElements));
         }
         let (values, indices) = (self.tensor(&sparse.values)?, self.tensor(&sparse.indices)?);
         // Indices are flat positions, or rows of coordinates.
@@ -159,7 +155,8 @@ impl Storage {
             ));
         }
         let (width, indices) = (values.element_type().bytes(), indices.to_integers());
-        let mut bytes = vec![0; count * width];
+        let mut bytes = bytemuck::allocation::try_zeroed_vec(count * width)
+            .map_err(|()| format!("there is not enough memory to make {shape:?} dense"))?;
         for (index, value) in indices.chunks(sizes.len()).zip(values.as_bytes().chunks(width)) {
             let place = index.iter().zip(&sizes).try_fold(0, |flat, (&at, &size)| {
                 Some(flat * size + usize::try_from(at).ok().filter(|&at| at < size)?)

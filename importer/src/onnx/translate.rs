@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use knok_run_ir::{Dim, Graph, GraphBuilder, Source, Tensor, ValueId};
+use knok_run_ir::{Dim, Graph, GraphBuilder, Limit, Source, Tensor, ValueId};
 
 use super::function::Opsets;
 use super::node::Items;
@@ -10,9 +10,6 @@ use super::tensor::Storage;
 use super::{Given, OnnxModel, Result, node, order, ports, proto};
 use crate::ImportError;
 use crate::known::Known;
-
-/// Functions and unrolled loops let a small file stand for any number of nodes.
-const MAX_TRANSLATED_NODES: usize = 200_000;
 
 /// What a name stands for. An optional that holds something is that thing.
 #[derive(Clone, PartialEq)]
@@ -178,9 +175,11 @@ impl<'m> Translation<'m> {
     ) -> Result<()> {
         while let Some(&node) = nodes.first() {
             self.nodes_translated += 1;
-            if self.nodes_translated > MAX_TRANSLATED_NODES + self.model.graph.node.len() {
+            // Functions and unrolled loops let a small file stand for any number of nodes.
+            if self.nodes_translated > Limit::Nodes.get() + self.model.graph.node.len() {
                 return Err(ImportError::Invalid(format!(
-                    "functions and loops expand past the limit of {MAX_TRANSLATED_NODES} nodes"
+                    "functions and loops expand past {}",
+                    Limit::Nodes
                 )));
             }
             let results = node::translate(self, b, node);

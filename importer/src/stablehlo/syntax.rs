@@ -10,8 +10,8 @@ use std::sync::Arc;
 use knok_run_ir::archive::Blob;
 use knok_run_ir::{ElementType, Tensor};
 
-/// How deep regions, attributes and types may nest in a file.
-pub(super) const MAX_NESTING: usize = 64;
+/// What a tuple inside another counts for, beside its items.
+const LEVEL_SIZE: usize = 64;
 
 /// Aliases let a short file spell a tuple of any size.
 const MAX_TUPLE_SIZE: usize = 1 << 16;
@@ -258,7 +258,7 @@ impl Type {
     }
 
     pub fn tuple(types: Vec<Self>) -> Self {
-        let size = |ty: &Self| if let Self::Tuple(_, size) = ty { size + MAX_NESTING } else { 1 };
+        let size = |ty: &Self| if let Self::Tuple(_, size) = ty { size + LEVEL_SIZE } else { 1 };
         // Each level counts for much, which bounds the depth too.
         match types.iter().map(size).sum() {
             size @ ..=MAX_TUPLE_SIZE => Self::Tuple(types.into(), size),

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use knok_run_ir::{Dim, GraphBuilder, Source, ValueId};
+use knok_run_ir::{Dim, GraphBuilder, Limit, Source, ValueId};
 
 use super::item::{Array, Item};
 use super::node::Node;
@@ -13,11 +13,11 @@ use crate::ImportError;
 use crate::formula::{v, zeros};
 use crate::known::Known;
 
-/// Calls let a small file stand for any number of operations.
-const MAX_STEPS: usize = 2_000_000;
+/// StableHLO's operations are finer than ONNX's nodes, and each counts as this part of one.
+const STEPS_PER_NODE: usize = 10;
 
-/// How deep calls and regions may nest. A function that calls itself passes it.
-const MAX_DEPTH: usize = 100;
+/// Exporters wrap most of what they emit in calls, so those get room beside the regions.
+const SPARE_DEPTH: usize = 36;
 
 pub(super) struct Translation<'p> {
     pub program: &'p Program,
@@ -92,8 +92,8 @@ impl<'p> Translation<'p> {
     }
 
     pub fn deeper<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if self.depth >= MAX_DEPTH {
-            let limit = format!("calls and regions nest past the limit of {MAX_DEPTH}");
+        if self.depth >= Limit::Nesting.get() + SPARE_DEPTH {
+            let limit = format!("calls and regions nest past {}", Limit::Nesting);
             return Err(self.error(format!("{limit}; recursion is not supported")));
         }
         self.depth += 1;
@@ -104,11 +104,8 @@ impl<'p> Translation<'p> {
 
     pub fn count_step(&mut self) -> Result<()> {
         self.steps += 1;
-        match self.steps > MAX_STEPS {
-            true => {
-                Err(self
-                    .error(format!("the calls expand past the limit of {MAX_STEPS} operations")))
-            }
+        match self.steps > STEPS_PER_NODE * Limit::Nodes.get() {
+            true => Err(self.error(format!("the calls expand past {}", Limit::Nodes))),
             false => Ok(()),
         }
     }

@@ -1,10 +1,7 @@
 //! Regions, and the branches and loops that are made of them.
 
 use super::scope::bare_symbols;
-use crate::{GraphBuilder, Op, Region, Result, TensorType, ValueId};
-
-/// How deep regions may nest. Everything that walks them recurses.
-const MAX_DEPTH: usize = 64;
+use crate::{GraphBuilder, Limit, Op, Region, Result, TensorType, ValueId};
 
 impl GraphBuilder {
     /// Runs one of two regions, chosen by a `bool` scalar. They must give the same types.
@@ -39,8 +36,8 @@ impl GraphBuilder {
 impl GraphBuilder {
     /// Starts a region and returns its parameters, which bind the new symbols in their types.
     pub fn open_region(&mut self, types: &[TensorType]) -> Result<Vec<ValueId>> {
-        if self.open.len() >= MAX_DEPTH {
-            return Err(self.error(format!("regions nest past the limit of {MAX_DEPTH}")));
+        if self.open.len() >= Limit::Nesting.get() {
+            return Err(self.error(format!("regions nest past {}", Limit::Nesting)));
         }
         let start = self.checkpoint();
         self.introduce(bare_symbols(types));

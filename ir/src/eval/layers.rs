@@ -99,24 +99,40 @@ fn conv<T: Number>(
     shape: &[usize],
 ) -> Vec<T> {
     let (&outputs, _, &inputs) = layout.split_weights(weights.shape);
-    let element = |index: Vec<usize>| {
-        let (&batch, position, &output) = layout.split(&index);
-        let first_channel = output / (outputs / groups) * inputs;
-        let taps = taps(window, position, layout.split(x.shape).1);
-        dot(taps.iter().flat_map(|(tap, source)| {
-            (0..inputs).map(move |input| {
-                let weight = weights.at(&match layout {
-                    Layout::ChannelsFirst => [&[output, input], &tap[..]].concat(),
-                    Layout::ChannelsLast => [&tap[..], &[input, output]].concat(),
-                });
-                let value = source.as_ref().map_or(T::default(), |source| {
-                    x.at(&layout.join(batch, source, first_channel + input))
-                });
-                (value, weight)
-            })
-        }))
+    let (input_shape, window_shape) =
+        (layout.split(x.shape).1, layout.split_weights(weights.shape).1);
+    let (pixels, taps_each) =
+        (input_shape.iter().product(), window_shape.iter().product::<usize>());
+    // How far apart neighbouring input channels lie, in `x` and in the weights.
+    let (x_step, weight_step) = match layout {
+        Layout::ChannelsFirst => (pixels, taps_each),
+        Layout::ChannelsLast => (1, outputs),
     };
-    indices(shape).map(element).collect()
+    let mut results = vec![T::default(); shape.iter().product()];
+    let (&batches, positions, _) = layout.split(shape);
+    for (batch, position) in (0..batches).flat_map(|b| indices(positions).map(move |p| (b, p))) {
+        let starts = |(_, source): (_, Option<Vec<usize>>)| {
+            Some(flatten(&layout.join(batch, &source?, 0), x.shape))
+        };
+        let starts = Vec::from_iter(taps(window, &position, input_shape).into_iter().map(starts));
+        for output in 0..outputs {
+            let first_channel = output / (outputs / groups) * inputs;
+            let pairs = starts.iter().enumerate().flat_map(|(tap, start)| {
+                let first_weight = match layout {
+                    Layout::ChannelsFirst => output * inputs * taps_each + tap,
+                    Layout::ChannelsLast => tap * inputs * outputs + output,
+                };
+                (0..inputs).map(move |input| {
+                    let value = start.map_or(T::default(), |start| {
+                        x.values[start + (first_channel + input) * x_step]
+                    });
+                    (value, weights.values[first_weight + input * weight_step])
+                })
+            });
+            results[flatten(&layout.join(batch, &position, output), shape)] = dot(pairs);
+        }
+    }
+    results
 }
 
 fn matmul<T: Number>(a: &Array<T>, b: &Array<T>, shape: &[usize]) -> Vec<T> {

@@ -12,8 +12,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Dim, GraphError, TensorType};
 pub use parse::parse;
-pub use print::named_constants;
 pub(crate) use print::{constant, print};
+pub use print::{mnemonic, named_constants};
 
 const VERSION: i128 = 1;
 

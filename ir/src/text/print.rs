@@ -18,6 +18,11 @@ pub fn named_constants(graph: &Graph) -> Vec<&Tensor> {
     constants.filter(|tensor| !is_inline(tensor)).collect()
 }
 
+/// The word that the text has for `op`.
+pub fn mnemonic(op: &Op) -> &'static str {
+    operation(op).0
+}
+
 /// The text has one spelling for all NaNs, but a total order and a bitcast tell them apart.
 fn is_inline(tensor: &Tensor) -> bool {
     let survives = || {

@@ -108,7 +108,7 @@ impl Bundle {
     }
 
     /// Its parts are trusted like the rest of the program, and so are not read to check them.
-    pub fn embedded(bytes: &'static [u8]) -> Result<Self, RuntimeError> {
+    pub fn embedded(bytes: impl Into<bytes::Bytes>) -> Result<Self, RuntimeError> {
         let bundle = Self::read(None, &Mapped::in_memory(bytes))?;
         bundle.archive.trust();
         Ok(bundle)

@@ -80,8 +80,9 @@ unsafe fn check(status: sys::iree_status_t) -> Result<()> {
     unsafe {
         if sys::iree_status_to_string(status, &ALLOCATOR, &raw mut text, &raw mut length) {
             let whole = String::from_utf8_lossy(std::slice::from_raw_parts(text.cast(), length));
-            // The message starts with a path in IREE's source.
-            message = whole.split_once(": ").map_or(&*whole, |(_, rest)| rest).to_owned();
+            // Most messages start with a path in IREE's source.
+            let parts = whole.split_once(": ").filter(|(start, _)| !start.contains(';'));
+            message = parts.map_or(&*whole, |(_, rest)| rest).to_owned();
             sys::iree_allocator_free(ALLOCATOR, text.cast());
         }
         sys::iree_status_free(status);

@@ -7,6 +7,8 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use knok_run_ir::Limit;
+
 use super::{ALLOCATOR, memory, sys};
 
 /// IREE's own slabs, with the room for their alignment, are smaller.
@@ -62,6 +64,11 @@ unsafe extern "C" fn control(
         match command {
             sys::iree_allocator_command_e_IREE_ALLOCATOR_COMMAND_CALLOC => {
                 let length = (*parameters.cast::<sys::iree_allocator_alloc_params_t>()).byte_length;
+                if length > Limit::TensorBytes.get().max(LEAST_LENGTH) {
+                    // A bare code is a status too.
+                    let code = sys::iree_status_code_e_IREE_STATUS_RESOURCE_EXHAUSTED;
+                    return std::ptr::without_provenance_mut(code as usize);
+                }
                 if length < LEAST_LENGTH {
                     return usual();
                 }

@@ -10,9 +10,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use knok_run_ir::Limit;
 use knok_run_ir::mapped::Mapped;
 
-use super::syntax::{Attribute, Block, Id, MAX_NESTING, Module, Operation};
+use super::syntax::{Attribute, Block, Id, Module, Operation};
 use reader::{Read, Reader, damaged, entry};
 use tables::Tables;
 
@@ -202,8 +203,8 @@ impl Decoder<'_> {
 
     /// Regions that use no outer values number theirs from zero.
     fn regions(&mut self, data: &mut Reader) -> Read<Vec<Block>> {
-        if self.depth >= MAX_NESTING {
-            return Err(format!("regions nest past the limit of {MAX_NESTING}"));
+        if self.depth >= Limit::Nesting.get() {
+            return Err(format!("regions nest past {}", Limit::Nesting));
         }
         let ((count, is_isolated), outer_numbers) = (data.flagged()?, self.numbers);
         let outer_values = is_isolated.then(|| std::mem::take(&mut self.values));

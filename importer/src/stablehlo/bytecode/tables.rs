@@ -6,11 +6,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use knok_run_ir::mapped::Mapped;
-use knok_run_ir::{ElementType, Tensor};
+use knok_run_ir::{ElementType, Limit, Tensor};
 
 use super::reader::{Read, Reader, damaged, entry};
 use crate::stablehlo::dense;
-use crate::stablehlo::syntax::{Attribute, ELEMENT_TYPES, MAX_NESTING, Quantisation, Type};
+use crate::stablehlo::syntax::{Attribute, ELEMENT_TYPES, Quantisation, Type};
 
 /// The cases of each enumeration, by the code of its attribute.
 const ENUMERATIONS: &[(u64, &[&str])] = &[
@@ -114,8 +114,8 @@ impl<'f> Tables<'f> {
 
     fn reach(&mut self, depth: usize) -> Read<()> {
         self.deepest = self.deepest.max(depth);
-        match depth > MAX_NESTING {
-            true => Err(format!("an attribute or type nests past the limit of {MAX_NESTING}")),
+        match depth > Limit::Nesting.get() {
+            true => Err(format!("an attribute or type nests past {}", Limit::Nesting)),
             false => Ok(()),
         }
     }

@@ -8,10 +8,11 @@ mod types;
 use std::collections::HashMap;
 
 use bytes::Bytes;
+use knok_run_ir::Limit;
 use knok_run_ir::archive::Blob;
 
 use super::Result;
-use super::syntax::{Attribute, Block, Id, MAX_NESTING, Module, Operation, Type};
+use super::syntax::{Attribute, Block, Id, Module, Operation, Type};
 use cursor::Cursor;
 
 /// A resource starts with the alignment that it asks for.
@@ -54,8 +55,8 @@ pub(super) fn parse(file: &str, text: &str) -> Result<Module> {
 
 impl<'t> Parser<'t> {
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if self.depth >= MAX_NESTING {
-            return Err(self.text.error(format!("it nests past the limit of {MAX_NESTING}")));
+        if self.depth >= Limit::Nesting.get() {
+            return Err(self.text.error(format!("it nests past {}", Limit::Nesting)));
         }
         self.depth += 1;
         let result = parse(self);

@@ -1,0 +1,145 @@
+//! The flags that give a model its inputs.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+#[derive(Args)]
+pub struct Inputs {
+    /// An array (.npy, .npz, .safetensors, .json, .pb), a picture (.jpg, .png, .webp), or a folder
+    /// of them. Unnamed ones fill the inputs in order
+    #[arg(long = "input", value_name = "[NAME=]FILE")]
+    pub files: Vec<OsString>,
+    /// A sentence for a language model. Several make a batch
+    #[arg(long = "text", value_name = "TEXT", allow_hyphen_values = true)]
+    pub texts: Vec<String>,
+    /// The second sentence of a pair, one for each --text
+    #[arg(long = "text-pair", value_name = "TEXT", allow_hyphen_values = true, requires = "texts")]
+    pub pairs: Vec<String>,
+    /// [default: tokenizer.json beside the model]
+    #[arg(long, value_name = "FILE", requires = "texts")]
+    pub tokenizer: Option<PathBuf>,
+    /// The seed of the inputs that are made when none is given
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    #[command(flatten)]
+    pub pictures: Pictures,
+}
+
+impl Inputs {
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.texts.is_empty()
+    }
+}
+
+const PICTURES: &str = "Pictures";
+
+#[derive(Args, Default, PartialEq)]
+pub struct Pictures {
+    /// A usual preparation [default: that in preprocessor_config.json or config.json beside the model]
+    #[arg(long, value_name = "NAME", help_heading = PICTURES)]
+    pub preset: Option<Preset>,
+    /// Resize the shorter side to N, or stretch to WxH
+    #[arg(long, value_name = "N|WxH", value_parser = resize, help_heading = PICTURES)]
+    pub resize: Option<Resize>,
+    /// Then keep the centre [default: the input's size]
+    #[arg(long, value_name = "N|WxH", value_parser = size, help_heading = PICTURES)]
+    pub crop: Option<Size>,
+    /// How to resize
+    #[arg(long, value_name = "NAME", help_heading = PICTURES)]
+    pub filter: Option<Filter>,
+    /// The value of white, before the mean and the deviation [default: 1]
+    #[arg(long, value_name = "N", value_parser = finite, help_heading = PICTURES)]
+    pub scale: Option<f64>,
+    /// Subtracted from each channel: one number, or three
+    #[arg(long, value_name = "R,G,B", value_parser = channels, allow_hyphen_values = true, help_heading = PICTURES)]
+    pub mean: Option<[f64; 3]>,
+    /// The deviation, by which each channel is then divided
+    #[arg(long = "std", value_name = "R,G,B", value_parser = channels, help_heading = PICTURES)]
+    pub deviation: Option<[f64; 3]>,
+    /// Put blue first. The mean and the deviation are then in that order
+    #[arg(long, help_heading = PICTURES)]
+    pub bgr: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Preset {
+    /// torchvision's: the centre 87.5%, bilinear, with ImageNet's mean and deviation
+    Imagenet,
+    /// That of timm's ResNets: the centre 95%, bicubic, with ImageNet's mean and deviation
+    Timm,
+    /// The centre, bicubic, with CLIP's mean and deviation
+    Clip,
+    /// Stretched, from -1 to 1
+    Inception,
+    /// Stretched, from 0 to 1
+    Unit,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Filter {
+    Nearest,
+    Bilinear,
+    Bicubic,
+    Lanczos,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Size {
+    pub width: u32,
+    pub height: u32,
+}
+
+impl Size {
+    pub fn square(side: u32) -> Self {
+        Self { width: side, height: side }
+    }
+}
+
+impl std::fmt::Display for Size {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}x{}", self.width, self.height)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Resize {
+    /// To the input's size, along the axes where it has one.
+    Fit,
+    Stretch(Size),
+    /// Less if the longer side would pass `most`.
+    Shorter {
+        side: u32,
+        most: Option<u32>,
+    },
+    /// So that the crop is this share of the shorter side.
+    Share(f64),
+    Keep,
+}
+
+fn size(text: &str) -> Result<Size, &'static str> {
+    let (width, height) = text.split_once('x').unwrap_or((text, text));
+    let side = |text: &str| text.parse().ok().filter(|&side| side > 0);
+    let size = side(width).zip(side(height)).map(|(width, height)| Size { width, height });
+    size.ok_or("expected a number of pixels, or a width, `x` and a height")
+}
+
+fn resize(text: &str) -> Result<Resize, &'static str> {
+    size(text).map(|size| match text.contains('x') {
+        true => Resize::Stretch(size),
+        false => Resize::Shorter { side: size.width, most: None },
+    })
+}
+
+fn finite(text: &str) -> Result<f64, &'static str> {
+    text.trim().parse().ok().filter(|value: &f64| value.is_finite()).ok_or("expected a number")
+}
+
+fn channels(text: &str) -> Result<[f64; 3], &'static str> {
+    match text.split(',').map(finite).collect::<Result<Vec<_>, _>>()?[..] {
+        [all] => Ok([all; 3]),
+        [red, green, blue] => Ok([red, green, blue]),
+        _ => Err("expected one number, or three with commas between them"),
+    }
+}

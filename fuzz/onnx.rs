@@ -1,0 +1,12 @@
+#![no_main]
+
+use knok_run_importer::onnx::{Given, OnnxModel};
+use knok_run_ir::Port;
+
+libfuzzer_sys::fuzz_target!(init: knok_run_fuzz::lower_limits(), |bytes: &[u8]| {
+    let Ok(model) = OnnxModel::parse(bytes.to_vec()) else { return };
+    let sizes = Port::symbols(model.inputs()).into_iter().map(|name| (name.to_owned(), 2)).collect();
+    for given in [Given::default(), Given { sizes, measures: true, ..Given::default() }] {
+        model.import(&given).iter().for_each(knok_run_fuzz::check);
+    }
+});

@@ -1,0 +1,25 @@
+//! How much arithmetic a node stands for.
+
+use crate::{Dim, Graph, Node, Op};
+
+#[doc(hidden)]
+impl Graph {
+    /// The sizes whose product is the number of multiply-adds in the plain definition of `node`.
+    pub fn products(&self, node: &Node) -> Option<Vec<Dim>> {
+        let shape = |position: usize| &self.ty(node.operands[position]).shape;
+        let mut sizes = self.ty(*node.results.first()?).shape.clone();
+        match &node.op {
+            Op::MatMul | Op::QuantisedMatMul { .. } => sizes.push(shape(0).last()?.clone()),
+            Op::Conv { layout, .. } => {
+                let (_, window, channels) = layout.split_weights(shape(1));
+                sizes.extend(window.iter().chain([channels]).cloned());
+            }
+            Op::Attention { .. } => {
+                let (value_size, keys) = (sizes.pop()?, &shape(1)[shape(1).len() - 2..]);
+                sizes.extend([keys[0].clone(), &keys[1] + value_size]);
+            }
+            _ => return None,
+        }
+        Some(sizes)
+    }
+}

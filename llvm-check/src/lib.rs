@@ -1,0 +1,1 @@
+//! Empty: its build script fails with advice when LLVM is missing.
