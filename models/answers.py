@@ -26,9 +26,8 @@ PROCESSORS = [
     "google/vit-base-patch16-224",
     "microsoft/resnet-50",
 ]
-# Pillow rounds to 1/255 after each axis, and JPEG decoders differ by as much. This is 0.6 of that,
-# in units of ImageNet's deviation.
-MOST_MEAN_DIFFERENCE = 0.01
+# One step of eight bits in one value of twenty, in units of ImageNet's deviation.
+MOST_MEAN_DIFFERENCE = 0.001
 SENTENCES = [["hello"], ["Café crème, s'il vous plaît!", "一个 " * 100]]
 
 

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use knok_run_compiler::Linalg;
 use knok_run_importer::onnx::{Given, OnnxModel};
 use knok_run_importer::stablehlo::find_bytecode;
-use knok_run_importer::{ImportError, Imported, check_pinned};
+use knok_run_importer::{ImportError, Imported, check_pinned, mistaken_file};
+use knok_run_ir::archive::Archive;
 use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{Callable, Graph, GraphError, Port, Tensor, Trace, Var};
 use knok_run_runtime::bundle::{Bundle, Original};
@@ -164,5 +165,10 @@ impl fmt::Debug for Model {
 
 pub(crate) fn open_bundle(path: &Path) -> Result<Bundle> {
     let (mapped, file) = Mapped::with_file(path).map_err(Error::file("read", path))?;
+    if let Some(reason) =
+        mistaken_file(&mapped.bytes).filter(|_| !Archive::recognises(&mapped.bytes))
+    {
+        return Err(Error::Bundle(format!("not a usable bundle: {reason}")));
+    }
     Bundle::open(file, &mapped).map_err(Error::from_runtime)
 }

@@ -82,7 +82,7 @@ impl fmt::Display for UnsupportedOperator {
 }
 
 /// What a file is, if it is one that people take for a model.
-pub(crate) fn mistaken_file(bytes: &[u8]) -> Option<&'static str> {
+pub fn mistaken_file(bytes: &[u8]) -> Option<&'static str> {
     Some(match bytes {
         [] => "the file is empty",
         _ if Archive::recognises(bytes) => {

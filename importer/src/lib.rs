@@ -13,5 +13,5 @@ mod random;
 pub mod stablehlo;
 mod trigonometry;
 
-pub use error::{ImportError, UnsupportedOperator, as_text};
+pub use error::{ImportError, UnsupportedOperator, as_text, mistaken_file};
 pub use model::{Imported, check_pinned};

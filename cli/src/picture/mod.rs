@@ -3,6 +3,7 @@
 mod config;
 mod decode;
 mod recipe;
+mod resize;
 
 use std::path::Path;
 
@@ -63,7 +64,8 @@ pub fn read(path: &Path, port: &Port, recipe: &Recipe) -> Result<(Tensor, String
     let own = Size { width: original.width(), height: original.height() };
     let (resized, size) = recipe.sizes(own, arrangement.width, arrangement.height)?;
     decode::within_limit(resized)?;
-    let whole = imageops::resize(&original, resized.width, resized.height, recipe.filter_type());
+    decode::within_limit(Size { height: own.height, ..resized })?;
+    let whole = resize::resize(original, resized, recipe.filter);
     let left = recipe.margin(resized.width - size.width);
     let top = recipe.margin(resized.height - size.height);
     let picture = imageops::crop_imm(&whole, left, top, size.width, size.height).to_image();

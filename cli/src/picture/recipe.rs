@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use image::imageops::FilterType;
 use knok_run::ElementType;
 
 use super::config;
@@ -158,15 +157,6 @@ impl Recipe {
             excess / 2
         } else {
             (f64::from(excess) / 2.0).round_ties_even() as u32
-        }
-    }
-
-    pub fn filter_type(&self) -> FilterType {
-        match self.filter {
-            Filter::Nearest => FilterType::Nearest,
-            Filter::Bilinear => FilterType::Triangle,
-            Filter::Bicubic => FilterType::CatmullRom,
-            Filter::Lanczos => FilterType::Lanczos3,
         }
     }
 
