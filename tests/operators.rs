@@ -179,6 +179,15 @@ fn a_pool_is_empty_where_its_window_is_one_stride_too_long() {
 }
 
 #[test]
+fn a_huge_window_over_a_small_constant_is_not_computed_at_import() {
+    let attributes = [("kernel_shape", Ints(&[1 << 30])), ("auto_pad", Text("SAME_UPPER"))];
+    let model =
+        Onnx::new(19).constant("x", counting(&[1, 1, 6])).node("y = AveragePool(x)", &attributes);
+    let graph = model.output("y").import().unwrap().graph().unwrap();
+    assert_mentions(graph.evaluate(&[]).unwrap_err(), &["too large to evaluate"]);
+}
+
+#[test]
 fn same_padding_puts_the_odd_element_where_it_says() {
     let conv = |mode| {
         node(

@@ -183,11 +183,11 @@ fn each_row_of_a_batch_is_ranked_and_a_label_stays_text() {
     let shell = Shell::new();
     shell.write("model.onnx", Onnx::new(17).input("x", "f32[n,2]").output("x").bytes());
     shell.write("x.json", "[[1, 2], [4, 3]]");
-    shell.write("labels.txt", "no\n\u{1b}[2Jyes");
+    shell.write("labels.txt", "no\n\u{1b}[2Jहाँ");
     let arguments = "model.onnx --input x.json --labels labels.txt --top 1";
     let rows = &shell.json(arguments)["outputs"][0]["top_by_row"];
     assert_eq!([&rows[0][0]["class"], &rows[1][0]["class"]], [1, 0]);
-    assert_mentions(shell.succeeds(arguments).out, &["class 1 \"\\u{1b}[2Jyes\" (2)"]);
+    assert_mentions(shell.succeeds(arguments).out, &["class 1 \"\\u{1b}[2Jहाँ\" (2)"]);
 }
 
 #[test]

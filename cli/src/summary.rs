@@ -91,7 +91,7 @@ fn parts(tensor: &Tensor) -> impl Iterator<Item = Tensor> {
 
 fn add_best(rows: &[Vec<Ranked>], text: &mut String, json: &mut Value) {
     let words = |best: &Ranked| {
-        let label = best.label.map(|label| format!(" {label:?}")).unwrap_or_default();
+        let label = best.label.map(|label| format!(" \"{}\"", legible(label))).unwrap_or_default();
         format!("class {}{label} ({})", best.class, number(best.score))
     };
     let entry = |best: &Ranked| match best.label {
@@ -118,6 +118,13 @@ fn add_best(rows: &[Vec<Ranked>], text: &mut String, json: &mut Value) {
                 rows.iter().map(|row| Value::from_iter(row.iter().map(entry))).collect();
         }
     }
+}
+
+/// Unlike `escape_debug`, it keeps the accents and marks that many scripts are written with.
+fn legible(label: &str) -> String {
+    let shown =
+        |own: char| if own.is_control() { own.escape_debug().collect() } else { own.to_string() };
+    label.chars().map(shown).collect()
 }
 
 fn number(value: f64) -> String {

@@ -90,6 +90,7 @@ impl Known {
         let within =
             |ty: &TensorType, limit| ty.count().as_usize().is_some_and(|count| count <= limit);
         let small = within(ty, MAX_TRACKED_ELEMENTS)
+            && node.op.taps() <= MAX_OPERAND_ELEMENTS
             && types.iter().all(|ty| within(ty, MAX_OPERAND_ELEMENTS));
         let computed = small.then(|| compute(&node.op, &facts, &types, ty)).flatten();
         computed.or_else(|| {

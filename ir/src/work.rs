@@ -23,3 +23,12 @@ impl Graph {
         Some(sizes)
     }
 }
+
+impl Op {
+    /// The places of its window, if it has one of a constant size. With padding, a window can be far
+    /// larger than every tensor.
+    pub fn taps(&self) -> usize {
+        let (Op::Pool { window, .. } | Op::Conv { window, .. }) = self else { return 1 };
+        window.iter().filter_map(|axis| axis.size.as_usize()).fold(1, usize::saturating_mul)
+    }
+}

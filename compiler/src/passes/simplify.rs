@@ -217,9 +217,7 @@ fn fold(graph: &Graph, op: &Op, operands: &[ValueId], ty: &TensorType) -> Option
         Op::MatMul | Op::QuantisedMatMul { .. } => {
             count(ty)?.saturating_mul(graph.ty(operands[0]).shape.last()?.as_usize()?)
         }
-        Op::Pool { window, .. } => window.iter().try_fold(count(ty)?, |steps, axis| {
-            Some(steps.saturating_mul(axis.size.as_usize()?))
-        })?,
+        Op::Pool { .. } => count(ty)?.saturating_mul(op.taps()),
         Op::Conv { .. } | Op::Attention { .. } => {
             count(ty)?.saturating_mul(count(graph.ty(operands[1]))?)
         }

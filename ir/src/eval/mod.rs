@@ -19,6 +19,9 @@ use crate::{
 /// The evaluator holds 16 bytes for each element, so it refuses what could exhaust the memory.
 const MAX_EVALUATED_ELEMENTS: usize = 1 << 29;
 
+/// It lists the places of a window too.
+const MAX_EVALUATED_TAPS: usize = 1 << 24;
+
 pub(crate) fn evaluate(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let types: Vec<_> = inputs.iter().map(Tensor::ty).collect();
     let bindings = graph.signature().bind(&types).map_err(|error| failure(error.to_string()))?;
@@ -99,7 +102,7 @@ pub fn apply(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
     match (op, Tensor::checked_len(&shape)?) {
         (Op::Constant(tensor), _) => return Ok(tensor.clone()),
         (_, 0) => return Ok(Tensor::from_bytes(ty.element, shape, Vec::new())?),
-        (_, count) if count > MAX_EVALUATED_ELEMENTS => {
+        (_, count) if count > MAX_EVALUATED_ELEMENTS || op.taps() > MAX_EVALUATED_TAPS => {
             return Err(failure(format!("{ty} is too large to evaluate")));
         }
         _ => {}
