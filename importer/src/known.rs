@@ -17,6 +17,9 @@ pub(crate) const MAX_TRACKED_ELEMENTS: usize = 64;
 /// Larger constants are weights, and are left to the compiler's folding.
 const MAX_OPERAND_ELEMENTS: usize = 4096;
 
+/// What more inputs decide is data too. Each value lists them, which would take quadratic memory.
+const MAX_AWAITED_INPUTS: usize = 256;
+
 /// The limits on what is computed because a shape asks for it.
 const MAX_EVALUATED_ELEMENTS: usize = 1 << 20;
 const MAX_EVALUATED_DEPTH: usize = 256;
@@ -104,7 +107,7 @@ impl Known {
                 ty.count().as_usize().is_some() && !within(ty, MAX_OPERAND_ELEMENTS)
             };
             let is_data = !inputs.is_empty() && types.iter().copied().chain([ty]).any(large);
-            (!is_data).then_some(Fact::Awaits(inputs))
+            (!is_data && inputs.len() <= MAX_AWAITED_INPUTS).then_some(Fact::Awaits(inputs))
         })
     }
 

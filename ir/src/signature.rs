@@ -67,13 +67,9 @@ impl Port {
     /// The symbols that are the size of an axis of `ports`, in the order of their first use.
     #[doc(hidden)]
     pub fn symbols(ports: &[Port]) -> Vec<&str> {
-        let mut symbols = Vec::new();
-        for symbol in ports.iter().flat_map(|port| &port.ty.shape).filter_map(Dim::as_symbol) {
-            if !symbols.contains(&symbol) {
-                symbols.push(symbol);
-            }
-        }
-        symbols
+        let mut seen = std::collections::HashSet::new();
+        let symbols = ports.iter().flat_map(|port| &port.ty.shape).filter_map(Dim::as_symbol);
+        symbols.filter(|&symbol| seen.insert(symbol)).collect()
     }
 }
 

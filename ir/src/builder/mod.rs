@@ -59,12 +59,12 @@ impl GraphBuilder {
         if !self.open.is_empty() {
             return Err(self.error("an input cannot be added inside a region"));
         }
-        if self.graph.inputs().iter().any(|port| port.name == name) {
-            return Err(self.error(format!("there are two inputs named {name:?}")));
-        }
         self.verified(|verifier| {
             verifier.tensor_type(&ty).map_err(|reason| format!("input {name:?}: {reason}"))
         })?;
+        if !self.scope.add_input(name, &ty) {
+            return Err(self.error(format!("there are two inputs named {name:?}")));
+        }
         self.graph.signature.inputs.push(Port::new(name, ty.clone()));
         let value = self.define(ty, None);
         self.graph.body.parameters.push(value);

@@ -9,10 +9,23 @@ type Relation = (Dim, Dim, bool);
 #[derive(Default)]
 pub(super) struct Scope {
     /// The symbols that get their sizes while the graph runs, in order.
-    measured: Vec<String>,
+    measured_in_order: Vec<String>,
+    measured: HashSet<String>,
+    input_names: HashSet<String>,
+    input_symbols: HashSet<String>,
     assumed: HashSet<Relation>,
     assumed_in_order: Vec<Relation>,
     symbols_made: usize,
+}
+
+impl Scope {
+    /// False if there is an input of this name already.
+    pub fn add_input(&mut self, name: &str, ty: &TensorType) -> bool {
+        let is_new = self.input_names.insert(name.to_owned());
+        let symbols = ty.symbolic_axes().filter(|_| is_new);
+        self.input_symbols.extend(symbols.map(|(_, symbol)| symbol.to_owned()));
+        is_new
+    }
 }
 
 /// A state of the builder that it can return to.
@@ -66,7 +79,7 @@ impl GraphBuilder {
             nodes: self.current_region().nodes.len(),
             values: self.visible.len(),
             conditions: self.graph.signature.conditions.len(),
-            measured: self.scope.measured.len(),
+            measured: self.scope.measured_in_order.len(),
             assumed: self.scope.assumed_in_order.len(),
         }
     }
@@ -77,7 +90,10 @@ impl GraphBuilder {
         self.current_region().nodes.truncate(to.nodes);
         self.visible[to.values..].fill(false);
         self.graph.signature.conditions.truncate(to.conditions);
-        self.scope.measured.truncate(to.measured);
+        let kept = to.measured.min(self.scope.measured_in_order.len());
+        for name in self.scope.measured_in_order.drain(kept..) {
+            self.scope.measured.remove(&name);
+        }
         for relation in self.scope.assumed_in_order.drain(to.assumed..) {
             self.scope.assumed.remove(&relation);
         }
@@ -86,8 +102,7 @@ impl GraphBuilder {
 
 impl GraphBuilder {
     pub(super) fn is_new(&self, name: &str) -> bool {
-        !self.scope.measured.iter().any(|known| known == name)
-            && !self.graph.signature.symbols().contains(&name)
+        !self.scope.measured.contains(name) && !self.scope.input_symbols.contains(name)
     }
 
     /// Brings those of `names` that are new into scope, and returns them.
@@ -95,13 +110,14 @@ impl GraphBuilder {
         &mut self,
         names: impl IntoIterator<Item = &'a str>,
     ) -> Vec<String> {
-        let known = self.scope.measured.len();
+        let known = self.scope.measured_in_order.len();
         for name in names {
             if self.is_new(name) {
-                self.scope.measured.push(name.to_owned());
+                self.scope.measured.insert(name.to_owned());
+                self.scope.measured_in_order.push(name.to_owned());
             }
         }
-        self.scope.measured[known..].to_vec()
+        self.scope.measured_in_order[known..].to_vec()
     }
 
     /// A condition is checked before the call, unless data decides it or whether it is reached.
@@ -115,7 +131,7 @@ impl GraphBuilder {
             self.scope.assumed_in_order.push(relation);
             let symbols = &left.symbols() | &right.symbols();
             if self.open.is_empty()
-                && !self.scope.measured.iter().any(|name| symbols.contains(name))
+                && !symbols.iter().any(|name| self.scope.measured.contains(name))
             {
                 self.graph.signature.conditions.push(condition);
             } else {
@@ -131,21 +147,32 @@ pub(super) fn bare_symbols(types: &[TensorType]) -> impl Iterator<Item = &str> {
 
 /// A symbol that is used where nothing has given it a size.
 pub(super) fn unbound_symbol(graph: &Graph) -> Option<String> {
-    let bound: HashSet<String> = graph.signature.symbols().into_iter().map(Into::into).collect();
+    let mut bound: HashSet<String> =
+        graph.signature.symbols().into_iter().map(Into::into).collect();
     let conditions = graph.signature.conditions.iter().flat_map(|c| [&c.left, &c.right]);
     let mut symbols = conditions.flat_map(Dim::symbols);
-    symbols.find(|name| !bound.contains(name)).or_else(|| unbound_in(graph, &graph.body, bound))
+    symbols
+        .find(|name| !bound.contains(name))
+        .or_else(|| unbound_in(graph, &graph.body, &mut bound))
 }
 
-fn unbound_in(graph: &Graph, region: &Region, mut bound: HashSet<String>) -> Option<String> {
+/// What the region adds to `bound` is taken out again.
+fn unbound_in(graph: &Graph, region: &Region, bound: &mut HashSet<String>) -> Option<String> {
     let parameters = graph.types(&region.parameters);
-    bound.extend(bare_symbols(&parameters).map(Into::into));
+    let mut added =
+        Vec::from_iter(bare_symbols(&parameters).filter(|&name| bound.insert(name.into())));
     let mut used = parameters.iter().flat_map(|ty| &ty.shape).flat_map(Dim::symbols);
-    used.find(|name| !bound.contains(name)).or_else(|| {
+    let unbound = used.find(|name| !bound.contains(name)).or_else(|| {
         region.nodes.iter().map(|&id| graph.node(id)).find_map(|node| {
-            let inside = node.regions.iter().find_map(|r| unbound_in(graph, r, bound.clone()));
-            bound.extend(node.binds.iter().cloned());
+            let inside = node.regions.iter().find_map(|r| unbound_in(graph, r, bound));
+            added.extend(
+                node.binds.iter().filter(|&name| bound.insert(name.clone())).map(String::as_str),
+            );
             inside.or_else(|| node.op.symbols().into_iter().find(|name| !bound.contains(name)))
         })
-    })
+    });
+    for name in added {
+        bound.remove(name);
+    }
+    unbound
 }
