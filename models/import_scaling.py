@@ -101,7 +101,7 @@ def apart(work: Callable[..., Any], *arguments: Any) -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", required=True)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     print("| Model | Seconds | Growth | Peak MB | Growth |\n| --- | --- | --- | --- | --- |")
     worst = 0.0

@@ -73,6 +73,7 @@ macro_rules! typed {
             }
 
             /// A tensor of nested arrays, whose sizes the compiler checks.
+            #[allow(clippy::type_complexity, reason = "six axes are six arrays")]
             pub fn from_array(array: $array) -> Result<Self> {
                 let flatten: fn(&$array) -> &[T] = $flatten;
                 Self::new(flatten(&array))
