@@ -191,6 +191,16 @@ fn each_row_of_a_batch_is_ranked_and_a_label_stays_text() {
 }
 
 #[test]
+fn a_row_inside_a_sequence_is_ranked_too() {
+    let shell = Shell::new();
+    let model = Onnx::new(17).input("x", "f32[1,2]").nodes("y = SequenceConstruct(x)");
+    shell.write("model.onnx", model.output("y").bytes());
+    shell.write("x.json", "[[1, 2]]");
+    let report = shell.json("model.onnx --input x.json");
+    assert_eq!(report["outputs"][0]["sequence"][0]["top"][0]["class"], 1);
+}
+
+#[test]
 fn a_folder_gives_a_line_for_each_file_and_goes_on_past_a_bad_one() {
     let shell = Shell::new();
     let picture = std::fs::read(shell.path("seven.png")).unwrap();

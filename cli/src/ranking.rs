@@ -9,7 +9,6 @@ use crate::labels;
 
 const USUAL_COUNT: usize = 3;
 
-#[derive(Default)]
 pub struct Ranking {
     pub labels: Vec<String>,
     /// They came from `--labels`, and so must fit an output.

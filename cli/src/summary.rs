@@ -14,21 +14,21 @@ const PART_ELEMENTS: usize = 1 << 16;
 /// The summary as text and as JSON.
 pub fn summarise(name: &str, value: &knok_run::Value, ranking: &Ranking) -> (String, Value) {
     if let Ok(tensor) = value.to_tensor() {
-        let (mut text, mut json) = of_tensor(name, &tensor);
-        add_best(&ranking.best(&tensor), &mut text, &mut json);
-        return (text, json);
+        return of_tensor(name, &tensor, ranking);
     }
     let Some(tensors) = value.as_sequence() else {
         return (format!("{name:?}: nothing\n"), json!({ "name": name, "none": true }));
     };
-    let parts =
-        tensors.iter().enumerate().map(|(i, tensor)| of_tensor(&format!("{name}[{i}]"), tensor));
+    let parts = tensors
+        .iter()
+        .enumerate()
+        .map(|(i, tensor)| of_tensor(&format!("{name}[{i}]"), tensor, ranking));
     let (texts, summaries): (Vec<_>, Vec<_>) = parts.unzip();
     let text = format!("{name:?}: a sequence of {}\n{}", tensors.len(), texts.concat());
     (text, json!({ "name": name, "sequence": summaries }))
 }
 
-fn of_tensor(name: &str, tensor: &Tensor) -> (String, Value) {
+fn of_tensor(name: &str, tensor: &Tensor, ranking: &Ranking) -> (String, Value) {
     let mut text = format!("{name:?}: {}\n", tensor.ty());
     let mut json = json!({ "name": name, "element_type": tensor.element_type().to_string(), "shape": tensor.shape() });
     let Some(start) = parts(tensor).next() else { return (text, json) };
@@ -78,6 +78,7 @@ fn of_tensor(name: &str, tensor: &Tensor) -> (String, Value) {
     ] {
         json[key] = value;
     }
+    add_best(&ranking.best(tensor), &mut text, &mut json);
     (text, json)
 }
 

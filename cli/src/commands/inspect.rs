@@ -50,7 +50,8 @@ pub fn inspect(inspect: &Inspect, console: &Console) -> Result<Report> {
 fn find(path: &Path, inspect: &Inspect, console: &Console) -> Result<Findings> {
     let is_other =
         |own: &std::ffi::OsStr| ["mlir", "mlirbc", "kir", "knok"].iter().any(|other| own == *other);
-    let written = onnx::outline(path).ok().filter(|_| !path.extension().is_some_and(is_other));
+    let written =
+        if path.extension().is_some_and(is_other) { None } else { onnx::outline(path).ok() };
     let has_outline = written.is_some();
     let mut findings = Findings { outline: written.unwrap_or_default(), ..Findings::default() };
     let model = match open_model(path, &inspect.compilation, console) {

@@ -80,7 +80,7 @@ fn giving(graph: &Graph, values: &[ValueId]) -> Result<Graph> {
     Ok(rewrite::with_outputs(graph, &Vec::from_iter(outputs))?)
 }
 
-fn outer_nodes(graph: &Graph) -> impl DoubleEndedIterator<Item = &Node> {
+fn outer_nodes(graph: &Graph) -> impl Iterator<Item = &Node> {
     graph.body().nodes.iter().map(|&id| graph.node(id))
 }
 
@@ -105,8 +105,7 @@ type Difference = Option<(usize, String)>;
 
 impl<'a> Trial<'a> {
     fn compare(&self, values: &[ValueId], outputs: &Outputs) -> Difference {
-        let found = outputs.iter().flat_map(|(_, value)| compare::tensors(value));
-        let mut found = found.fuse();
+        let mut found = outputs.iter().flat_map(|(_, value)| compare::tensors(value));
         values.iter().enumerate().find_map(|(position, value)| {
             let expected = &self.expected[value];
             let difference = match found.next() {

@@ -22,7 +22,6 @@ pub const EXTENSIONS: [&str; 9] =
     ["npy", "npz", "safetensors", "json", "pb", "png", "jpg", "jpeg", "webp"];
 
 /// A file from the command line, and the input that it was given for.
-#[derive(Clone)]
 pub struct Argument<'a> {
     pub port: Option<&'a Port>,
     pub path: PathBuf,
