@@ -42,7 +42,7 @@ fn awkward(element: ElementType) -> Tensor {
     Tensor::from_integers(element, &[values.len()], values).unwrap()
 }
 
-/// A few roundings of the type. Results below the normal range may be flushed to zero.
+/// A few roundings of the type. A GPU may flush results below the normal range to zero.
 fn tolerance(element: ElementType, roundings: f64) -> Tolerance {
     match element {
         F16 => Tolerance::OfEach(1e-3, 1e-7),
@@ -131,7 +131,7 @@ fn narrow_types_convert_every_value_and_every_tie() {
         let (narrow, exactly) = (ElementType::NARROW[case], Tolerance::OfEach(0.0, 0.0));
         let patterns: Vec<u8> = (0..=u8::MAX >> (8 - narrow.value_bits())).collect();
         let all = Tensor::from_bytes(narrow, [patterns.len()], patterns)?;
-        // Subnormal `f32` numbers count as zero.
+        // A GPU may take subnormal `f32` numbers as zero.
         let mut values = all.to_floats();
         values.retain(|&value| value == 0.0 || (value as f32).is_normal());
         let ties = values.windows(2).map(|pair| (pair[0] + pair[1]) / 2.0);
@@ -189,5 +189,25 @@ fn remainders_of_doubles_are_exact_across_all_exponents() {
         let a = t.b.reshape(b, [-1, 1])?;
         let y = t.b.elementwise(Op::Binary(BinaryOp::Rem), &[a, b])?;
         t.check_within("remainder", y, Tolerance::OfEach(0.0, 0.0))
+    });
+}
+
+#[test]
+fn powers_that_a_float_holds_are_exact() {
+    compare(ROUTES, 2, |t, case| {
+        let pairs = [
+            [10.0, 2.0],
+            [10.0, 9.0],
+            [2.0, 40.0],
+            [2.0, -7.0],
+            [-3.0, 5.0],
+            [7.0, 1.0],
+            [1e4, 0.5],
+            [4.0, -1.5],
+        ];
+        let [base, exponent] = [0, 1]
+            .map(|side| t.input_of([F32, F64][case], &[pairs.len().into()], |_, i| pairs[i][side]));
+        let y = t.b.pow(base?, exponent?)?;
+        t.check_within("power", y, Tolerance::OfEach(0.0, 0.0))
     });
 }

@@ -8,11 +8,11 @@ use crate::layers::{dims, follow};
 use crate::support::trial::{Route, Trial, compare};
 use crate::support::{Built, Tolerance, difference, graph, kernels, noise, options};
 
-fn same() -> Window {
+pub fn same() -> Window {
     Window::new().padding([(1, 1); 2])
 }
 
-fn conv(
+pub fn conv(
     b: &mut GraphBuilder,
     x: ValueId,
     shape: &[usize],
@@ -23,60 +23,8 @@ fn conv(
     b.conv2d(x, weights, None, window, groups)
 }
 
-fn kernels_of(input: &str, body: impl FnOnce(&mut GraphBuilder, ValueId) -> Built) -> String {
+pub fn kernels_of(input: &str, body: impl FnOnce(&mut GraphBuilder, ValueId) -> Built) -> String {
     kernels(&graph(&[input], |b, x| body(b, x[0])).unwrap().into(), &options())
-}
-
-#[test]
-fn winograd_is_chosen_where_it_pays_and_is_allowed() {
-    let layer = |input: &str, channels: usize| {
-        let shape = [channels, channels, 3, 3];
-        Model::from(graph(&[input], |b, x| conv(b, x[0], &shape, &same(), 1)).unwrap())
-    };
-    for input in ["f32[1,32,20,20]", "f32[n,32,h,w]"] {
-        assert_eq!(kernels(&layer(input, 32), &options()), "transpose winograd transpose");
-        let direct = kernels(&layer(input, 32), &options().winograd(false));
-        assert_eq!(direct, "transpose pad gemm transpose");
-    }
-    for (input, channels) in [("f32[1,8,20,20]", 8), ("f32[1,512,2,2]", 512)] {
-        assert_eq!(kernels(&layer(input, channels), &options()), "transpose pad gemm transpose");
-    }
-}
-
-/// Both transforms, several blocks, channels that fill no vector, and patches that hang over.
-#[test]
-fn winograd_convolutions() {
-    compare(Route::KERNELS, 5, |t, case| {
-        let (batch, height, width, inputs, outputs) = [
-            (2, 23, 30, 32, 48),
-            (1, 17, 19, 21, 37),
-            (3, 6, 10, 64, 70),
-            (1, 10, 14, 130, 96),
-            (1, 40, 1, 48, 48),
-        ][case];
-        let shape = [t.size(batch), inputs.into(), t.size(height), t.size(width)];
-        let x = t.data(&shape)?;
-        let padding = [0; 2].map(|_| if case == 1 { (t.pick(..4), t.pick(..4)) } else { (1, 1) });
-        let y = conv(&mut t.b, x, &[outputs, inputs, 3, 3], &Window::new().padding(padding), 1)?;
-        let y = follow(t, y)?;
-        t.check("winograd", y)
-    });
-}
-
-#[test]
-fn winograd_keeps_what_is_not_finite_to_its_own_windows() {
-    let graph =
-        graph(&["f32[n,32,h,w]"], |b, x| conv(b, x[0], &[40, 32, 3, 3], &same(), 1)).unwrap();
-    let session = Model::from(graph.clone()).compile_with(&options()).unwrap();
-    for (height, width) in [(9, 11), (1, 1), (2, 7)] {
-        let mut values = noise(&[2, 32, height, width], 0).as_slice::<f32>().unwrap().to_vec();
-        let last = values.len() - 1;
-        (values[0], values[last / 3], values[last]) = (f32::INFINITY, f32::NEG_INFINITY, f32::NAN);
-        let inputs = [Tensor::new([2, 32, height, width], values).unwrap()];
-        let found = session.run_in_order(&inputs).unwrap()[0].to_tensor().unwrap();
-        let expected = &graph.evaluate(&inputs).unwrap()[0];
-        assert_eq!(difference(&found, expected, Tolerance::OfLargest(1e-5)), None);
-    }
 }
 
 #[test]

@@ -43,5 +43,7 @@ mod stablehlo_cases;
 mod stablehlo_files;
 mod stablehlo_kernels;
 mod structure;
+mod subnormals;
 mod tracing;
+mod winograd;
 mod zoo;

@@ -38,6 +38,20 @@ impl Epilogue {
         self.steps.len() <= 6 && self.steps.iter().all(|(op, _)| is_cheap(op))
     }
 
+    /// Whether it is at most a bias and then bounds, which count as part of a GEMM or convolution.
+    pub fn is_bias_and_clamp(&self) -> bool {
+        use BinaryOp::{Add, Max, Min};
+        use Term::{Column, Constant, Result};
+        self.steps.iter().enumerate().all(|(position, (op, terms))| match (op, &terms[..]) {
+            (Op::Binary(Add), [Result(_), Column(_)] | [Column(_), Result(_)]) => position == 0,
+            (
+                Op::Binary(Max | Min),
+                [Result(_), Constant(bound)] | [Constant(bound), Result(_)],
+            ) => !(bound.to_floats()[0] as f32).is_subnormal(),
+            _ => false,
+        })
+    }
+
     /// Finishes `vector`, which starts at `column` of the row that starts at `row`, and stores it.
     pub fn store<'c>(
         &self,

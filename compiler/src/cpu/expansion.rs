@@ -63,6 +63,8 @@ impl Expansion {
             && is_depthwise(&graph.ty(deep.operands[1]).shape, *groups)
             && graph.constant(deep.operands[1]).is_some_and(is_finite)
             && !terms.any(|term| matches!(term, Term::Whole(_)))
+            && (!(first.flushes || second.flushes)
+                || [first, second].iter().all(|own| own.epilogue.is_bias_and_clamp()))
             && first.side_inputs.len() + second.side_inputs.len() <= MOST_SIDE_INPUTS;
         let (height, width, down) =
             (ty.shape[1].as_usize()?, ty.shape[2].as_usize()?, window[0].clone());

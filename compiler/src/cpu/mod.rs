@@ -16,6 +16,7 @@ mod rows;
 mod schedule;
 mod sliding;
 mod split;
+mod subnormals;
 mod tile;
 mod transpose;
 mod view;
@@ -36,8 +37,9 @@ pub(crate) use rows::{RowKernel, RowOp};
 pub(crate) use schedule::estimate_with;
 pub(crate) use sliding::{Sliding, SlidingOp, is_depthwise};
 pub(crate) use split::grid;
+pub(crate) use subnormals::Flushing;
 pub(crate) use transpose::Transpose;
-pub(crate) use winograd::Winograd;
+pub(crate) use winograd::{Winograd, sensitive_values};
 
 /// The description of a kernel. Two with the same `Debug` text share their code.
 pub(crate) trait Kernel: std::fmt::Debug {

@@ -12,7 +12,7 @@ use knok_run_runtime::CpuTarget;
 use super::epilogue::{Epilogue, Term};
 use super::pointwise::{Pointwise, is_ordinary};
 use super::view::View;
-use super::{Expansion, Transpose, Words, has_kernel};
+use super::{Expansion, Transpose, Words, has_kernel, subnormals};
 
 /// Bounds the code size of an epilogue, and its share of a dispatch's bindings.
 const MAX_EPILOGUE_NODES: usize = 16;
@@ -38,6 +38,8 @@ pub(crate) struct Fusion {
     pub views: Vec<View>,
     /// The group that gives the anchor its data, if it runs in the same kernel.
     pub producer: Option<Box<Fusion>>,
+    /// Whether the kernel flushes subnormals to zero.
+    pub flushes: bool,
 }
 
 impl Fusion {
@@ -62,6 +64,7 @@ impl Fusion {
             viewed,
             views,
             producer,
+            flushes: false,
         }
     }
 }
@@ -136,13 +139,17 @@ struct Planner<'g> {
 
 impl Planner<'_> {
     fn fuse(&mut self, anchor: NodeId, data: Option<ValueId>, region: &Region) {
-        let fusion = Fusion { viewed: Vec::from_iter(data), ..Fusion::bare(self.graph, anchor) };
-        let (mut fusion, members) = match self.graph.node(anchor).op {
+        let (node, viewed) = (self.graph.node(anchor), Vec::from_iter(data));
+        let flushes = subnormals::has_tiny_weights(self.graph, node);
+        let fusion = Fusion { viewed, flushes, ..Fusion::bare(self.graph, anchor) };
+        let (mut fusion, members) = match node.op {
             Op::Attention { .. } => self.with_views(fusion, region),
             Op::Reduce { .. } => (fusion, vec![anchor]),
             _ => self.with_epilogue(fusion, region),
         };
+        fusion.flushes |= subnormals::is_bare_product(self.graph, node, &fusion.epilogue);
         fusion.producer = self.take_producer(&fusion, region).map(Box::new);
+        fusion.flushes |= fusion.producer.as_ref().is_some_and(|producer| producer.flushes);
         self.plan.steps.extend(members.into_iter().map(|member| (member, Step::Absorbed)));
         self.plan
             .steps
@@ -263,6 +270,9 @@ impl Planner<'_> {
             else {
                 break;
             };
+            if fusion.flushes && !fusion.epilogue.is_bias_and_clamp() {
+                break;
+            }
             fusion.result = node.results[0];
             inside.insert(fusion.result, term);
             members.push(id);

@@ -6,7 +6,7 @@ use super::epilogue::Epilogue;
 use super::frame::Mask;
 use super::reduce::total;
 use super::{Frame, Kernel};
-use crate::mlir::{Emitter, Index, Number, exp_of_nonpositive};
+use crate::mlir::{Emitter, Index, Number, scaled_exp_of_nonpositive};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum RowOp {
@@ -60,7 +60,7 @@ impl Kernel for RowKernel {
                     // This skips NaN, which reaches the result through its own exponential.
                     let greatest = total(frame, length, f64::NEG_INFINITY, Number::at_least, x);
                     let sum = sum_of(&|at, mask| {
-                        let power = exp_of_nonpositive(x(at, mask) - greatest);
+                        let (power, _) = scaled_exp_of_nonpositive(x(at, mask) - greatest);
                         frame.output.store_masked(start + at, mask, power);
                         power
                     });

@@ -8,8 +8,8 @@ use knok_run_runtime::bundle::Panels;
 use super::Lowering;
 use super::dispatch::Operand;
 use crate::cpu::{
-    Attention, Expansion, Fusion, Gemm, Kernel, Pack, Pad, Reduce, RowKernel, RowOp, Sliding,
-    SlidingOp, Transpose, Weights, Winograd, Words, is_depthwise, is_finite,
+    Attention, Expansion, Flushing, Fusion, Gemm, Kernel, Pack, Pad, Reduce, RowKernel, RowOp,
+    Sliding, SlidingOp, Transpose, Weights, Winograd, Words, is_depthwise, is_finite,
 };
 use crate::mlir::Value;
 
@@ -66,8 +66,16 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
             Op::Conv { window, groups: 1, .. }
                 if let Some(weights) =
                     graph.constant(node.operands[1]).filter(|_| self.winograd)
-                    && let Some(winograd) =
-                        Winograd::new(shape(0), weights, window, &epilogue, wish, cpu) =>
+                    && let is_sensitive = self.sensitive.contains(&node.results[0])
+                    && let Some(winograd) = Winograd::new(
+                        shape(0),
+                        weights,
+                        window,
+                        &epilogue,
+                        is_sensitive,
+                        wish,
+                        cpu,
+                    ) =>
             {
                 let (ty, own) = (winograd.transformed_type(), winograd.clone());
                 let transformed =
@@ -104,6 +112,9 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         inputs.extend(self.buffers(&fusion.side_inputs));
         let product = fusion.producer.as_ref().map_or(node, |first| graph.node(first.anchor));
         self.out.schedules.extend(kernel.schedule().map(|own| (product.source.clone(), own)));
+        if fusion.flushes {
+            kernel = Box::new(Flushing { kernel, architecture: cpu.architecture });
+        }
         let (result, _) = self.dispatch(&mut *kernel, &inputs, graph.ty(fusion.result));
         if let Some(site) = self.out.sites.last_mut() {
             let anchors =

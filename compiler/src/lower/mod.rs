@@ -23,7 +23,7 @@ use knok_run_ir::{Dim, ElementType, Graph, Node, Op, Region, Source, Tensor, Ten
 use knok_run_runtime::bundle::Panels;
 use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT, Hazard, Program, Requirement, Site};
 
-use crate::cpu::{Plan, Step};
+use crate::cpu::{Plan, Step, sensitive_values};
 use crate::gpu::Product;
 use crate::mlir::{self, Emitter, Value, types_of};
 use crate::{CompileError, Target};
@@ -65,6 +65,7 @@ pub(crate) fn lower<'g>(
             tensors: HashMap::new(),
             overwritable: in_place::overwritable(graph),
             winograd: target.winograd,
+            sensitive: sensitive_values(graph),
             gpu_kernels: target.is_gpu() && target.kernels,
             asks_for_threads: false,
             distinct_launches: 0,
@@ -92,6 +93,8 @@ struct Lowering<'c, 'g, 'p> {
     tensors: HashMap<ValueId, Value<'c>>,
     overwritable: HashSet<ValueId>,
     winograd: bool,
+    /// The values in which Winograd's rounding error would show.
+    sensitive: HashSet<ValueId>,
     gpu_kernels: bool,
     asks_for_threads: bool,
     distinct_launches: usize,

@@ -77,6 +77,21 @@ impl<'c> Emitter<'c> {
         }
     }
 
+    /// `usual`, or if the scalar `condition` holds, what `rare` computes only then.
+    pub fn replaced_if<const N: usize>(
+        &'c self,
+        condition: Number<'c>,
+        usual: [Number<'c>; N],
+        rare: impl FnOnce() -> [Number<'c>; N],
+    ) -> [Number<'c>; N] {
+        let values = |numbers: [Number<'c>; N]| numbers.map(|number| number.value);
+        let then = self.region(&[], |_| self.op("scf.yield", &values(rare())).done());
+        let otherwise = self.region(&[], |_| self.op("scf.yield", &values(usual)).done());
+        let branch = self.op("scf.if", &[condition.value]).region(then).region(otherwise);
+        let results = branch.results(&types_of(&values(usual)));
+        std::array::from_fn(|i| Number { value: results[i], ..usual[i] })
+    }
+
     pub fn branch(&'c self, condition: Number<'c>, then: impl FnOnce(), otherwise: impl FnOnce()) {
         let finish = || self.op("scf.yield", &[]).done();
         let then = self.region(&[], |_| {

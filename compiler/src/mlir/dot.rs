@@ -2,7 +2,7 @@
 
 use knok_run_ir::ElementType::{F32, I16, I32, U8};
 
-use super::{Number, array};
+use super::Number;
 
 impl Number<'_> {
     /// The same bits as a vector of another type.
@@ -35,10 +35,7 @@ impl Number<'_> {
 
     fn intrinsic(self, name: &str, operands: &[Self]) -> Self {
         let values: Vec<_> = operands.iter().map(|operand| operand.value).collect();
-        let call =
-            self.e.op("llvm.call_intrinsic", &values).attribute("intrin", &format!("\"{name}\""));
-        let call =
-            call.attribute("op_bundle_sizes", &array("i32", &[0; 0])).segments(&[values.len(), 0]);
+        let call = self.e.intrinsic(name, &values);
         Self { value: call.result(self.e.number_type(I32, self.lanes)), ..self }
     }
 }

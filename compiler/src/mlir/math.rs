@@ -14,8 +14,8 @@ use super::Number;
 /// The layout of a float type, and the lengths of series that reach its precision.
 pub(super) struct Format {
     bits: ElementType,
-    fraction_bits: i64,
-    bias: i64,
+    pub fraction_bits: i64,
+    pub bias: i64,
     exp_terms: usize,
     log_terms: usize,
     pub sine_terms: usize,
@@ -82,7 +82,7 @@ pub(super) fn nearest_integer<'c>(
 }
 
 /// A small `x`, which no compiler merges with the terms that are added to it.
-pub(super) fn settled(x: Number) -> Number {
+fn settled(x: Number) -> Number {
     if x.e.is_algebraic { x.at_most(1e10) } else { x }
 }
 
@@ -121,19 +121,33 @@ pub(super) fn exp(x: Number) -> Number {
     let (fraction, shifted) =
         exp_parts(x.at_least(-limit).at_most(limit), 0, &series(exp_terms, inverse_factorial));
     let n = shifted - bits_of(x.like(integer_shifter(x)));
+    // An exact zero costs no time, where an underflow can cost a hundred cycles.
+    let fraction = fraction.unless(x.less(-limit), 0.0);
     // In two steps, so that results near either end of the range overflow or vanish properly.
     let half = n.binary("arith.shrsi", 1);
     fraction * power_of_two(half, x) * power_of_two(n - half, x)
 }
 
-/// A shorter `exp` for `x <= 0` or NaN. Results too small for a normal float are exactly zero.
+/// A shorter `exp` for `x <= 0` or NaN. Results too small for a normal float are about zero.
 pub(crate) fn exp_of_nonpositive(x: Number) -> Number {
+    exp_times_power_of_two(x, 0)
+}
+
+/// [`exp_of_nonpositive`] times a power of two, and that factor. It lifts subnormal results into the
+/// normal range, so a quotient of such numbers underflows gradually.
+pub(crate) fn scaled_exp_of_nonpositive(x: Number) -> (Number, f64) {
+    let power = format(x).fraction_bits + 3;
+    (exp_times_power_of_two(x, power), (1_i64 << power) as f64)
+}
+
+fn exp_times_power_of_two(x: Number, power: i64) -> Number {
     let Format { bias, fraction_bits, exp_terms, .. } = format(x);
     let coefficients = match x.element {
         ElementType::F64 => series(exp_terms - 1, inverse_factorial),
         _ => SHORT_EXP.to_vec(),
     };
-    let (fraction, exponent) = exp_parts(x.at_least(-bias as f64 * LN_2), bias, &coefficients);
+    let offset = bias + power;
+    let (fraction, exponent) = exp_parts(x.at_least(-offset as f64 * LN_2), offset, &coefficients);
     fraction * exponent.binary("arith.shli", fraction_bits).cast("arith.bitcast", x.element)
 }
 
@@ -209,7 +223,7 @@ pub(super) fn atan(x: Number) -> Number {
 pub(super) fn pow<'c>(base: Number<'c>, exponent: Number<'c>) -> Number<'c> {
     let is_whole = |x: Number<'c>| x.unary("math.floor").equals(x);
     let is_not = |condition: Number<'c>| condition.equals(0);
-    let magnitude = exp(exponent * log(base.abs()))
+    let magnitude = pow_of_magnitude(base.abs(), exponent)
         .unless(base.abs().equals(1.0) & is_not(exponent.is_nan()), 1.0);
     let odd = is_whole(exponent) & is_not(is_whole(exponent * 0.5));
     let has_no_root = base.less(0.0) & base.greater(f64::NEG_INFINITY) & is_not(is_whole(exponent));
@@ -217,6 +231,27 @@ pub(super) fn pow<'c>(base: Number<'c>, exponent: Number<'c>) -> Number<'c> {
         .unless(odd, with_sign_of(magnitude, base))
         .unless(has_no_root, f64::NAN)
         .unless(exponent.equals(0.0) | base.equals(1.0), 1.0)
+}
+
+/// Exact where the common powers are, since `pow(10, 2)` may be compared or cast to an integer.
+fn pow_of_magnitude<'c>(base: Number<'c>, exponent: Number<'c>) -> Number<'c> {
+    const BITS: i64 = 6;
+    if base.element == ElementType::F32 && !base.e.is_algebraic {
+        let [base, exponent] = [base, exponent].map(|x| x.convert(ElementType::F64));
+        return exp(exponent * log(base)).convert(ElementType::F32);
+    }
+    // Whole and half exponents, by squaring.
+    let halves = (exponent.abs() * 2.0).at_most(((2 << BITS) - 1) as f64).convert(ElementType::I32);
+    let has = |bit: i64| (halves & (1_i64 << bit)).greater(0);
+    let (mut power, mut square) = (base.like(1.0).unless(has(0), base.unary("math.sqrt")), base);
+    for bit in 1..=BITS {
+        (power, square) = (power.unless(has(bit), power * square), square * square);
+    }
+    let least_normal = 2_f64.powi(1 - format(base).bias as i32);
+    let is_in_range = power.greater(least_normal) & power.less(1.0 / least_normal);
+    let is_exact = halves.convert(base.element).equals(exponent.abs() * 2.0) & is_in_range;
+    let power = power.unless(exponent.less(0.0), base.like(1.0) / power);
+    exp(exponent * log(base)).unless(is_exact, power)
 }
 
 /// `x * y` modulo `modulus`, for significands of `float`. That gives the quotient to within 32, and
@@ -233,13 +268,15 @@ pub(super) fn remainder<'c>(a: Number<'c>, b: Number<'c>) -> Number<'c> {
         return a.binary("arith.remf", b);
     }
     let unit = 1_i64 << format(a).fraction_bits;
-    let significand = |x: Number<'c>| (bits_of(x) & (unit - 1)) | unit;
-    let exponent = |x: Number<'c>| bits_of(x.abs()).binary("arith.shrsi", format(x).fraction_bits);
-    let (modulus, gap) = (significand(b), (exponent(a) - exponent(b)).at_least(0));
+    // A subnormal has the exponent of the least normal number, and no leading one.
+    let exponent =
+        |x: Number<'c>| bits_of(x.abs()).binary("arith.shrsi", format(x).fraction_bits).at_least(1);
+    let significand = |x: Number<'c>| bits_of(x.abs()) - (exponent(x) - 1) * unit;
+    let (modulus, gap) = (significand(b).at_least(1), (exponent(a) - exponent(b)).at_least(0));
     let reduced = |n: Number<'c>| n.binary("arith.remsi", modulus);
 
     // Two to the power of the gap, by squaring. A body of `linalg.generic` cannot hold a loop.
-    let start = gap.like(1).binary("arith.shli", gap.binary("arith.shrsi", 6));
+    let start = reduced(gap.like(1).binary("arith.shli", gap.binary("arith.shrsi", 6)));
     let power = (0..6_i64).rev().fold(start, |power, bit| {
         let doubles = gap.binary("arith.shrsi", bit) & 1;
         reduced(modular_product([power, power, modulus], a.element).binary("arith.shli", doubles))
@@ -252,8 +289,8 @@ pub(super) fn remainder<'c>(a: Number<'c>, b: Number<'c>) -> Number<'c> {
 }
 
 pub(super) fn sigmoid(x: Number) -> Number {
-    let small = exp_of_nonpositive(-x.abs());
-    x.like(1.0).unless(x.less(0.0), small) / (small + 1.0)
+    let (small, one) = scaled_exp_of_nonpositive(-x.abs());
+    x.like(one).unless(x.less(0.0), small) / (small + one)
 }
 
 pub(super) fn tanh(x: Number) -> Number {

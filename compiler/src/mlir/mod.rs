@@ -4,6 +4,7 @@ mod buffer;
 mod control;
 mod dot;
 mod elementwise;
+mod flush;
 mod index;
 mod math;
 mod narrow;
@@ -27,7 +28,7 @@ use crate::{CompileError, Target};
 pub(crate) use buffer::Buffer;
 pub(crate) use elementwise::apply;
 pub(crate) use index::{Index, IntoIndex};
-pub(crate) use math::exp_of_nonpositive;
+pub(crate) use math::{exp_of_nonpositive, scaled_exp_of_nonpositive};
 pub(crate) use number::Number;
 
 pub(crate) type Value<'c> = melior::ir::Value<'c, 'c>;
@@ -253,6 +254,13 @@ impl<'c> Emitter<'c> {
             e: self,
             builder: OperationBuilder::new(name, self.location.get()).add_operands(operands),
         }
+    }
+
+    /// A call of one of LLVM's intrinsics.
+    pub fn intrinsic(&'c self, name: &str, operands: &[Value<'c>]) -> Pending<'c> {
+        let call =
+            self.op("llvm.call_intrinsic", operands).attribute("intrin", &format!("\"{name}\""));
+        call.attribute("op_bundle_sizes", &array("i32", &[0; 0])).segments(&[operands.len(), 0])
     }
 
     pub fn ty(&self, text: &str) -> Type<'c> {

@@ -71,7 +71,7 @@ fn unit(format: Minifloat) -> f64 {
 fn decode(code: Number, format: Minifloat) -> Number {
     let (size, (shift, bias)) = (code & i64::from(!format.sign), excess(format));
     let normal = size.binary("arith.shli", shift) + (bias << F32_FRACTION_BITS);
-    // The least power of two is subnormal as an `f32`, and arithmetic would flush it to zero.
+    // The least power of two is subnormal as an `f32`, and a GPU's arithmetic may flush it to zero.
     let small = if format.sign == 0 {
         code.like(1_i64 << 22).cast("arith.bitcast", F32)
     } else {

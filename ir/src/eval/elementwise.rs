@@ -42,7 +42,7 @@ fn float_unary(op: UnaryOp, x: f64) -> f64 {
         UnaryOp::Tanh => x.tanh(),
         UnaryOp::Erf => libm::erf(x),
         UnaryOp::Erfc => libm::erfc(x),
-        UnaryOp::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+        UnaryOp::Sigmoid => x.min(0.0).exp() / (1.0 + (-x.abs()).exp()),
         UnaryOp::Gelu => 0.5 * x * libm::erfc(-x / SQRT_2),
         UnaryOp::GeluTanh => {
             0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)).tanh())

@@ -11,6 +11,8 @@ mod empty;
 mod memory;
 mod patient;
 mod slabs;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod subnormals;
 mod trace;
 mod workers;
 

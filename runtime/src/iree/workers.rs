@@ -40,6 +40,8 @@ unsafe extern "C" {
 /// Workers that take every allowed CPU each stay on one. Left to itself, Linux can keep two of them
 /// on one core for hundreds of calls. Fewer stay free, so that several processes can spread out.
 pub(super) fn start(threads: usize) -> Result<Owned<c_void>> {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    super::subnormals::link();
     let pinned = |cpu: usize| {
         let mut affinity = sys::iree_thread_affinity_t::default();
         affinity.set_id_assigned(1);

@@ -2,9 +2,7 @@
 //!
 //! Its inputs are the data, the transformed weights, and the weights as they were.
 
-use super::{TAPS, Winograd};
-use crate::cpu::frame::Mask;
-use crate::cpu::split::Range;
+use super::Winograd;
 use crate::cpu::tile::Lookahead;
 use crate::cpu::view::unflatten;
 use crate::cpu::{Frame, Memory};
@@ -12,29 +10,29 @@ use crate::mlir::{Index, Number};
 
 /// A row for each patch of a block, at each point.
 #[derive(Clone, Copy)]
-struct Planes<'c> {
-    memory: Memory<'c>,
-    row: usize,
-    plane: usize,
-    points: usize,
+pub(super) struct Planes<'c> {
+    pub memory: Memory<'c>,
+    pub row: usize,
+    pub plane: usize,
+    pub points: usize,
 }
 
-struct Block<'a, 'c> {
-    kernel: &'a Winograd,
-    frame: &'a Frame<'c>,
+pub(super) struct Block<'a, 'c> {
+    pub kernel: &'a Winograd,
+    pub frame: &'a Frame<'c>,
     first: Index<'c>,
     count: Index<'c>,
     data: Planes<'c>,
-    products: Planes<'c>,
+    pub products: Planes<'c>,
 }
 
 /// One patch of a block. `top` and `left` are its place in the result.
 #[derive(Clone, Copy)]
-struct Patch<'c> {
-    slot: Index<'c>,
-    image: Index<'c>,
-    top: Index<'c>,
-    left: Index<'c>,
+pub(super) struct Patch<'c> {
+    pub slot: Index<'c>,
+    pub image: Index<'c>,
+    pub top: Index<'c>,
+    pub left: Index<'c>,
 }
 
 pub(super) fn emit<'c>(kernel: &Winograd, frame: &Frame<'c>) {
@@ -67,19 +65,19 @@ impl<'c> Planes<'c> {
         (0..self.points).map(|point| first + point * step * self.plane).collect()
     }
 
-    fn across(self, row: Index<'c>, at: Index<'c>) -> Vec<Index<'c>> {
+    pub fn across(self, row: Index<'c>, at: Index<'c>) -> Vec<Index<'c>> {
         self.line(row * self.points, 1, at)
     }
 
-    fn down(self, column: Index<'c>, at: Index<'c>) -> Vec<Index<'c>> {
+    pub fn down(self, column: Index<'c>, at: Index<'c>) -> Vec<Index<'c>> {
         self.line(column, self.points, at)
     }
 
-    fn load(self, places: &[Index<'c>]) -> Vec<Number<'c>> {
+    pub fn load(self, places: &[Index<'c>]) -> Vec<Number<'c>> {
         places.iter().map(|&at| self.memory.load(at)).collect()
     }
 
-    fn store(self, places: &[Index<'c>], vectors: &[Number<'c>]) {
+    pub fn store(self, places: &[Index<'c>], vectors: &[Number<'c>]) {
         places.iter().zip(vectors).for_each(|(&at, &vector)| self.memory.store(at, vector));
     }
 }
@@ -94,11 +92,11 @@ impl<'c> Block<'_, 'c> {
     }
 
     /// The input's row and column under the first tap for a pixel of the result.
-    fn origin(&self, top: Index<'c>, left: Index<'c>) -> [Index<'c>; 2] {
+    pub fn origin(&self, top: Index<'c>, left: Index<'c>) -> [Index<'c>; 2] {
         [top - &self.kernel.window[0].before, left - &self.kernel.window[1].before]
     }
 
-    fn input_at(&self, image: Index<'c>, row: Index<'c>, column: Index<'c>) -> Index<'c> {
+    pub fn input_at(&self, image: Index<'c>, row: Index<'c>, column: Index<'c>) -> Index<'c> {
         ((image * &self.kernel.shape[1] + row) * &self.kernel.shape[2] + column)
             * self.kernel.inputs
     }
@@ -165,104 +163,5 @@ impl<'c> Block<'_, 'c> {
                 products.memory.store(row + position % tile.vectors * tile.lanes, sum);
             }
         });
-    }
-
-    /// Turns the products of a patch into its results, and stores those.
-    fn finish(&self, patch: Patch<'c>, panel: Index<'c>) {
-        let (kernel, frame, e, products) = (self.kernel, self.frame, self.frame.e, self.products);
-        let (transform, tile, start) = (kernel.transform, kernel.tile, patch.slot * products.row);
-        let first_output = panel * tile.width();
-        let vectors =
-            (e.index(kernel.outputs) - first_output).div_ceil(tile.lanes).min(tile.vectors);
-        let vectors = (panel * tile.vectors, panel * tile.vectors + vectors);
-        let row_of = |row, column| {
-            let [height, width] = kernel.sides();
-            ((patch.image * &height + patch.top + row) * &width + patch.left + column)
-                * kernel.outputs
-        };
-        e.each((0, products.points), 1, |column| {
-            e.each((0, tile.width()), tile.lanes, |output| {
-                let places = products.down(column, start + output);
-                products.store(&places, &transform.of_products(&products.load(&places)));
-            })
-        });
-        let zero = vec![frame.splat(0.0)];
-        let check = e.fold((0, transform.results()), 1, zero, |row, check| {
-            e.fold((0, tile.width()), tile.lanes, check, |output, check| {
-                let places = products.across(row, start + output);
-                let results = transform.of_products(&products.load(&places));
-                products.store(&places, &results);
-                vec![
-                    results[1..]
-                        .iter()
-                        .fold(results[0], |sum, &result| sum + result)
-                        .mul_add(0.0, check[0]),
-                ]
-            })
-        });
-        let place = |row: Index<'c>, column, output: Index<'c>| {
-            (row * products.points + column) * products.plane + start + (output - first_output)
-        };
-        let each_result = |body: &dyn Fn(Index<'c>, Index<'c>, Index<'c>, Mask<'c>)| {
-            self.each_result(patch, vectors, body)
-        };
-        // The transform spreads an infinity or a NaN over the whole patch.
-        let again = || {
-            each_result(&|row, column, output, mask| {
-                let sum = self.direct(
-                    patch.image,
-                    self.origin(patch.top + row, patch.left + column),
-                    output,
-                    mask,
-                );
-                products.memory.store(place(row, column, output), sum);
-            })
-        };
-        e.branch(check[0].lane_sum().is_nan(), again, || ());
-        each_result(&|row, column, output, mask| {
-            let sum = products.memory.load(place(row, column, output));
-            kernel.epilogue.store(frame, row_of(row, column), output, mask, sum);
-        });
-    }
-
-    /// Calls `body` with the row and column within the patch of each of its pixels, and each vector.
-    fn each_result(
-        &self,
-        patch: Patch<'c>,
-        vectors: Range<'c>,
-        body: &dyn Fn(Index<'c>, Index<'c>, Index<'c>, Mask<'c>),
-    ) {
-        let (frame, side, [height, width]) =
-            (self.frame, self.kernel.transform.results(), self.kernel.sides());
-        let (e, outputs) = (frame.e, self.kernel.outputs.into());
-        e.each((0, (e.index(&height) - patch.top).min(side)), 1, |row| {
-            e.each((0, (e.index(&width) - patch.left).min(side)), 1, |column| {
-                frame.vectors_in(vectors, &outputs, |output, mask| body(row, column, output, mask))
-            })
-        });
-    }
-
-    /// One vector of the result, by the definition of the convolution.
-    fn direct(
-        &self,
-        image: Index<'c>,
-        [top, left]: [Index<'c>; 2],
-        output: Index<'c>,
-        mask: Mask<'c>,
-    ) -> Number<'c> {
-        let (kernel, frame, e) = (self.kernel, self.frame, self.frame.e);
-        let inside =
-            |first: Index<'c>, axis: usize| (first.max(0), (first + TAPS).min(&kernel.shape[axis]));
-        e.fold(inside(top, 1), 1, vec![frame.splat(0.0)], |row, sum| {
-            e.fold(inside(left, 2), 1, sum, |column, sum| {
-                let tap = (row - top) * TAPS + column - left;
-                e.fold((0, kernel.inputs), 1, sum, |channel, sum| {
-                    let element =
-                        frame.inputs[0].load_spread(self.input_at(image, row, column) + channel);
-                    let at = (tap * kernel.inputs + channel) * kernel.outputs + output;
-                    vec![element.mul_add(frame.inputs[2].load_masked(at, mask), sum[0])]
-                })
-            })
-        })[0]
     }
 }

@@ -3,9 +3,15 @@
 //! The result is cut into square patches. At each point of the transform, the patches times the
 //! transformed weights are one matrix product. A block of patches goes through the transform, the
 //! products and the way back without leaving the stack.
+//!
+//! Its rounding error is kept from showing in three ways: `weights` and `readers` rule out layers when
+//! they are compiled, and `finish` recomputes pixels during the call.
 
 mod block;
+mod finish;
+mod readers;
 mod transform;
+mod weights;
 
 use knok_run_ir::schedule::Schedule;
 use knok_run_ir::{Dim, ElementType, Tensor, TensorType, WindowAxis};
@@ -18,6 +24,7 @@ use super::schedule::{self, PRODUCTS_PER_ELEMENT};
 use super::tile::Tile;
 use super::{Frame, Kernel};
 use crate::mlir::{Emitter, Index};
+pub(crate) use readers::sensitive_values;
 use transform::Transform;
 
 const TAPS: usize = 3;
@@ -54,12 +61,14 @@ pub(crate) struct Winograd {
 }
 
 impl Winograd {
-    /// The kernel for a convolution of one group, if it is wished for or likely to be the fastest.
+    /// The kernel for a convolution of one group, if a schedule asks for it, or if it is likely to be
+    /// the fastest and its rounding error cannot show.
     pub fn new(
         shape: &[Dim],
         weights: &Tensor,
         window: &[WindowAxis],
         epilogue: &Epilogue,
+        has_sensitive_readers: bool,
         wish: Schedule,
         cpu: &CpuTarget,
     ) -> Option<Self> {
@@ -88,7 +97,8 @@ impl Winograd {
         let (time, kernel) = candidates.min_by(|a, b| a.0.total_cmp(&b.0))?;
         let taps = (TAPS * TAPS) as f64;
         let direct = overlapped(taps * kernel.typical_count(1), taps * PRODUCTS_PER_WEIGHT);
-        ((is_wished || time < direct) && is_finite(weights)).then_some(kernel)
+        let is_safe = || !has_sensitive_readers && weights::are_generic(weights);
+        ((is_wished || (time < direct && is_safe())) && is_finite(weights)).then_some(kernel)
     }
 
     /// The height and width of the result.

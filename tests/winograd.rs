@@ -1,0 +1,204 @@
+//! Where Winograd's method is used, and that its rounding error never shows.
+
+use knok_run::ElementType::{F16, I32};
+use knok_run::{Graph, GraphBuilder, Model, Tensor, ValueId, Window};
+use knok_run_ir::schedule::{Algorithm, Processor, Schedule};
+
+use crate::kernels::{conv, kernels_of, same};
+use crate::layers::follow;
+use crate::support::onnx::run;
+use crate::support::trial::{Route, compare};
+use crate::support::{Built, Tolerance, difference, floats, graph, kernels, noise, options};
+
+#[test]
+fn winograd_is_chosen_where_it_pays_and_is_allowed() {
+    let layer = |input: &str, channels: usize| {
+        let shape = [channels, channels, 3, 3];
+        Model::from(graph(&[input], |b, x| conv(b, x[0], &shape, &same(), 1)).unwrap())
+    };
+    for input in ["f32[1,32,20,20]", "f32[n,32,h,w]"] {
+        assert_eq!(kernels(&layer(input, 32), &options()), "transpose winograd transpose");
+        let direct = kernels(&layer(input, 32), &options().winograd(false));
+        assert_eq!(direct, "transpose pad gemm transpose");
+    }
+    for (input, channels) in [("f32[1,8,20,20]", 8), ("f32[1,512,2,2]", 512)] {
+        assert_eq!(kernels(&layer(input, channels), &options()), "transpose pad gemm transpose");
+    }
+}
+
+/// Both transforms, several blocks, channels that fill no vector, and patches that hang over.
+#[test]
+fn winograd_convolutions() {
+    compare(Route::KERNELS, 5, |t, case| {
+        let (batch, height, width, inputs, outputs) = [
+            (2, 23, 30, 32, 48),
+            (1, 17, 19, 21, 37),
+            (3, 6, 10, 64, 70),
+            (1, 10, 14, 130, 96),
+            (1, 40, 1, 48, 48),
+        ][case];
+        let shape = [t.size(batch), inputs.into(), t.size(height), t.size(width)];
+        let x = t.data(&shape)?;
+        let padding = [0; 2].map(|_| if case == 1 { (t.pick(..4), t.pick(..4)) } else { (1, 1) });
+        let y = conv(&mut t.b, x, &[outputs, inputs, 3, 3], &Window::new().padding(padding), 1)?;
+        let y = follow(t, y)?;
+        t.check("winograd", y)
+    });
+}
+
+#[test]
+fn winograd_keeps_what_is_not_finite_to_its_own_windows() {
+    let graph =
+        graph(&["f32[n,32,h,w]"], |b, x| conv(b, x[0], &[40, 32, 3, 3], &same(), 1)).unwrap();
+    let session = Model::from(graph.clone()).compile_with(&options()).unwrap();
+    for (height, width) in [(9, 11), (1, 1), (2, 7)] {
+        let mut values = noise(&[2, 32, height, width], 0).as_slice::<f32>().unwrap().to_vec();
+        let last = values.len() - 1;
+        (values[0], values[last / 3], values[last]) = (f32::INFINITY, f32::NEG_INFINITY, f32::NAN);
+        let inputs = [Tensor::new([2, 32, height, width], values).unwrap()];
+        let found = session.run_in_order(&inputs).unwrap()[0].to_tensor().unwrap();
+        let expected = &graph.evaluate(&inputs).unwrap()[0];
+        assert_eq!(difference(&found, expected, Tolerance::OfLargest(1e-5)), None);
+    }
+}
+
+/// `values` with `change` applied, which also gets each element's position.
+fn changed(values: &Tensor, change: impl Fn(usize, f32) -> f32) -> Tensor {
+    let old = values.as_slice::<f32>().unwrap().iter().enumerate();
+    floats(values.shape(), &Vec::from_iter(old.map(|(i, &value)| change(i, value))))
+}
+
+fn layer(weights: Tensor) -> Graph {
+    let built = graph(&["f32[1,32,h,w]"], |b, x| {
+        let weights = b.constant(weights);
+        b.conv2d(x[0], weights, None, &same(), 1)
+    });
+    built.unwrap()
+}
+
+/// Each result is as accurate as the data in its own window allows, and a window of zeros gives zero.
+#[test]
+fn large_values_cost_their_neighbours_no_accuracy() {
+    const SIDE: usize = 27;
+    let weights = noise(&[41, 32, 3, 3], 1);
+    let (mut graph, magnitudes) = (layer(weights.clone()), layer(changed(&weights, |_, _| 0.5)));
+    let data = noise(&[1, 32, SIDE, SIDE], 0);
+    let place = |i: usize| (i / (SIDE * SIDE), i / SIDE % SIDE, i % SIDE);
+    let mut inputs = Vec::new();
+    for large in [-1e9, 1e4, 300.0, 3e37] {
+        inputs.push(changed(&data, |i, x| if place(i).2 > 13 { large / 32.0 } else { x }));
+        inputs.push(changed(&data, |i, x| if place(i).0 == 5 && i % 53 == 0 { large } else { x }));
+    }
+    inputs.push(changed(
+        &data,
+        |i, x| if place(i).1 % 9 < 4 && place(i).2 % 7 < 3 { 0.0 } else { x },
+    ));
+    inputs.push(changed(&data, |i, x| if i % 1009 == 0 { x } else { 0.0 }));
+    for algorithm in [Algorithm::Winograd2, Algorithm::Winograd4] {
+        let nodes = graph.walk(graph.body());
+        let sums = nodes.iter().find(|node| node.operands.len() == 2).unwrap().results[0];
+        graph.set_schedule(
+            sums,
+            Processor::Cpu,
+            Schedule { algorithm: Some(algorithm), tile: None },
+        );
+        assert!(kernels(&graph.clone().into(), &options()).contains("winograd"));
+        let session = Model::from(graph.clone()).compile_with(&options()).unwrap();
+        for (number, x) in inputs.iter().enumerate() {
+            let found = run(&session, std::slice::from_ref(x))[0].to_floats();
+            let expected = graph.evaluate(std::slice::from_ref(x)).unwrap()[0].to_floats();
+            let scale = magnitudes.evaluate(&[changed(x, |_, x| x.abs())]).unwrap()[0].to_floats();
+            let wrong =
+                (0..found.len()).find(|&i| !((found[i] - expected[i]).abs() <= 4e-6 * scale[i]));
+            assert_eq!(
+                wrong.map(|i| (found[i], expected[i])),
+                None,
+                "{algorithm:?}, input {number}"
+            );
+        }
+    }
+}
+
+#[test]
+fn filters_that_count_or_select_are_computed_directly() {
+    let trained = noise(&[32, 32, 3, 3], 1);
+    let uses_winograd = |change: &dyn Fn(usize, usize, f32) -> f32| {
+        let weights = changed(&trained, |i, weight| change(i / 288, i / 9 % 32, weight));
+        kernels(&layer(weights).into(), &options()).contains("winograd")
+    };
+    assert!(uses_winograd(&|_, _, weight| weight));
+    let dead =
+        |output, input, weight| if output == 3 || input == 4 { weight * 1e-12 } else { weight };
+    assert!(uses_winograd(&dead));
+    assert!(uses_winograd(&|_, _, weight| knok_run_ir::f16::from_f32(weight).to_f32()));
+
+    assert!(!uses_winograd(&|_, _, _| 1.0));
+    assert!(!uses_winograd(&|_, _, weight| weight.signum()));
+    assert!(!uses_winograd(&|_, _, weight| (weight * 1e4).round()));
+    assert!(!uses_winograd(&|_, _, weight| (weight * 16.0).round() / 64.0));
+    assert!(!uses_winograd(&|output, _, weight| if output == 7 { weight.abs() } else { weight }));
+    assert!(!uses_winograd(&|output, input, weight| if output / 8 == input / 8 {
+        weight
+    } else {
+        0.0
+    }));
+    assert!(!uses_winograd(&|output, input, weight| if output == 0 && input > 1 {
+        0.0
+    } else {
+        weight
+    }));
+    assert!(!uses_winograd(&|output, input, weight| if input == 0 && output > 1 {
+        0.0
+    } else {
+        weight
+    }));
+}
+
+#[test]
+fn a_count_of_a_mask_is_exact() {
+    let mask = changed(&noise(&[1, 32, 20, 20], 0), |_, x| f32::from(x > 0.99));
+    let graph = layer(floats(&[16, 32, 3, 3], &[1.0; 16 * 288]));
+    let session = Model::from(graph.clone()).compile_with(&options()).unwrap();
+    assert_eq!(run(&session, std::slice::from_ref(&mask)), graph.evaluate(&[mask]).unwrap());
+}
+
+#[test]
+fn readers_that_magnify_an_error_get_direct_sums() {
+    type Reader = fn(&mut GraphBuilder, ValueId) -> Built;
+    let uses_winograd = |reader: Reader| {
+        let found = kernels_of("f32[1,32,20,20]", |b, x| {
+            conv(b, x, &[32, 32, 3, 3], &same(), 1).and_then(|y| reader(b, y))
+        });
+        found.contains("winograd")
+    };
+    let magnifying: [Reader; 8] = [
+        |b, y| b.scalar_like(y, 0.0).and_then(|zero| b.equal(y, zero)),
+        |b, y| b.convert(y, I32),
+        |b, y| b.relu(y).and_then(|y| b.sqrt(y)),
+        |b, y| b.max_pool(y, &[2, 2], &Window::new()).and_then(|y| b.log(y)),
+        |b, y| b.scalar_like(y, 1.0).and_then(|one| b.div(one, y)),
+        |b, y| b.sigmoid(y).and_then(|y| b.round(y)),
+        |b, y| {
+            let (zero, one) = (b.scalar_like(y, 0.0)?, b.scalar_like(y, 1.0)?);
+            b.less(y, zero).and_then(|is_negative| b.select(is_negative, one, y))
+        },
+        |b, y| {
+            let flag = b.input("flag", crate::support::ty("bool[]"))?;
+            let chosen = b.if_else(flag, |_| Ok(vec![y]), |b| Ok(vec![b.exp(y)?]))?;
+            b.round(chosen[0])
+        },
+    ];
+    assert_eq!(magnifying.map(uses_winograd), [false; 8]);
+    let smooth: [Reader; 5] = [
+        |b, y| b.convert(y, F16),
+        |b, y| b.exp(y).and_then(|y| b.log(y)),
+        |b, y| b.reduce_mean(y, &[2, 3], false).and_then(|y| b.round(y)),
+        |b, y| conv(b, y, &[4, 32, 1, 1], &Window::new(), 1).and_then(|y| b.round(y)),
+        |b, y| {
+            let (zero, slope) = (b.scalar_like(y, 0.0)?, b.scalar_like(y, 0.1)?);
+            let (is_negative, sloped) = (b.less(y, zero)?, b.mul(y, slope)?);
+            b.select(is_negative, sloped, y)
+        },
+    ];
+    assert_eq!(smooth.map(uses_winograd), [true; 5]);
+}
