@@ -2,12 +2,14 @@
 
 mod support;
 
+mod angles;
 mod array_files;
 mod backends;
 mod bad_models;
 mod builder;
 mod command_line;
 mod control_flow;
+mod conv_transpose;
 mod data_sizes;
 mod decoding;
 mod elementwise;

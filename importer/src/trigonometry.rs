@@ -1,9 +1,9 @@
 //! The trigonometric and hyperbolic functions that are no primitives, in forms that neither cancel
 //! near zero nor overflow early.
 
-use std::f64::consts::LN_2;
+use std::f64::consts::{FRAC_PI_4, LN_2, PI};
 
-use knok_run_ir::ValueId;
+use knok_run_ir::{ElementType, ValueId};
 
 use crate::formula::{Formula, v};
 
@@ -21,6 +21,26 @@ pub fn asin(x: ValueId) -> Formula {
 
 pub fn acos(x: ValueId) -> Formula {
     ((v(1) - x) / (v(1) + x)).sqrt().atan() * 2
+}
+
+/// Whether the sign bit of an `f32` or `f64` is set.
+fn is_negative(x: ValueId) -> Formula {
+    Formula::of(move |b| {
+        let is_double = b.ty(x)?.element == ElementType::F64;
+        v(x).bitcast(if is_double { ElementType::I64 } else { ElementType::I32 }).less(0).build(b)
+    })
+}
+
+/// `size`, which is not negative, with the sign bit of `x`.
+pub fn with_sign_of(size: Formula, x: ValueId) -> Formula {
+    size.with(move |size| is_negative(x).choose(-v(size), size))
+}
+
+pub fn atan2(y: ValueId, x: ValueId) -> Formula {
+    // Two zeros and two infinities have no quotient.
+    let tie = v(y).equals(0).choose(v(y).abs(), FRAC_PI_4);
+    let angle = v(y).abs().equals(v(x).abs()).choose(tie, (v(y) / x).abs().atan());
+    with_sign_of(angle.with(move |angle| is_negative(x).choose(v(PI) - angle, angle)), y)
 }
 
 /// `exp(|x|) / 2`.

@@ -11,6 +11,7 @@ use crate::{
 pub type Rule<'a> = dyn FnMut(&mut GraphBuilder, &Op, &[ValueId]) -> Result<Option<ValueId>> + 'a;
 
 /// Applies `rule` to each node without regions or new symbols, in order, and drops what is no longer needed.
+/// A branch whose condition has become a constant is replaced by its taken side.
 pub fn rewrite(graph: &Graph, rule: &mut Rule) -> Result<Graph> {
     copy(graph, &Bindings::new(), rule)
 }
@@ -143,6 +144,17 @@ impl Copier<'_, '_> {
                 continue;
             }
             let operands = self.copies_of(&node.operands);
+            if let (Op::If(_), []) = (&op, &node.binds[..])
+                && let Some(condition) = b.graph().splat(operands[0])
+                && let branch = &node.regions[usize::from(condition == 0.0)]
+                && branch.nodes.iter().all(|&id| graph.node(id).binds.is_empty())
+            {
+                for (&original, copy) in node.results.iter().zip(self.region(b, branch, &[])?) {
+                    let copy = respelled(b, copy, &resized(graph.ty(original), size))?;
+                    self.copies.insert(original, copy);
+                }
+                continue;
+            }
             let mut regions = Vec::new();
             for inner in &node.regions {
                 let types: Vec<_> =

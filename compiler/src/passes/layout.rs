@@ -20,7 +20,11 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
         );
         match op {
             // The model itself has channels last here.
-            Op::Transpose(order) if order.len() > 3 && *order == new_places(order.len()) => {
+            Op::Transpose(order)
+                if order.len() > 2
+                    && *order == new_places(order.len())
+                    && (order.len() > 3 || is_unwrapped(b.graph(), operands[0], &wrapped)) =>
+            {
                 b.op(op.clone(), operands).inspect(|&value| wrapped.extend([value])).map(Some)
             }
             Op::Reduce { .. } if follows => reduce(b, op, operands[0]),
@@ -30,6 +34,26 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
             _ => Ok(None),
         }
     })
+}
+
+/// Whether `value` is a wrapped one with its channels put last again, and then moved within the other
+/// axes. With three axes, nothing else tells which side of a transpose has them last.
+fn is_unwrapped(graph: &Graph, mut value: ValueId, wrapped: &HashSet<ValueId>) -> bool {
+    loop {
+        value = match graph.definition(value) {
+            Some((Op::Transpose(order), &[x]))
+                if order.last() != Some(&(order.len().max(1) - 1)) =>
+            {
+                return wrapped.contains(&x) && *order == channels_last(order.len());
+            }
+            Some((op, &[x, ..]))
+                if op.is_view() || matches!(op, Op::Pad(_) | Op::Concat { .. }) =>
+            {
+                x
+            }
+            _ => return false,
+        }
+    }
 }
 
 fn channels_last(rank: usize) -> Vec<usize> {

@@ -36,7 +36,7 @@ const ELEMENTWISE: &[Row] = &[
     ("abs", elementwise::abs),
     ("add", |n| arithmetic(n, BinaryOp::Add)),
     ("and", |n| arithmetic(n, BinaryOp::And)),
-    ("atan2", |n| floats2(n, special::atan2, Some(complex::atan2))),
+    ("atan2", |n| floats2(n, trigonometry::atan2, Some(complex::atan2))),
     ("bitcast_convert", bits::bitcast_convert),
     ("broadcast_in_dim", shape::broadcast_in_dim),
     ("cbrt", |n| function(n, special::cbrt, complex::cbrt)),

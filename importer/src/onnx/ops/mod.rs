@@ -1,11 +1,13 @@
 //! The operators, by family. Each is a function over the builder, with a row in `table`.
 
 pub mod activation;
+pub mod atan2;
 pub mod attention;
 pub mod cast;
 pub mod constant;
 pub mod control;
 pub mod conv;
+pub mod conv_transpose;
 pub mod detection;
 pub mod einsum;
 pub mod elementwise;

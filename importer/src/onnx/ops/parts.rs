@@ -1,6 +1,6 @@
 //! Operators that cut, join or surround elements.
 
-use knok_run_ir::{Dim, MAX_ELEMENTS, ValueId};
+use knok_run_ir::{Dim, GraphBuilder, MAX_ELEMENTS, ValueId};
 
 use crate::formula::{Formula, iota, v};
 use crate::onnx::Result;
@@ -112,7 +112,7 @@ pub fn pad(n: &mut Node) -> Outputs {
     }
     if mode == "constant" {
         let value = n.make(value)?;
-        return Ok(vec![surround(n, x, &padding, value)?]);
+        return Ok(vec![surround(n.b, x, &padding, value)?]);
     }
     let axes = padding
         .into_iter()
@@ -128,17 +128,17 @@ pub fn pad(n: &mut Node) -> Outputs {
 
 /// Pads each axis with `value`. A negative amount removes elements.
 pub fn surround(
-    n: &mut Node,
+    b: &mut GraphBuilder,
     x: ValueId,
     padding: &[(Dim, Dim)],
     value: ValueId,
-) -> Result<ValueId> {
+) -> knok_run_ir::Result<ValueId> {
     let added = padding.iter().map(|(before, after)| (before.maximum(0), after.maximum(0)));
-    let mut result = v(n.b.pad(x, added, value)?);
-    for (axis, (size, (before, after))) in n.shape(x).into_iter().zip(padding).enumerate() {
+    let mut result = v(b.pad(x, added, value)?);
+    for (axis, (size, (before, after))) in b.ty(x)?.shape.iter().zip(padding).enumerate() {
         result = result.slice(axis, (-before.clone()).maximum(0), size + before + after);
     }
-    n.make(result)
+    result.build(b)
 }
 
 /// The elements of an axis of `size` that `places` outside it stand for.

@@ -3,11 +3,11 @@
 use knok_run_ir::{Comparison, GraphBuilder, Result, ValueId};
 
 use super::elementwise::operands;
-use super::special::{self, with_sign_of};
+use super::special;
 use crate::formula::{Formula, v};
 use crate::stablehlo::item::Array;
 use crate::stablehlo::node::{Node, Outputs, give};
-use crate::trigonometry;
+use crate::trigonometry::{self, with_sign_of};
 
 #[derive(Clone, Copy)]
 pub struct Complex {
@@ -46,7 +46,7 @@ impl Complex {
     }
 
     fn angle(self) -> Formula {
-        special::atan2(self.y, self.x)
+        trigonometry::atan2(self.y, self.x)
     }
 
     fn plus(self, b: &mut GraphBuilder, real: i32) -> Result<Self> {
@@ -239,7 +239,7 @@ fn roots(b: &mut GraphBuilder, z: Complex) -> Result<[Complex; 2]> {
 
 pub fn asin(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
     let [p, q] = roots(b, z)?;
-    let x = (v(p.x) * q.x - v(p.y) * q.y).with(move |run| special::atan2(z.x, run));
+    let x = (v(p.x) * q.x - v(p.y) * q.y).with(move |run| trigonometry::atan2(z.x, run));
     Complex::new(b, x, (v(p.x) * q.y - v(p.y) * q.x).with(trigonometry::asinh))
 }
 
@@ -247,7 +247,7 @@ pub fn acos(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
     let [p, q] = roots(b, z)?;
     Complex::new(
         b,
-        special::atan2(p.x, q.x) * 2,
+        trigonometry::atan2(p.x, q.x) * 2,
         (v(q.x) * p.y - v(q.y) * p.x).with(trigonometry::asinh),
     )
 }

@@ -1,10 +1,9 @@
 //! Functions of real numbers that are no primitives. Each formula serves `f32` and `f64`.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_4, PI, TAU};
+use std::f64::consts::{FRAC_2_SQRT_PI, PI, TAU};
 
 use knok_run_ir::{ElementType, ValueId};
 
-use super::bits::total_order;
 use crate::formula::{Formula, v};
 
 const INFINITY: f64 = f64::INFINITY;
@@ -49,28 +48,12 @@ fn bernoulli_series(z: ValueId, weight: fn(f64) -> f64) -> Formula {
     })
 }
 
-fn is_negative(x: ValueId) -> Formula {
-    total_order(x).less(0)
-}
-
-/// `size`, which is not negative, with the sign bit of `x`.
-pub fn with_sign_of(size: Formula, x: ValueId) -> Formula {
-    size.with(move |size| is_negative(x).choose(-v(size), size))
-}
-
 pub fn round_away(x: ValueId) -> Formula {
     let rounded = v(x)
         .abs()
         .floor()
         .with(move |whole| (v(x).abs() - whole).less(0.5).choose(whole, v(whole) + 1));
     rounded * v(x).sign()
-}
-
-pub fn atan2(y: ValueId, x: ValueId) -> Formula {
-    // Two zeros and two infinities have no quotient.
-    let tie = v(y).equals(0).choose(v(y).abs(), FRAC_PI_4);
-    let angle = v(y).abs().equals(v(x).abs()).choose(tie, (v(y) / x).abs().atan());
-    with_sign_of(angle.with(move |angle| is_negative(x).choose(v(PI) - angle, angle)), y)
 }
 
 pub fn cbrt(x: ValueId) -> Formula {
