@@ -1,6 +1,6 @@
 //! The CPU honours subnormals everywhere but inside a GEMM or convolution with tiny weights.
 
-use knok_run::ElementType::{F32, F64};
+use knok_run::ElementType::{F32, F64, I32};
 use knok_run::{Backend, Graph, Model, Options, Tensor, Window};
 use knok_run_ir::{BinaryOp, Comparison, Op, UnaryOp};
 
@@ -118,4 +118,17 @@ fn tiny_weights_count_as_zero_inside_a_gemm() {
     assert_eq!(kernels(&model, &options()), "gemm");
     let found = run(&model.compile_with(&options()).unwrap(), &[floats(&[1, 4], &[1.0; 4])]);
     assert_eq!(found, [floats(&[1, 2], &[0.0, 2.0])]);
+}
+
+/// Both are written with LLVM's intrinsics.
+#[test]
+fn a_flushing_kernel_follows_an_integer_one() {
+    let layers = graph(&["u8[4,8]", "f32[8,3]"], |b, x| {
+        let (data, weights) = (b.convert(x[0], I32)?, b.constant(Tensor::new([8, 8], [3; 64])?));
+        let sums = b.matmul(data, weights)?;
+        b.convert(sums, F32).and_then(|sums| b.matmul(sums, x[1]))
+    });
+    let layers = layers.unwrap();
+    assert_eq!(flushing_kernels(&layers, &options()), 1);
+    assert_agree(&layers, &[Tensor::new([4, 8], [2_u8; 32]).unwrap(), floats(&[8, 3], &[0.5; 24])]);
 }

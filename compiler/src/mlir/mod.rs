@@ -41,9 +41,10 @@ pub(crate) fn in_context<T>(work: impl FnOnce(&Context, &RefCell<Vec<Diagnostic>
     let registry = DialectRegistry::new();
     melior::utility::register_all_dialects(&registry);
     let context = Context::new_with_registry(&registry, false);
-    for dialect in
-        ["arith", "cf", "func", "gpu", "linalg", "math", "memref", "scf", "tensor", "vector"]
-    {
+    // A dialect that a type loads later would misread its operations that were made before.
+    for dialect in [
+        "arith", "cf", "func", "gpu", "linalg", "llvm", "math", "memref", "scf", "tensor", "vector",
+    ] {
         context.get_or_load_dialect(dialect);
     }
     // IREE's own `flow` and `stream`.
