@@ -11,6 +11,7 @@ libfuzzer_sys::fuzz_target!(init: knok_run_fuzz::lower_limits(), |bytes: &[u8]| 
     if let Ok(Original::Graph(graph)) = bundle.original() {
         drop(graph.to_string());
     }
+    drop(bundle.side_files());
     for backend in bundle.backends() {
         drop(bundle.program(Some(backend), None));
     }

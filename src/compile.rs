@@ -74,7 +74,8 @@ impl Model {
         Ok(Session::from_specialiser(Specialiser::new(self, target, options, general), device))
     }
 
-    /// Writes a bundle with code for each of `backends`. Sizes that are not pinned stay symbolic.
+    /// Writes a bundle with code for each of `backends`, and with the [side files](Self::side_files).
+    /// Sizes that are not pinned stay symbolic.
     pub fn save_bundle(
         &self,
         path: impl AsRef<Path>,
@@ -87,7 +88,8 @@ impl Model {
         let targets = targets.collect::<Result<Vec<_>>>()?.concat();
         let programs = targets.iter().map(|target| program(&computation, target, options));
         let programs = programs.collect::<Result<Vec<_>>>()?;
-        write_atomically(path, |out| bundle::write(out, Some(&computation.original()), &programs))
+        let (original, side_files) = (computation.original(), self.side_files().to_carry()?);
+        write_atomically(path, |out| bundle::write(out, Some(&original), &programs, &side_files))
             .map_err(Error::file("write", path))
     }
 
@@ -96,7 +98,7 @@ impl Model {
     pub fn save_schedule(&self, path: impl AsRef<Path>, options: &Options) -> Result<()> {
         let (graph, target) = (self.pinned(options, true)?, written_target(options)?);
         let graph = knok_run_compiler::with_chosen_schedules(&graph, &target).map_err(convert)?;
-        kir::write(path.as_ref(), &graph)
+        kir::write(path.as_ref(), &graph, self.side_files())
     }
 
     /// The MLIR that IREE's compiler is given. It is for reading, and changes between releases.

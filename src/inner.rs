@@ -15,12 +15,13 @@ impl Model {
         if names.is_empty() {
             return Err(Error::Options("a model needs at least one output".to_owned()));
         }
-        match self.imported()? {
+        let model = match self.imported()? {
             Imported::Onnx(model) => {
-                Self::checked(Imported::Onnx(Box::new(model.with_outputs(&names)?)))
+                Self::checked(Imported::Onnx(Box::new(model.with_outputs(&names)?)))?
             }
-            _ => Ok(cut(&self.pinned(&Options::new(), true)?, &names)?.into()),
-        }
+            _ => cut(&self.pinned(&Options::new(), true)?, &names)?.into(),
+        };
+        Ok(model.with_side_files(self.side_files().clone()))
     }
 }
 

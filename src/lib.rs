@@ -45,6 +45,7 @@ mod mlir;
 mod model;
 mod options;
 mod session;
+mod side_files;
 #[cfg(feature = "compile")]
 mod specialise;
 #[cfg(feature = "compile")]
@@ -71,5 +72,6 @@ pub use mlir::{import_stablehlo, import_stablehlo_bytes, import_stablehlo_functi
 pub use model::{Model, import_onnx, import_onnx_bytes};
 pub use options::Options;
 pub use session::Session;
+pub use side_files::SideFiles;
 pub use typed::{ANY, Tensor0, Tensor1, Tensor2, Tensor3, Tensor4, Tensor5, Tensor6};
 pub use value::{Outputs, Value};

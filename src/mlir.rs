@@ -9,7 +9,7 @@ use knok_run_importer::{ImportError, Imported};
 use knok_run_ir::mapped::Mapped;
 use knok_run_runtime::bundle::LinalgSource;
 
-use crate::{Error, Model, Result};
+use crate::{Error, Model, Result, SideFiles};
 
 /// Imports the function `main` of a StableHLO module, or else its only public one.
 ///
@@ -51,7 +51,7 @@ pub(crate) fn restore(_: &LinalgSource) -> Result<Model> {
 
 #[cfg(feature = "compile")]
 fn linalg(module: Result<Linalg, crate::GraphError>) -> Result<Model> {
-    Ok(Model(crate::model::Origin::Linalg(module.map_err(ImportError::Node)?).into()))
+    Ok(Model::new(crate::model::Origin::Linalg(module.map_err(ImportError::Node)?)))
 }
 
 /// Nothing for bytecode that is not portable.
@@ -62,7 +62,8 @@ fn stablehlo(name: &str, file: &Mapped, function: Option<&str>) -> Result<Option
 
 fn with_file(path: &Path, read: impl Fn(&str, &Mapped) -> Result<Option<Model>>) -> Result<Model> {
     let file = Mapped::open(path).map_err(Error::file("read", path))?;
-    with_text(&path.file_name().unwrap_or_default().to_string_lossy(), &file, read)
+    let model = with_text(&path.file_name().unwrap_or_default().to_string_lossy(), &file, read)?;
+    Ok(model.with_side_files(SideFiles::beside(path)))
 }
 
 /// If `read` makes nothing of `file`, it is given the text of that bytecode.

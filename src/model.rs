@@ -15,13 +15,13 @@ use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{Callable, Graph, GraphError, Port, Tensor, Trace, Var};
 use knok_run_runtime::bundle::{Bundle, Original};
 
-use crate::{Error, Options, Result, kir, mlir};
+use crate::{Error, Options, Result, SideFiles, kir, mlir};
 
 /// An imported or hand-written model. Clones share it.
 ///
 /// A hand-written graph can [call](Trace::call) it.
 #[derive(Clone)]
-pub struct Model(pub(crate) Arc<Origin>);
+pub struct Model(pub(crate) Arc<Origin>, SideFiles);
 
 pub(crate) enum Origin {
     Imported(Imported),
@@ -31,7 +31,8 @@ pub(crate) enum Origin {
 
 /// Imports an ONNX file. The file is mapped, and must not change while the model is in use.
 pub fn import_onnx(path: impl AsRef<Path>) -> Result<Model> {
-    Model::checked(Imported::Onnx(Box::new(OnnxModel::open(path.as_ref())?)))
+    let model = Model::checked(Imported::Onnx(Box::new(OnnxModel::open(path.as_ref())?)))?;
+    Ok(model.with_side_files(SideFiles::beside(path.as_ref())))
 }
 
 /// Imports an ONNX model that has no external data.
@@ -45,11 +46,14 @@ impl Model {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         match path.extension().and_then(|extension| extension.to_str()) {
-            Some("knok") => match open_bundle(path)?.original().map_err(Error::from_runtime)? {
-                Original::Graph(graph) => Ok((*graph).into()),
-                Original::Linalg(source) => mlir::restore(&source),
-            },
-            Some("kir") => Ok(kir::read(path)?.into()),
+            Some("knok") => {
+                let model = match open_bundle(path)?.original().map_err(Error::from_runtime)? {
+                    Original::Graph(graph) => (*graph).into(),
+                    Original::Linalg(source) => mlir::restore(&source)?,
+                };
+                Ok(model.with_side_files(SideFiles::of(path)?))
+            }
+            Some("kir") => Ok(Self::from(kir::read(path)?).with_side_files(SideFiles::of(path)?)),
             Some("mlir" | "mlirbc") => mlir::open(path, None),
             _ if Mapped::open(path).is_ok_and(|file| find_bytecode(&file.bytes).is_some()) => {
                 mlir::open(path, None)
@@ -72,6 +76,16 @@ impl Model {
         }
     }
 
+    /// The side files that were found when the model was read from a path.
+    pub fn side_files(&self) -> &SideFiles {
+        &self.1
+    }
+
+    /// The model with other side files. With `SideFiles::default()`, what it saves carries none.
+    pub fn with_side_files(&self, side_files: SideFiles) -> Self {
+        Self(self.0.clone(), side_files)
+    }
+
     /// A StableHLO model with some inputs made constants, which the compiler then packs and folds.
     ///
     /// A weight has the name of an input, the end of its path (`dense.kernel` for
@@ -84,7 +98,8 @@ impl Model {
             return Err(Error::Options("only a StableHLO model takes weights".to_owned()));
         };
         let weights = weights.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect();
-        Self::checked(Imported::StableHlo(Box::new(model.with_weights(weights)?)))
+        let model = Self::checked(Imported::StableHlo(Box::new(model.with_weights(weights)?)))?;
+        Ok(model.with_side_files(self.1.clone()))
     }
 
     /// The model's graph. It fails for a model whose inputs decide a shape or an axis, or are not
@@ -93,11 +108,16 @@ impl Model {
         self.specialised(&Given::default())
     }
 
-    /// Writes the graph as text, and its large constants to `path` with `.weights` appended.
+    /// Writes the graph as text, and its large constants and side files to `path` with `.weights`
+    /// appended.
     ///
     /// Of the options, only the pinned sizes matter.
     pub fn save_ir(&self, path: impl AsRef<Path>, options: &Options) -> Result<()> {
-        kir::write(path.as_ref(), &self.pinned(options, true)?)
+        kir::write(path.as_ref(), &self.pinned(options, true)?, &self.1)
+    }
+
+    pub(crate) fn new(origin: Origin) -> Self {
+        Self(Arc::new(origin), SideFiles::default())
     }
 
     pub(crate) fn imported(&self) -> Result<&Imported> {
@@ -132,9 +152,7 @@ impl Model {
     /// Fails now for what would fail with any sizes.
     pub(crate) fn checked(model: Imported) -> Result<Self> {
         match model.specialised(&Given::default()) {
-            Ok(_) | Err(ImportError::Undecided { .. }) => {
-                Ok(Self(Arc::new(Origin::Imported(model))))
-            }
+            Ok(_) | Err(ImportError::Undecided { .. }) => Ok(Self::new(Origin::Imported(model))),
             Err(error) => Err(error.into()),
         }
     }
@@ -142,7 +160,7 @@ impl Model {
 
 impl From<Graph> for Model {
     fn from(graph: Graph) -> Self {
-        Self(Arc::new(Origin::Imported(Imported::Graph(Box::new(graph)))))
+        Self::new(Origin::Imported(Imported::Graph(Box::new(graph))))
     }
 }
 

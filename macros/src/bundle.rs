@@ -46,7 +46,7 @@ pub fn build(
         }
     }
     let mut bytes = Vec::new();
-    let path = bundle::write(&mut bytes, None, &programs).and_then(|()| {
+    let path = bundle::write(&mut bytes, None, &programs, &bundle::Carried::new()).and_then(|()| {
         let bundle = Blob::new(bytes);
         // Like any other part of the cache, this one is skipped if it cannot be written.
         let cached = folder.and_then(|folder| store(&folder.join(cache::EMBEDDED), &bundle).ok());

@@ -3,6 +3,7 @@
 //! The graph is kept so that a release with another IREE can compile it again.
 
 mod derived;
+mod side_files;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -16,10 +17,13 @@ use serde::{Deserialize, Serialize};
 
 use derived::Derived;
 pub use derived::Panels;
+pub use side_files::{Carried, SideFileList};
 
 use crate::{Backend, CpuTarget, IREE_VERSION, Manifest, Program, RuntimeError, with_known_hashes};
 
-const VERSION: u32 = 1;
+const PLAIN_VERSION: u32 = 1;
+/// A release that knows no side files would run the model without them, so it has to refuse these.
+const VERSION_WITH_SIDE_FILES: u32 = 2;
 
 /// The first part of the archive, as JSON.
 #[derive(Serialize, Deserialize)]
@@ -36,6 +40,8 @@ struct Contents {
     /// The graph's constants that are no parts, by their hashes.
     #[serde(default)]
     derived: BTreeMap<String, Derived>,
+    #[serde(flatten)]
+    side_files: SideFileList,
 }
 
 /// What the programs of a bundle were compiled from.
@@ -64,6 +70,7 @@ pub fn write(
     out: &mut dyn Write,
     original: Option<&Original>,
     programs: &[Program],
+    side_files: &Carried,
 ) -> io::Result<()> {
     let (graph, linalg) = match original {
         Some(Original::Graph(graph)) => (Some(&**graph), None),
@@ -74,14 +81,16 @@ pub fn write(
     let manifests = programs.iter().map(|program| serde_json::to_value(program.manifest()));
     let constants = graph.map(text::named_constants).unwrap_or_default();
     let contents = Contents {
-        bundle: VERSION,
+        bundle: if side_files.is_empty() { PLAIN_VERSION } else { VERSION_WITH_SIDE_FILES },
         graph: source.as_ref().map(Blob::digest),
         linalg: linalg.map(|source| source.with(source.text.digest())),
         programs: manifests.collect::<Result<_, _>>()?,
         derived: derived::find(&constants, programs),
+        side_files: SideFileList::of(side_files),
     };
     let mut parts = vec![Blob::new(serde_json::to_vec(&contents)?)];
     parts.extend(source.or(linalg.map(|source| source.text.clone())));
+    parts.extend(side_files.values().cloned());
     parts.extend(programs.iter().flat_map(Program::blobs).cloned());
     let originals = constants.iter().map(|tensor| tensor.blob());
     parts.extend(originals.filter(|blob| !contents.derived.contains_key(&blob.digest())).cloned());
@@ -118,10 +127,10 @@ impl Bundle {
         let archive = Archive::open(mapped).map_err(unreadable)?;
         let first = archive.first().map_err(unreadable)?;
         let json: serde_json::Value = serde_json::from_slice(first.bytes()).map_err(unreadable)?;
-        if json["bundle"] != VERSION {
-            let found = &json["bundle"];
+        let found = &json["bundle"];
+        if *found != PLAIN_VERSION && *found != VERSION_WITH_SIDE_FILES {
             return Err(unreadable(format!(
-                "it has version {found}, and this release reads {VERSION}"
+                "it has version {found}, and this release reads up to {VERSION_WITH_SIDE_FILES}"
             )));
         }
         let contents: Contents = serde_json::from_value(json).map_err(unreadable)?;
@@ -139,6 +148,10 @@ impl Bundle {
         let source = std::str::from_utf8(source.bytes()).map_err(unreadable)?;
         let graph = text::parse(source, &|digest| self.constant(digest)).map_err(unreadable)?;
         Ok(Original::Graph(Box::new(graph)))
+    }
+
+    pub fn side_files(&self) -> Result<Carried, RuntimeError> {
+        self.contents.side_files.resolve(&self.archive).map_err(unreadable)
     }
 
     /// The backends that it has code for, in its own order.
