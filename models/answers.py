@@ -68,7 +68,9 @@ def labels(command: Command, model: Path, name: str) -> Iterator[tuple[str, bool
     for photo in photos(command.folder):
         (scores,) = session.run(None, {"x": prepare(Image.open(photo)).numpy()[None]})[0]
         expected = [names[index] for index in np.argsort(-scores)[:5]]
-        report = command.run(model, "--input", photo, "--labels=labels.txt", "--top=5")
+        report = command.run(
+            model, "--input", photo, "--preset=timm", "--labels=labels.txt", "--top=5"
+        )
         found = [best["label"] for best in report["outputs"][0]["top"]]
         yield f"{name} on {photo.name}: {found}", found == expected
 
@@ -76,7 +78,8 @@ def labels(command: Command, model: Path, name: str) -> Iterator[tuple[str, bool
 def pixels(command: Command, repository: str) -> Iterator[tuple[str, bool]]:
     folder = command.folder / repository
     folder.mkdir(parents=True)
-    shutil.copy(hf_hub_download(repository, "preprocessor_config.json"), folder)
+    for file in ["config.json", "preprocessor_config.json"]:
+        shutil.copy(hf_hub_download(repository, file), folder)
     port = onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1, 3, "h", "w"])
     graph = onnx.helper.make_graph([], "identity", [port], [port])
     onnx.save(onnx.helper.make_model(graph), folder / "model.onnx")

@@ -185,13 +185,18 @@ mod vulkan {
 fn the_runtime_only_build_is_small_and_runs_bundles_alone() {
     let binary = std::env::var("KNOK_RUNTIME_ONLY").expect("scripts/test sets KNOK_RUNTIME_ONLY");
     assert!(std::fs::metadata(&binary).unwrap().len() < 15_000_000);
-    let mut shell = Shell::new();
+    let mut shell = crate::side_files::shell();
     shell.succeeds("compile digits.onnx --backend vulkan-spirv,llvm-cpu");
+    shell.succeeds("compile repo/onnx/model.onnx -o away/m.knok");
+    shell.write("ids.json", "[[1]]");
     shell.program = binary.into();
     for variable in ["KNOK_IREE_COMPILE", "PATH", "HOME"] {
         shell.set(variable, "nowhere");
     }
     assert_eq!(shell.class("digits.knok --backend auto", "seven.png"), 7);
+    let best =
+        &shell.json("away/m.knok --input white.png --input ids.json")["outputs"][0]["top"][0];
+    assert_eq!((best["label"].as_str(), best["score"].as_f64()), (Some("blue"), Some(4.0)));
     shell.fails("digits.onnx", 3, &["no compiler", "bundles"]);
     shell.fails("compile digits.knok -o again.knok", 3, &["no compiler"]);
     if cfg!(target_os = "linux") {

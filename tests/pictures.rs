@@ -29,7 +29,7 @@ fn pictures_are_read_as_a_viewer_shows_them() {
         .save(shell.path("two.png"))
         .unwrap();
     assert_eq!(
-        shell.read_as("f32[n,3,h,w]", "two.png"),
+        shell.read_as("f32[n,3,h,w]", "two.png --preset unit"),
         floats(&[1, 3, 1, 2], &[1.0, 0.0, 0.0, 0.2, 0.0, 1.0])
     );
     assert_eq!(shell.read_as("u8[1,h,w,3]", "two.png").as_bytes(), [255, 0, 0, 0, 51, 255]);
@@ -117,10 +117,10 @@ fn the_model_s_own_files_say_how_and_flags_override_them() {
     assert_eq!(read(" --preset unit").shape(), [1, 3, 4, 7]);
 
     shell.write("onnx/model.onnx", std::fs::read(shell.path("identity.onnx")).unwrap());
-    shell.write("preprocessor_config.json", r#"{"size": 3, "keep_aspect_ratio": true}"#);
+    shell.write("preprocessor_config.json", r#"{"size": 3, "do_normalize": false}"#);
     assert_mentions(
         shell.succeeds("onnx/model.onnx --input grid.png").err,
-        &["resized to 3x3", "preprocessor_config.json\" without its keep_aspect_ratio"],
+        &["resized to 3x3", "by \"preprocessor_config.json\""],
     );
     shell.write("preprocessor_config.json", r#"{"size": "large"}"#);
     shell.fails(
@@ -236,7 +236,7 @@ fn an_output_is_saved_as_the_picture_that_it_holds() {
         .save(shell.path("in.png"))
         .unwrap();
     for (ty, flags) in [
-        ("f32[1,3,h,w]", ""),
+        ("f32[1,3,h,w]", " --preset unit"),
         ("f32[1,3,h,w]", " --preset inception"),
         ("f32[1,3,h,w]", " --scale 255"),
         ("u8[1,h,w,3]", ""),

@@ -69,3 +69,23 @@ fn a_fixed_length_is_padded_to_and_never_cut_to() {
     shell.write("own.json", "{}");
     shell.fails("model.onnx --tokenizer own.json --text a", 2, &["cannot read the tokenizer"]);
 }
+
+#[test]
+fn the_settings_beside_a_tokenizer_override_it() {
+    let shell = Shell::new();
+    shell.write("model.onnx", Onnx::new(17).input("tokens", "i32[1,4]").output("tokens").bytes());
+    let mut cased: Value = tokenizer().parse().unwrap();
+    cased["normalizer"] = json!({
+        "type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "lowercase": false,
+    });
+    shell.write("tokenizer.json", cased.to_string());
+    assert_eq!(firsts(&shell, "model.onnx --text HELLO"), json!([[1, 0, 2, 3]]));
+    let settings = json!({ "do_lower_case": true, "pad_token": { "content": "[SEP]" }, "padding_side": "left" });
+    shell.write("tokenizer_config.json", settings.to_string());
+    for flags in ["", " --tokenizer tokenizer.json"] {
+        assert_eq!(
+            firsts(&shell, &format!("model.onnx --text HELLO{flags}")),
+            json!([[2, 1, 4, 2]])
+        );
+    }
+}

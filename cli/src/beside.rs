@@ -1,44 +1,38 @@
-//! The files that come with a model.
+//! The files that come with a model, as text and as JSON.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use anyhow::{Context, Result};
+use knok_run::SideFiles;
 use serde_json::Value;
 
-use crate::console::Console;
-use crate::files::json;
+use crate::files::{self, json};
 
-pub struct Beside {
-    folders: Vec<PathBuf>,
-    config: Option<(PathBuf, Value)>,
-}
+pub const CONFIG: &str = "config.json";
+
+pub struct Beside(SideFiles);
 
 impl Beside {
-    pub fn new(model: &Path, console: &Console) -> Self {
-        let own = model.parent().unwrap_or(Path::new(""));
-        // Repositories keep their ONNX files in `onnx/`, and the rest above it.
-        let is_onnx = |folder: PathBuf| folder.ends_with("onnx");
-        let above =
-            std::path::absolute(own.join(".")).is_ok_and(is_onnx).then(|| match own.parent() {
-                Some(above) if own.ends_with("onnx") => above.to_owned(),
-                _ => own.join(".."),
-            });
-        let mut beside =
-            Self { folders: [own.to_owned()].into_iter().chain(above).collect(), config: None };
-        // The name is so common that the file may have nothing to do with the model.
-        if let Some(path) = beside.find("config.json") {
-            match json::read(&path) {
-                Ok(config) => beside.config = Some((path, config)),
-                Err(error) => console.note(&format!("ignoring {path:?}: {error:#}")),
-            }
+    pub fn new(model: &Path) -> Result<Self> {
+        Ok(Self(SideFiles::of(model).with_context(|| format!("cannot load {model:?}"))?))
+    }
+
+    pub fn text(&self, name: &str) -> Result<Option<String>> {
+        let text = self.0.get(name)?.map(files::decode_text).transpose();
+        text.with_context(|| format!("cannot read {}", self.describe(name)))
+    }
+
+    pub fn json(&self, name: &str) -> Result<Option<Value>> {
+        let json = self.text(name)?.map(|text| json::parse(&text)).transpose();
+        json.with_context(|| format!("cannot read {}", self.describe(name)))
+    }
+
+    pub fn describe(&self, name: &str) -> String {
+        match self.0.path(name) {
+            Some(path) if self.0.are_carried() => format!("the {name} in {path:?}"),
+            Some(path) => format!("{path:?}"),
+            None if self.0.are_carried() => format!("{name} in the model's file"),
+            None => format!("{name} beside the model"),
         }
-        beside
-    }
-
-    pub fn find(&self, name: &str) -> Option<PathBuf> {
-        self.folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file())
-    }
-
-    pub fn config(&self) -> Option<&(PathBuf, Value)> {
-        self.config.as_ref()
     }
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
+use crate::beside::{Beside, CONFIG};
 use crate::files::{self, json};
 
 pub fn read(path: &Path) -> Result<Vec<String>> {
@@ -22,8 +23,15 @@ pub fn read(path: &Path) -> Result<Vec<String>> {
     Ok(labels)
 }
 
+/// None if its config has none.
+pub fn of_model(beside: &Beside) -> Result<Vec<String>> {
+    let config = beside.json(CONFIG)?.unwrap_or_default();
+    let labels = in_config(&config).map_or(Ok(Vec::new()), of_json);
+    labels.with_context(|| format!("cannot use {}", beside.describe(CONFIG)))
+}
+
 /// A list, a map from numbers to names or the other way round, or a config that holds one.
-pub fn of_json(json: &Value) -> Result<Vec<String>> {
+fn of_json(json: &Value) -> Result<Vec<String>> {
     let name = |value: &Value| {
         // Keras lists each class as its WordNet id and its name.
         let name = value.as_array().and_then(|parts| parts.last()).unwrap_or(value).as_str();
@@ -47,7 +55,7 @@ pub fn of_json(json: &Value) -> Result<Vec<String>> {
     }
 }
 
-pub fn in_config(config: &Value) -> Option<&Value> {
+fn in_config(config: &Value) -> Option<&Value> {
     let found = ["id2label", "label_names"].into_iter().filter_map(|key| config.get(key));
     found.into_iter().find(|inner| inner.is_object() || inner.is_array())
 }

@@ -5,12 +5,13 @@ use knok_run::{Outputs, Tensor};
 
 use crate::arguments::Run;
 use crate::beside::Beside;
+use crate::console::Console;
 use crate::labels;
 
 const USUAL_COUNT: usize = 3;
 
 pub struct Ranking {
-    pub labels: Vec<String>,
+    labels: Vec<String>,
     /// They came from `--labels`, and so must fit an output.
     labels_are_given: bool,
     count: Option<usize>,
@@ -23,15 +24,16 @@ pub struct Ranked<'a> {
 }
 
 impl Ranking {
-    pub fn new(run: &Run, beside: &Beside) -> Result<Self> {
+    pub fn new(run: &Run, beside: &Beside, console: &Console) -> Result<Self> {
         let labels = match &run.labels {
             Some(path) => {
                 labels::read(path).with_context(|| format!("cannot read the labels in {path:?}"))?
             }
-            None => {
-                let own = beside.config().and_then(|(_, config)| labels::in_config(config));
-                own.and_then(|own| labels::of_json(own).ok()).unwrap_or_default()
-            }
+            // Scores are right without their names.
+            None => labels::of_model(beside).unwrap_or_else(|error| {
+                console.note(&format!("showing no labels: {error:#}"));
+                Vec::new()
+            }),
         };
         let count = run.top.map(|count| count as usize);
         Ok(Self { labels, labels_are_given: run.labels.is_some(), count })

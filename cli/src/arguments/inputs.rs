@@ -17,7 +17,7 @@ pub struct Inputs {
     /// The second sentence of a pair, one for each --text
     #[arg(long = "text-pair", value_name = "TEXT", allow_hyphen_values = true, requires = "texts")]
     pub pairs: Vec<String>,
-    /// [default: tokenizer.json beside the model]
+    /// [default: the model's tokenizer.json]
     #[arg(long, value_name = "FILE", requires = "texts")]
     pub tokenizer: Option<PathBuf>,
     /// The seed of the inputs that are made when none is given
@@ -37,7 +37,7 @@ const PICTURES: &str = "Pictures";
 
 #[derive(Args, Default, PartialEq)]
 pub struct Pictures {
-    /// A usual preparation [default: that in preprocessor_config.json or config.json beside the model]
+    /// A usual preparation [default: that of the model's image processor or timm config]
     #[arg(long, value_name = "NAME", help_heading = PICTURES)]
     pub preset: Option<Preset>,
     /// Resize the shorter side to N, or stretch to WxH
@@ -105,17 +105,8 @@ impl std::fmt::Display for Size {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Resize {
-    /// To the input's size, along the axes where it has one.
-    Fit,
     Stretch(Size),
-    /// Less if the longer side would pass `most`.
-    Shorter {
-        side: u32,
-        most: Option<u32>,
-    },
-    /// So that the crop is this share of the shorter side.
-    Share(f64),
-    Keep,
+    Shorter(u32),
 }
 
 fn size(text: &str) -> Result<Size, &'static str> {
@@ -128,7 +119,7 @@ fn size(text: &str) -> Result<Size, &'static str> {
 fn resize(text: &str) -> Result<Resize, &'static str> {
     size(text).map(|size| match text.contains('x') {
         true => Resize::Stretch(size),
-        false => Resize::Shorter { side: size.width, most: None },
+        false => Resize::Shorter(size.width),
     })
 }
 

@@ -17,7 +17,7 @@ pub fn bench(bench: &Bench, console: &Console) -> Result<Report> {
     let mut session = console.during("preparing the model", || {
         super::open_session(&path, &bench.execution, &[], console)
     })?;
-    let beside = Beside::new(&path, console);
+    let beside = Beside::new(&path)?;
     let inputs =
         Gatherer::new(&bench.inputs, &fixed.dims, session.inputs(), &beside).gather(console)?;
     let named = || inputs.iter().map(|(name, value)| (name, value));

@@ -35,6 +35,10 @@ pub fn compile(compile: &Compile, console: &Console) -> Result<Report> {
         && path.extension().is_some_and(|end| end == "knok");
     ensure!(!same_file || renews, "{path:?} is the model itself: name another file with -o");
     console.during("compiling", || write(compile, &model, &options, &path))?;
+    let carried = Vec::from_iter(model.side_files().names());
+    if !carried.is_empty() && !matches!(compile.emit, Stage::Mlir | Stage::Vmfb) {
+        console.note(&format!("it carries the model's {}", carried.join(", ")));
+    }
     let backends: Vec<&str> = compile.backend.iter().map(|backend| backend.name()).collect();
     Ok(Report::done(
         format!("wrote {path:?}\n"),

@@ -7,7 +7,7 @@ use knok_run::Session;
 use serde_json::{Value, json};
 
 use super::folder;
-use crate::arguments::{Preset, Run};
+use crate::arguments::Run;
 use crate::beside::Beside;
 use crate::console::{Console, Report};
 use crate::inputs::Gatherer;
@@ -15,21 +15,16 @@ use crate::ranking::Ranking;
 use crate::summary::summarise;
 use crate::{files, watchdog};
 
-const IMAGENET_CLASSES: usize = 1000;
-
 pub fn run(run: &Run, console: &Console) -> Result<Report> {
     let model = run.model.as_deref().context("no model was given")?;
     let path = super::locate(model, console)?;
-    let beside = Beside::new(&path, console);
-    let ranking = Ranking::new(run, &beside)?;
+    let beside = Beside::new(&path)?;
+    let ranking = Ranking::new(run, &beside, console)?;
     let session = console.during("preparing the model", || {
         super::open_session(&path, &run.execution, &run.outputs, console)
     })?;
     let pinned = &run.execution.compilation.dims;
-    let mut gatherer = Gatherer::new(&run.inputs, pinned, session.inputs(), &beside);
-    if run.labels.is_some() && ranking.labels.len() == IMAGENET_CLASSES {
-        gatherer.guess = Some(Preset::Timm);
-    }
+    let gatherer = Gatherer::new(&run.inputs, pinned, session.inputs(), &beside);
     let caller = Caller { run, session: &session, ranking: &ranking, console };
     let mut json = json!({
         "model": model.to_string_lossy(),

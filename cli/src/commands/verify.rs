@@ -21,7 +21,7 @@ pub fn verify(verify: &Verify, console: &Console) -> Result<Report> {
     let session = console
         .during("preparing the model", || super::open_session(&path, execution, &[], console))?;
     let model = open_model(&path, fixed, console)?;
-    let beside = Beside::new(&path, console);
+    let beside = Beside::new(&path)?;
     let inputs =
         Gatherer::new(&verify.inputs, &fixed.dims, session.inputs(), &beside).gather(console)?;
     let outputs = watchdog::within(fixed.timeout, console, || session.run(inputs.clone()))?;

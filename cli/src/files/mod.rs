@@ -19,10 +19,13 @@ pub fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
 
-/// UTF-8, or whatever a byte-order mark says.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path)?;
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    decode_text(&std::fs::read(path)?)
+}
+
+/// UTF-8, or whatever a byte-order mark says.
+pub fn decode_text(bytes: &[u8]) -> Result<String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(!is_malformed && !text.contains('\0'), "the file is not UTF-8 text; save it as that");
     Ok(text.into_owned())
 }

@@ -4,18 +4,19 @@ mod names;
 pub mod seeded;
 #[cfg(feature = "text")]
 mod sentences;
+#[cfg(feature = "text")]
+mod tokenizer;
 
-use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use knok_run::{ElementType, Port, Tensor, Value};
 
-use crate::arguments::{Inputs, Preset};
+use crate::arguments::Inputs;
 use crate::beside::Beside;
 use crate::console::Console;
 use crate::files::{self, json, named, npy, pb};
-use crate::picture::{self, Recipe};
+use crate::picture::{self, Content};
 use names::describe;
 
 pub const EXTENSIONS: [&str; 9] =
@@ -32,6 +33,8 @@ pub struct Argument<'a> {
 pub struct Gathered {
     pub values: Vec<(String, Value)>,
     pub notes: Vec<String>,
+    /// Of each picture, for the mask.
+    contents: Vec<Content>,
 }
 
 impl Gathered {
@@ -67,9 +70,6 @@ pub struct Gatherer<'a> {
     pinned: &'a [(String, usize)],
     ports: &'a [Port],
     beside: &'a Beside,
-    /// How pictures are prepared if nothing else says so.
-    pub guess: Option<Preset>,
-    recipe: OnceCell<Recipe>,
 }
 
 impl<'a> Gatherer<'a> {
@@ -79,7 +79,7 @@ impl<'a> Gatherer<'a> {
         ports: &'a [Port],
         beside: &'a Beside,
     ) -> Self {
-        Self { inputs, pinned, ports, beside, guess: None, recipe: OnceCell::new() }
+        Self { inputs, pinned, ports, beside }
     }
 
     pub fn arguments(&self) -> Result<Vec<Argument<'a>>> {
@@ -118,6 +118,12 @@ impl<'a> Gatherer<'a> {
             );
         }
         unnamed.iter().try_for_each(|argument| self.read(argument, &mut gathered))?;
+        let mask = self.ports.iter().find(|port| port.name == "pixel_mask" && !gathered.has(port));
+        if let (Some(port), [content]) = (mask, &gathered.contents[..]) {
+            let mask = picture::mask(content, port).context("input \"pixel_mask\"")?;
+            gathered.add(port, mask.into())?;
+            gathered.note(port, "ones on the picture, and zeros on any padding");
+        }
         Ok(gathered)
     }
 
@@ -167,20 +173,14 @@ impl<'a> Gatherer<'a> {
             "npy" => npy::decode(&std::fs::read(path)?).map(Value::from),
             "pb" => pb::read(path, pb::Message::of_input(port)),
             "png" | "jpg" | "jpeg" | "webp" => {
-                let (tensor, applied) = picture::read(path, port, self.recipe()?)?;
+                let (tensor, content, applied) =
+                    picture::read(path, port, &self.inputs.pictures, self.beside)?;
+                gathered.contents.push(content);
                 gathered.note(port, &applied);
                 Ok(tensor.into())
             }
             _ => bail!("the file must end in .{}", EXTENSIONS.join(", .")),
         }
-    }
-
-    fn recipe(&self) -> Result<&Recipe> {
-        if let Some(recipe) = self.recipe.get() {
-            return Ok(recipe);
-        }
-        let recipe = Recipe::choose(&self.inputs.pictures, self.beside, self.guess)?;
-        Ok(self.recipe.get_or_init(|| recipe))
     }
 
     /// Gives each member of a file to the input of its name. One that stands alone, or that NumPy

@@ -6,10 +6,9 @@ use knok_run_ir::Bindings;
 use tokenizers::{EncodeInput, Encoding, PaddingStrategy, Tokenizer};
 
 use super::seeded::is_length_of_cache;
-use super::{Gathered, describe};
+use super::{Gathered, describe, tokenizer};
 use crate::arguments::Inputs;
 use crate::beside::Beside;
-use crate::files;
 
 pub fn add(
     inputs: &Inputs,
@@ -26,15 +25,10 @@ pub fn add(
             describe(ports)
         )
     })?;
-    let path = inputs.tokenizer.clone().or_else(|| beside.find("tokenizer.json"));
-    let path =
-        path.context("there is no tokenizer.json beside the model: name one with --tokenizer")?;
-    let tokenizer =
-        files::read_text(&path).and_then(|text| text.parse().map_err(|error| anyhow!("{error}")));
-    let tokenizer = tokenizer.with_context(|| format!("cannot read the tokenizer {path:?}"))?;
+    let (tokenizer, origin) = tokenizer::load(inputs, beside)?;
     let rows = encode(tokenizer, inputs, ids.ty.shape[1].as_usize())?;
     let shape = [rows.len(), rows[0].len()];
-    gathered.note(ids, &format!("{}x{} tokens, by {path:?}", shape[0], shape[1]));
+    gathered.note(ids, &format!("{}x{} tokens, by {origin}", shape[0], shape[1]));
 
     let mut sizes = Bindings::new();
     for (axis, name) in ids.ty.symbolic_axes() {
@@ -78,10 +72,6 @@ fn encode(
     let (texts, pairs) = (&inputs.texts, &inputs.pairs);
     ensure!([0, texts.len()].contains(&pairs.len()), "give one --text-pair for each --text");
     let mut padding = tokenizer.get_padding().cloned().unwrap_or_default();
-    if tokenizer.get_padding().is_none() {
-        let id = ["[PAD]", "<pad>"].iter().find_map(|token| tokenizer.token_to_id(token));
-        padding.pad_id = id.unwrap_or_default();
-    }
     let limit = knok_run::Limit::FoldedElements;
     ensure!(length <= Some(limit.get() / 64), "padding to the input's length is past {limit}");
     padding.strategy = length.map_or(PaddingStrategy::BatchLongest, PaddingStrategy::Fixed);

@@ -11,6 +11,10 @@ use crate::arguments::Size;
 
 pub type Picture = ImageBuffer<Rgb<u16>, Vec<u16>>;
 
+pub fn size_of(picture: &Picture) -> Size {
+    Size { width: picture.width(), height: picture.height() }
+}
+
 pub fn within_limit(size: Size) -> Result<()> {
     let pixels = u64::from(size.width) * u64::from(size.height);
     ensure!(pixels > 0, "{size} has no pixels");
@@ -38,12 +42,18 @@ pub fn decode(path: &Path) -> Result<Picture> {
     if !picture.has_alpha() {
         return Ok(picture.into_rgb16());
     }
+    let is_narrow = picture.color().bytes_per_pixel() == picture.color().channel_count();
     let (picture, white) = (picture.into_rgba16(), u32::from(u16::MAX));
-    Ok(Picture::from_fn(picture.width(), picture.height(), |x, y| {
+    let laid = Picture::from_fn(picture.width(), picture.height(), |x, y| {
         let [red, green, blue, alpha] = picture.get_pixel(x, y).0.map(u32::from);
         let laid = |value: u32| (white - ((white - value) * alpha + white / 2) / white) as u16;
         [red, green, blue].map(laid).into()
-    }))
+    });
+    // Eight bits stay eight, so that they are resized with Pillow's roundings.
+    Ok(match is_narrow {
+        true => DynamicImage::from(DynamicImage::from(laid).into_rgb8()).into_rgb16(),
+        false => laid,
+    })
 }
 
 /// Whether the end marker follows the first scan. The segments before that may hold a thumbnail.

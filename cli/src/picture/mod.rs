@@ -2,18 +2,22 @@
 
 mod config;
 mod decode;
+mod geometry;
 mod recipe;
 mod resize;
+mod sizing;
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use image::imageops;
-use image::{ExtendedColorType, ImageEncoder, Rgb, codecs::png::PngEncoder};
+use image::{ExtendedColorType, ImageEncoder, codecs::png::PngEncoder};
 use knok_run::{Dim, ElementType, Port, Tensor};
 
-use crate::arguments::Size;
-pub use recipe::Recipe;
+use crate::arguments::{Pictures, Size};
+use crate::beside::Beside;
+pub use geometry::Content;
+use geometry::Fixed;
+use recipe::Recipe;
 
 /// How a tensor holds a picture.
 struct Arrangement {
@@ -28,13 +32,16 @@ impl Arrangement {
         let colours = |size: &Dim| size.as_usize().filter(|count| [1, 3].contains(count));
         let ([_, a, b, c] | [a, b, c]) = shape else { return None };
         let is_channels = |size: &Dim| size.as_symbol().is_some_and(|own| own.contains("channel"));
+        let is_open = |size: &Dim| size.as_symbol().is_some();
         // A first axis of one may be the batch of a grey picture, which is laid out the same.
         let (channels, channels_first) = match (colours(a), colours(c)) {
             (Some(channels), _) => (channels, true),
             (_, Some(channels)) => (channels, false),
             // Hugging Face's exports leave even the channels open.
             _ if is_channels(c) => (3, false),
-            _ if is_channels(a) || shape.len() == 4 && a.as_symbol().is_some() => (3, true),
+            _ if is_channels(a) => (3, true),
+            // `[n, height, width, 4]` has its channels last, and too many.
+            _ if shape.len() == 4 && is_open(a) && (is_open(c) || !is_open(b)) => (3, true),
             _ => return None,
         };
         let side = |size: &Dim| size.as_usize().map(|size| size.try_into().unwrap_or(u32::MAX));
@@ -48,43 +55,40 @@ impl Arrangement {
     }
 }
 
-/// The tensor for `port`, and the words for what was done.
-pub fn read(path: &Path, port: &Port, recipe: &Recipe) -> Result<(Tensor, String)> {
+/// The tensor for `port`, the part of it that is no padding, and the words for what was done.
+pub fn read(
+    path: &Path,
+    port: &Port,
+    flags: &Pictures,
+    beside: &Beside,
+) -> Result<(Tensor, Content, String)> {
     let ty = &port.ty;
-    let Some(arrangement) = Arrangement::of(&ty.shape)
-        .filter(|_| ty.element.is_float() || ty.element == ElementType::U8)
+    let takes_bytes = ty.element == ElementType::U8;
+    let Some(arrangement) =
+        Arrangement::of(&ty.shape).filter(|_| ty.element.is_float() || takes_bytes)
     else {
         bail!(
             "expected {ty}, but got a picture, which needs floats or u8 with 1 or 3 channels, a height and a width"
         );
     };
-    let channels = arrangement.channels;
-    let recipe = &recipe.for_input(ty.element, channels)?;
     let original = decode::decode(path).context("cannot decode the picture")?;
-    let own = Size { width: original.width(), height: original.height() };
-    let (resized, size) = recipe.sizes(own, arrangement.width, arrangement.height)?;
-    decode::within_limit(resized)?;
-    decode::within_limit(Size { height: own.height, ..resized })?;
-    let whole = resize::resize(original, resized, recipe.filter);
-    let left = recipe.margin(resized.width - size.width);
-    let top = recipe.margin(resized.height - size.height);
-    let picture = imageops::crop_imm(&whole, left, top, size.width, size.height).to_image();
+    let recipe = Recipe::choose(flags, beside, &arrangement, takes_bytes)?;
+    let fixed = Fixed { width: arrangement.width, height: arrangement.height };
+    let shaped = recipe.geometry.apply(original, fixed)?;
 
-    let sample = |pixel: &Rgb<u16>, channel: usize| {
-        let colours = pixel.0.map(|value| f64::from(value) / f64::from(u16::MAX));
-        let value = match channels {
-            // The weights of ITU-R BT.601, which Pillow and OpenCV use.
-            1 => 0.299 * colours[0] + 0.587 * colours[1] + 0.114 * colours[2],
-            _ => colours[if recipe.bgr { 2 - channel } else { channel }],
-        };
-        let value = (value * recipe.scale - recipe.mean[channel]) / recipe.deviation[channel];
-        if ty.element.is_float() { value } else { value.round() }
-    };
-    let (height, width) = (size.height as usize, size.width as usize);
+    let (channels, content) = (arrangement.channels, shaped.content());
+    let scaling = if takes_bytes { recipe.values.of_bytes() } else { recipe.values };
+    let (height, width) = (content.whole.height as usize, content.whole.width as usize);
     let mut values = vec![0.0; channels * height * width];
-    for (place, pixel) in picture.pixels().enumerate() {
+    for (place, (x, y, pixel)) in shaped.picture.enumerate_pixels().enumerate() {
         for channel in 0..channels {
-            values[arrangement.position(place, channel, height * width)] = sample(pixel, channel);
+            let value = match content.has(x, y) {
+                true => scaling.sample(pixel, channel, channels),
+                false if takes_bytes => recipe.values.neutral_byte(channel),
+                false => 0.0,
+            };
+            values[arrangement.position(place, channel, height * width)] =
+                if takes_bytes { value.round() } else { value };
         }
     }
     let mut shape = Vec::from_iter((ty.rank() == 4).then_some(1));
@@ -92,8 +96,38 @@ pub fn read(path: &Path, port: &Port, recipe: &Recipe) -> Result<(Tensor, String
         true => [channels, height, width],
         false => [height, width, channels],
     });
-    let words = recipe.describe(own, resized, size, channels);
-    Ok((Tensor::from_floats(ty.element, &shape, values)?, words))
+    let mut steps = shaped.steps;
+    steps.push(scaling.describe(channels));
+    steps
+        .extend((!recipe.origin.is_empty()).then(|| format!("by {}", recipe.origin.join(" and "))));
+    Ok((Tensor::from_floats(ty.element, &shape, values)?, content, steps.join(", ")))
+}
+
+/// The `pixel_mask` of Hugging Face's detectors: ones on the picture, and zeros on its padding.
+pub fn mask(content: &Content, port: &Port) -> Result<Tensor> {
+    let (ty, whole) = (&port.ty, content.whole);
+    let [_, height, width] = &ty.shape[..] else { bail!("{ty} is no batch of masks") };
+    let side = |size: &Dim, own: u32| {
+        size.as_usize().map_or(own, |size| size.try_into().unwrap_or(u32::MAX))
+    };
+    let size = Size { width: side(width, whole.width), height: side(height, whole.height) };
+    // Some exports fix the mask's size, and the model stretches it.
+    ensure!(
+        size == whole || content.is_whole(),
+        "the padded picture is {whole}, but its mask is {size}: give the mask with --input"
+    );
+    decode::within_limit(size)?;
+    let places = (0..size.height).flat_map(|y| (0..size.width).map(move |x| (x, y)));
+    let values = places.map(|(x, y)| i128::from(content.is_whole() || content.has(x, y)));
+    let shape = [1, size.height as usize, size.width as usize];
+    Ok(match ty.element.is_float() {
+        true => Tensor::from_floats(ty.element, &shape, values.map(|value| value as f64))?,
+        false => Tensor::from_integers(ty.element, &shape, values)?,
+    })
+}
+
+fn word(choice: &impl clap::ValueEnum) -> String {
+    choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
 /// A PNG file, and the words for how its values were chosen. The pictures of a batch are stacked.
