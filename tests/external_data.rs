@@ -11,7 +11,7 @@ use crate::support::onnx::{Onnx, run, tensor_proto};
 use crate::support::{assert_mentions, counting, list, options, row};
 
 /// A model that looks up `f32` elements in external weights.
-fn look_up(length: i64, location: &str, offset: u64) -> Onnx {
+pub fn look_up(length: i64, location: &str, offset: u64) -> Onnx {
     let entry = |(key, value): (&str, &str)| StringStringEntryProto {
         key: key.into(),
         value: value.into(),
@@ -91,8 +91,10 @@ fn weights_past_two_gigabytes_are_mapped_and_not_copied() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn weights_are_hashed_again_only_when_their_file_has_changed() {
-    let folder = tempfile::tempdir().unwrap();
+    // The usual folder may be on tmpfs, where no file is recorded.
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let (weights, model) = (folder.path().join("w"), look_up(5000, "w", 0).save(folder.path()));
     let options = options().cache_dir(folder.path());
     let last = || {
@@ -116,6 +118,9 @@ fn weights_are_hashed_again_only_when_their_file_has_changed() {
     file.write_all_at(&7_f32.to_le_bytes(), 4 * 4999).unwrap();
     file.set_modified(modified).unwrap();
     assert_eq!(last(), (false, row(&[7.0; 2])));
+    settle();
+    assert_eq!([last(), last()], [false; 2].map(|known| (known, row(&[7.0; 2]))));
+    drop(file);
     settle();
     assert_eq!([last(), last()], [false, true].map(|known| (known, row(&[7.0; 2]))));
 

@@ -97,8 +97,9 @@ fn a_damaged_bundle_is_refused_or_still_right() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_bundle_that_changes_is_checked_again() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let (path, options) = (folder.path().join("dense.knok"), options().cache_dir(folder.path()));
     Model::open(repository().join("tests/stored/decoder-v1.knok"))
         .unwrap()

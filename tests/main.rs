@@ -7,6 +7,7 @@ mod array_files;
 mod backends;
 mod bad_models;
 mod builder;
+mod cache;
 mod command_line;
 mod control_flow;
 mod conv_transpose;

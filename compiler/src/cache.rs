@@ -1,8 +1,10 @@
 //! Compiled programs on disk.
 //!
-//! An entry is a manifest. Its code and weights are files named by their hashes, so that programs
-//! for different shapes of one model share their weights, on disk and in memory.
+//! An entry names a manifest, and the `iree-compile` that made it. Its code and weights are files named
+//! by their hashes, so that programs for different shapes of one model share their weights, on disk and
+//! in memory.
 
+use std::any::TypeId;
 use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
@@ -11,7 +13,8 @@ use std::time::Duration;
 use knok_run_ir::archive::Blob;
 use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{Tensor, text};
-use knok_run_runtime::{IREE_VERSION, Manifest, Program, cache, with_known_hashes};
+use knok_run_runtime::{Manifest, Program, cache, with_known_hashes};
+use knok_run_toolchain::IreeCompiler;
 
 use crate::{CompileError, Computation, Target};
 
@@ -34,24 +37,31 @@ impl Cache {
         target: &Target,
         limit: Duration,
     ) -> Result<Program, CompileError> {
-        let text = match computation {
+        let (text, sources) = match computation {
             Computation::Graph(graph) => {
                 let constants = text::named_constants(graph).into_iter().map(Tensor::blob);
-                with_known_hashes(&self.folder, constants, || graph.to_string())
+                let constants = Vec::from_iter(constants);
+                let known = constants.iter().copied();
+                (with_known_hashes(&self.folder, known, || graph.to_string()), constants)
             }
-            Computation::Linalg(module) => module.identity(),
+            Computation::Linalg(module) => (module.identity(), vec![&module.stored().text]),
         };
-        let key = key(&text, target);
-        if let Some(program) = self.load(&key) {
+        let (key, compiler) = (key(&text, target), IreeCompiler::identity());
+        let load = || self.load(&key, compiler.as_deref());
+        if let Some(program) = load() {
             let _ = cache::touch(&self.entry_path(&key));
             return Ok(program);
         }
-        let store_weights =
-            |weights: &[Tensor]| weights.iter().try_for_each(|x| self.store_blob(x.blob()));
+        let store_weights = |weights: &[Tensor]| {
+            weights.iter().try_for_each(|x| self.store_blob(x.blob()))?;
+            // Else the key of a file's old weights would name a program with its new ones.
+            let are_unchanged = sources.iter().all(|blob| blob.is_unchanged());
+            are_unchanged.then_some(()).ok_or(io::Error::from(io::ErrorKind::InvalidData))
+        };
         let (program, stored) = computation.compile_beside(target, limit, store_weights)?;
         // The stored copy is preferred, since the runtime uses mapped weights in place.
-        let stored = stored.and_then(|()| self.store_entry(&key, &program));
-        let program = stored.ok().and_then(|()| self.load(&key)).unwrap_or(program);
+        let stored = stored.and_then(|()| self.store_entry(&key, &program, compiler.as_deref()));
+        let program = stored.ok().and_then(|()| load()).unwrap_or(program);
         let _ = cache::trim(&self.folder, cache::limit(&self.folder));
         Ok(program)
     }
@@ -64,8 +74,12 @@ impl Cache {
         self.folder.join(cache::BLOBS).join(digest)
     }
 
-    fn load(&self, key: &str) -> Option<Program> {
-        let digest = std::fs::read_to_string(self.entry_path(key)).ok()?;
+    /// Where no compiler is installed, the program of any serves.
+    fn load(&self, key: &str, compiler: Option<&str>) -> Option<Program> {
+        let (digest, maker) = cache::read_entry(&self.entry_path(key))?;
+        if compiler.is_some_and(|compiler| compiler != maker) {
+            return None;
+        }
         let manifest: Manifest =
             serde_json::from_slice(self.load_blobs([&*digest])?[&digest].bytes()).ok()?;
         let blobs = self.load_blobs(manifest.digests())?;
@@ -78,7 +92,7 @@ impl Cache {
         digests: impl IntoIterator<Item = &'a str>,
     ) -> Option<HashMap<String, Blob>> {
         let load = |digest: &str| {
-            let file = Mapped::open(&self.blob_path(digest)).ok()?;
+            let file = Mapped::open_immutable(&self.blob_path(digest)).ok()?;
             Some((digest.to_owned(), file.blob(file.bytes.clone())))
         };
         let blobs: HashMap<_, _> = digests.into_iter().map(load).collect::<Option<_>>()?;
@@ -94,21 +108,29 @@ impl Cache {
     }
 
     /// The weights must have been stored.
-    fn store_entry(&self, key: &str, program: &Program) -> io::Result<()> {
+    fn store_entry(&self, key: &str, program: &Program, compiler: Option<&str>) -> io::Result<()> {
         if !is_whole_module(program.code.bytes()) {
             return Err(io::ErrorKind::InvalidData.into());
         }
         let manifest = Blob::new(serde_json::to_vec(&program.manifest())?);
         [&program.code, &manifest].into_iter().try_for_each(|blob| self.store_blob(blob))?;
         // The entry comes last, so it never names a file that is not there yet.
-        cache::store(&self.entry_path(key), manifest.digest().as_bytes())
+        cache::store_entry(&self.entry_path(key), &manifest.digest(), compiler.unwrap_or_default())
     }
 }
 
 /// The text of a graph names its weights by hash, so it stands for all of the graph.
 fn key(text: &str, target: &Target) -> String {
-    let versions = [env!("CARGO_PKG_VERSION"), env!("KNOK_COMPILER_FINGERPRINT"), IREE_VERSION];
-    let description = format!("{versions:?}\n{target:?}\n{:?}\n{text}", target.iree_flags());
+    let sources = [
+        env!("KNOK_FINGERPRINT"),
+        knok_run_ir::FINGERPRINT,
+        knok_run_runtime::FINGERPRINT,
+        knok_run_toolchain::FINGERPRINT,
+    ];
+    // Cargo mixes the versions and features of all dependencies, and Rust's release, into each type's id.
+    let build = TypeId::of::<Cache>();
+    let description =
+        format!("{sources:?} {build:?}\n{target:?}\n{:?}\n{text}", target.iree_flags());
     blake3::hash(description.as_bytes()).to_string()
 }
 

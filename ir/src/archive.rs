@@ -71,6 +71,11 @@ impl Blob {
         digest.parse().map(|hash| self.digest.get_or_init(|| hash)).is_ok()
     }
 
+    /// Whether the bytes still have their hash. Those of a mapped file change with the file.
+    pub fn is_unchanged(&self) -> bool {
+        blake3::hash(&self.bytes) == *self.hash()
+    }
+
     fn hash(&self) -> &blake3::Hash {
         self.digest.get_or_init(|| blake3::hash(&self.bytes))
     }

@@ -43,3 +43,6 @@ pub use types::{
     MAX_ELEMENTS, MAX_MEASURED, MAX_RANK, TensorType, element_count, row_major_strides,
 };
 pub use window::{Window, WindowAxis};
+
+/// A hash of this crate's source, for the key of the cache.
+pub const FINGERPRINT: &str = env!("KNOK_FINGERPRINT");

@@ -1,11 +1,13 @@
 //! The cache's folder: where it is, what it holds, and how it keeps within its limit.
 
-use std::collections::HashMap;
-use std::io::{self, Write};
+use std::collections::{HashMap, HashSet};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::Manifest;
+use knok_run_ir::mapped::Mapped;
+
+use crate::{Manifest, hashes};
 
 pub const PROGRAMS: &str = "programs";
 pub const BLOBS: &str = "blobs";
@@ -33,6 +35,25 @@ pub fn store(path: &Path, bytes: &[u8]) -> io::Result<()> {
     draft.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
+/// The entry of a program: the hash of its manifest, and the identity of the compiler that made it.
+pub fn store_entry(path: &Path, manifest: &str, compiler: &str) -> io::Result<()> {
+    store(path, format!("{manifest}\n{compiler}").as_bytes())
+}
+
+pub fn read_entry(path: &Path) -> Option<(String, String)> {
+    let text = read_small(path)?;
+    let (manifest, compiler) = text.split_once('\n').unwrap_or((&text, ""));
+    is_digest(manifest).then(|| (manifest.to_owned(), compiler.to_owned()))
+}
+
+fn read_small(path: &Path) -> Option<String> {
+    io::read_to_string(std::fs::File::open(path).ok()?.take(1 << 16)).ok()
+}
+
+fn is_digest(name: &str) -> bool {
+    name.len() == 64 && name.bytes().all(|letter| letter.is_ascii_hexdigit())
+}
+
 /// The most bytes that the cache keeps.
 pub fn limit(cache: &Path) -> u64 {
     let stored = std::fs::read_to_string(cache.join(LIMIT_FILE)).ok();
@@ -46,23 +67,57 @@ pub fn set_limit(cache: &Path, bytes: u64) -> io::Result<()> {
 pub struct File {
     pub path: PathBuf,
     pub bytes: u64,
-    pub is_program: bool,
+    kind: Kind,
     last_use: SystemTime,
 }
 
-/// Only those that knok-run wrote, since the folder may be one that holds others too.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Program,
+    /// It is named by the hash of its content.
+    Blob,
+    Record,
+    Draft,
+}
+
+impl File {
+    pub fn is_program(&self) -> bool {
+        self.kind == Kind::Program
+    }
+}
+
+/// Only those that knok-run wrote. The folder may hold others, even with names like its own:
+/// Hugging Face's cache also has `blobs` that are named by hashes.
 pub fn files(cache: &Path) -> Vec<File> {
-    let is_own = |part: &str, name: &str| match part {
-        _ if name.starts_with(DRAFT_PREFIX) => true,
-        HASHES => name.split('-').map(|word| word.parse::<u64>().is_ok()).eq([true, true]),
-        _ => name.len() == 64 && name.bytes().all(|letter| letter.is_ascii_hexdigit()),
+    let mut files = named_like_own(cache);
+    let programs = files.iter().filter(|file| file.is_program());
+    let used: HashSet<_> = programs.flat_map(|file| parts(cache, &file.path)).collect();
+    let has_its_hash = |path: &Path| {
+        let file = Mapped::open_immutable(path);
+        file.is_ok_and(|file| path.ends_with(file.blob(file.bytes.clone()).digest()))
+    };
+    files.retain(|file| match file.kind {
+        Kind::Program => read_entry(&file.path).is_some(),
+        Kind::Blob => used.contains(&file.path) || has_its_hash(&file.path),
+        Kind::Record => hashes::is_record(&file.path),
+        Kind::Draft => true,
+    });
+    files
+}
+
+fn named_like_own(cache: &Path) -> Vec<File> {
+    let kind = |part: &str, name: &str| match part {
+        _ if name.starts_with(DRAFT_PREFIX) => Some(Kind::Draft),
+        HASHES => name.split_once('-')?.0.parse::<u64>().ok().map(|_| Kind::Record),
+        PROGRAMS => is_digest(name).then_some(Kind::Program),
+        _ => is_digest(name).then_some(Kind::Blob),
     };
     let describe = |part: &str, entry: std::fs::DirEntry| {
         let (name, metadata) = (entry.file_name().into_string().ok()?, entry.metadata().ok()?);
-        (metadata.is_file() && is_own(part, &name)).then_some(File {
+        metadata.is_file().then_some(File {
             path: entry.path(),
             bytes: metadata.len(),
-            is_program: part == PROGRAMS && !name.starts_with(DRAFT_PREFIX),
+            kind: kind(part, &name)?,
             // The macros date their bundles back.
             last_use: metadata.modified().ok().max(metadata.created().ok())?,
         })
@@ -83,23 +138,24 @@ pub fn touch(entry: &Path) -> io::Result<()> {
 ///
 /// A process that has a file mapped keeps it, and one that misses a file compiles again.
 pub fn trim(cache: &Path, limit: u64) -> io::Result<()> {
-    let mut files = files(cache);
-    let mut total: u64 = files.iter().map(|file| file.bytes).sum();
-    if total <= limit {
+    let size = |files: &[File]| files.iter().map(|file| file.bytes).sum::<u64>();
+    if size(&named_like_own(cache)) <= limit {
         return Ok(());
     }
+    let mut files = files(cache);
+    let mut total = size(&files);
     // Touching a weight would void the record of its hash, so it is as fresh as its programs.
     let mut uses = HashMap::new();
-    for program in files.iter().filter(|file| file.is_program) {
-        for part in parts(cache, &program.path).unwrap_or_default() {
-            let last = uses.entry(cache.join(BLOBS).join(part)).or_insert(program.last_use);
+    for program in files.iter().filter(|file| file.is_program()) {
+        for part in parts(cache, &program.path) {
+            let last = uses.entry(part).or_insert(program.last_use);
             *last = program.last_use.max(*last);
         }
     }
     for file in &mut files {
         file.last_use = uses.get(&file.path).map_or(file.last_use, |&last| last.max(file.last_use));
     }
-    files.sort_by_key(|file| (file.last_use, !file.is_program));
+    files.sort_by_key(|file| (file.last_use, !file.is_program()));
     for together in files.chunk_by(|a, b| a.last_use == b.last_use) {
         if total <= limit {
             break;
@@ -114,10 +170,13 @@ pub fn trim(cache: &Path, limit: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// The hashes of a program's manifest, code and weights.
-fn parts(cache: &Path, entry: &Path) -> Option<Vec<String>> {
-    let digest = std::fs::read_to_string(entry).ok()?;
-    let manifest = std::fs::read(cache.join(BLOBS).join(&digest)).ok()?;
-    let manifest: Manifest = serde_json::from_slice(&manifest).ok()?;
-    Some(manifest.digests().map(str::to_owned).chain([digest]).collect())
+/// The files of a program's manifest, code and weights. None if the manifest is missing or damaged.
+fn parts(cache: &Path, entry: &Path) -> Vec<PathBuf> {
+    let blob = |digest: &str| cache.join(BLOBS).join(digest);
+    let parts = read_entry(entry).and_then(|(digest, _)| {
+        let manifest: Manifest =
+            serde_json::from_slice(&std::fs::read(blob(&digest)).ok()?).ok()?;
+        Some(manifest.digests().chain([&*digest]).map(blob).collect())
+    });
+    parts.unwrap_or_default()
 }

@@ -33,7 +33,7 @@ pub use error::RuntimeError;
 #[cfg(feature = "iree")]
 pub use executable::Executable;
 pub use file::write_atomically;
-pub use hashes::with_known_hashes;
+pub use hashes::{recorded_hash, with_known_hashes};
 #[cfg(feature = "iree")]
 pub use iree::Device;
 pub use narrowing::Narrowing;
@@ -42,3 +42,6 @@ pub use placed::Placed;
 #[cfg(feature = "iree")]
 pub use profile::{Profile, ProfileStep};
 pub use program::{ENTRY_POINT, IREE_VERSION, Manifest, Program, Site};
+
+/// A hash of this crate's source, for the key of the cache.
+pub const FINGERPRINT: &str = env!("KNOK_FINGERPRINT");

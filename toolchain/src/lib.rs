@@ -17,6 +17,9 @@ use process::Workplace;
 /// The release of IREE that the runtime is built from. The compiler must be the same one.
 pub const IREE_VERSION: &str = "3.13.0";
 
+/// A hash of this crate's source, for the key of the cache.
+pub const FINGERPRINT: &str = env!("KNOK_FINGERPRINT");
+
 /// How long the compiler may take to tell its release.
 const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 
@@ -66,15 +69,25 @@ impl IreeCompiler {
 
     /// [`Self::find`] that waits no longer than `limit` for the compiler to tell its release.
     pub fn find_within(limit: Duration) -> Result<Self, ToolchainError> {
-        let path = match std::env::var_os(COMPILER_VARIABLE).filter(|path| !path.is_empty()) {
+        Self::at(Self::locate()?, limit.min(ANSWER_LIMIT))
+    }
+
+    /// Tells the program that [`Self::find`] would take from any other, without starting it.
+    pub fn identity() -> Option<String> {
+        let path = Self::locate().ok()?.canonicalize().ok()?;
+        let metadata = path.metadata().ok()?;
+        Some(format!("{path:?} {} {:?}", metadata.len(), metadata.modified().ok()))
+    }
+
+    fn locate() -> Result<PathBuf, ToolchainError> {
+        match std::env::var_os(COMPILER_VARIABLE).filter(|path| !path.is_empty()) {
             Some(path) => which::which(&path).map_err(|_| {
                 ToolchainError::Misconfigured(path.into(), "no such program".to_owned())
-            })?,
+            }),
             None => install::installed()
                 .or_else(|| which::which("iree-compile").ok())
-                .ok_or(ToolchainError::NotFound)?,
-        };
-        Self::at(path, limit.min(ANSWER_LIMIT))
+                .ok_or(ToolchainError::NotFound),
+        }
     }
 
     fn at(path: PathBuf, limit: Duration) -> Result<Self, ToolchainError> {

@@ -19,7 +19,7 @@ pub fn cache(request: &Cache) -> Result<Report> {
         cache::trim(&folder, 0).with_context(unchanged)?;
     }
     let (files, limit) = (cache::files(&folder), cache::limit(&folder));
-    let programs = files.iter().filter(|file| file.is_program).count();
+    let programs = files.iter().filter(|file| file.is_program()).count();
     let bytes: u64 = files.iter().map(|file| file.bytes).sum();
     let [size, most] = [bytes, limit].map(|bytes| ByteSize(bytes).display().si());
     Ok(Report::done(

@@ -1,6 +1,17 @@
 //! Files as read-only memory.
 #![allow(unsafe_code)]
 
+mod stamp;
+#[cfg(target_os = "linux")]
+mod writers;
+/// Other systems cannot tell whether a file is mapped for writing.
+#[cfg(not(target_os = "linux"))]
+mod writers {
+    pub fn will_show(_: &std::fs::File, _: std::time::Duration) -> bool {
+        false
+    }
+}
+
 use std::fs::File;
 use std::io;
 use std::path::Path;
@@ -9,15 +20,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::archive::Blob;
-
-/// Tells a file, and the state that it was in when it was mapped.
-#[derive(PartialEq, Eq, Hash)]
-pub struct Stamp {
-    /// Its device and inode.
-    pub file: String,
-    /// Any write to the file changes this, and no program can set it back.
-    pub state: String,
-}
+pub use stamp::Stamp;
 
 /// A whole file. The start is aligned to a page.
 #[derive(Default)]
@@ -33,14 +36,23 @@ impl Mapped {
 
     /// [`Self::open`], with the very file that was mapped.
     pub fn with_file(path: &Path) -> io::Result<(Self, File)> {
+        Self::stamped(path, Stamp::of)
+    }
+
+    /// [`Self::open`] for a file that is named by its hash.
+    pub fn open_immutable(path: &Path) -> io::Result<Self> {
+        Self::stamped(path, Stamp::of_immutable).map(|(mapped, _)| mapped)
+    }
+
+    fn stamped(path: &Path, stamp: fn(&File) -> Option<Stamp>) -> io::Result<(Self, File)> {
         // Asked first, since opening a pipe would block.
         if !path.metadata()?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
         let file = File::open(path)?;
-        let metadata = file.metadata()?;
+        let (stamp, metadata) = (stamp(&file).map(Arc::new), file.metadata()?);
         let bytes = map_range(&file, 0, metadata.len().try_into().map_err(io::Error::other)?)?;
-        Ok((Self { bytes, stamp: stamp(&metadata).map(Arc::new) }, file))
+        Ok((Self { bytes, stamp }, file))
     }
 
     pub fn in_memory(bytes: impl Into<Bytes>) -> Self {
@@ -53,28 +65,6 @@ impl Mapped {
         let stamp = self.stamp.clone().filter(|_| start < self.bytes.len());
         Blob::placed(part, stamp.map(|stamp| (stamp, start)))
     }
-}
-
-/// File systems keep times in steps, and a write within the step of the last would leave no trace.
-/// So a file that has only just changed has no stamp.
-#[cfg(unix)]
-fn stamp(m: &std::fs::Metadata) -> Option<Stamp> {
-    use std::os::unix::fs::MetadataExt;
-    use std::time::{Duration, UNIX_EPOCH};
-
-    let changed = Duration::new(m.ctime().try_into().ok()?, m.ctime_nsec().try_into().ok()?);
-    let has_fine_times = !changed.subsec_nanos().is_multiple_of(10_000_000);
-    let step = Duration::from_millis(if has_fine_times { 50 } else { 2000 });
-    (UNIX_EPOCH.elapsed().ok()? > changed + step).then(|| Stamp {
-        file: format!("{}-{}", m.dev(), m.ino()),
-        state: format!("{} {} {} {changed:?}", m.size(), m.mtime(), m.mtime_nsec()),
-    })
-}
-
-/// Only Unix tells when a file last changed.
-#[cfg(not(unix))]
-fn stamp(_: &std::fs::Metadata) -> Option<Stamp> {
-    None
 }
 
 /// The range must lie within the file.
