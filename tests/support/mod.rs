@@ -1,5 +1,6 @@
 //! Helpers that the test modules share.
 
+pub mod hub;
 pub mod onnx;
 pub mod shell;
 pub mod trial;

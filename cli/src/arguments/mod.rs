@@ -14,7 +14,8 @@ pub use inputs::{Filter, Inputs, Pictures, Preset, Resize, Size};
 use options::backend;
 pub use options::{Choice, Compilation, Execution};
 
-const MODEL: &str = "An .onnx, .mlir, .mlirbc, .kir or .knok file, or hf:OWNER/REPO[/FILE]";
+const MODEL: &str =
+    "An .onnx, .mlir, .mlirbc, .kir or .knok file, or hf:OWNER/REPO[@REVISION][/FILE]";
 
 /// Imports a model, compiles it with IREE (cached), runs it and summarises its outputs.
 #[derive(Parser)]

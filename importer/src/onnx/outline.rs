@@ -23,12 +23,15 @@ pub fn outline(path: &Path) -> Result<Outline> {
         ..Outline::default()
     };
     let mut tensors = Vec::from_iter(&graph.initializer);
+    let mut sparse = Vec::from_iter(&graph.sparse_initializer);
     let mut nodes = Vec::from_iter(&graph.node);
     nodes.extend(model.functions.iter().flat_map(|function| &function.node));
     while let Some(node) = nodes.pop() {
         *outline.operators.entry(operator(node)).or_default() += 1;
         tensors.extend(node.attribute.iter().flat_map(|attribute| &attribute.t));
         tensors.extend(node.subgraphs().flat_map(|graph| &graph.initializer));
+        sparse.extend(node.attribute.iter().flat_map(|attribute| &attribute.sparse));
+        sparse.extend(node.subgraphs().flat_map(|graph| &graph.sparse_initializer));
         nodes.extend(node.subgraphs().flat_map(|graph| &graph.node));
     }
     for tensor in &tensors {
@@ -39,6 +42,9 @@ pub fn outline(path: &Path) -> Result<Outline> {
         outline.parameter_bytes =
             outline.parameter_bytes.saturating_add(count.saturating_mul(bits as u64).div_ceil(8));
     }
+    tensors.extend(sparse.into_iter().flat_map(|sparse| [&sparse.values, &sparse.indices]));
+    let defaults = model.functions.iter().flat_map(|function| &function.default_attribute);
+    tensors.extend(defaults.flat_map(|attribute| &attribute.t));
     let entries = tensors.iter().flat_map(|tensor| &tensor.external_data);
     let files = entries.filter(|entry| entry.key == "location").map(|entry| entry.value.clone());
     outline.external_files = BTreeSet::from_iter(files).into_iter().collect();
