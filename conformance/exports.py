@@ -101,11 +101,14 @@ def main() -> None:
             if end.status != "passes"
         ]
         networks = list(filter(is_chosen, NETWORKS))
+        names = [*networks, *(case.name for case in chosen)]
+        unmatched = [word for word in arguments.words if not any(word in name for name in names)]
+        faults += [f"no case has {word!r} in its name" for word in unmatched]
         for name in networks:
             faults += compare_kernels(arguments.binary, arguments.store / "zoo", name, scratch)
     counts = Counter(outcome.status for outcome in outcomes.values())
     print(*faults, f"{len(chosen)} functions in {len(folders)} files ran: {dict(counts)}", sep="\n")
-    sys.exit(1 if faults or not (chosen or networks) else 0)
+    sys.exit(1 if faults else 0)
 
 
 if __name__ == "__main__":

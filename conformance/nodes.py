@@ -89,6 +89,8 @@ def main() -> None:
     ]
     outcomes = run_cases(arguments.binary, [folder / name for name in chosen], flags)
     faults = [f"{name}: there is no such test" for name in expected if name not in names]
+    unmatched = [word for word in arguments.words if not any(word in name for name in chosen)]
+    faults += [f"no test has {word!r} in its name" for word in unmatched]
     judged = [name for name in chosen if is_cpu or not is_for_a_lack(outcomes[name])]
     faults += filter(None, (drift(name, outcomes[name], expected.get(name)) for name in judged))
 
@@ -104,7 +106,7 @@ def main() -> None:
     if not is_cpu and not arguments.words and counts["passes"] < LEAST_PASSING * len(chosen):
         faults.append(f"fewer than {LEAST_PASSING:.0%} of the tests pass")
     print(*faults, f"{len(chosen)} of {len(names)} node tests ran: {dict(counts)}", sep="\n")
-    sys.exit(1 if faults or not chosen else 0)
+    sys.exit(1 if faults or not judged else 0)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,17 @@ fail() {
 
 have() { command -v "$1" >/dev/null; }
 
+# retry COMMAND..: for downloads, which can fail for a moment.
+retry() {
+    local pause
+    for pause in 5 20; do
+        "$@" && return
+        say "trying again in $pause seconds"
+        sleep $pause
+    done
+    "$@"
+}
+
 need_debian_packages() {
     local package missing=() sudo=()
     for package; do
@@ -93,7 +104,7 @@ need_environment() {
     say "installing the Python packages in scripts/requirements/$1.txt"
     need_python ensurepip
     python3 -m venv --clear "$folder" >&2 &&
-        "$folder/bin/python" -m pip install --quiet --retries 2 --requirement "$wanted" >&2 &&
+        retry "$folder/bin/python" -m pip install --quiet --retries 2 --requirement "$wanted" >&2 &&
         cp "$wanted" "$folder/requirements.txt"
 }
 
@@ -105,7 +116,7 @@ need_emulation() {
     need_debian_packages qemu-user libc6-arm64-cross libstdc++6-arm64-cross
     if [[ ! -d $own ]]; then
         need_python pip
-        python3 -m pip install --quiet --no-deps --upgrade --target "$own.partial" --only-binary :all: \
+        retry python3 -m pip install --quiet --no-deps --upgrade --target "$own.partial" --only-binary :all: \
             --platform manylinux_2_28_aarch64 --python-version 3.12 "iree-base-runtime==$version" >&2 ||
             fail "cannot install IREE's runtime for Arm"
         mv "$own.partial" "$own"

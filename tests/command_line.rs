@@ -302,6 +302,12 @@ fn test_tells_a_pass_from_a_difference_and_a_refusal() {
     shell.fails("test cases/lost_nan --atol 100", 1, &["element 1 is NaN"]);
     shell.fails("test cases/empty", 2, &["no test_data_set_N"]);
     shell.fails("test cases", 1, &["1 passed, 3 failed"]);
+    shell.write("others/misnamed/net.onnx", subtraction());
+    shell.fails("test others", 2, &["there is no model.onnx"]);
+    shell.write_pb("others/misnamed/test_data_set_0/input_0.pb", &floats(&[2], &[0.0; 2]));
+    shell.fails("test cases/right others", 2, &["it has no model.onnx", "1 passed, 1 failed"]);
+    shell.write("others/misnamed/model.onnx", subtraction());
+    shell.fails("test others", 2, &["has no output_0.pb"]);
     shell.write("cases/near/data.json", "\u{feff}{\"rtol\": 0.01}\r\n");
     shell.succeeds("test cases/near");
 }

@@ -38,6 +38,7 @@ mod random;
 mod random_graphs;
 mod recipes;
 mod regions;
+mod routes;
 mod schedules;
 mod sentences;
 mod sequences;

@@ -1,7 +1,9 @@
 //! Helpers that the test modules share.
 
+mod arm;
 pub mod hub;
 pub mod onnx;
+mod route;
 pub mod shell;
 pub mod trial;
 

@@ -8,83 +8,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use knok_run::{
-    Backend, Dim, ElementType, Graph, GraphBuilder, Model, Options, Tensor, TensorType, ValueId,
+    Dim, ElementType, Graph, GraphBuilder, Model, Options, Tensor, TensorType, ValueId,
 };
-use knok_run_compiler::{Computation, DEFAULT_TIME_LIMIT, Machine, Target};
+use knok_run_compiler::{Computation, DEFAULT_TIME_LIMIT};
 use knok_run_ir::Bindings;
-use knok_run_runtime::{CpuTarget, Device, Executable, Narrowing, Placed};
+use knok_run_runtime::Device;
 
+pub use super::route::Route;
 use super::{Built, Tolerance, difference};
-
-/// One way to compile a graph.
-#[derive(Clone, Copy, Debug)]
-pub enum Route {
-    /// Generated kernels, with the tiles of the named target.
-    Kernels(&'static str),
-    /// The host's kernels, with run-time sizes.
-    SymbolicKernels,
-    Plain,
-    SymbolicPlain,
-    /// With the device's own types.
-    Vulkan,
-    /// With run-time sizes, and 8-bit and 16-bit types held in words.
-    SymbolicVulkan,
-    Vmvx,
-}
-
-impl Route {
-    pub const ALL: &[Route] = &[
-        Route::Kernels("x86-64-v2"),
-        Route::Kernels("x86-64-v3"),
-        Route::Kernels("x86-64-v4"),
-        Route::SymbolicKernels,
-        Route::Plain,
-        Route::SymbolicPlain,
-    ];
-
-    pub const KERNELS: &[Route] = Self::ALL.split_at(4).0;
-
-    /// For operations that have no kernel.
-    pub const PLAIN: &[Route] = &[Route::Plain, Route::SymbolicPlain];
-
-    /// What is tested in plain linalg on the CPU is tested on these too.
-    fn on_other_backends(self) -> &'static [Route] {
-        match self {
-            Route::Plain => &[Route::Vulkan, Route::Vmvx],
-            Route::SymbolicPlain => &[Route::SymbolicVulkan],
-            _ => &[],
-        }
-    }
-
-    fn backend(self) -> Backend {
-        match self {
-            Route::Vulkan | Route::SymbolicVulkan => Backend::VulkanSpirv,
-            Route::Vmvx => Backend::Vmvx,
-            _ => Backend::LlvmCpu,
-        }
-    }
-
-    fn target(self, device: &Device) -> Target {
-        let (host, lacks) = (CpuTarget::host().unwrap(), || device.vulkan_narrowing().unwrap());
-        let machine = match self {
-            Route::Kernels(name) => {
-                let wanted = CpuTarget::named(name).unwrap();
-                let emulated = || &*Box::leak(Box::new(host.with_kernels_of(wanted)));
-                Machine::Cpu(if wanted.missing_on_host().is_empty() { wanted } else { emulated() })
-            }
-            Route::Vulkan => Machine::vulkan(lacks()),
-            Route::SymbolicVulkan => {
-                Machine::vulkan(Narrowing { bits_8: true, bits_16: true, ..lacks() })
-            }
-            Route::Vmvx => Machine::Vmvx,
-            _ => Machine::Cpu(host),
-        };
-        Target {
-            kernels: !matches!(self, Route::Plain | Route::SymbolicPlain),
-            ..Target::new(machine)
-        }
-    }
-}
 
 pub struct Trial {
     pub b: GraphBuilder,
@@ -100,27 +31,14 @@ pub struct Trial {
 /// Builds `count` cases for each route, and compares every output with the evaluator's.
 pub fn compare(routes: &[Route], count: usize, case: impl Fn(&mut Trial, usize) -> Built<()>) {
     let base: u64 = std::env::var("KNOK_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
-    let only = std::env::var("KNOK_TEST_BACKEND").ok();
-    let others = routes.iter().flat_map(|route| route.on_other_backends());
     let mut failures = Vec::new();
-    for (number, &route) in routes.iter().chain(others).enumerate() {
-        let backend = route.backend();
-        let has_driver = backend != Backend::VulkanSpirv || cfg!(not(target_os = "macos"));
-        // Mesa takes long over each kernel, so by default Vulkan has one route.
-        let is_chosen =
-            only.as_ref().map_or(!matches!(route, Route::Vulkan), |name| name == backend.name());
-        if !has_driver || !is_chosen {
-            continue;
-        }
-        let device = Arc::new(Device::open(backend, Some(2)).unwrap());
+    for (number, route) in Route::taken(routes) {
+        let device = Arc::new(Device::open(route.backend(), Some(2)).unwrap());
         let mut trial = Trial {
             b: GraphBuilder::new(),
             random: fastrand::Rng::with_seed(base * 100 + number as u64),
-            symbolic: matches!(
-                route,
-                Route::SymbolicKernels | Route::SymbolicPlain | Route::SymbolicVulkan
-            ),
-            lacks_f64: backend == Backend::Vmvx,
+            symbolic: route.is_symbolic(),
+            lacks_f64: route.lacks_f64(&device),
             sizes: Bindings::new(),
             inputs: Vec::new(),
             tolerances: Vec::new(),
@@ -251,10 +169,9 @@ impl Trial {
             Ok(program) => program,
             Err(error) => return vec![error.to_string(), keep(graph)],
         };
-        let inputs: Vec<_> = self.inputs.iter().cloned().map(Placed::Host).collect();
-        let found = match Executable::load(program, device).and_then(|code| code.run(&inputs, 0)) {
+        let found = match route.run(program, device, &self.inputs) {
             Ok(found) => found,
-            Err(error) => return vec![error.to_string(), keep(graph)],
+            Err(error) => return vec![error, keep(graph)],
         };
         assert!(!found.is_empty() && found.len() == expected.len());
         let failure = |i: usize| {
@@ -263,7 +180,7 @@ impl Trial {
                 "{} {}: {}",
                 port.name,
                 port.ty,
-                difference(found[i].to_host().unwrap(), &expected[i], self.tolerances[i])?
+                difference(&found[i], &expected[i], self.tolerances[i])?
             ))
         };
         let mut failures: Vec<String> = (0..found.len()).filter_map(failure).collect();

@@ -63,7 +63,9 @@ fn cases(folder: &Path) -> Result<Vec<PathBuf>> {
     if model_in(folder).is_some() {
         return Ok(vec![folder.to_owned()]);
     }
-    let cases = subfolders(folder, |path| model_in(path).is_some())?;
+    // One with data and no model is a case that fails, and not one to pass over.
+    let has_data = |path: &Path| data_sets(path).is_ok_and(|sets| !sets.is_empty());
+    let cases = subfolders(folder, |path| model_in(path).is_some() || has_data(path))?;
     ensure!(
         !cases.is_empty(),
         "there is no {} in {folder:?}, or in a folder directly inside it",
@@ -72,14 +74,18 @@ fn cases(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(cases)
 }
 
+fn data_sets(case: &Path) -> Result<Vec<PathBuf>> {
+    subfolders(case, |path| {
+        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("test_data_set_"))
+    })
+}
+
 /// The first difference, if there is one.
 fn run_case(case: &Path, test: &Test, console: &Console) -> Result<Option<String>> {
-    let is_data_set = |path: &Path| {
-        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("test_data_set_"))
-    };
-    let sets = subfolders(case, is_data_set)?;
+    let sets = data_sets(case)?;
     ensure!(!sets.is_empty(), "it has no test_data_set_N folder");
-    let (tolerance, model) = (tolerance(case, test)?, model_in(case).context("it has no model")?);
+    let model = model_in(case).with_context(|| format!("it has no {}", MODELS.join(" or ")))?;
+    let tolerance = tolerance(case, test)?;
     let session = super::open_session(&model, &test.execution, &[], console)?;
     for set in sets {
         ensure!(set.join("output_0.pb").exists(), "{set:?} has no output_0.pb");
