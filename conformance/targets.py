@@ -10,17 +10,22 @@ import struct
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from quantised import data_sets, distance_ratio
 
 X86_CPUS = {"x86-64-v2": "Nehalem", "x86-64-v3": "Haswell"}
 ARM = "aarch64"
 # Models that reach every kind of kernel, each with a case that is small enough to emulate.
-CASES = {"resnet18": 2, "mobilenet_v2": 0, "minilm": 1, "minilm_int8": 1}
+# For a quantised model that is a group of passages, of which the first few run.
+CASES = {"resnet18": 2, "mobilenet_v2": 0, "minilm": 1, "minilm_int8": 2}
+PASSAGES = 8
 # Twice the runtime's `MAX_SCRATCH_BYTES`.
 STACK_BYTES = 4 << 20
 ALLOWED_ERROR = 1e-3
@@ -69,29 +74,34 @@ def read_arrays(case: Path, kind: str) -> Arrays:
     return [onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in files]
 
 
-def run(arguments: argparse.Namespace, target: str, case: Path, count: int) -> Arrays:
+def run(arguments: argparse.Namespace, target: str, bundle: Path, case: Path) -> Arrays:
     with tempfile.TemporaryDirectory() as name:
         folder, inputs = Path(name), []
         for number, array in enumerate(read_arrays(case, "input")):
             inputs.append(folder / f"input_{number}.npy")
             np.save(inputs[-1], array)
-        bundle, model = folder / "model.knok", case.with_name("model.onnx")
-        call(arguments.binary, "compile", model, f"--target={target}", "-o", bundle)
         if target == ARM:
             run_on_arm(arguments.arm_runner, bundle, inputs, folder)
         else:
             flags = [*(f"--input={file}" for file in inputs), f"--output-dir={folder}"]
             call("qemu-x86_64", "-cpu", X86_CPUS[target], arguments.binary, bundle, *flags)
+        count = len(read_arrays(case, "output"))
         return [np.load(folder / f"output_{number}.npy") for number in range(count)]
 
 
-def agrees(found: NDArray[Any], wanted: NDArray[Any], cosine: float | None) -> tuple[bool, str]:
-    if cosine is None:
-        error = np.abs(found - wanted).max() / np.abs(wanted).max()
-        return bool(error <= ALLOWED_ERROR), f"error {error:.0e}"
-    lengths = np.linalg.norm(found, axis=-1) * np.linalg.norm(wanted, axis=-1)
-    least = ((found * wanted).sum(-1) / lengths).min()
-    return bool(least >= cosine), f"cosine {least:.4f}"
+def judge(folder: Path, number: int, outputs: Callable[[Path], Arrays]) -> tuple[bool, str]:
+    entry = json.loads((folder / "entry.json").read_text(encoding="utf-8"))
+    if "float" in entry:
+        ratio = distance_ratio(data_sets(folder, number)[:PASSAGES], lambda case: outputs(case)[0])
+        return ratio <= entry["distance_ratio"], f"distance ratio {ratio:.3f}"
+    case = folder / f"test_data_set_{number}"
+    errors = [
+        np.abs(found - due).max() / np.abs(due).max() if found.shape == due.shape else np.inf
+        for found, due in zip(outputs(case), read_arrays(case, "output"), strict=True)
+    ]
+    # It raises for a case with no outputs, and keeps a NaN.
+    error = np.max(errors)
+    return bool(error <= ALLOWED_ERROR), f"error {error:.0e}"
 
 
 def main() -> None:
@@ -106,16 +116,14 @@ def main() -> None:
     failures = 0
     for target in arguments.target or [*X86_CPUS, ARM]:
         for name, number in CASES.items():
-            case = arguments.store / "zoo" / name / f"test_data_set_{number}"
-            entry = json.loads(case.with_name("entry.json").read_text(encoding="utf-8"))
-            expected = read_arrays(case, "output")
-            for found, wanted in zip(
-                run(arguments, target, case, len(expected)), expected, strict=True
-            ):
-                passes, figure = agrees(found, wanted, entry.get("cosine"))
-                print(f"{'pass' if passes else 'FAIL'}  {target} {name}: {figure}", flush=True)
-                failures += not passes
-    sys.exit(f"{failures} outputs differ" if failures else None)
+            folder = arguments.store / "zoo" / name
+            with tempfile.TemporaryDirectory() as scratch:
+                bundle, model = Path(scratch, "model.knok"), folder / "model.onnx"
+                call(arguments.binary, "compile", model, f"--target={target}", "-o", bundle)
+                passes, figure = judge(folder, number, partial(run, arguments, target, bundle))
+            print(f"{'pass' if passes else 'FAIL'}  {target} {name}: {figure}", flush=True)
+            failures += not passes
+    sys.exit(f"{failures} models differ" if failures else None)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from generation import greedy
 from jax_networks import NETWORKS
 from numpy.typing import NDArray
 from other_peers import JAX, OPENVINO, jitted, on_openvino
+from quantised import data_sets, distance_ratio
 from report import Table, write_chart
 from runners import (
     ONNX_RUNTIME,
@@ -72,14 +73,19 @@ def error_cell(
     table: Table, name: str, found: list[NDArray[Any]], expected: list[NDArray[Any]]
 ) -> str:
     pairs = list(zip(found, expected, strict=True))
-    if "cosine" in MANIFEST[name]:
-        cosines = [(a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1)) for a, b in pairs]
-        least = float(np.min([cosine.min() for cosine in cosines]))
-        return "cosine " + table.at_least(
-            f"{name}'s cosine", least, MANIFEST[name]["cosine"], ".4f"
-        )
     error = float(np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in pairs]))
     return table.at_most(f"{name}'s error", error, ALLOWED_ERROR, ".0e")
+
+
+def distance_cell(table: Table, name: str, case: Case) -> str:
+    """The worst of the groups of passages."""
+
+    def run(data_set: Path) -> NDArray[Any]:
+        return replace(case, feeds=Case.feeds_in(data_set)).outputs()[0]
+
+    groups, limit = range(len(MANIFEST[name]["passages"])), MANIFEST[name]["distance_ratio"]
+    worst = np.max([distance_ratio(data_sets(case.model.parent, group), run) for group in groups])
+    return "distance " + table.at_most(f"{name}'s distance ratio", float(worst), limit, ".3f")
 
 
 def against_peers(
@@ -123,7 +129,8 @@ def latency(run: Run) -> Table:
         case = run.case(name)
         outputs, plain_flags = case.outputs(), ("--no-kernels", "--per-shape")
         times, expected = against_peers(case, run.arguments.rounds, with_controls=True)
-        if "cosine" not in MANIFEST[name]:
+        is_quantised = "float" in MANIFEST[name]
+        if not is_quantised:
             error_cell(table, name, case.outputs(*plain_flags), expected)
         plain = interleave(
             {"plain": case.knok_run(1, *plain_flags), OWN: case.knok_run(1)}, FEW_ROUNDS
@@ -136,16 +143,16 @@ def latency(run: Run) -> Table:
         table.add(
             name,
             *milliseconds(times),
-            table.at_most(
-                f"{name}'s ratio", chart[OWN][name], 1.15 if "cosine" in MANIFEST[name] else 1.05
-            ),
+            table.at_most(f"{name}'s ratio", chart[OWN][name], 1.15 if is_quantised else 1.05),
             f"{ratio(times['control'], times[ONNX_RUNTIME]):.2f}",
             f"{share:.0%} of {profile['peak_gflops']:.0f}",
             table.at_most(f"{name} over pinned", ratio(times[OWN], pinned), 1.10) if pinned else "",
             f"{ratio(plain['plain'], plain[OWN]):.1f}",
-            error_cell(table, name, outputs, expected),
+            distance_cell(table, name, case)
+            if is_quantised
+            else error_cell(table, name, outputs, expected),
         )
-    floats = [value for name, value in chart[OWN].items() if "cosine" not in MANIFEST[name]]
+    floats = [value for name, value in chart[OWN].items() if "float" not in MANIFEST[name]]
     add_mean(table, "Mean of the float models", floats, 1.05 if run.arguments.models else 0.85)
     if run.arguments.write:
         write_chart(chart)
@@ -332,13 +339,15 @@ def main() -> None:
     if arguments.write and (arguments.models or arguments.flags):
         parser.error("the docs hold the figures of all models with the default flags")
 
-    misses = []
+    misses, rows = [], 0
     with tempfile.TemporaryDirectory() as scratch:
         for part in arguments.part or PARTS:
             table = PARTS[part](Run(arguments, Path(scratch)))
             misses += table.misses
+            rows += table.rows()
             if arguments.write:
                 table.write(part)
+    misses += [] if rows else ["none of these models is in these parts"]
     sys.exit("\n".join(misses) or None)
 
 

@@ -63,7 +63,7 @@ def add_row(table: Table, name: str, backend: str, case: Case, rounds: int, call
 
 
 def main() -> None:
-    floats = {name: entry for name, entry in read_manifest().items() if "cosine" not in entry}
+    floats = {name: entry for name, entry in read_manifest().items() if "float" not in entry}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", required=True, help="the knok-run program")
     parser.add_argument("--zoo", type=Path, required=True, help="the cache folder")
@@ -74,6 +74,8 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help=f"some of: {', '.join(floats)}")
     given = parser.parse_args()
 
+    if unknown := [name for name in given.models if name not in floats]:
+        parser.error(f"these are not among the zoo's float models: {', '.join(unknown)}")
     backends = given.backend or real_gpus(given.binary)
     if not backends:
         sys.exit("there is no real GPU here: `knok-run devices` says why")

@@ -24,6 +24,9 @@ class Table:
         self.lines.append(f"| {' | '.join(cells)} |")
         print(self.lines[-1], flush=True)
 
+    def rows(self) -> int:
+        return len(self.lines[2:])
+
     def at_most(self, what: str, figure: float, limit: float, style: str = ".2f") -> str:
         """The figure as a cell. One that is past its limit, or NaN, is noted as a miss."""
         if not figure <= limit:

@@ -99,7 +99,11 @@ class Case:
 
     @staticmethod
     def first_feeds(model: Path) -> Feeds:
-        files = sorted((model.parent / "test_data_set_0").glob("input_*.pb"))
+        return Case.feeds_in(model.parent / "test_data_set_0")
+
+    @staticmethod
+    def feeds_in(data_set: Path) -> Feeds:
+        files = sorted(data_set.glob("input_*.pb"))
         return {t.name: onnx.numpy_helper.to_array(t) for t in map(onnx.load_tensor, files)}
 
     def command(self, verb: str, *flags: str) -> list[str]:

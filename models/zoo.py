@@ -15,6 +15,7 @@ from typing import Any
 
 from generation import greedy
 from inputs import Entry, Feeds, make_inputs
+from quantised import passages
 
 MANIFEST = Path(__file__).with_name("zoo.toml")
 TOKENIZER, GENERATED_TEXT = "tokenizer.json", "generated.txt"
@@ -58,7 +59,6 @@ def write_generation(entry: Entry, session: Any, folder: Path) -> list[Feeds]:
 
 
 def write_cases(entry: Entry, folder: Path) -> None:
-    import onnx
     import onnxruntime
 
     session = onnxruntime.InferenceSession(folder / "model.onnx")
@@ -66,13 +66,31 @@ def write_cases(entry: Entry, folder: Path) -> None:
         cases = write_generation(entry, session, folder)
     else:
         cases = [make_inputs(case, seed) for seed, case in enumerate(entry["cases"])]
+    write_data_sets(folder, cases, {"output": session})
+    if "float" in entry:
+        from huggingface_hub import hf_hub_download
+
+        exact = onnxruntime.InferenceSession(hf_hub_download(entry["hub"], entry["float"]))
+        for group, lengths in enumerate(entry["passages"]):
+            cases = passages(folder / TOKENIZER, lengths, group)
+            write_data_sets(
+                folder / f"passages_{group}", cases, {"output": session, "float": exact}
+            )
+
+
+def write_data_sets(folder: Path, cases: list[Feeds], sessions: dict[str, Any]) -> None:
+    """The results of each session go into files that start with its name."""
+    import onnx
+
     for number, given in enumerate(cases):
-        feeds = {port.name: given[port.name] for port in session.get_inputs()}
-        names = [port.name for port in session.get_outputs()]
-        results = dict(zip(names, session.run(names, feeds), strict=True))
+        feeds = {port.name: given[port.name] for port in sessions["output"].get_inputs()}
+        files = {"input": feeds}
+        for kind, session in sessions.items():
+            names = [port.name for port in session.get_outputs()]
+            files[kind] = dict(zip(names, session.run(names, feeds), strict=True))
         data = folder / f"test_data_set_{number}"
-        data.mkdir()
-        for kind, tensors in (("input", feeds), ("output", results)):
+        data.mkdir(parents=True)
+        for kind, tensors in files.items():
             for position, (name, array) in enumerate(tensors.items()):
                 tensor = onnx.numpy_helper.from_array(array, name)
                 onnx.save_tensor(tensor, data / f"{kind}_{position}.pb")

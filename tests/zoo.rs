@@ -42,35 +42,56 @@ fn the_manifest_names_models_to_test() {
     assert!(names().len() >= 7);
 }
 
-/// The first row of the last axis whose cosine with the expected one is below `least`.
-fn turned_row(found: &Tensor, expected: &Tensor, least: f64) -> Option<String> {
-    assert_eq!(found.ty(), expected.ty());
-    let (width, found, expected) =
-        (*found.shape().last()?, found.to_floats(), expected.to_floats());
-    let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
-    let cosines = found
-        .chunks(width)
-        .zip(expected.chunks(width))
-        .map(|(a, b)| dot(a, b) / (dot(a, a) * dot(b, b)).sqrt());
-    let (row, cosine) = cosines.enumerate().find(|(_, cosine)| !(least..).contains(cosine))?;
-    Some(format!("row {row} has a cosine of {cosine}"))
+/// How far a quantised model ends from the float one on a group of passages, over ONNX Runtime's distance.
+fn distance_ratio(name: &str, session: &Session, group: usize) -> f64 {
+    let sets = folder(name).join(format!("passages_{group}")).read_dir().unwrap();
+    let (mut own, mut peer) = (0.0, 0.0);
+    for set in sets.map(|set| set.unwrap().path()) {
+        let exact = tensors(&set, "float").remove(0);
+        let squares = |found: &Tensor| {
+            assert_eq!(found.ty(), exact.ty());
+            let pairs = found.to_floats().into_iter().zip(exact.to_floats());
+            pairs.map(|(a, b)| (a - b).powi(2)).sum::<f64>()
+        };
+        own += squares(&run(session, &tensors(&set, "input"))[0]);
+        peer += squares(&tensors(&set, "output")[0]);
+    }
+    (own / peer).sqrt()
 }
 
+/// For a quantised model, `chosen` are groups of passages.
 fn assert_cases_match(name: &str, session: &Session, chosen: Range<usize>) {
     let entry = &manifest()[name];
-    let cases = entry.get("cases").map_or(2, |cases| cases.as_array().unwrap().len());
+    let cases = entry.get("passages").or(entry.get("cases"));
+    let cases = cases.map_or(2, |cases| cases.as_array().unwrap().len());
     assert!(cases > chosen.start);
     for number in chosen.start..cases.min(chosen.end) {
+        if let Some(most) = entry.get("distance_ratio") {
+            let ratio = distance_ratio(name, session, number);
+            assert!(ratio <= most.as_float().unwrap(), "{name}, group {number}: {ratio}");
+            continue;
+        }
         let set = folder(name).join(format!("test_data_set_{number}"));
         let (outputs, expected) = (run(session, &tensors(&set, "input")), tensors(&set, "output"));
         assert_eq!(outputs.len(), expected.len());
         for (found, expected) in outputs.iter().zip(&expected) {
-            let fault = match entry.get("cosine") {
-                Some(least) => turned_row(found, expected, least.as_float().unwrap()),
-                None => difference(found, expected, Tolerance::OfLargest(1e-3)),
-            };
-            assert_eq!(fault, None, "{set:?}");
+            assert_eq!(difference(found, expected, Tolerance::OfLargest(1e-3)), None, "{set:?}");
         }
+    }
+}
+
+#[test]
+#[ignore = "needs the zoo: run scripts/test with a network"]
+fn a_quantised_model_that_rounds_down_is_too_far_from_the_float_one() {
+    let (name, scratch) = ("minilm_int8", tempfile::tempdir().unwrap());
+    let path = scratch.path().join("model.kir");
+    model(name).save_ir(&path, &options()).unwrap();
+    let text = std::fs::read_to_string(&path).unwrap();
+    std::fs::write(&path, text.replace("= round(", "= floor(")).unwrap();
+    let session = Model::open(&path).unwrap().compile_with(&options()).unwrap();
+    for group in 0..3 {
+        let ratio = distance_ratio(name, &session, group);
+        assert!(ratio > manifest()[name]["distance_ratio"].as_float().unwrap(), "{ratio}");
     }
 }
 
