@@ -82,7 +82,15 @@ impl Model {
         backends: &[Backend],
         options: &Options,
     ) -> Result<()> {
-        let (path, computation) = (path.as_ref(), self.computation(options, true)?);
+        let (path, mut sources) = (path.as_ref(), self.sources());
+        // A bundle keeps its graph, so it may replace itself to renew its code.
+        if let Some(file) =
+            self.2.as_ref().filter(|file| file.is_whole_bundle && options.dims.is_empty())
+        {
+            sources.remove(&file.path);
+        }
+        sources.spare(path)?;
+        let computation = self.computation(options, true)?;
         target::check_names(backends, options)?;
         let targets = backends.iter().map(|&backend| target::all(backend, None, options));
         let targets = targets.collect::<Result<Vec<_>>>()?.concat();
@@ -96,6 +104,7 @@ impl Model {
     /// [`Self::save_ir`] with the schedule that each product and convolution gets for the backend and
     /// the target of `options`.
     pub fn save_schedule(&self, path: impl AsRef<Path>, options: &Options) -> Result<()> {
+        self.sources().spare_from_graph(path.as_ref())?;
         let (graph, target) = (self.pinned(options, true)?, written_target(options)?);
         let graph = knok_run_compiler::with_chosen_schedules(&graph, &target).map_err(convert)?;
         kir::write(path.as_ref(), &graph, self.side_files())

@@ -21,7 +21,7 @@ impl Model {
             }
             _ => cut(&self.pinned(&Options::new(), true)?, &names)?.into(),
         };
-        Ok(model.with_side_files(self.side_files().clone()))
+        Ok(model.derived_from(self))
     }
 }
 

@@ -26,7 +26,7 @@ pub(crate) fn write(path: &Path, graph: &Graph, side_files: &SideFiles) -> Resul
     write_atomically(path, |out| write!(out, "{graph}")).map_err(Error::file("write", path))
 }
 
-fn weights_path(text: &Path) -> PathBuf {
+pub(crate) fn weights_path(text: &Path) -> PathBuf {
     text.with_added_extension("weights")
 }
 

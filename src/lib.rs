@@ -46,6 +46,7 @@ mod model;
 mod options;
 mod session;
 mod side_files;
+mod sources;
 #[cfg(feature = "compile")]
 mod specialise;
 #[cfg(feature = "compile")]
@@ -73,5 +74,7 @@ pub use model::{Model, import_onnx, import_onnx_bytes};
 pub use options::Options;
 pub use session::Session;
 pub use side_files::SideFiles;
+#[doc(hidden)]
+pub use sources::Sources;
 pub use typed::{ANY, Tensor0, Tensor1, Tensor2, Tensor3, Tensor4, Tensor5, Tensor6};
 pub use value::{Outputs, Value};

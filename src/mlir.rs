@@ -63,7 +63,7 @@ fn stablehlo(name: &str, file: &Mapped, function: Option<&str>) -> Result<Option
 fn with_file(path: &Path, read: impl Fn(&str, &Mapped) -> Result<Option<Model>>) -> Result<Model> {
     let file = Mapped::open(path).map_err(Error::file("read", path))?;
     let model = with_text(&path.file_name().unwrap_or_default().to_string_lossy(), &file, read)?;
-    Ok(model.with_side_files(SideFiles::beside(path)))
+    Ok(model.with_side_files(SideFiles::beside(path)).read_from(path, false))
 }
 
 /// If `read` makes nothing of `file`, it is given the text of that bytecode.

@@ -15,13 +15,21 @@ use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{Callable, Graph, GraphError, Port, Tensor, Trace, Var};
 use knok_run_runtime::bundle::{Bundle, Original};
 
-use crate::{Error, Options, Result, SideFiles, kir, mlir};
+use crate::{Error, Options, Result, SideFiles, Sources, kir, mlir};
 
 /// An imported or hand-written model. Clones share it.
 ///
 /// A hand-written graph can [call](Trace::call) it.
 #[derive(Clone)]
-pub struct Model(pub(crate) Arc<Origin>, SideFiles);
+pub struct Model(pub(crate) Arc<Origin>, SideFiles, pub(crate) Option<SourceFile>);
+
+/// The file that a model was read from.
+#[derive(Clone)]
+pub(crate) struct SourceFile {
+    pub path: Arc<Path>,
+    /// Whether the model is all that a bundle holds, so that saving it there loses nothing.
+    pub is_whole_bundle: bool,
+}
 
 pub(crate) enum Origin {
     Imported(Imported),
@@ -32,7 +40,7 @@ pub(crate) enum Origin {
 /// Imports an ONNX file. The file is mapped, and must not change while the model is in use.
 pub fn import_onnx(path: impl AsRef<Path>) -> Result<Model> {
     let model = Model::checked(Imported::Onnx(Box::new(OnnxModel::open(path.as_ref())?)))?;
-    Ok(model.with_side_files(SideFiles::beside(path.as_ref())))
+    Ok(model.with_side_files(SideFiles::beside(path.as_ref())).read_from(path.as_ref(), false))
 }
 
 /// Imports an ONNX model that has no external data.
@@ -51,9 +59,12 @@ impl Model {
                     Original::Graph(graph) => (*graph).into(),
                     Original::Linalg(source) => mlir::restore(&source)?,
                 };
-                Ok(model.with_side_files(SideFiles::of(path)?))
+                Ok(model.with_side_files(SideFiles::of(path)?).read_from(path, true))
             }
-            Some("kir") => Ok(Self::from(kir::read(path)?).with_side_files(SideFiles::of(path)?)),
+            Some("kir") => {
+                let model = Self::from(kir::read(path)?);
+                Ok(model.with_side_files(SideFiles::of(path)?).read_from(path, false))
+            }
             Some("mlir" | "mlirbc") => mlir::open(path, None),
             _ if Mapped::open(path).is_ok_and(|file| find_bytecode(&file.bytes).is_some()) => {
                 mlir::open(path, None)
@@ -83,7 +94,7 @@ impl Model {
 
     /// The model with other side files. With `SideFiles::default()`, what it saves carries none.
     pub fn with_side_files(&self, side_files: SideFiles) -> Self {
-        Self(self.0.clone(), side_files)
+        Self(self.0.clone(), side_files, self.2.clone())
     }
 
     /// A StableHLO model with some inputs made constants, which the compiler then packs and folds.
@@ -99,7 +110,7 @@ impl Model {
         };
         let weights = weights.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect();
         let model = Self::checked(Imported::StableHlo(Box::new(model.with_weights(weights)?)))?;
-        Ok(model.with_side_files(self.1.clone()))
+        Ok(model.derived_from(self))
     }
 
     /// The model's graph. It fails for a model whose inputs decide a shape or an axis, or are not
@@ -113,11 +124,31 @@ impl Model {
     ///
     /// Of the options, only the pinned sizes matter.
     pub fn save_ir(&self, path: impl AsRef<Path>, options: &Options) -> Result<()> {
+        self.sources().spare_from_graph(path.as_ref())?;
         kir::write(path.as_ref(), &self.pinned(options, true)?, &self.1)
     }
 
     pub(crate) fn new(origin: Origin) -> Self {
-        Self(Arc::new(origin), SideFiles::default())
+        Self(Arc::new(origin), SideFiles::default(), None)
+    }
+
+    pub(crate) fn read_from(mut self, path: &Path, is_whole_bundle: bool) -> Self {
+        let path = std::path::absolute(path).map_or_else(|_| path.into(), Into::into);
+        self.2 = Some(SourceFile { path, is_whole_bundle });
+        self
+    }
+
+    pub(crate) fn derived_from(mut self, parent: &Self) -> Self {
+        self.1 = parent.1.clone();
+        self.2 = parent.2.clone().map(|file| SourceFile { is_whole_bundle: false, ..file });
+        self
+    }
+
+    pub(crate) fn sources(&self) -> Sources {
+        let mut sources =
+            self.2.as_ref().map(|file| Sources::of_model(&file.path)).unwrap_or_default();
+        sources.add_side_files(&self.1);
+        sources
     }
 
     pub(crate) fn imported(&self) -> Result<&Imported> {

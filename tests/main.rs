@@ -31,6 +31,7 @@ mod narrowing;
 mod operators;
 mod ordering;
 mod outside;
+mod overwriting;
 mod passes;
 mod pictures;
 mod pointwise;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use knok_run::{Model, Options, Session};
+use knok_run::{Model, Options, Session, Sources};
 use knok_run_runtime::write_atomically;
 use serde_json::json;
 
@@ -26,14 +26,17 @@ pub fn compile(compile: &Compile, console: &Console) -> Result<Report> {
     }
 
     let path = compile.output.clone().unwrap_or_else(|| default_path(&source, compile.emit));
-    let same_file = path
-        .canonicalize()
-        .is_ok_and(|path| source.canonicalize().is_ok_and(|model| model == path));
-    // A bundle may replace itself: it keeps its graph, and that is how its code is renewed.
-    let renews = compile.emit == Stage::Bundle
-        && compile.output.is_some()
-        && path.extension().is_some_and(|end| end == "knok");
-    ensure!(!same_file || renews, "{path:?} is the model itself: name another file with -o");
+    // What the library saves, it keeps off the model's files. It lets a bundle replace itself, which
+    // here takes an explicit -o.
+    let mut sources = match (compile.emit, &compile.output) {
+        (Stage::Bundle, Some(_)) | (Stage::Ir | Stage::Schedule, _) => Sources::default(),
+        _ => Sources::of_model(&source),
+    };
+    compile.compilation.weights.iter().for_each(|file| sources.add(file, "a file of weights"));
+    match compile.emit {
+        Stage::Ir | Stage::Schedule => sources.spare_from_graph(&path)?,
+        _ => sources.spare(&path)?,
+    }
     console.during("compiling", || write(compile, &model, &options, &path))?;
     let carried = Vec::from_iter(model.side_files().names());
     if !carried.is_empty() && !matches!(compile.emit, Stage::Mlir | Stage::Vmfb) {

@@ -14,7 +14,7 @@ use crate::{MACHINE_FAULT, WRONG_CALL, exit_code, files};
 
 /// `position` is that of the folder among the inputs. With `--json` the lines are added to `document`.
 pub fn run_each(
-    caller: &Caller,
+    caller: &mut Caller,
     gatherer: &Gatherer,
     position: usize,
     mut document: Value,
@@ -22,6 +22,7 @@ pub fn run_each(
     let (console, mut arguments) = (caller.console, gatherer.arguments()?);
     let folder = arguments[position].path.clone();
     let paths = list(&folder, console)?;
+    paths.iter().for_each(|path| caller.sources.add(path, "an input"));
     let (mut lines, mut failed, mut has_noted) = (Vec::new(), 0, false);
     let bar = console.bar("running", paths.len() as u64);
     for path in bar.wrap_iter(paths.iter()) {

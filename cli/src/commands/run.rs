@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use knok_run::Session;
+use knok_run::{Session, Sources};
 use serde_json::{Value, json};
 
 use super::folder;
@@ -25,14 +25,18 @@ pub fn run(run: &Run, console: &Console) -> Result<Report> {
     })?;
     let pinned = &run.execution.compilation.dims;
     let gatherer = Gatherer::new(&run.inputs, pinned, session.inputs(), &beside);
-    let caller = Caller { run, session: &session, ranking: &ranking, console };
+    let sources = match run.output_dir {
+        Some(_) => sources(run, &path, &gatherer)?,
+        None => Sources::default(),
+    };
+    let mut caller = Caller { run, session: &session, ranking: &ranking, console, sources };
     let mut json = json!({
         "model": model.to_string_lossy(),
         "backend": session.backend().name(),
         "device": session.device().name,
     });
     if let Some(position) = gatherer.arguments()?.iter().position(|own| own.path.is_dir()) {
-        return folder::run_each(&caller, &gatherer, position, json);
+        return folder::run_each(&mut caller, &gatherer, position, json);
     }
 
     let inputs = gatherer.gather(console)?;
@@ -43,11 +47,26 @@ pub fn run(run: &Run, console: &Console) -> Result<Report> {
     Ok(Report::done(answer.text, json))
 }
 
+fn sources(run: &Run, model: &Path, gatherer: &Gatherer) -> Result<Sources> {
+    let mut sources = Sources::of_model(model);
+    let weights = &run.execution.compilation.weights;
+    weights.iter().for_each(|file| sources.add(file, "a file of weights"));
+    gatherer.arguments()?.iter().for_each(|argument| sources.add(&argument.path, "an input"));
+    run.labels.iter().for_each(|file| sources.add(file, "the file of labels"));
+    if let Some(file) = &run.inputs.tokenizer {
+        sources.add(file, "the tokenizer");
+        sources.add(&file.with_file_name("tokenizer_config.json"), "the tokenizer's settings");
+    }
+    Ok(sources)
+}
+
 pub struct Caller<'a> {
     pub run: &'a Run,
     session: &'a Session,
     ranking: &'a Ranking,
     pub console: &'a Console,
+    /// What no output may replace.
+    pub sources: Sources,
 }
 
 pub struct Answer {
@@ -70,7 +89,8 @@ impl Caller<'_> {
             outputs.iter().map(|(name, value)| summarise(name, value, self.ranking)).unzip();
         let mut answer = Answer { text, summaries, notes: Vec::new() };
         let Some(folder) = folder else { return Ok(answer) };
-        let written = files::write_outputs(folder, self.run.output_format, &outputs)?;
+        let written =
+            files::write_outputs(folder, self.run.output_format, &outputs, &self.sources)?;
         for (summary, (file, remark)) in answer.summaries.iter_mut().zip(written) {
             answer.notes.push(format!("wrote {file:?}{remark}"));
             summary["file"] = file.to_string_lossy().into();

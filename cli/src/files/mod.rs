@@ -8,7 +8,7 @@ pub mod pb;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use knok_run::{Outputs, Value};
+use knok_run::{Outputs, Sources, Value};
 use knok_run_runtime::write_atomically;
 
 use crate::arguments::OutputFormat;
@@ -36,6 +36,7 @@ pub fn write_outputs(
     folder: &Path,
     format: OutputFormat,
     outputs: &Outputs,
+    sources: &Sources,
 ) -> Result<Vec<(PathBuf, String)>> {
     let encode = |(position, (name, value)): (usize, (&str, &Value))| {
         let tensor = || value.to_tensor().context("it needs --output-format pb");
@@ -52,6 +53,8 @@ pub fn write_outputs(
     let files = outputs.iter().enumerate().map(encode).collect::<Result<Vec<_>>>()?;
     std::fs::create_dir_all(folder)
         .with_context(|| format!("cannot make the folder {folder:?}"))?;
+    // Only now does a path such as `new/../output_0.npy` lead anywhere.
+    files.iter().try_for_each(|(path, _)| sources.spare(path))?;
     let write = |(path, (bytes, remark)): (PathBuf, (Vec<u8>, String))| {
         write_atomically(&path, |out| out.write_all(&bytes))
             .with_context(|| format!("cannot write {path:?}"))?;

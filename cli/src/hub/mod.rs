@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use knok_run::SideFiles;
 use knok_run_importer::onnx;
 
 use crate::console::Console;
@@ -22,13 +23,6 @@ use online::Online;
 use store::{Fetched, Store};
 
 const USUAL_MODELS: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
-const SIDE_FILES: [&str; 5] = [
-    "config.json",
-    "preprocessor_config.json",
-    "processor_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-];
 
 /// How long a question to the hub may take if the cache could answer too.
 const BRIEF_WAIT: Duration = Duration::from_secs(3);
@@ -110,7 +104,8 @@ fn gather(snapshot: &mut impl Snapshot, wanted: Option<&str>) -> Result<Vec<Stri
     // Repositories keep their ONNX files in `onnx/`, and the rest above it.
     let above = folder.strip_suffix("onnx/").filter(|own| own.is_empty() || own.ends_with('/'));
     let folders = [&*folder].into_iter().chain(above);
-    let side_files = folders.flat_map(|folder| SIDE_FILES.map(|side| format!("{folder}{side}")));
+    let side_files = folders
+        .flat_map(|folder| SideFiles::NAMES.iter().map(move |side| format!("{folder}{side}")));
     for name in side_files.chain((extension == "kir").then(|| format!("{model}.weights"))) {
         if snapshot.get(&name)?.is_some() {
             names.push(name);
