@@ -61,6 +61,23 @@ fn sizes_from_data_that_do_not_fit_fail_the_call_with_the_node() {
 }
 
 #[test]
+fn a_size_from_data_that_is_one_fails_the_call_where_it_would_broadcast() {
+    let model = with_greatest().constant("w", row(&[1.0, 2.0, 3.0])).list("three", &[3]);
+    let model = model.constant("yes", Tensor::scalar(true)).nodes("zeros = ConstantOfShape(n)");
+    for nodes in [
+        "y = Add(zeros, w)",
+        "y = Where(yes, w, zeros)",
+        "y = Expand(zeros, three)",
+        "sum = Add(zeros, w); y = Shape(sum)",
+        "found = NonZero(x); all = Shape(found); more = ConstantOfShape(all); y = Add(zeros, more)",
+    ] {
+        let session = model.clone().nodes(nodes).output("y").session();
+        let error = session.run_in_order([list(&[1; 1000])]).expect_err(nodes);
+        assert_mentions(error, &["the sizes must satisfy"]);
+    }
+}
+
+#[test]
 fn the_bounds_of_a_slice_and_a_range_may_be_data() {
     let model = with_greatest()
         .constant("w", counting(&[5]))

@@ -28,6 +28,7 @@ mod memory;
 mod movement;
 #[cfg(not(target_os = "macos"))]
 mod narrowing;
+mod onnx_runtime;
 mod operators;
 mod ordering;
 mod outside;

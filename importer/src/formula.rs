@@ -216,6 +216,11 @@ impl Formula {
         elementwise(Op::Select, [self, then.into(), otherwise.into()])
     }
 
+    /// This with an optional term added.
+    pub fn plus(self, term: Option<impl Into<Self>>) -> Self {
+        term.into_iter().fold(self, Add::add)
+    }
+
     pub fn squared(self) -> Self {
         self.with(|x| v(x) * x)
     }

@@ -16,6 +16,7 @@ pub enum Attribute<'a> {
     Ints(&'a [i64]),
     Float(f32),
     Text(&'a str),
+    Texts(&'a [&'a str]),
     Graph(&'a Onnx),
     /// The integer attribute of this name in the call of the function.
     OfCall(&'a str),
@@ -236,6 +237,10 @@ fn attribute(name: &str, value: &Attribute) -> AttributeProto {
         Attribute::Ints(ints) => AttributeProto { ints: ints.to_vec(), ..of(AttributeType::INTS) },
         Attribute::Float(f) => AttributeProto { f, ..of(AttributeType::FLOAT) },
         Attribute::Text(text) => AttributeProto { s: text.into(), ..of(AttributeType::STRING) },
+        Attribute::Texts(texts) => {
+            let strings = texts.iter().map(|&text| text.into()).collect();
+            AttributeProto { strings, ..of(AttributeType::STRINGS) }
+        }
         Attribute::OfCall(name) => {
             AttributeProto { ref_attr_name: name.to_owned(), ..of(AttributeType::INT) }
         }

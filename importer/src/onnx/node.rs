@@ -107,6 +107,10 @@ impl Node<'_, '_> {
         self.input(position).and_then(|value| self.widened(value))
     }
 
+    pub fn optional_wide_input(&mut self, position: usize) -> Result<Option<ValueId>> {
+        self.optional_input(position).map(|value| self.widened(value)).transpose()
+    }
+
     /// All inputs of an operator that takes one or more.
     pub fn inputs(&mut self) -> Result<Vec<ValueId>> {
         (0..self.inputs.len().max(1)).map(|position| self.input(position)).collect()

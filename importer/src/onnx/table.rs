@@ -114,7 +114,7 @@ const GIVING_TENSORS: &[Row<Outputs>] = &[
     ("", "IsNaN", 9, elementwise::is_nan),
     ("", "LRN", 1, norm::local_response_normalization),
     ("", "LSTM", 7, |n| recurrent::recurrent(n, Cell::Lstm)),
-    ("", "LayerNormalization", 17, norm::layer_normalization),
+    ("", "LayerNormalization", 1, norm::layer_normalization),
     ("", "LeakyRelu", 6, activation::leaky_relu),
     ("", "Less", 7, |n| elementwise::compare(n, Comparison::Less)),
     ("", "LessOrEqual", 12, |n| elementwise::compare(n, Comparison::LessOrEqual)),

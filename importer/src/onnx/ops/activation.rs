@@ -23,8 +23,8 @@ pub fn gelu(n: &mut Node) -> Outputs {
 }
 
 pub fn leaky_relu(n: &mut Node) -> Outputs {
-    let (x, alpha) = (n.input(0)?, n.float_or("alpha", 0.01)?);
-    n.give(sloped(x, alpha))
+    let alpha = n.float_or("alpha", 0.01)?;
+    of_floats(n, |x| sloped(x, alpha))
 }
 
 pub fn prelu(n: &mut Node) -> Outputs {
@@ -37,13 +37,12 @@ pub fn sloped(x: ValueId, slope: impl Into<Formula>) -> Formula {
 }
 
 pub fn hard_sigmoid(n: &mut Node) -> Outputs {
-    let (x, alpha, beta) = (n.input(0)?, n.float_or("alpha", 0.2)?, n.float_or("beta", 0.5)?);
-    n.give(ramp(x, alpha, beta))
+    let (alpha, beta) = (n.float_or("alpha", 0.2)?, n.float_or("beta", 0.5)?);
+    of_floats(n, |x| ramp(x, alpha, beta))
 }
 
 pub fn hard_swish(n: &mut Node) -> Outputs {
-    let x = n.input(0)?;
-    n.give(v(x) * ramp(x, 1.0 / 6.0, 0.5))
+    of_floats(n, |x| v(x) * ramp(x, 1.0 / 6.0, 0.5))
 }
 
 pub fn ramp(x: ValueId, alpha: f64, beta: f64) -> Formula {
@@ -129,6 +128,6 @@ pub fn geglu(n: &mut Node) -> Outputs {
 
 /// `gelu` of the sum of the input and an optional bias.
 pub fn biased(n: &mut Node, gelu: fn(Formula) -> Formula) -> Outputs {
-    let (x, bias) = (n.input(0)?, n.optional_input(1));
-    n.give(gelu(bias.map_or(v(x), |bias| v(x) + bias)))
+    let bias = n.optional_wide_input(1)?;
+    of_floats(n, |x| gelu(v(x).plus(bias)))
 }

@@ -45,6 +45,8 @@ pub struct Attention {
     pub bias: Option<ValueId>,
     /// For each head, one more score that takes a share of the softmax.
     pub sink: Option<ValueId>,
+    /// A query whose bias is at most this for every key gives zeros, and not the softmax's NaN.
+    pub hidden_score: Option<ValueId>,
 }
 
 impl Attention {
@@ -63,6 +65,7 @@ impl Attention {
             softcap: 0.0,
             bias: None,
             sink: None,
+            hidden_score: Some(n.make(v(f64::NEG_INFINITY).to(element))?),
         })
     }
 
@@ -105,14 +108,10 @@ impl Attention {
         n.make(self.zero_where_blind(weights))
     }
 
-    /// A query that sees no key gives zeros, and not the NaN of its softmax.
     fn zero_where_blind(&self, rows: Formula) -> Formula {
-        let greatest = self
-            .bias
-            .map(|bias| v(bias).insert_axis(0).reduce(Reduction::Max, [-1], true).pick(0, 0));
-        greatest
-            .into_iter()
-            .fold(rows, |rows, greatest| greatest.equals(f64::NEG_INFINITY).choose(0, rows))
+        let Some((bias, hidden)) = self.bias.zip(self.hidden_score) else { return rows };
+        let greatest = v(bias).insert_axis(0).reduce(Reduction::Max, [-1], true).pick(0, 0);
+        greatest.less_or_equal(hidden).choose(0, rows)
     }
 
     pub fn result(&self, n: &mut Node) -> Result<Formula> {
@@ -125,8 +124,8 @@ impl Attention {
 
 /// Appends `new` to the optional cache at input `position`.
 pub fn after_past(n: &mut Node, position: usize, new: ValueId) -> Result<ValueId> {
-    let past = n.optional_input(position);
-    n.make(concat(past.into_iter().chain([new]), 2))
+    let past = n.optional_input(position).map(|past| v(past).to(n.element(new)));
+    n.make(concat(past.into_iter().chain([v(new)]), 2))
 }
 
 pub fn attention(n: &mut Node) -> Outputs {

@@ -1,7 +1,7 @@
 //! Operators that read or write elements at indices that are data.
 
 use knok_run_ir::ElementType::{Bool, I64};
-use knok_run_ir::{BinaryOp, Dim, ValueId, element_count, row_major_strides};
+use knok_run_ir::{BinaryOp, Dim, Source, ValueId, element_count, row_major_strides};
 
 use super::elementwise::floored_remainder;
 use crate::formula::{Formula, iota, v, zeros};
@@ -68,6 +68,18 @@ impl Places {
 /// Indices counted from the start. Gathering them checks each against its own axis.
 pub fn checked(indices: impl Into<Formula>, size: &Dim) -> Formula {
     iota(size).gather(indices, 0)
+}
+
+/// `counts` as `i64`. One that is not from 0 to `most` fails the call with a message about `what`.
+pub fn checked_count(n: &mut Node, what: &str, counts: Formula, most: &Dim) -> Result<ValueId> {
+    let (counts, size) = (n.make(counts.to(I64))?, most + 1);
+    // A negative index would count from the end.
+    let indices = n.make(v(counts).less(0).choose(v(counts) - &size, counts))?;
+    let rule = format!("{}, where {what} must fit its sequence", n.source.operator().unwrap_or(""));
+    n.b.set_source(Source::new(n.source.name().unwrap_or(""), Some(&rule)));
+    let counts = n.make(checked(indices, &size));
+    n.b.set_source(n.source.clone());
+    counts
 }
 
 /// NumPy's `take_along_axis`.

@@ -18,16 +18,16 @@ pub fn gemm(n: &mut Node) -> Outputs {
     let (alpha, beta) = (n.float_or("alpha", 1.0)?, n.float_or("beta", 1.0)?);
     let product = n.b.matmul(a, b)?;
     let mut result = scaled(n, product, alpha)?;
-    if let Some(c) = n.optional_input(2).filter(|_| beta != 0.0) {
+    if let Some(c) = n.optional_wide_input(2)?.filter(|_| beta != 0.0) {
         let c = scaled(n, c, beta)?;
         let c = n.b.broadcast(c, n.shape(result))?;
         result = n.b.add(result, c)?;
     }
-    Ok(vec![result])
+    n.give_like_input([result])
 }
 
 fn matrix(n: &mut Node, position: usize, transposed: &str) -> Result<ValueId> {
-    let value = n.input(position)?;
+    let value = n.wide_input(position)?;
     let (rank, any_rank) = (n.ty(value).rank(), position == 0 && n.opset >= 29);
     if rank != 2 && !any_rank {
         return Err(n.error(format!("input {position} must be a matrix")));
@@ -48,7 +48,7 @@ fn scaled(n: &mut Node, x: ValueId, factor: f64) -> Result<ValueId> {
 
 pub fn fused_matmul(n: &mut Node) -> Outputs {
     let [a, b] = [(0, "A"), (1, "B")].map(|(position, name)| -> Result<ValueId> {
-        let mut x = n.input(position)?;
+        let mut x = n.wide_input(position)?;
         if n.flag(&format!("transBatch{name}"), false)? {
             x = n.make(v(x).move_axis(0, -2))?;
         }
@@ -56,22 +56,20 @@ pub fn fused_matmul(n: &mut Node) -> Outputs {
         Ok(if transposed { n.b.transpose_matrices(x)? } else { x })
     });
     let (product, alpha) = (n.b.matmul(a?, b?)?, n.float_or("alpha", 1.0)?);
-    Ok(vec![scaled(n, product, alpha)?])
+    let result = scaled(n, product, alpha)?;
+    n.give_like_input([result])
 }
 
 pub fn grouped_matmul(n: &mut Node) -> Outputs {
-    let (x, mut weights, groups) = (n.input(0)?, n.input(1)?, n.input(2)?);
+    let (x, mut weights, groups) = (n.wide_input(0)?, n.wide_input(1)?, n.input(2)?);
     if n.flag("transB", false)? {
         weights = n.b.transpose_matrices(weights)?;
     }
     let ([rows, _], [count, _, columns]) = (n.dims(x)?, n.dims(weights)?);
     // Each row meets every group. Gathering weights for each row would move far more memory.
-    let mut all = v(x).matmul(weights);
-    if let Some(bias) = n.optional_input(3) {
-        all = all + v(bias).insert_axis(1);
-    }
+    let all = v(x).matmul(weights).plus(n.optional_wide_input(3)?.map(|b| v(b).insert_axis(1)));
     let places = super::gather::checked(groups, &count) * &rows + iota(&rows).insert_axis(1);
-    n.give(all.reshape([count * rows, columns]).gather(places, 0))
+    n.give_like_input([all.reshape([count * rows, columns]).gather(places, 0)])
 }
 
 /// Gaussian elimination with the largest pivot of each column.

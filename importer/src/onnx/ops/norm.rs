@@ -1,7 +1,8 @@
 //! Softmax and normalisation.
 
+use knok_run_ir::ElementType::F32;
 use knok_run_ir::composite::log_of_sum_of_exp;
-use knok_run_ir::{Dim, ElementType, Reduction, ValueId, Window, element_count};
+use knok_run_ir::{Dim, Reduction, ValueId, Window, element_count};
 
 use crate::formula::{Formula, v};
 use crate::onnx::Result;
@@ -45,20 +46,29 @@ fn moments(n: &mut Node, x: ValueId, axes: &[isize]) -> Result<[ValueId; 2]> {
     Ok([mean, n.make((v(x) - mean).squared().reduce(Reduction::Mean, axes.to_vec(), true))?])
 }
 
+/// The mean and the reciprocal of the deviation from `axis` on, in `f32`.
+pub fn statistics(n: &mut Node, x: ValueId, axis: usize, epsilon: f64) -> Result<[ValueId; 2]> {
+    let (x, axes) = (n.make(v(x).to(F32))?, axis as isize..n.ty(x).rank() as isize);
+    let [mean, variance] = moments(n, x, &axes.collect::<Vec<_>>())?;
+    Ok([mean, n.make(v(1) / (v(variance) + epsilon).sqrt())?])
+}
+
 pub fn layer_normalization(n: &mut Node) -> Outputs {
-    let (x, scale, bias) = (n.input(0)?, n.input(1)?, n.optional_input(2));
+    let (x, scale, bias) = (n.wide_input(0)?, n.wide_input(1)?, n.optional_wide_input(2)?);
     let (axis, epsilon, shape) = (n.axis_of(x, -1)?, n.float_or("epsilon", 1e-5)?, n.shape(x));
     n.require_float_stash()?;
     let scaled =
         merged_from(n, x, axis).layer_norm(epsilon).reshape(&shape) * v(scale).broadcast(&shape);
     let mut outputs =
-        n.give(bias.into_iter().fold(scaled, |y, bias| y + v(bias).broadcast(&shape)))?;
+        n.give_like_input([scaled.plus(bias.map(|bias| v(bias).broadcast(&shape)))])?;
     if n.wants_output(1) || n.wants_output(2) {
-        let (x, axes) = (n.make(v(x).to(ElementType::F32))?, axis as isize..shape.len() as isize);
-        let [mean, variance] = moments(n, x, &axes.collect::<Vec<_>>())?;
-        outputs.extend([mean, n.make(v(1) / (v(variance) + epsilon).sqrt())?]);
+        outputs.extend(statistics(n, x, axis, epsilon)?);
     }
     Ok(outputs)
+}
+
+fn root_of_mean_square(n: &Node, x: ValueId, axis: usize, epsilon: f64) -> Formula {
+    (v(x).squared().reduce(Reduction::Mean, axis..n.ty(x).rank(), true) + epsilon).sqrt()
 }
 
 /// `x` over the root of its mean square from `axis` on, times `scale`, in the type of `scale`.
@@ -69,16 +79,33 @@ pub fn root_mean_square(
     axis: usize,
     epsilon: f64,
 ) -> Result<ValueId> {
-    let (wide, shape) = (n.widened(x)?, n.shape(x));
-    let mean = v(wide).squared().reduce(Reduction::Mean, axis..shape.len(), true);
-    n.make((v(wide) / (mean + epsilon).sqrt()).to(n.element(scale)) * v(scale).broadcast(shape))
+    let (x, element) = (n.widened(x)?, n.element(scale));
+    let normal = (v(x) / root_of_mean_square(n, x, axis, epsilon)).to(element.accumulator());
+    let scale = v(n.widened(scale)?).broadcast(n.shape(x));
+    n.make((normal * scale).to(element))
 }
 
+/// The factor that [`root_mean_square`] applies before its scale, in `f32`.
+pub fn reciprocal_root_mean_square(
+    n: &mut Node,
+    x: ValueId,
+    axis: usize,
+    epsilon: f64,
+) -> Result<ValueId> {
+    let x = n.widened(x)?;
+    n.make((v(1) / root_of_mean_square(n, x, axis, epsilon)).to(F32))
+}
+
+/// The second output is that of `SimplifiedLayerNormalization`.
 pub fn rms_normalization(n: &mut Node) -> Outputs {
     let (x, scale, epsilon) = (n.input(0)?, n.input(1)?, n.float_or("epsilon", 1e-5)?);
     n.require_float_stash()?;
     let axis = n.axis_of(x, -1)?;
-    Ok(vec![root_mean_square(n, x, scale, axis, epsilon)?])
+    let mut outputs = vec![root_mean_square(n, x, scale, axis, epsilon)?];
+    if n.wants_output(1) {
+        outputs.push(reciprocal_root_mean_square(n, x, axis, epsilon)?);
+    }
+    Ok(outputs)
 }
 
 pub fn instance_normalization(n: &mut Node) -> Outputs {

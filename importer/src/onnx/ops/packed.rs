@@ -127,10 +127,9 @@ pub fn matmul_n_bits(n: &mut Node) -> Outputs {
     let operands = operands.into_iter().map(|operand| n.make(operand)).collect::<Outputs>()?;
     n.ensure((block * bits).is_multiple_of(8), "a block must fill whole bytes")?;
     shape.push(columns.into());
-    let product =
-        v(n.b.op(Op::QuantisedMatMul { bits }, &operands)?).reshape(shape).to(n.element(x));
-    let result = n.optional_input(5).into_iter().fold(product, |product, bias| product + bias);
-    n.give(result)
+    let product = v(n.b.op(Op::QuantisedMatMul { bits }, &operands)?).reshape(shape);
+    let bias = n.optional_input(5).map(|bias| v(bias).to(F32));
+    n.give_like_input([product.plus(bias)])
 }
 
 /// Only the rows that are picked become floats.

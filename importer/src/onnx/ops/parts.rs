@@ -1,5 +1,6 @@
 //! Operators that cut, join or surround elements.
 
+use knok_run_ir::ElementType::F32;
 use knok_run_ir::{Dim, GraphBuilder, MAX_ELEMENTS, ValueId};
 
 use crate::formula::{Formula, iota, v};
@@ -56,13 +57,32 @@ pub fn slice(n: &mut Node) -> Outputs {
     for (i, axis) in distinct_axes(n, x, &axes)?.into_iter().enumerate() {
         let size = n.shape(x).swap_remove(axis);
         let step = (steps[i] as i64).clamp(-MAX_ELEMENTS, MAX_ELEMENTS);
-        let (start, end) = (position(n, &starts[i], &size)?, position(n, &ends[i], &size)?);
+        let start = position(n, &starts[i], &size)?;
+        let end = if step < 0 {
+            backward_end(n, &ends[i], &size)?
+        } else {
+            position(n, &ends[i], &size)?
+        };
         let (last, before_first) = if step > 0 { (size, 0) } else { (size - 1, -1) };
         let start = start.maximum(0).minimum(&last);
         let distance = (end.maximum(before_first).minimum(&last) - &start) * step.signum();
         x = n.make(v(x).strided(axis, start, distance.ceil_div(step.abs()).maximum(0), step))?;
     }
     Ok(vec![x])
+}
+
+/// ONNX Runtime reads the greatest `i32` or `i64` as the end of the axis in the step's direction.
+fn backward_end(n: &mut Node, entry: &Entry, size: &Dim) -> Result<Dim> {
+    match entry {
+        Entry::Known(end) if end.is(i32::MAX.into()) || end.is(i64::MAX) => Ok((-1).into()),
+        Entry::Known(_) => position(n, entry, size),
+        Entry::Data(..) => {
+            // Some devices hold no constant as large as the greatest `i64`.
+            let is_open = v(entry).equals(i32::MAX) | v(entry).to(F32).equals(i64::MAX as f64);
+            let end = n.make(is_open.choose(-size.clone() - 1, entry))?;
+            position(n, &Entry::Data(end, 0), size)
+        }
+    }
 }
 
 /// Counts a negative bound from the end. The sign of a symbolic one may have to be assumed.

@@ -1,6 +1,6 @@
 //! Pools.
 
-use knok_run_ir::ElementType::I64;
+use knok_run_ir::ElementType::{F32, F64, I64};
 use knok_run_ir::{Dim, Reduction, ValueId, WindowAxis, element_count, row_major_strides};
 
 use super::search::coordinates;
@@ -80,8 +80,15 @@ pub fn max_pool(n: &mut Node) -> Outputs {
             .collect();
     }
     let greatest = n.b.max_pool(x, &pool.sizes, &window(&pool.extended))?;
+    // A dilated window can hold only padding. ONNX Runtime gives it the lowest `f32` or `f64`.
+    let may_miss = pool.extended.iter().any(|axis| axis.dilation > 1 && axis.is_padded());
+    let result = n.make(match n.element(x) {
+        F32 if may_miss => v(greatest).at_least(f64::from(f32::MIN)),
+        F64 if may_miss => v(greatest).at_least(f64::MIN),
+        _ => v(greatest),
+    })?;
     if !n.wants_output(1) {
-        return Ok(vec![greatest]);
+        return Ok(vec![result]);
     }
     let (batch, channels, spatial) = n.image(x)?;
     let (planes, pixels) = (batch * channels, element_count(&spatial));
@@ -98,7 +105,7 @@ pub fn max_pool(n: &mut Node) -> Outputs {
         first = n.make(parts.fold(v(0), |sum, (place, stride)| sum + place * stride))?;
     }
     let indices = (iota(planes) * pixels).insert_axis(1) + first;
-    Ok(vec![greatest, n.make(indices.reshape(n.shape(greatest)))?])
+    Ok(vec![result, n.make(indices.reshape(n.shape(greatest)))?])
 }
 
 pub fn average_pool(n: &mut Node) -> Outputs {

@@ -4,6 +4,7 @@ use knok_run_ir::ElementType::I64;
 use knok_run_ir::{Dim, ValueId};
 
 use super::activation::{ramp, sloped, softplus, softsign};
+use super::gather::checked_count;
 use super::iterate::{Round, scan};
 use crate::formula::{Formula, iota, stack, v, zeros};
 use crate::onnx::Result;
@@ -27,22 +28,25 @@ impl Cell {
     }
 }
 
+const PARAMETERS: [&str; 2] = ["activation_alpha", "activation_beta"];
+
 type Function = fn(ValueId, f64, f64) -> Formula;
 
-/// Name, defaults of the alpha and beta that it takes, and function.
+/// Name, defaults of the alpha and beta that it takes, and function. The defaults are ONNX Runtime's,
+/// and a parameter has none where ONNX Runtime's would make the function a constant.
 #[rustfmt::skip]
-const ACTIVATIONS: &[(&str, &[f32], Function)] = &[
+const ACTIVATIONS: &[(&str, &[Option<f32>], Function)] = &[
     ("relu", &[], |x, _, _| v(x).at_least(0)),
     ("tanh", &[], |x, _, _| v(x).tanh()),
     ("sigmoid", &[], |x, _, _| v(x).sigmoid()),
     ("softsign", &[], |x, _, _| softsign(x)),
     ("softplus", &[], |x, _, _| softplus(x)),
-    ("leakyrelu", &[0.01], |x, alpha, _| sloped(x, alpha)),
-    ("thresholdedrelu", &[1.0], |x, alpha, _| v(x).greater(alpha).choose(x, 0)),
-    ("elu", &[1.0], |x, alpha, _| v(x).less(0).choose(v(x).expm1() * alpha, x)),
-    ("affine", &[1.0, 0.0], |x, alpha, beta| v(x) * alpha + beta),
-    ("scaledtanh", &[1.0, 1.0], |x, alpha, beta| (v(x) * beta).tanh() * alpha),
-    ("hardsigmoid", &[0.2, 0.5], ramp),
+    ("leakyrelu", &[Some(0.01)], |x, alpha, _| sloped(x, alpha)),
+    ("thresholdedrelu", &[Some(0.0)], |x, alpha, _| v(x).greater(alpha).choose(x, 0)),
+    ("elu", &[Some(1.0)], |x, alpha, _| v(x).less(0).choose(v(x).expm1() * alpha, x)),
+    ("affine", &[None, Some(0.0)], |x, alpha, beta| v(x) * alpha + beta),
+    ("scaledtanh", &[None, None], |x, alpha, beta| (v(x) * beta).tanh() * alpha),
+    ("hardsigmoid", &[Some(0.2), Some(0.5)], ramp),
 ];
 
 #[derive(Clone, Copy)]
@@ -63,15 +67,17 @@ fn activations(n: &mut Node, defaults: &[&str], directions: usize) -> Result<Vec
         names = defaults.repeat(directions).into_iter().map(str::to_owned).collect();
     }
     n.ensure(names.len() >= defaults.len() * directions, "it has too few activations")?;
-    let [alphas, betas] = ["activation_alpha", "activation_beta"].map(|name| n.floats(name));
+    let [alphas, betas] = PARAMETERS.map(|name| n.floats(name));
     let mut given = [alphas?, betas?].map(|values| values.unwrap_or_default().into_iter());
     let activation = |name: &String| {
         let row = ACTIVATIONS.iter().find(|row| row.0.eq_ignore_ascii_case(name));
         let (_, defaults, function) =
             row.ok_or_else(|| n.error(format!("there is no activation {name:?}")))?;
-        let parameters = [0, 1].map(|i| {
-            defaults.get(i).map_or(0.0, |&default| given[i].next().unwrap_or(default).into())
-        });
+        let mut parameters = [0.0; 2];
+        for (i, &default) in defaults.iter().enumerate() {
+            let missing = || n.error(format!("{name:?} needs a value in {:?}", PARAMETERS[i]));
+            parameters[i] = given[i].next().or(default).ok_or_else(missing)?.into();
+        }
         Ok(Activation { function: *function, parameters })
     };
     names.iter().map(activation).collect()
@@ -101,8 +107,8 @@ pub fn recurrent(n: &mut Node, cell: Cell) -> Outputs {
         };
     // The weights tell it.
     n.ignore("hidden_size");
-    let (activations, clip) =
-        (activations(n, defaults, directions.len())?, n.float("clip")?.map(f64::from));
+    let activations = activations(n, defaults, directions.len())?;
+    let clip = n.float("clip")?.filter(|&clip| clip >= 0.0).map(f64::from);
     let variant = match cell {
         Cell::Rnn => false,
         Cell::Gru => n.flag("linear_before_reset", false)?,
@@ -115,8 +121,10 @@ pub fn recurrent(n: &mut Node, cell: Cell) -> Outputs {
         (n.dims(x)?, n.dims(recurrence)?, n.element(x));
     let (width, states) = (&size * gates, if cell == Cell::Lstm { 5..7 } else { 5..6 });
     let lengths = n.optional_input(4);
+    let lengths =
+        lengths.map(|all| checked_count(n, "sequence_lens", v(all), &steps)).transpose()?;
     let running = lengths
-        .map(|lengths| n.make(iota(&steps).along(0, 3).less(v(lengths).to(I64).along(1, 3))))
+        .map(|lengths| n.make(iota(&steps).along(0, 3).less(v(lengths).along(1, 3))))
         .transpose()?;
 
     let mut results = Vec::new();
@@ -153,7 +161,13 @@ pub fn recurrent(n: &mut Node, cell: Cell) -> Outputs {
             .collect::<Outputs>()?;
         let state = state.into_iter().map(|state| n.make(state)).collect::<Outputs>()?;
         let end = scan(n, &scanned, &state, &|n, row, state| layer.round(n, row, state))?;
-        results.push([n.give(directed(v(end.rows[0])))?, end.state].concat());
+        let mut outputs = n.give(directed(v(end.rows[0])))?;
+        for last in end.state {
+            // A sequence of length 0 ends in zeros, and not in its initial state.
+            let length = lengths.map_or(v(&steps), |lengths| v(lengths).insert_axis(1));
+            outputs.push(n.make(length.to(I64).greater(0).choose(last, 0))?);
+        }
+        results.push(outputs);
     }
     // The direction follows the time in the first output, and leads in the states.
     let output = |place: usize| {

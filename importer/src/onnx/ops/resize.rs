@@ -71,19 +71,35 @@ impl Method {
 pub fn resize(n: &mut Node) -> Outputs {
     let (input, method) = (n.input(0)?, Method::read(n)?);
     let element = n.element(input);
+    let axes = axes(n, input, &method)?;
+    if axes.iter().all(|axis| axis.old == axis.new && axis.region.is_none()) {
+        return Ok(vec![input]);
+    }
+    let keeps_shape = keeps_shape(n, &axes)?;
     let mut x = if method.filter.is_none() {
         input
     } else {
         n.make(v(input).to(if element.is_float() { element.accumulator() } else { F32 }))?
     };
-    for axis in axes(n, input, &method)? {
+    for axis in axes {
         let unscaled = axis.old == axis.new && axis.scale.is_none_or(|scale| scale == 1.0);
         if !unscaled || axis.region.is_some() {
-            x = resize_axis(n, x, &axis, &method)?;
+            x = resize_axis(n, x, &axis, &method, keeps_shape)?;
         }
     }
     let rounds = element.is_integer() && method.filter.is_some();
     n.give_like_input([if rounds { v(x).round() } else { v(x) }])
+}
+
+/// Whether symbolic sizes turn out too small for their scales to change them, if that can happen.
+/// ONNX Runtime then copies the input.
+fn keeps_shape(n: &mut Node, axes: &[Axis]) -> Result<Option<ValueId>> {
+    let may_stay = |axis: &Axis| {
+        let is_slight = axis.scale.is_some_and(|scale| (1.0..2.0).contains(&scale));
+        is_slight && axis.region.is_none() && (&axis.new - &axis.old).as_usize().unwrap_or(0) == 0
+    };
+    let all_stay = axes.iter().fold(v(true), |all, axis| all & v(&axis.new).equals(&axis.old));
+    axes.iter().all(may_stay).then(|| n.make(all_stay)).transpose()
 }
 
 fn axes(n: &mut Node, x: ValueId, method: &Method) -> Result<Vec<Axis>> {
@@ -184,8 +200,18 @@ impl Axis {
     }
 }
 
-fn resize_axis(n: &mut Node, x: ValueId, axis: &Axis, method: &Method) -> Result<ValueId> {
-    let (sources, rank) = (n.make(axis.sources(method.coordinates))?, n.ty(x).rank());
+fn resize_axis(
+    n: &mut Node,
+    x: ValueId,
+    axis: &Axis,
+    method: &Method,
+    keeps_shape: Option<ValueId>,
+) -> Result<ValueId> {
+    let mut sources = axis.sources(method.coordinates);
+    if let Some(keeps_shape) = keeps_shape {
+        sources = v(keeps_shape).choose(iota(&axis.new).to(F32), sources);
+    }
+    let (sources, rank) = (n.make(sources)?, n.ty(x).rank());
     let resized = match method.filter {
         Some(filter) => filtered(n, x, axis, sources, filter, method)?,
         None => {

@@ -1,0 +1,56 @@
+//! `EmbedLayerNormalization` and `RotaryEmbedding`.
+
+use knok_run_ir::ElementType::I32;
+use knok_run_ir::ValueId;
+
+use crate::formula::{iota, v, zeros};
+use crate::onnx::node::{Node, Outputs};
+use crate::onnx::ops::attention::rotate_input;
+
+pub fn embed_layer_normalization(n: &mut Node) -> Outputs {
+    n.ignore("mask_index_type");
+    let (ids, words, places) = (n.input(0)?, n.input(2)?, n.input(3)?);
+    let (scale, bias, element) = (n.wide_input(5)?, n.wide_input(6)?, n.element(words));
+    let ([batch, length], epsilon) = (n.dims(ids)?, n.float_or("epsilon", 1e-12)?);
+    let places =
+        n.optional_input(8).map_or(v(places).slice(0, 0, length), |at| v(places).gather(at, 0));
+    // With no ids, every token is in the first segment.
+    let segments = n
+        .optional_input(4)
+        .map(|table| n.optional_input(1).map_or(v(table).pick(0, 0), |at| v(table).gather(at, 0)));
+    let wide = element.accumulator();
+    let sum = v(words).gather(ids, 0).to(wide) + places.to(wide);
+    let sum = n.make(sum.plus(segments.map(|segments| segments.to(wide))))?;
+    let lengths =
+        n.optional_input(7).map_or(zeros(I32, [batch]), |mask| v(mask).equals(1).to(I32).sum([1]));
+    let normal = v(sum).layer_norm(epsilon) * scale + bias;
+    Ok(vec![n.make(normal.to(element))?, n.make(lengths)?, n.make(v(sum).to(element))?])
+}
+
+pub fn rotary_embedding(n: &mut Node) -> Outputs {
+    n.require_unset("is_packed_batching")?;
+    // ONNX Runtime reads it, and never uses it.
+    n.ignore("scale");
+    let (x, positions, tables) = (n.input(0)?, n.input(1)?, [n.input(2)?, n.input(3)?]);
+    let (shape, [rows, half]) = (n.shape(x), n.dims(tables[0])?);
+    let length = &shape[n.b.axis(x, -2)?];
+    let positions = n.make(if n.ty(positions).rank() == 2 {
+        v(positions)
+    } else {
+        (v(positions).scalar() + iota(length)).insert_axis(0)
+    })?;
+    let heads = match n.nonzero("num_heads")? {
+        None if shape.len() == 3 => Some(n.fixed("its heads", &shape[2].floor_div(&half * 2))?),
+        given => given,
+    };
+    let size = n.nonzero("rotary_embedding_dim")?;
+    let angles = |table: ValueId| {
+        // ONNX Runtime steps through a wider table as if its rows had the rotated size.
+        match size.map(|size| size / 2).filter(|&used| !half.is(used as i64)) {
+            Some(used) => v(table).flat().slice(0, 0, &rows * used).reshape([&rows, &used.into()]),
+            None => v(table),
+        }
+        .gather(positions, 0)
+    };
+    rotate_input(n, heads, tables.map(angles))
+}

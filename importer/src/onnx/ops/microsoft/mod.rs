@@ -1,0 +1,19 @@
+//! The fused transformer operators of ONNX Runtime, whose CPU kernels are the reference for them.
+
+mod embedding;
+mod group_query;
+mod multi_head;
+mod skip_norm;
+
+pub use embedding::{embed_layer_normalization, rotary_embedding};
+pub use group_query::group_query_attention;
+pub use multi_head::{attention, multi_head_attention};
+pub use skip_norm::skip_layer_normalization;
+
+use crate::onnx::Result;
+use crate::onnx::node::Node;
+
+/// ONNX Runtime takes such an attribute as on only if it is 1.
+fn is_one(n: &mut Node, name: &str) -> Result<bool> {
+    Ok(n.int(name)? == Some(1))
+}
