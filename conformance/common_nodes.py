@@ -88,8 +88,9 @@ def pool(d: Draw) -> Node:
     elif d.opset >= 8 and d.flag():
         outputs, attributes["storage_order"] = 2, d.maybe(1)
     x = image(d, d.number(1, 9), rank)
-    # A dilated window could step over a smaller image, and the maximum of nothing is undefined.
-    x = d.floats(*x.shape[:2], *np.maximum(x.shape[2:], attributes["dilations"] or 1))
+    # A dilated window could step over a smaller image, which leaves no position and no average.
+    if operator != "MaxPool" or outputs > 1:
+        x = d.floats(*x.shape[:2], *np.maximum(x.shape[2:], attributes["dilations"] or 1))
     return Node(operator, [x], attributes, outputs, caveat=pool_caveat(attributes, x))
 
 
@@ -102,7 +103,7 @@ def resize(d: Draw) -> Node:
     mode = d.one("nearest", "nearest", "linear", "linear", "cubic" if d.opset >= 11 else "linear")
     rank = 2 if mode == "cubic" else d.one(2, 2, 3)
     x = d.floats(d.number(1, 2), d.number(1, 3), *d.numbers(rank, 2, 9))
-    factors = [d.one(0.5, 0.6, 0.75, 1.0, 1.3, 1.5, 2.0, 2.5, 3.0) for _ in range(rank)]
+    factors = [d.one(0.5, 0.6, 0.75, 1.0, 1.1, 1.3, 1.5, 2.0, 2.5, 3.0) for _ in range(rank)]
     if d.opset < 10:
         scales = [1.0, 1.0, *(max(factor, 1.0) for factor in factors)]
         if d.opset < 9:
@@ -153,7 +154,9 @@ def slice_(d: Draw) -> Node:
     shape = d.shape(least_size=0)
     axes = d.maybe(d.axes(len(shape)))
     count = len(axes or shape)
-    bounds = [d.one(*d.numbers(6, -8, 8), INT64_MAX, -INT64_MAX - 1) for _ in range(2 * count)]
+    bounds = [
+        d.one(*d.numbers(6, -8, 8), 2**31 - 1, INT64_MAX, -INT64_MAX - 1) for _ in range(2 * count)
+    ]
     starts, ends = bounds[:count], bounds[count:]
     if d.opset < 10:
         return Node("Slice", [d.data(shape)], {"starts": starts, "ends": ends, "axes": axes})

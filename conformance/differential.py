@@ -16,6 +16,7 @@ from pathlib import Path
 
 import common_nodes
 import microsoft_nodes
+import numpy as np
 import onnx
 import onnxruntime
 import other_nodes
@@ -32,6 +33,8 @@ SUITES: dict[str, Sequence[Callable[[Draw], Node]]] = {
 # The newest is the last that ONNX Runtime reads.
 OPSETS = [7, 9, 10, 11, 12, 13, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25]
 TOLERANCE = {"rtol": 1e-4, "atol": 1e-4}
+# Results that agree in f32 may round to neighbouring numbers of f16.
+F16_TOLERANCE = {"rtol": 1e-3, "atol": 1e-4}
 
 # One compile serves this many nodes. Those of a model that fails are then run one by one.
 NODES_IN_A_MODEL = 10
@@ -43,6 +46,10 @@ class Case:
     opset: int
     node: Node
     expected: Sequence[Array] = ()
+
+    @property
+    def is_f16(self) -> bool:
+        return any(array.dtype == np.float16 for array in self.node.arrays())
 
 
 def assemble(cases: Sequence[Case], symbolic: bool) -> tuple[onnx.ModelProto, dict[str, Array]]:
@@ -124,7 +131,8 @@ class Runner:
         for folder, cases in zip(folders, models, strict=True):
             model, feeds = assemble(cases, symbolic=self.sizes != "constant")
             expected = [array for case in cases for array in case.expected]
-            write_case(folder, model, [(list(feeds.values()), expected)], TOLERANCE)
+            tolerance = F16_TOLERANCE if cases[0].is_f16 else TOLERANCE
+            write_case(folder, model, [(list(feeds.values()), expected)], tolerance)
         outcomes = run_cases(self.binary, folders, ["--symbolic"] * (self.sizes == "symbolic"))
         return {
             case.name: " ".join(outcome)
@@ -141,7 +149,12 @@ class Runner:
 
 def compare(runner: Runner, cases: Sequence[Case]) -> tuple[Counter[str], list[str]]:
     """The explanations with their counts, and the differences that have none."""
-    models = [cases[i : i + NODES_IN_A_MODEL] for i in range(0, len(cases), NODES_IN_A_MODEL)]
+    models = [
+        model
+        for i in range(0, len(cases), NODES_IN_A_MODEL)
+        for is_f16 in (False, True)
+        if (model := [case for case in cases[i : i + NODES_IN_A_MODEL] if case.is_f16 == is_f16])
+    ]
     together = runner.failures("together", models)
     alone = runner.failures("alone", [[case] for case in cases if case.name in together])
     faults = [

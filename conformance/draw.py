@@ -1,7 +1,7 @@
 """What the families of random nodes are written with."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -49,6 +49,18 @@ class Node:
     domain: str = ""
     caveat: Caveat | None = None
 
+    def arrays(self) -> list[Array]:
+        return [x.array if isinstance(x, Constant) else x for x in self.inputs if x is not None]
+
+    @np.errstate(over="ignore")  # A mask's lowest f32 becomes minus infinity.
+    def in_f16(self) -> "Node":
+        def narrowed(x: Input) -> Input:
+            if isinstance(x, Constant):
+                return Constant(x.array.astype(np.float16)) if x.array.dtype == np.float32 else x
+            return x.astype(np.float16) if x is not None and x.dtype == np.float32 else x
+
+        return replace(self, inputs=[narrowed(x) for x in self.inputs])
+
 
 class Draw:
     def __init__(self, seed: Sequence[int], opset: int) -> None:
@@ -81,6 +93,13 @@ class Draw:
 
     def floats(self, *shape: int) -> Array:
         return np.asarray(self.random.standard_normal(shape), dtype=np.float32)
+
+    def large(self, *shape: int) -> Array:
+        """Floats that fit `f16`, while their squares and most sums of two do not."""
+        return np.asarray(self.random.uniform(2e4, 6e4, shape), dtype=np.float32)
+
+    def sometimes_f16(self, node: Node) -> Node:
+        return node if self.number(0, 2) else node.in_f16()
 
     def integers(self, shape: Sequence[int], low: int, high: int, dtype: Any = np.int64) -> Array:
         return np.asarray(self.random.integers(low, high + 1, shape), dtype=dtype)

@@ -5,134 +5,172 @@ from typing import Any
 
 import numpy as np
 from draw import Array, Constant, Draw, Input, Node
+from onnx import TensorProto, helper
 
 microsoft = partial(Node, domain="com.microsoft")
+LOWEST = float(np.finfo(np.float32).min)
 
 
 def activation(d: Draw) -> Node:
-    x = d.floats(*d.shape())
+    x = d.floats(*d.shape()) * np.float32(d.one(1, 1, 8))
     bias = d.weights(x.shape[-1])
-    return d.one(
+    node = d.one(
         microsoft("Gelu", [x]),
         microsoft("BiasGelu", [x, bias]),
         microsoft("FastGelu", [x, d.maybe(bias)]),
         microsoft("QuickGelu", [x], {"alpha": d.maybe(0.7)}),
     )
+    return d.sometimes_f16(node)
 
 
 def fused_matmul(d: Draw) -> Node:
     (rows, depth, columns), inputs = d.numbers(3, 1, 6), []
-    attributes: dict[str, Any] = {"alpha": d.maybe(0.3)}
+    fill, alpha = d.one((d.floats, None), (d.floats, 0.3), (d.large, 1e-6))
+    attributes: dict[str, Any] = {"alpha": alpha}
     for name, matrix in (("A", [rows, depth]), ("B", [depth, columns])):
         swapped, moved = d.flag(), d.flag()
         attributes |= {f"trans{name}": swapped, f"transBatch{name}": moved}
         first, last = matrix[:: -1 if swapped else 1]
-        inputs.append(d.floats(first, 2, 3, last) if moved else d.floats(2, 3, first, last))
-    return microsoft("FusedMatMul", inputs, attributes)
+        batch = d.one([2, 3], [2, 3], [1, 3], [3], [])
+        inputs.append(fill(first, 2, 3, last) if moved else fill(*batch, first, last))
+    return d.sometimes_f16(microsoft("FusedMatMul", inputs, attributes))
 
 
 def normalise(d: Draw) -> Node:
-    batch, length, width = d.number(1, 3), d.number(1, 5), d.number(3, 20)
-    x, skip = d.floats(batch, length, width), d.floats(*d.one([batch], [1], []), length, width)
+    batch, length, width = d.number(1, 3), d.number(1, 5), d.number(8, 20)
+    fill, leading = d.one(d.floats, d.large), d.one([batch], [batch], [])
+    x, skip = fill(*leading, length, width), fill(*d.one(leading, [1], []), length, width)
     gamma, beta, bias = d.weights(width), d.weights(width), d.maybe(d.weights(width))
-    epsilon, outputs = {"epsilon": d.maybe(0.01)}, [True, False, False, bool(d.flag())]
+    epsilon, outputs = {"epsilon": d.maybe(0.01)}, [True, *(bool(d.flag()) for _ in range(3))]
     ids = partial(d.integers, [batch, length], 0, dtype=np.int32)
-    segments, mask = d.maybe(ids(1)), d.maybe(padding_mask(d, batch, length))
-    kinds = d.weights(2, width)
-    tables = [d.weights(9, width), d.weights(7, width), None if segments is None else kinds]
-    embedded = [ids(8), segments, *tables, gamma, beta, mask, d.maybe(ids(6))]
-    return d.one(
+    tables: list[Input] = [Constant(fill(9, width)), fill(7, width), d.maybe(d.weights(2, width))]
+    places = d.one(None, ids(6), ids(6)[:1])
+    embedded = [ids(8), d.maybe(ids(1)), *tables, gamma, beta, d.maybe(ids(2)), places]
+    simplified = {**epsilon, "axis": d.one(-1, -1, -2)}
+    node = d.one(
         microsoft(
             "SkipLayerNormalization", [x, skip, gamma, d.maybe(beta), bias], epsilon, outputs
         ),
         microsoft("SkipSimplifiedLayerNormalization", [x, skip, gamma, bias], epsilon, outputs),
-        Node("SimplifiedLayerNormalization", [x, gamma], {**epsilon, "axis": -1}),
-        microsoft("EmbedLayerNormalization", embedded, epsilon, 3),
+        Node("SimplifiedLayerNormalization", [x, gamma], simplified, d.number(1, 2)),
+        microsoft("EmbedLayerNormalization", embedded, epsilon, d.number(2, 3)),
     )
-
-
-def padding_mask(d: Draw, batch: int, keys: int) -> Array:
-    return np.asarray(np.arange(keys) < d.integers([batch, 1], 1, keys), dtype=np.int32)
+    return d.one(node, node.in_f16())
 
 
 def any_mask(d: Draw, batch: int, queries: int, keys: int) -> Array | None:
-    pairs = d.integers([batch, queries, keys], 0, 1, np.int32)
-    pairs[..., 0] = 1
-    return d.one(None, d.integers([batch], 1, keys, np.int32), padding_mask(d, batch, keys), pairs)
+    """Each form, with rows that hide every key."""
+    ends = partial(d.integers, low=0, high=keys + 1, dtype=np.int32)
+    flags = partial(d.integers, low=-1, high=2, dtype=np.int32)
+    forms = [ends([batch]), ends([2 * batch]), ends([3 * batch + 2]), flags([batch, 1])]
+    return d.one(None, None, *forms, flags([batch, keys]), flags([batch, queries, keys]))
+
+
+def score_bias(d: Draw, batch: int, heads: int, queries: int, keys: int) -> Array | None:
+    bias = d.floats(d.one(1, batch), d.one(1, heads), queries, keys)
+    hidden = np.float32(d.one(LOWEST, -np.inf))
+    return d.one(None, None, bias, np.where(d.floats(*bias.shape) > 0, hidden, bias))
+
+
+def masking(d: Draw, heads: int) -> dict[str, Any]:
+    filter_value = d.one(None, -1.5, -100.0, LOWEST, -np.inf)
+    attributes = {"num_heads": heads, "mask_filter_value": filter_value}
+    return {**attributes, "unidirectional": d.one(0, 1, 1, 2), "scale": d.one(None, 0.0, 0.3)}
 
 
 def attention(d: Draw) -> Node:
-    (batch, heads, length, size), past = d.numbers(4, 1, 4), d.one(0, 0, 3)
-    widths = [heads * size] * 2 + [heads * (size if past else d.number(1, 4))]
+    (batch, heads, length, size), past = d.numbers(4, 1, 4), d.one(None, None, 0, 3)
+    widths = [heads * size] * 2 + [heads * (d.number(1, 4) if past is None else size)]
     inputs = [
         d.floats(batch, length, 5),
         d.weights(5, sum(widths)),
         d.weights(sum(widths)),
-        any_mask(d, batch, length, past + length),
-        d.floats(2, batch, heads, past, size) if past else None,
-        None if past else d.maybe(d.floats(d.one(1, batch), d.one(1, heads), length, length)),
+        any_mask(d, batch, length, (past or 0) + length),
+        None if past is None else d.floats(2, batch, heads, past, size),
+        score_bias(d, batch, heads, length, length) if past is None else None,
     ]
-    attributes = {"num_heads": heads, "unidirectional": d.flag(), "scale": d.maybe(0.3)}
-    return microsoft(
-        "Attention", inputs, {**attributes, "qkv_hidden_sizes": widths}, 1 + (past > 0)
-    )
+    attributes = {**masking(d, heads), "qkv_hidden_sizes": widths}
+    return d.sometimes_f16(microsoft("Attention", inputs, attributes, 1 + (past is not None)))
 
 
 def multi_head_attention(d: Draw) -> Node:
-    (batch, heads, length, size), past, causal = d.numbers(4, 1, 4), d.one(0, 0, 3), d.flag()
-    new, is_split = length if causal or past else d.number(1, 5), not past and d.number(0, 3) == 0
-    shape = [batch, heads, new, size] if is_split else [batch, new, heads * size]
+    (batch, heads, length, size), past = d.numbers(4, 1, 4), d.one(None, None, 0, 3)
+    new, is_split = d.one(length, d.number(1, 5)), past is None and d.number(0, 3) == 0
+    sizes, keys = [size, size if is_split else d.one(size, 3)], (past or 0) + new
     inputs = [
         d.floats(batch, length, heads * size),
-        d.floats(*shape),
-        d.floats(*shape),
-        d.maybe(d.weights(3 * heads * size)),
-        any_mask(d, batch, length, past + new),
-        d.maybe(d.floats(d.one(1, batch), d.one(1, heads), length, past + new)),
-        *(d.floats(batch, heads, past, size) if past else None for _ in range(2)),
+        *(
+            d.floats(*[batch, heads, new, n] if is_split else [batch, new, heads * n])
+            for n in sizes
+        ),
+        d.maybe(d.weights(heads * (size + sum(sizes)))),
+        any_mask(d, batch, length, keys),
+        score_bias(d, batch, heads, length, keys),
+        *(None if past is None else d.floats(batch, heads, past, n) for n in sizes),
     ]
-    attributes = {"num_heads": heads, "unidirectional": causal, "scale": d.maybe(0.3)}
-    return microsoft("MultiHeadAttention", inputs, attributes, 3 if past else 1)
+    outputs = d.one(1, 3) if past is None else 3
+    return d.sometimes_f16(microsoft("MultiHeadAttention", inputs, masking(d, heads), outputs))
 
 
 def group_query_attention(d: Draw) -> Node:
     shared, size, past = d.number(1, 2), 16 * d.number(1, 2), d.one(0, 0, 4, 7)
     heads, length = shared * d.number(1, 3), d.one(1, d.number(2, 5))
-    batch = 1 if past and length > 1 else d.number(1, 3)
-    totals = d.integers([batch], length if past == 0 else length + 1, past + length, np.int32)
-    totals[0] = past + length
-    widths = (
-        [(heads + 2 * shared) * size, 0, 0] if d.flag() else [heads * size, *[shared * size] * 2]
-    )
-    rotates = d.flag()
-    inputs = [
-        *(d.floats(batch, length, width) if width else None for width in widths),
-        *(d.floats(batch, shared, past, size) for _ in range(2)),
-        totals - np.int32(1),
-        Constant(np.array(past + length, dtype=np.int32)),
-        *(d.weights(16, 8) if rotates else None for _ in range(2)),
-        None,
-        d.maybe(d.floats(batch, heads, length, past + length)),
-        d.maybe(d.weights(heads)),
+    batch, total = 1 if past and length > 1 else d.number(1, 3), past + length
+    # The cache grows, or it has room already, or another layer has filled it.
+    added, kept = d.one((length, past), (length, past), (length, total + 2), (0, total))
+    lengths = d.integers([batch], length if past else 1, max(total, kept), np.int32)
+    lengths[0] = d.one(total, lengths[0])
+    operands = [d.floats(batch, length, heads * size)]
+    operands += [d.floats(batch, added, shared * size) for _ in range(2)]
+    has_cache, rotates = kept or d.flag(), d.one(0, 1, 1)
+    half, total_length = d.one(8, size // 2), np.array(total, dtype=np.int32)
+    inputs: list[Input] = [
+        *([np.concatenate(operands, axis=2), None, None] if added and d.flag() else operands),
+        *(d.floats(batch, shared, kept, size) if has_cache else None for _ in range(2)),
+        lengths - np.int32(1),
+        total_length if d.flag() else Constant(total_length),
+        *(d.weights(16, half) if rotates else None for _ in range(2)),
+        d.maybe(d.integers([batch, length + d.one(0, 0, 2)], 0, 10)),
+        score_bias(d, batch, heads, length, total) if lengths.max() <= total else None,
+        d.one(None, None, None, d.weights(heads)),
     ]
     attributes: dict[str, Any] = {"num_heads": heads, "kv_num_heads": shared, "do_rotary": rotates}
-    attributes |= {"rotary_interleaved": d.flag(), "local_window_size": d.maybe(d.number(1, 4))}
-    attributes |= {"scale": d.maybe(0.2), "softcap": d.maybe(2.0), "smooth_softmax": d.maybe(1)}
-    return microsoft("GroupQueryAttention", inputs, attributes, 3)
+    attributes |= {"rotary_interleaved": d.flag(), "local_window_size": d.maybe(d.number(0, 3))}
+    attributes |= {"scale": d.maybe(0.2), "softcap": d.one(None, None, 0.0, 2.0)}
+    attributes |= {"smooth_softmax": d.one(None, None, -1, 1), "causal": d.one(None, None, 1, 0)}
+    return d.sometimes_f16(microsoft("GroupQueryAttention", inputs, attributes, 3))
 
 
 def rotary_embedding(d: Draw) -> Node:
     (batch, heads, length), part = d.numbers(3, 1, 4), d.maybe(4)
     x = d.floats(*d.one([batch, heads, length, 8], [batch, length, heads * 8]))
-    positions = d.one(d.integers([1], 0, 4), d.integers([batch, length], 0, 8))
+    positions = d.one(d.integers(d.one([], [1]), 0, 4), d.integers([batch, length], 0, 8))
     attributes = {"interleaved": d.flag(), "rotary_embedding_dim": part}
     attributes["num_heads"] = heads if part else d.maybe(heads)
-    tables = [d.weights(9, (part or 8) // 2) for _ in range(2)]
-    return microsoft("RotaryEmbedding", [x, positions, *tables], attributes)
+    half = d.one(part or 8, 8) // 2
+    tables = [d.weights(9, half) for _ in range(2)]
+    return d.sometimes_f16(microsoft("RotaryEmbedding", [x, positions, *tables], attributes))
+
+
+def quantise(d: Draw) -> Node:
+    x, axis = d.floats(3, 3, 3), d.maybe(d.number(-3, 2))
+    codes, shape = np.iinfo(d.one("int8", "uint8", "int16", "uint16")), d.one([], [1], [3])
+    draw_codes = partial(d.integers, low=codes.min, high=codes.max, dtype=codes.dtype)
+    scale = Constant(np.asarray(2.0 ** d.integers(shape, -9, -2), dtype=np.float32))
+    parameters = [scale, d.maybe(Constant(draw_codes(shape)))]
+    return d.one(
+        microsoft("QuantizeLinear", [x, *parameters], {"axis": axis}),
+        microsoft("DequantizeLinear", [draw_codes(x.shape), *parameters], {"axis": axis}),
+    )
 
 
 def matmul_n_bits(d: Draw) -> Node:
-    bits, block, depth, columns = d.one(2, 4, 4, 8), d.one(16, 32), d.number(8, 90), d.number(1, 9)
+    bits, block, depth, columns = (
+        d.one(2, 4, 4, 8),
+        d.one(16, 32, 128),
+        d.number(8, 150),
+        d.number(1, 9),
+    )
     blocks = -(-depth // block)
     packed_zeros = d.integers([columns, -(-blocks * bits // 8)], 0, 255, np.uint8)
     inputs: list[Input] = [
@@ -144,23 +182,39 @@ def matmul_n_bits(d: Draw) -> Node:
         d.maybe(d.weights(columns)),
     ]
     attributes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
-    return microsoft("MatMulNBits", inputs, attributes)
+    return d.sometimes_f16(microsoft("MatMulNBits", inputs, attributes))
 
 
 def gather_block_quantized(d: Draw) -> Node:
-    bits, block, rows, blocks = d.one(2, 4, 4, 8), d.one(16, 32), d.number(1, 6), d.number(1, 3)
-    zeros = d.integers([rows, -(-blocks * bits // 8)], 0, 255, np.uint8)
+    block, shape = d.one(16, 32), d.numbers(d.number(2, 3), 1, 5)
+    if in_bytes := d.flag():
+        bits, element, picked, blocked = d.one(2, 4, 4, 8), TensorProto.UINT8, 0, len(shape) - 1
+    else:
+        bits, element = 4, d.one(TensorProto.INT4, TensorProto.UINT4)
+        picked, blocked = map(int, d.random.permutation(len(shape))[:2])
+    in_an_element = 8 // bits if in_bytes else 1
+
+    def along_blocks(count: int) -> list[int]:
+        return [*shape[:blocked], count, *shape[blocked + 1 :]]
+
+    def codes(count: int) -> Constant:
+        values = d.integers(along_blocks(-(-count // in_an_element)), 0, 255)
+        return Constant(values.astype(helper.tensor_dtype_to_np_dtype(element)))
+
+    length, rows = 4 * d.number(1, 20), shape[picked]
+    blocks = -(-length // block)
     inputs: list[Input] = [
-        Constant(d.integers([rows, blocks * block * bits // 8], 0, 255, np.uint8)),
-        d.integers(d.numbers(d.number(1, 2), 1, 4), -rows, rows - 1),
-        Constant(d.floats(rows, blocks)),
-        d.maybe(Constant(zeros)),
+        codes(length),
+        d.integers(d.numbers(d.number(0, 2), 1, 4), -rows - 1, rows, d.one(np.int32, np.int64)),
+        Constant(d.floats(*along_blocks(blocks))),
+        d.maybe(codes(blocks)),
     ]
-    return microsoft("GatherBlockQuantized", inputs, {"bits": bits, "block_size": block})
+    attributes = {"bits": bits, "block_size": block}
+    attributes |= {"gather_axis": picked, "quantize_axis": blocked}
+    return d.sometimes_f16(microsoft("GatherBlockQuantized", inputs, attributes))
 
 
 FAMILIES = [
-    gather_block_quantized,
-    *[activation, fused_matmul, normalise, normalise, rotary_embedding, matmul_n_bits],
-    *[attention, multi_head_attention, group_query_attention] * 2,
+    *[activation, fused_matmul, rotary_embedding, quantise, matmul_n_bits, gather_block_quantized],
+    *[normalise, attention, multi_head_attention, group_query_attention] * 3,
 ]

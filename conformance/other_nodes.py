@@ -6,20 +6,28 @@ import numpy as np
 from common_nodes import image, window
 from draw import Constant, Draw, Input, Node, ints, reals
 
+ACTIVATIONS = [
+    *["Tanh", "Sigmoid", "Softsign", "Relu", "Affine", "LeakyRelu", "ThresholdedRelu"],
+    *["ScaledTanh", "HardSigmoid", "Elu", "Softplus"],
+]
+
 
 def recurrent(d: Draw) -> Node:
     operator, gates, functions = d.one(("RNN", 1, 1), ("GRU", 3, 2), ("LSTM", 4, 3))
     direction = d.one(None, "reverse", "bidirectional")
     count, (steps, batch, depth, size) = 1 + (direction == "bidirectional"), d.numbers(4, 1, 5)
-    names = [d.one("Tanh", "Sigmoid", "Softsign", "Relu") for _ in range(functions * count)]
+    names = [d.one(*ACTIVATIONS) for _ in range(functions * count)]
     attributes: dict[str, Any] = {"hidden_size": size, "direction": direction}
-    attributes |= {"activations": d.maybe(names), "clip": d.maybe(0.8)}
+    attributes |= {"activations": d.maybe(names), "clip": d.one(None, None, 0.8, -1.0)}
+    if {"Affine", "ScaledTanh"} & {*names} or d.flag():
+        for parameter in ("activation_alpha", "activation_beta"):
+            attributes[parameter] = d.random.uniform(0.1, 0.6, len(names)).tolist()
     inputs = [
         d.floats(steps, batch, depth),
         d.weights(count, gates * size, depth),
         Constant(d.floats(count, gates * size, size) / 2),
         d.maybe(d.weights(count, 2 * gates * size)),
-        d.maybe(d.integers([batch], 1, steps, np.int32)),
+        d.maybe(d.integers([batch], 0, steps, np.int32)),
         d.maybe(d.floats(count, batch, size)),
     ]
     if operator == "GRU":
@@ -27,7 +35,32 @@ def recurrent(d: Draw) -> Node:
     if operator == "LSTM":
         attributes["input_forget"] = d.maybe(1)
         inputs += [d.maybe(d.floats(count, batch, size)), d.maybe(d.weights(count, 3 * size))]
-    return Node(operator, inputs, attributes, [bool(d.flag()), True, operator == "LSTM"])
+    outputs = [bool(d.flag()), True, operator == "LSTM"]
+    return d.sometimes_f16(Node(operator, inputs, attributes, outputs))
+
+
+def large_f16(d: Draw) -> Node:
+    """Nodes whose results fit `f16`, while what they compute on the way does not."""
+    x, vector = d.large(2, 4, 3, d.number(3, 9)), d.weights(4)
+    last, axes = d.weights(x.shape[-1]), [ints([-1])] if d.opset >= 18 else []
+    along_last = {"axes": None if axes else [-1]}
+    product = [d.large(3, 4), d.large(4, 2), d.maybe(d.large(2))]
+    unit = np.array([[1, -1, 0, 0]], dtype=np.float32)
+    return d.one(
+        Node("LayerNormalization", [x, last, d.maybe(last)], outputs=d.one(1, 3)),
+        Node("LayerNormalization", [unit, d.large(4), -unit[0] * d.large(4)]),
+        Node("RMSNormalization", [x, last]),
+        Node("InstanceNormalization", [x, vector, vector]),
+        Node("GroupNormalization", [x, vector, vector], {"num_groups": 2}),
+        Node("LpNormalization", [x], {"p": d.number(1, 2)}),
+        Node(d.one("ReduceMean", "ReduceLogSum", "ReduceLogSumExp"), [x, *axes], along_last),
+        Node("ReduceL2", [x / 4, *axes], along_last),
+        Node("ReduceSumSquare", [x / 1024, *axes], along_last),
+        Node(d.one("GlobalAveragePool", "Softmax", "LogSoftmax"), [x]),
+        Node("Gelu", [x * d.one(1, -1)], {"approximate": d.one("none", "tanh")}),
+        Node("Gemm", product, {"alpha": 1e-6, "beta": 0.3}),
+        Node(d.one("HardSigmoid", "HardSwish", "LeakyRelu"), [d.floats(200) * 2]),
+    ).in_f16()
 
 
 def search(d: Draw) -> Node:
@@ -153,6 +186,6 @@ def quantised(d: Draw) -> Node:
 
 
 FAMILIES = [
-    *[recurrent, search, boxes, quantised] * 2,
+    *[recurrent, large_f16, search, boxes, quantised] * 2,
     *[scatter, einsum, normalise, grid_sample, fourier],
 ]
