@@ -89,7 +89,7 @@ pub use knok_run_macros::onnx_model;
 /// use knok_run::Tensor2;
 ///
 /// knok_run::mlir_model!(
-///     "tests/linalg/layers.mlir",
+///     "tests/data/linalg/layers.mlir",
 ///     function = "accumulate",
 ///     fn square_and_add(a: Tensor2<f32, 2, 2>, b: Tensor2<f32, 2, 2>) -> Tensor2<f32, 2, 2>
 /// );

@@ -1,4 +1,4 @@
-//! The modules in `tests/stablehlo`, for what JAX does not emit. `scripts/conformance exports` has the rest.
+//! The modules in `tests/data/stablehlo`, for what JAX does not emit. `scripts/conformance exports` has the rest.
 //!
 //! A case starts at `// case NAME`. It is the body of a function: `// given %x = LITERAL : TYPE` makes
 //! an argument, and `// gives %y = LITERAL : TYPE` a result. `// fails` lists words of the error.
@@ -86,7 +86,8 @@ fn check(case: &str) -> Result<(), String> {
 }
 
 fn check_file(name: &str) {
-    let text = std::fs::read_to_string(repository().join("tests/stablehlo").join(name)).unwrap();
+    let text =
+        std::fs::read_to_string(repository().join("tests/data/stablehlo").join(name)).unwrap();
     let cases: Vec<&str> = text.split("// case ").skip(1).collect();
     let fault = |case: &&str| {
         check(case).err().map(|why| format!("{}: {why}", case.lines().next().unwrap()))

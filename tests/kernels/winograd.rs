@@ -4,8 +4,8 @@ use knok_run::ElementType::{F16, I32};
 use knok_run::{Graph, GraphBuilder, Model, Tensor, ValueId, Window};
 use knok_run_ir::schedule::{Algorithm, Processor, Schedule};
 
-use crate::kernels::{conv, kernels_of, same};
-use crate::layers::follow;
+use crate::kernels::layers::follow;
+use crate::kernels::selection::{conv, kernels_of, same};
 use crate::support::onnx::run;
 use crate::support::trial::{Route, compare};
 use crate::support::{Built, Tolerance, difference, floats, graph, kernels, noise, options};

@@ -18,12 +18,15 @@ pub fn shell() -> Shell {
     shell.write("repo/onnx/model.onnx", model.output("x, input_ids").bytes());
     shell.write("repo/processor_config.json", PROCESSOR);
     shell.write("repo/config.json", CONFIG);
-    shell.write("repo/tokenizer.json", crate::sentences::tokenizer());
+    shell.write("repo/tokenizer.json", crate::command::sentences::tokenizer());
     image::RgbImage::from_pixel(2, 2, [255; 3].into()).save(shell.path("white.png")).unwrap();
 
     shell.write("away/processor_config.json", PROCESSOR.replace("-1", "1"));
     shell.write("away/config.json", CONFIG.replace("blue", "other"));
-    shell.write("away/tokenizer.json", crate::sentences::tokenizer().replace("hello", "other"));
+    shell.write(
+        "away/tokenizer.json",
+        crate::command::sentences::tokenizer().replace("hello", "other"),
+    );
     shell.write("away/tokenizer_config.json", "{");
     shell
 }
@@ -111,7 +114,7 @@ fn the_library_saves_them_and_gives_them_back() {
 #[test]
 fn a_bundle_of_version_2_keeps_its_side_files() {
     let shell = shell();
-    let stored = std::fs::read(repository().join("tests/stored/side-files-v2.knok")).unwrap();
+    let stored = std::fs::read(repository().join("tests/data/stored/side-files-v2.knok")).unwrap();
     shell.write("away/stored.knok", stored);
     shell.succeeds("compile away/stored.knok -o away/again.knok");
     assert_carries_all(&shell, "away/again.knok");

@@ -67,7 +67,7 @@ fn a_bundle_holds_variants_for_other_machines() {
 
 #[test]
 fn a_stored_bundle_with_narrowed_variants_runs() {
-    let path = repository().join("tests/stored/variants-v1.knok");
+    let path = repository().join("tests/data/stored/variants-v1.knok");
     let vulkan = cfg!(not(target_os = "macos")).then_some(Backend::VulkanSpirv);
     for backend in vulkan.into_iter().chain([Backend::Vmvx]) {
         let session = Session::load_with(&path, &options().backend(backend)).unwrap();
@@ -185,7 +185,7 @@ mod vulkan {
 fn the_runtime_only_build_is_small_and_runs_bundles_alone() {
     let binary = std::env::var("KNOK_RUNTIME_ONLY").expect("scripts/test sets KNOK_RUNTIME_ONLY");
     assert!(std::fs::metadata(&binary).unwrap().len() < 15_000_000);
-    let mut shell = crate::side_files::shell();
+    let mut shell = crate::runtime::side_files::shell();
     shell.succeeds("compile digits.onnx --backend vulkan-spirv,llvm-cpu");
     shell.succeeds("compile repo/onnx/model.onnx -o away/m.knok");
     shell.write("ids.json", "[[1]]");

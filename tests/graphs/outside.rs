@@ -1,4 +1,4 @@
-//! Builds `tests/outside`, a crate of its own that uses the macros, and runs it with no compiler.
+//! Builds `tests/data/outside`, a crate of its own that uses the macros, and runs it with no compiler.
 
 use std::path::Path;
 use std::process::Command;
@@ -16,18 +16,18 @@ fn a_crate_outside_the_workspace_embeds_its_models() {
     let folder = tempfile::tempdir().unwrap();
     let place = |name: &str| folder.path().join(name);
     let manifest =
-        std::fs::read_to_string(repository().join("tests/outside/manifest.toml")).unwrap();
+        std::fs::read_to_string(repository().join("tests/data/outside/manifest.toml")).unwrap();
     std::fs::write(
         place("Cargo.toml"),
-        manifest.replace("\"../..\"", &format!("{:?}", repository())),
+        manifest.replace("\"../../..\"", &format!("{:?}", repository())),
     )
     .unwrap();
     for (from, to) in [
         ("Cargo.lock", "Cargo.lock"),
-        ("tests/outside/main.rs", "src/main.rs"),
-        ("tests/outside/graphs.rs", "src/graphs.rs"),
-        ("tests/outside/scale.mlir", "scale.mlir"),
-        ("tests/linalg/layers.mlir", "layers.mlir"),
+        ("tests/data/outside/main.rs", "src/main.rs"),
+        ("tests/data/outside/graphs.rs", "src/graphs.rs"),
+        ("tests/data/outside/scale.mlir", "scale.mlir"),
+        ("tests/data/linalg/layers.mlir", "layers.mlir"),
         ("models/digits.onnx", "digits.onnx"),
     ] {
         copy(from, &place(to));

@@ -13,8 +13,10 @@ fn on_backend(test: &str, backend: &str) -> (bool, String) {
 
 #[test]
 fn a_backend_that_is_unknown_or_has_no_device_fails_and_one_without_a_route_says_so() {
-    let (plain, kernels) =
-        ("layers::gelu_by_itself", "kernels::integer_products_follow_each_other");
+    let (plain, kernels) = (
+        "kernels::layers::gelu_by_itself",
+        "kernels::selection::integer_products_follow_each_other",
+    );
     let lacking = [Backend::Cuda, Backend::MetalSpirv].into_iter();
     let lacking = lacking.filter(|&backend| Device::open(backend, Some(1)).is_err());
     let faults = lacking.map(|backend| (backend.name(), "NoDevice"));

@@ -4,7 +4,7 @@ use knok_run::ElementType::{F32, I8, I32, U8};
 use knok_run::{Dim, GraphBuilder, Model, Tensor, ValueId, Window};
 use knok_run_ir::Reduction;
 
-use crate::layers::{dims, follow};
+use crate::kernels::layers::{dims, follow};
 use crate::support::trial::{Route, Trial, compare};
 use crate::support::{Built, Tolerance, difference, graph, kernels, noise, options};
 

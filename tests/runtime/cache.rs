@@ -8,7 +8,7 @@ use std::time::Duration;
 use knok_run::Tensor;
 use knok_run_toolchain::IreeCompiler;
 
-use crate::external_data::look_up;
+use crate::onnx::external_data::look_up;
 use crate::support::onnx::Onnx;
 use crate::support::shell::Shell;
 use crate::support::{list, row};

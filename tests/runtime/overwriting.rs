@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use knok_run::{Backend, Model};
 
-use crate::external_data::look_up;
+use crate::onnx::external_data::look_up;
 use crate::support::shell::Shell;
 use crate::support::{assert_mentions, counting, list, options};
 

@@ -40,7 +40,7 @@ fn files([graph, data, labels]: [u8; 3]) -> Files {
     let files = [
         ("onnx/model.onnx", model("table of #1.bin", 100.0 * f32::from(graph))),
         (DATA, table.as_bytes().into()),
-        ("tokenizer.json", crate::sentences::tokenizer().into()),
+        ("tokenizer.json", crate::command::sentences::tokenizer().into()),
         ("config.json", config.to_string().into()),
     ];
     files.into_iter().map(|(name, content)| (name.to_owned(), content)).collect()

@@ -14,10 +14,11 @@ fn parse(text: &str) -> knok_run::Result<knok_run::Graph> {
     Model::open(folder.path().join("graph.kir"))?.graph()
 }
 
-/// The files in `tests/stored` were written by a release, and must never be changed.
+/// The files in `tests/data/stored` were written by a release, and must never be changed.
 fn stored_texts() -> [String; 3] {
-    ["operations-v1.kir", "data-sizes-v1.kir", "complex-v1.kir"]
-        .map(|name| std::fs::read_to_string(repository().join("tests/stored").join(name)).unwrap())
+    ["operations-v1.kir", "data-sizes-v1.kir", "complex-v1.kir"].map(|name| {
+        std::fs::read_to_string(repository().join("tests/data/stored").join(name)).unwrap()
+    })
 }
 
 #[test]
@@ -31,7 +32,7 @@ fn texts_of_version_1_with_every_operation_are_read_whole() {
 
 #[test]
 fn a_bundle_of_version_1_can_be_compiled_again() {
-    let model = Model::open(repository().join("tests/stored/dense-v1.knok")).unwrap();
+    let model = Model::open(repository().join("tests/data/stored/dense-v1.knok")).unwrap();
     let outputs = model
         .compile_with(&options())
         .unwrap()
@@ -69,7 +70,7 @@ fn a_saved_graph_and_a_bundle_give_the_model_s_results() {
 fn a_damaged_bundle_is_refused_or_still_right() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("dense.knok");
-    let model = Model::open(repository().join("tests/stored/dense-v1.knok")).unwrap();
+    let model = Model::open(repository().join("tests/data/stored/dense-v1.knok")).unwrap();
     model.save_bundle(&path, &[Backend::LlvmCpu], &options()).unwrap();
     let whole = std::fs::read(&path).unwrap();
     let run = |bytes: &[u8]| -> knok_run::Result<Tensor> {
@@ -101,7 +102,7 @@ fn a_damaged_bundle_is_refused_or_still_right() {
 fn a_bundle_that_changes_is_checked_again() {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let (path, options) = (folder.path().join("dense.knok"), options().cache_dir(folder.path()));
-    Model::open(repository().join("tests/stored/decoder-v1.knok"))
+    Model::open(repository().join("tests/data/stored/decoder-v1.knok"))
         .unwrap()
         .save_bundle(&path, &[Backend::LlvmCpu], &options)
         .unwrap();
@@ -147,7 +148,7 @@ fn stored_decoder() -> knok_run::Graph {
 
 #[test]
 fn a_bundle_of_version_1_gives_its_graph_back_and_runs() {
-    let (path, graph) = (repository().join("tests/stored/decoder-v1.knok"), stored_decoder());
+    let (path, graph) = (repository().join("tests/data/stored/decoder-v1.knok"), stored_decoder());
     let model = Model::open(&path).unwrap();
     assert_eq!(model.graph().unwrap().to_string(), graph.to_string());
     let mut sessions = vec![model.compile_with(&options()).unwrap()];

@@ -1,4 +1,4 @@
-//! Runs the cases in `tests/kir`, which hold their expected results.
+//! Runs the cases in `tests/data/kir`, which hold their expected results.
 //!
 //! A case starts at a line `## TITLE`. One with `# passes: NAME.. [on TARGET]` is followed by what those
 //! make of it, in lines that start with `#>`. `KNOK_UPDATE_DOCS=1` rewrites these. In any other case,
@@ -60,7 +60,7 @@ fn with_result(case: &str, command: &str) -> String {
 #[test]
 fn every_case_has_its_expected_result() {
     let mut untested = Vec::from_iter(PASSES.iter().map(|pass| pass.name));
-    for entry in repository().join("tests/kir").read_dir().unwrap() {
+    for entry in repository().join("tests/data/kir").read_dir().unwrap() {
         let path = entry.unwrap().path();
         let text = std::fs::read_to_string(&path).unwrap();
         let (head, cases) = text.split_once("\n## ").unwrap();

@@ -21,7 +21,7 @@ fn alone(test: &str, model: impl FnOnce() -> Model) -> Option<PathBuf> {
     let bundle = folder.path().join("model.knok");
     model().save_bundle(&bundle, &[Backend::LlvmCpu], &options()).unwrap();
     let done = Command::new(std::env::current_exe().unwrap())
-        .args([&format!("memory::{test}"), "--exact", "--include-ignored", "--nocapture"])
+        .args([&format!("runtime::memory::{test}"), "--exact", "--include-ignored", "--nocapture"])
         .env(BUNDLE, &bundle)
         .output()
         .unwrap();

@@ -15,7 +15,7 @@ use crate::support::{assert_mentions, counting, floats, options, repository, row
 /// JAX 0.10's bytecode of `y = x @ kernel`, sharded, and then `y + bias` if its sum is positive, or
 /// else `y * [1, -1]`. The batch is symbolic.
 fn dense() -> Vec<u8> {
-    std::fs::read(repository().join("tests/stablehlo/dense.mlirbc")).unwrap()
+    std::fs::read(repository().join("tests/data/stablehlo/dense.mlirbc")).unwrap()
 }
 
 const TWO_FUNCTIONS: &str = r#"module @pair {
@@ -256,11 +256,12 @@ fn calls_that_explode_are_refused() {
 #[test]
 fn a_damaged_module_never_panics() {
     let mut random = fastrand::Rng::with_seed(0);
-    let text = std::fs::read_to_string(repository().join("tests/stablehlo/regions.mlir")).unwrap();
+    let text =
+        std::fs::read_to_string(repository().join("tests/data/stablehlo/regions.mlir")).unwrap();
     let generic = text
         .split("// case ")
         .skip(1)
-        .map(|case| crate::stablehlo_cases::module(case).0.into_bytes());
+        .map(|case| crate::mlir::stablehlo_cases::module(case).0.into_bytes());
     let (mut imported, mut refused) = (0, 0);
     for whole in generic.chain([dense(), dense(), dense()]) {
         for _ in 0..300 {

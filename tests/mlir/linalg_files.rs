@@ -9,7 +9,7 @@ use crate::support::shell::Shell;
 use crate::support::{assert_mentions, counting, floats, options, repository, row};
 
 fn file() -> PathBuf {
-    repository().join("tests/linalg/layers.mlir")
+    repository().join("tests/data/linalg/layers.mlir")
 }
 
 fn session(function: &str) -> Session {
@@ -115,7 +115,7 @@ fn it_is_bundled_pinned_and_compiled_again_for_other_backends() {
         &["must have size 2"],
     );
 
-    let stored = Model::open(repository().join("tests/stored/linalg-v1.knok")).unwrap();
+    let stored = Model::open(repository().join("tests/data/stored/linalg-v1.knok")).unwrap();
     let pinned = [Model::open(shell.path("model.knok")).unwrap(), stored];
     assert!(pinned.iter().all(|model| model.inputs()[0].ty.shape[0].is(2)));
     for model in pinned.into_iter().chain([Model::open(file()).unwrap()]) {

@@ -1,0 +1,9 @@
+//! The `knok-run` binary and the files that it reads.
+
+mod array_files;
+mod command_line;
+mod hub;
+mod inspection;
+mod pictures;
+mod recipes;
+pub(crate) mod sentences;

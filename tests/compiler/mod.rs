@@ -1,0 +1,9 @@
+//! Passes, plans, schedules and backends.
+
+mod backends;
+#[cfg(not(target_os = "macos"))]
+mod narrowing;
+mod passes;
+mod random_graphs;
+mod routes;
+mod schedules;

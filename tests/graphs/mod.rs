@@ -1,0 +1,7 @@
+//! The IR, and graphs written by hand.
+
+mod builder;
+mod kir_files;
+mod outside;
+mod sizes;
+mod tracing;
