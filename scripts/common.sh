@@ -97,15 +97,21 @@ need_cmake() {
     export CMAKE=$own/cmake/data/bin/cmake
 }
 
-# need_environment NAME: a Python environment in $store/NAME with scripts/requirements/NAME.txt.
+# need_environment NAME: a Python environment in $store/NAME with tools/requirements/NAME.txt.
 need_environment() {
-    local folder=$store/$1 wanted=$root/scripts/requirements/$1.txt
+    local folder=$store/$1 wanted=$root/tools/requirements/$1.txt
     cmp -s "$wanted" "$folder/requirements.txt" && return
-    say "installing the Python packages in scripts/requirements/$1.txt"
+    say "installing the Python packages in tools/requirements/$1.txt"
     need_python ensurepip
     python3 -m venv --clear "$folder" >&2 &&
         retry "$folder/bin/python" -m pip install --quiet --retries 2 --requirement "$wanted" >&2 &&
         cp "$wanted" "$folder/requirements.txt"
+}
+
+# run_tool NAME MODULE ARGUMENT..: runs tools.MODULE in the Python environment NAME.
+run_tool() {
+    # -P keeps the caller's working directory off the import path.
+    PYTHONPATH=$root "$store/$1/bin/python" -P -m "tools.$2" "${@:3}"
 }
 
 # qemu-user, and as $arm_runner the program for Arm that IREE's makers publish.

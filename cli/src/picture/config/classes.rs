@@ -1,6 +1,6 @@
 //! The image processors of transformers 5 that knok-run reproduces.
 //!
-//! `models/processors.py` checks each of them against transformers.
+//! `tools/preprocessing/processors.py` checks each of them against transformers.
 
 use serde_json::{Map, Value};
 

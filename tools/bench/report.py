@@ -3,9 +3,10 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
-PAGE = Path(__file__).parent.parent / "docs" / "speed.md"
+from tools import ROOT
+
+PAGE = ROOT / "docs" / "speed.md"
 CHART = PAGE.with_suffix(".svg")
 
 

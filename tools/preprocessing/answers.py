@@ -20,6 +20,8 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 from transformers import AutoImageProcessor, AutoTokenizer
 
+from tools import ROOT
+
 PROCESSORS = [
     "facebook/detr-resnet-50",
     "facebook/dinov2-small",
@@ -108,7 +110,7 @@ def main() -> None:
     parser.add_argument("--zoo", type=Path, required=True)
     parser.add_argument("classifier", help="a timm model of the zoo")
     arguments = parser.parse_args()
-    zoo = tomllib.loads(Path(__file__).with_name("zoo.toml").read_text(encoding="utf-8"))
+    zoo = tomllib.loads((ROOT / "models" / "zoo.toml").read_text(encoding="utf-8"))
     with tempfile.TemporaryDirectory() as folder:
         command, name = Command(arguments.binary, Path(folder)), arguments.classifier
         checks = [

@@ -19,13 +19,13 @@ from statistics import geometric_mean, median
 from typing import Any
 
 import numpy as np
-from generation import greedy
-from jax_networks import NETWORKS
 from numpy.typing import NDArray
-from other_peers import JAX, OPENVINO, jitted, on_openvino
-from quantised import data_sets, distance_ratio
-from report import Table, write_chart
-from runners import (
+from tokenizers import Tokenizer
+
+from tools import ROOT
+from tools.bench.other_peers import JAX, OPENVINO, jitted, on_openvino
+from tools.bench.report import Table, write_chart
+from tools.bench.runners import (
     ONNX_RUNTIME,
     Case,
     Times,
@@ -36,12 +36,14 @@ from runners import (
     open_onnx_runtime,
     ratio,
 )
-from tokenizers import Tokenizer
-from zoo import GENERATED_TEXT, GENERATED_TOKENS, TOKENIZER, read_manifest
+from tools.zoo.fetch import GENERATED_TEXT, GENERATED_TOKENS, TOKENIZER, read_manifest
+from tools.zoo.generation import greedy
+from tools.zoo.jax_networks import NETWORKS
+from tools.zoo.quantised import data_sets, distance_ratio
 
 OWN = "knok-run"
 MANIFEST = read_manifest()
-ZOO_SCRIPT = Path(__file__).parent.parent / "scripts" / "zoo"
+ZOO_SCRIPT = ROOT / "scripts" / "zoo"
 MS_IN_A_ROUND, LEAST_CALLS, MOST_CALLS = 200, 2, 40
 # For what takes seconds each time.
 FEW_ROUNDS = 3

@@ -4,8 +4,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from draw import Array, Constant, Draw, Input, Node
 from onnx import TensorProto, helper
+
+from tools.conformance.random_nodes.draw import Array, Constant, Draw, Input, Node
 
 microsoft = partial(Node, domain="com.microsoft")
 LOWEST = float(np.finfo(np.float32).min)

@@ -13,11 +13,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from generation import greedy
-from inputs import Entry, Feeds, make_inputs
-from quantised import passages
+from tools import ROOT
+from tools.zoo.generation import greedy
+from tools.zoo.inputs import Entry, Feeds, make_inputs
+from tools.zoo.quantised import passages
 
-MANIFEST = Path(__file__).with_name("zoo.toml")
+MANIFEST = ROOT / "models" / "zoo.toml"
 TOKENIZER, GENERATED_TEXT = "tokenizer.json", "generated.txt"
 GENERATED_TOKENS = 64
 
@@ -38,11 +39,11 @@ def obtain(entry: Entry, target: Path) -> None:
     if "hub" in entry:
         download(entry["hub"], entry["file"], target)
     elif "decoder" in entry:
-        import export_decoder
+        from tools.zoo import export_decoder
 
         export_decoder.export(entry, target)
     else:
-        import export
+        from tools.zoo import export
 
         export.export(entry, target)
 

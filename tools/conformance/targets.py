@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from quantised import data_sets, distance_ratio
+
+from tools.zoo.quantised import data_sets, distance_ratio
 
 X86_CPUS = {"x86-64-v2": "Nehalem", "x86-64-v3": "Haswell"}
 ARM = "aarch64"

@@ -15,14 +15,24 @@ from statistics import median
 import numpy as np
 import onnx
 import onnxruntime
-from report import Table
-from runners import CPU_PROVIDER, Case, call, interleave, median_ms, open_onnx_runtime, ratio
-from zoo import read_manifest
+
+from tools import ROOT
+from tools.bench.report import Table
+from tools.bench.runners import (
+    CPU_PROVIDER,
+    Case,
+    call,
+    interleave,
+    median_ms,
+    open_onnx_runtime,
+    ratio,
+)
+from tools.zoo.fetch import read_manifest
 
 GPU_BACKENDS = ["metal-spirv", "cuda", "vulkan-spirv"]
 # From the most to the least like a GPU.
 PROVIDERS = ["CUDAExecutionProvider", "CoreMLExecutionProvider", CPU_PROVIDER]
-ZOO_SCRIPT = Path(__file__).parent.parent / "scripts" / "zoo"
+ZOO_SCRIPT = ROOT / "scripts" / "zoo"
 ALLOWED_ERROR = 1e-3
 
 

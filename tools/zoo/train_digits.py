@@ -4,8 +4,6 @@ The data is the "Optical Recognition of Handwritten Digits" set of E. Alpaydin a
 (UCI Machine Learning Repository, CC BY 4.0), as shipped with scikit-learn.
 """
 
-from pathlib import Path
-
 import torch
 from PIL import Image
 from sklearn.datasets import load_digits
@@ -13,7 +11,9 @@ from sklearn.model_selection import train_test_split
 from torch import Tensor, nn
 from torch.nn import functional
 
-FOLDER = Path(__file__).parent
+from tools import ROOT
+
+FOLDER = ROOT / "models"
 SIZE = 16
 EPOCHS = 60
 BATCH = 64

@@ -11,11 +11,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax_cases import Case, Varying, cases
-from jax_networks import NETWORKS
-from jax_random import random_cases
-from layout import run_cases, write_data
 from onnx import numpy_helper
+
+from tools.conformance.jax_cases import Case, Varying, cases
+from tools.conformance.jax_random import random_cases
+from tools.conformance.layout import run_cases, write_data
+from tools.zoo.jax_networks import NETWORKS
 
 SIZES = (1, 4, 7)
 TIME_LIMIT_SECONDS = 300

@@ -8,7 +8,8 @@ from typing import Any
 import onnx
 import torch
 import transformers
-from inputs import Entry
+
+from tools.zoo.inputs import Entry
 
 PARTS = ("key", "value")
 EXAMPLE_BATCH, EXAMPLE_LENGTH, EXAMPLE_PAST = 2, 3, 5

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from inputs import Feeds
 from numpy.typing import NDArray
 
-TEXT = Path(__file__).parent.parent / "LICENSE"
+from tools import ROOT
+from tools.zoo.inputs import Feeds
+
+TEXT = ROOT / "LICENSE"
 PASSAGES_IN_A_GROUP = 32
 
 

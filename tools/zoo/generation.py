@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from inputs import Feeds
+
+from tools.zoo.inputs import Feeds
 
 PAST, PRESENT = "past_key_values", "present"
 

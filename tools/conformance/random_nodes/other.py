@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
-from common_nodes import image, window
-from draw import Constant, Draw, Input, Node, ints, reals
+
+from tools.conformance.random_nodes.common import image, window
+from tools.conformance.random_nodes.draw import Constant, Draw, Input, Node, ints, reals
 
 ACTIVATIONS = [
     *["Tanh", "Sigmoid", "Softsign", "Relu", "Affine", "LeakyRelu", "ThresholdedRelu"],

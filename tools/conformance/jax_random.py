@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax_cases import Case
+
+from tools.conformance.jax_cases import Case
 
 # Small whole numbers are exact in all of these, in any order of summing.
 TYPES = [np.float32, np.float32, np.float64, np.float16, np.complex64, np.int8, np.int32, np.uint64]

@@ -19,6 +19,8 @@ import transformers
 from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_images
 
+from tools import ROOT
+
 Config = dict[str, Any]
 Prepare = Callable[[Any], Any]
 
@@ -144,7 +146,7 @@ def write_pictures(folder: Path) -> None:
 
 
 def documented_classes() -> set[str]:
-    page = (Path(__file__).parent.parent / "docs/inputs.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/inputs.md").read_text(encoding="utf-8")
     section = page.split("### Image processors")[1].split("\n\n")[2]
     return {f"{name}ImageProcessor" for name in re.findall(r"`(\w+)`", section)}
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax_networks import Network
 from numpy.typing import NDArray
-from runners import Case
+
+from tools.bench.runners import Case
+from tools.zoo.jax_networks import Network
 
 # Importing OpenVINO's model converter would report to its makers.
 sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from inputs import Feeds
 from numpy.typing import NDArray
+
+from tools.zoo.inputs import Feeds
 
 ONNX_RUNTIME = f"ONNX Runtime {onnxruntime.__version__}"
 CPU_PROVIDER = "CPUExecutionProvider"

@@ -10,10 +10,12 @@ from collections import Counter
 from pathlib import Path
 
 import onnx
-from layout import Outcome, run_cases, write_case
+
+from tools import ROOT
+from tools.conformance.layout import Outcome, run_cases, write_case
 
 EXPECTATIONS = Path(__file__).with_name("expectations.toml")
-REPORT = Path(__file__).parents[1] / "docs" / "conformance.md"
+REPORT = ROOT / "docs" / "conformance.md"
 TABLE_START, TABLE_END = "<!-- generated -->\n", "<!-- end -->\n"
 
 # The fixed part is every so many tests by name, and all that are expected not to pass.

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from inputs import Entry, make_inputs, photos
+
+from tools.zoo.inputs import Entry, make_inputs, photos
 
 CALIBRATION_PHOTOS = 16
 

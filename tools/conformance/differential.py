@@ -14,21 +14,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import common_nodes
-import microsoft_nodes
 import numpy as np
 import onnx
 import onnxruntime
-import other_nodes
-from draw import Array, Constant, Draw, Node
-from layout import run_cases, write_case
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from tools.conformance.layout import run_cases, write_case
+from tools.conformance.random_nodes import common, microsoft, other
+from tools.conformance.random_nodes.draw import Array, Constant, Draw, Node
+
 SUITES: dict[str, Sequence[Callable[[Draw], Node]]] = {
-    "common": common_nodes.FAMILIES,
-    "other": other_nodes.FAMILIES,
-    "microsoft": microsoft_nodes.FAMILIES,
+    "common": common.FAMILIES,
+    "other": other.FAMILIES,
+    "microsoft": microsoft.FAMILIES,
 }
 # The newest is the last that ONNX Runtime reads.
 OPSETS = [7, 9, 10, 11, 12, 13, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25]

@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from draw import Array, Caveat, Constant, Draw, Node, ints, reals
+
+from tools.conformance.random_nodes.draw import Array, Caveat, Constant, Draw, Node, ints, reals
 
 INT64_MAX = 2**63 - 1
 

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import jax.scipy as jsp
 import numpy as np
 from jax import lax
-from jax_networks import Network, bert, resnet
 from numpy.typing import NDArray
+
+from tools.zoo.jax_networks import Network, bert, resnet
 
 jax.config.update("jax_enable_x64", True)
 RANDOM = np.random.default_rng(0)

@@ -1,0 +1,1 @@
+"""CPU, GPU and import benchmarks (`scripts/bench` and `scripts/gpu`)."""

@@ -1,0 +1,1 @@
+"""Generators of random single-node ONNX models for the differential tests."""

@@ -1,0 +1,1 @@
+"""Checks of image preprocessing and tokenisation against transformers and timm."""

@@ -1,0 +1,1 @@
+"""Downloads, exports and trains the test models, with reference outputs (`scripts/zoo`)."""
