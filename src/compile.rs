@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use knok_run_compiler::{Cache, CompileError, Computation, DEFAULT_TIME_LIMIT, Target};
+use knok_run_compiler::{Cache, CompileError, Computation, DEFAULT_TIME_LIMIT, KernelPlan, Target};
 use knok_run_importer::{ImportError, check_pinned};
 use knok_run_ir::{Graph, Port, Tensor};
 use knok_run_runtime::{
@@ -101,13 +101,20 @@ impl Model {
             .map_err(Error::file("write", path))
     }
 
-    /// [`Self::save_ir`] with the schedule that each product and convolution gets for the backend and
+    /// [`Self::save_ir`] with the schedule that each GEMM and convolution gets for the backend and
     /// the target of `options`.
     pub fn save_schedule(&self, path: impl AsRef<Path>, options: &Options) -> Result<()> {
         self.sources().spare_from_graph(path.as_ref())?;
         let (graph, target) = (self.pinned(options, true)?, written_target(options)?);
         let graph = knok_run_compiler::with_chosen_schedules(&graph, &target).map_err(convert)?;
         kir::write(path.as_ref(), &graph, self.side_files())
+    }
+
+    /// Which kernel computes each node for the backend and the target of `options`, and why any node
+    /// is left to plain linalg. This runs no compiler.
+    pub fn plan(&self, options: &Options) -> Result<KernelPlan> {
+        let plan = self.computation(options, true)?.plan(&written_target(options)?).map_err(convert)?;
+        plan.ok_or_else(|| Error::Options("a module of linalg goes to IREE as it is, and has no plan".to_owned()))
     }
 
     /// The MLIR that IREE's compiler is given. It is for reading, and changes between releases.

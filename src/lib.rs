@@ -57,6 +57,8 @@ mod value;
 #[cfg(feature = "compile")]
 pub use compile::install_compiler;
 pub use error::{Error, Result};
+#[cfg(feature = "compile")]
+pub use knok_run_compiler::{KernelPlan, PlanStep, StepKind};
 pub use knok_run_importer::{ImportError, UnsupportedOperator};
 pub use knok_run_ir::{
     Axes, Callable, Complex, Dim, Element, ElementType, Function, Graph, GraphBuilder, GraphError,

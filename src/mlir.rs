@@ -3,7 +3,7 @@
 use std::path::Path;
 
 #[cfg(feature = "compile")]
-use knok_run_compiler::Linalg;
+use knok_run_linalg::Linalg;
 use knok_run_importer::stablehlo::StableHloModel;
 use knok_run_importer::{ImportError, Imported};
 use knok_run_ir::mapped::Mapped;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 #[cfg(feature = "compile")]
-use knok_run_compiler::Linalg;
+use knok_run_linalg::Linalg;
 use knok_run_importer::onnx::{Given, OnnxModel};
 use knok_run_importer::stablehlo::find_bytecode;
 use knok_run_importer::{ImportError, Imported, check_pinned, mistaken_file};

@@ -124,6 +124,7 @@ fn key(text: &str, target: &Target) -> String {
     let sources = [
         env!("KNOK_FINGERPRINT"),
         knok_run_ir::FINGERPRINT,
+        knok_run_linalg::FINGERPRINT,
         knok_run_runtime::FINGERPRINT,
         knok_run_toolchain::FINGERPRINT,
     ];

@@ -5,14 +5,14 @@ use std::time::Duration;
 use knok_run_ir::archive::Blob;
 use knok_run_ir::schedule::{Processor, Schedule};
 use knok_run_ir::{Graph, GraphError, Limit, Op, Signature, Tensor};
+use knok_run_linalg::Linalg;
 use knok_run_runtime::bundle::Original;
 use knok_run_runtime::{Narrowing, Program};
 use knok_run_toolchain::IreeCompiler;
 
-use crate::lower::{Lowered, lower};
-use crate::{CompileError, Linalg, Target, optimise};
-
-pub const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(600);
+use crate::lower::{Lowered, linalg, lower};
+use crate::plan::Plan;
+use crate::{CompileError, KernelPlan, Target, optimise};
 
 /// Executables that IREE does not link get their machine code side by side. But it makes one for each
 /// dispatch of its own, and each costs a tenth of a second.
@@ -59,6 +59,12 @@ impl Computation {
     /// The verified MLIR that IREE is given, in the generic form.
     pub fn emit_mlir(&self, target: &Target) -> Result<String, CompileError> {
         self.with_job(target, |job| Ok(job.mlir))
+    }
+
+    /// Nothing for a module of linalg, which goes to IREE as it is.
+    pub fn plan(&self, target: &Target) -> Result<Option<KernelPlan>, CompileError> {
+        let Self::Graph(graph) = self else { return Ok(None) };
+        Ok(Some(KernelPlan::new(&optimise(graph, target)?, target)))
     }
 
     /// IREE's compiler is stopped after `time_limit`.
@@ -113,13 +119,13 @@ impl Computation {
         let graph = match self {
             Self::Graph(graph) => graph,
             Self::Linalg(module) => {
-                let ((mlir, lowered), flags) = (module.lower(target)?, Linalg::flags(target));
+                let ((mlir, lowered), flags) = (linalg::lower(module, target)?, linalg::flags(target));
                 return work(Job { mlir, flags, signature, narrowing: Narrowing::NONE, lowered });
             }
         };
         let optimised = optimise(graph, target)?;
         check_bytes(&optimised)?;
-        let (mlir, lowered) = lower(&optimised, target)?;
+        let (mlir, lowered) = lower(&optimised, &Plan::new(&optimised, target), target)?;
         // The passes may have pinned symbols, which the original conditions then check.
         let Signature { outputs, conditions, .. } = optimised.signature().clone();
         let added =
@@ -128,7 +134,7 @@ impl Computation {
         signature.outputs = outputs;
         let mut flags = Vec::from(FLAGS_FOR_GRAPHS.map(String::from));
         if target.cpu().is_some()
-            && lowered.plain_nodes + lowered.checks.len() <= MOST_UNLINKED_NODES
+            && lowered.linalg_nodes + lowered.checks.len() <= MOST_UNLINKED_NODES
         {
             flags.push("--iree-hal-link-executables=false".to_owned());
         }
@@ -152,28 +158,29 @@ fn check_bytes(graph: &Graph) -> Result<(), GraphError> {
     Ok(())
 }
 
-/// `graph` with the schedules that its products get on `target`, in place of those wished for there.
+/// `graph` with the schedules that its GEMMs and convolutions get on `target`, in place of any hints.
 pub fn with_chosen_schedules(graph: &Graph, target: &Target) -> Result<Graph, CompileError> {
     let processor = match target.cpu() {
         Some(_) => Processor::Cpu,
         None if target.is_gpu() => Processor::Gpu,
         None => return Ok(graph.clone()),
     };
-    let mut products = graph.walk(graph.body());
-    products.retain(|node| Schedule::applies_to(&node.op));
+    let mut scheduled = graph.walk(graph.body());
+    scheduled.retain(|node| node.op.is_gemm());
     // Each gets a schedule of its own, by which it is known after the passes.
     let mut marked = graph.clone();
-    for node in &products {
+    for node in &scheduled {
         marked.set_schedule(node.results[0], processor, node.source.schedule(processor));
     }
-    let chosen = lower(&optimise(&marked, target)?, target)?.1.schedules;
+    let optimised = optimise(&marked, target)?;
+    let chosen = Plan::new(&optimised, target).schedules(&optimised);
     let mut annotated = graph.clone();
-    for node in products {
+    for node in scheduled {
         let (value, is_conv) = (node.results[0], matches!(node.op, Op::Conv { .. }));
-        let own = marked.producer(value).and_then(|marked| {
+        let found = marked.producer(value).and_then(|marked| {
             chosen.iter().rfind(|(source, _)| source.shares_schedule(&marked.source))
         });
-        let mut schedule = own.map(|(_, schedule)| *schedule).unwrap_or_default();
+        let mut schedule = found.map(|(_, schedule)| *schedule).unwrap_or_default();
         schedule.algorithm = schedule.algorithm.filter(|_| is_conv);
         // The passes may have trimmed a window to one that takes another algorithm.
         if schedule.verify(graph, node, processor).is_err() {

@@ -6,22 +6,25 @@ mod cache;
 mod computation;
 mod cpu;
 mod gpu;
-mod linalg;
+mod kernel;
 mod lower;
 mod machine;
-mod machines;
 mod mlir;
 mod passes;
+mod plan;
+mod scalar;
 mod target;
+mod target_list;
 
 use knok_run_ir::GraphError;
 use knok_run_toolchain::ToolchainError;
 
 pub use cache::Cache;
-pub use computation::{Computation, DEFAULT_TIME_LIMIT, with_chosen_schedules};
-pub use linalg::Linalg;
+pub use computation::{Computation, with_chosen_schedules};
+pub use knok_run_toolchain::DEFAULT_TIME_LIMIT;
 pub use machine::Machine;
 pub use passes::{PASSES, Pass, optimise};
+pub use plan::{KernelPlan, PlanStep, StepKind};
 pub use target::Target;
 
 /// A graph could not be compiled.

@@ -44,11 +44,6 @@ impl Target {
         if let Machine::Cpu(cpu) = self.machine { Some(cpu) } else { None }
     }
 
-    /// The CPU that kernels are generated for, if they are.
-    pub(crate) fn kernel_cpu(&self) -> Option<&'static CpuTarget> {
-        self.cpu().filter(|_| self.kernels)
-    }
-
     pub(crate) fn iree_flags(&self) -> Vec<String> {
         let common = [
             "--iree-input-type=none",

@@ -207,6 +207,20 @@ impl Formula {
         }
     }
 
+    /// `round(self / scale) + zero`, saturated to the type of `zero`.
+    pub fn quantize(self, scale: impl Into<Self>, zero: impl Into<Self>) -> Self {
+        elementwise(Op::Quantize { rounds_last: false }, [self, scale.into(), zero.into()])
+    }
+
+    /// `(self - zero) * scale`, in the type of `scale`.
+    pub fn dequantize(self, scale: impl Into<Self>, zero: impl Into<Self>) -> Self {
+        elementwise(Op::Dequantize, [self, scale.into(), zero.into()])
+    }
+
+    pub fn elementwise<const N: usize>(op: Op, operands: [Self; N]) -> Self {
+        elementwise(op, operands)
+    }
+
     pub fn bitcast(self, element: ElementType) -> Self {
         elementwise(Op::Bitcast(element), [self])
     }

@@ -1,9 +1,9 @@
 //! The composites in terms of primitives, for backends that have no kernel for them.
 
-use crate::{BinaryOp, Dim, ElementType, GraphBuilder, Op, Result, ValueId};
+use crate::{BinaryOp, Dim, ElementType, GraphBuilder, Op, Result, ValueId, quantise};
 
 pub fn is_composite(op: &Op) -> bool {
-    use Op::{Attention, LayerNorm, QuantisedMatMul, RmsNorm, Softmax};
+    use Op::{Attention, Dequantize, IntegerGemm, LayerNorm, QuantisedMatMul, Quantize, RmsNorm, Softmax};
     matches!(
         op,
         Softmax { .. }
@@ -11,6 +11,7 @@ pub fn is_composite(op: &Op) -> bool {
             | RmsNorm { .. }
             | Attention { .. }
             | QuantisedMatMul { .. }
+| Quantize { .. } | Dequantize | IntegerGemm { .. }
     )
 }
 
@@ -28,6 +29,12 @@ pub fn expand(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Result<Opt
         (Op::QuantisedMatMul { bits }, &[x, codes, scales, zeros]) => {
             let weights = dequantised(b, [codes, scales, zeros], *bits)?;
             b.op(Op::MatMul, &[x, weights])
+        }
+        (Op::Quantize { rounds_last }, &[x, scale, zero]) => quantise::quantize(b, [x, scale, zero], *rounds_last),
+        (Op::Dequantize, &[codes, scale, zero]) => quantise::dequantize(b, [codes, scale, zero]),
+        (Op::IntegerGemm { window }, &[data, weights]) => {
+            let data = b.convert(data, ElementType::I32)?;
+            b.op(quantise::widened_gemm(window), &[data, weights])
         }
         _ => return Ok(None),
     }

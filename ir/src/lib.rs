@@ -15,6 +15,7 @@ mod limits;
 pub mod mapped;
 mod minifloat;
 mod op;
+mod quantise;
 pub mod rewrite;
 pub mod schedule;
 mod signature;

@@ -216,6 +216,13 @@ pub enum Op {
     Convert(ElementType),
     /// The same bits as another type.
     Bitcast(ElementType),
+    /// `round(x / scale) + zero`, saturated to the integer type of `zero`. Operands: `x`, `scale`, `zero`.
+    Quantize {
+        /// Whether the zero point is added before the rounding, as in StableHLO.
+        rounds_last: bool,
+    },
+    /// `(codes - zero) * scale`, in the type of `scale`. Operands: `codes`, `scale`, `zero`.
+    Dequantize,
     /// Complex numbers as floats, with a last axis for the real and the imaginary part. No other
     /// operation takes complex numbers.
     Parts,
@@ -271,6 +278,11 @@ pub enum Op {
     QuantisedMatMul {
         bits: usize,
     },
+    /// Integer data times `i32` weights, accumulated in `i32`. It is a [`Op::MatMul`] if the window has
+    /// no axes, and otherwise a channels-last [`Op::Conv`] of one group.
+    IntegerGemm {
+        window: Vec<WindowAxis>,
+    },
     /// Operands: data and weights.
     Conv {
         window: Vec<WindowAxis>,
@@ -316,7 +328,14 @@ impl Op {
                 | Op::Select
                 | Op::Convert(_)
                 | Op::Bitcast(_)
+                | Op::Quantize { .. }
+                | Op::Dequantize
         )
+    }
+
+    /// Whether it is a matmul or a convolution of any kind.
+    pub fn is_gemm(&self) -> bool {
+        matches!(self, Op::MatMul | Op::QuantisedMatMul { .. } | Op::IntegerGemm { .. } | Op::Conv { .. })
     }
 
     /// Whether strides over the operand's elements describe the result.
@@ -336,7 +355,7 @@ impl Op {
             Op::Broadcast(shape) | Op::Reshape(shape) => shape.iter_mut().collect(),
             Op::Slice(axes) => axes.iter_mut().flat_map(|a| [&mut a.start, &mut a.size]).collect(),
             Op::Pad(padding) => padding.iter_mut().flat_map(|(a, b)| [a, b]).collect(),
-            Op::Pool { window, .. } | Op::Conv { window, .. } => {
+            Op::Pool { window, .. } | Op::Conv { window, .. } | Op::IntegerGemm { window } => {
                 window.iter_mut().flat_map(|a| [&mut a.size, &mut a.before, &mut a.after]).collect()
             }
             _ => Vec::new(),

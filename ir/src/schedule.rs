@@ -1,5 +1,7 @@
-//! Wishes for how a product or a convolution is computed. They change its speed, and no more than the
-//! rounding of its result.
+//! Schedule hints for GEMMs and convolutions. They change the speed, and no more than the rounding of
+//! the result.
+
+use std::fmt;
 
 use crate::op::worded;
 use crate::{ElementType, Graph, Node, Op};
@@ -33,7 +35,7 @@ worded! {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Schedule {
     pub algorithm: Option<Algorithm>,
-    /// The rows of sums that stay in registers, and the vectors in each.
+    /// The rows of accumulators that stay in registers, and the vectors in each.
     pub tile: Option<[usize; 2]>,
 }
 
@@ -41,11 +43,6 @@ pub struct Schedule {
 pub type Schedules = [Schedule; 2];
 
 impl Schedule {
-    /// Whether the operation can have one.
-    pub fn applies_to(op: &Op) -> bool {
-        matches!(op, Op::MatMul | Op::QuantisedMatMul { .. } | Op::Conv { .. })
-    }
-
     /// Fails for what no machine could do with `node`.
     pub fn verify(self, graph: &Graph, node: &Node, processor: Processor) -> Result<(), String> {
         if let Some([rows, vectors]) = self.tile
@@ -79,5 +76,14 @@ impl Schedule {
                 "`{word}` is for a {taps}x{taps} convolution of f32, f16 or bf16 with one group, no stride and no dilation"
             )),
         }
+    }
+}
+
+/// As in the text form: `algorithm=direct tile=[6,4]`.
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let algorithm = self.algorithm.map(|algorithm| format!("algorithm={}", algorithm.word()));
+        let tile = self.tile.map(|tile| format!("tile={}", crate::text::list(tile)));
+        f.write_str(&Vec::from_iter(algorithm.into_iter().chain(tile)).join(" "))
     }
 }

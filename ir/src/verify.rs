@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::text::list;
 use crate::{
     BinaryOp, Condition, Dim, ElementKind, ElementType, GraphError, Layout, MAX_ELEMENTS, MAX_RANK,
-    Op, Reduction, SliceAxis, Source, TensorType, UnaryOp, WindowAxis, element_count,
+    Op, Reduction, SliceAxis, Source, TensorType, UnaryOp, WindowAxis, element_count, quantise,
 };
 
 type Verdict<T = ()> = Result<T, String>;
@@ -139,6 +139,19 @@ impl<'a> Verifier<'a> {
                 let fits = element.value_bits() == x.element.value_bits();
                 require!(fits, "{element} has not the width of the elements of {x}");
                 x.with_element(*element)
+            }
+            (Op::Quantize { .. }, &[x, scale, zero]) => {
+                require!(zero.element.is_integer(), "the zero point is {zero}, not integers");
+                same_type(zero, &float(&same_type(x, scale)?)?.with_element(zero.element))?
+            }
+            (Op::Dequantize, &[codes, scale, zero]) => {
+                let result = same_type(codes, zero)?.with_element(numeric(scale)?.element);
+                same_type(scale, &result)?
+            }
+            (Op::IntegerGemm { window }, &[data, weights]) => {
+                let is_narrower = bits(&numeric(data)?)?.element.bytes() <= ElementType::I32.bytes();
+                require!(is_narrower, "the data {data} is wider than i32");
+                self.single(&quantise::widened_gemm(window), &[&data.with_element(ElementType::I32), weights])?
             }
             (Op::Parts, &[x]) => {
                 require!(x.element.part().is_some(), "expected complex numbers, but got {x}");

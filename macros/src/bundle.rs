@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use knok_run_compiler::{Cache, Computation, DEFAULT_TIME_LIMIT, Machine, Target};
 use knok_run_ir::archive::Blob;
 use knok_run_ir::{Node, Op};
-use knok_run_runtime::{Backend, CpuTarget, IntegerDot, bundle, cache};
+use knok_run_runtime::{Backend, CpuTarget, bundle, cache};
 use quote::ToTokens;
 
 use crate::cargo_target::Cpu;
@@ -74,14 +74,15 @@ fn machines(
     if !named.is_empty() {
         return Ok(named);
     }
-    let differs =
-        |cpu: &CpuTarget| cpu.integer_dot != IntegerDot::Bytes || multiplies_integers(computation);
-    let better = CpuTarget::ALL.iter().skip_while(|cpu| *cpu != least).skip(1);
-    Ok([least]
-        .into_iter()
-        .chain(better.filter(|cpu| is_related(cpu) && differs(cpu)))
-        .map(Machine::Cpu)
-        .collect())
+    // A target that only adds integer instructions gives a float model the same code.
+    let mut cpus = vec![least];
+    for cpu in CpuTarget::ALL.iter().filter(|cpu| *cpu != least && cpu.includes(least)) {
+        let has_twin = cpus.iter().any(|lesser| cpu.includes(lesser) && lesser.lanes == cpu.lanes);
+        if !has_twin || multiplies_integers(computation) {
+            cpus.push(cpu);
+        }
+    }
+    Ok(cpus.into_iter().map(Machine::Cpu).collect())
 }
 
 fn multiplies_integers(computation: &Computation) -> bool {

@@ -36,8 +36,7 @@ pub fn defer(kind: TokenStream, settings: TokenStream, item: TokenStream) -> Tok
 /// The least CPU of an architecture stands for all that are below it too.
 fn assurance(cpu: Cpu) -> TokenStream {
     let Some(cpu @ CpuTarget { architecture, .. }) = cpu else { return quote!(all()) };
-    let is_least =
-        CpuTarget::ALL.iter().find(|other| other.architecture == *architecture) == Some(cpu);
+    let is_least = !CpuTarget::ALL.iter().any(|other| other != cpu && cpu.includes(other));
     let features = cpu.features().filter(|_| !is_least);
     quote!(all(target_arch = #architecture #(, target_feature = #features)*))
 }

@@ -1,4 +1,8 @@
-//! The instruction sets that CPU code is compiled for.
+//! The CPUs that code is compiled for: each is a set of features, which bring their instructions.
+//!
+//! A new dot-product instruction needs only this file: its feature, its row, and a target that has it.
+
+use knok_run_ir::ElementType::{self, I8, I16, U8};
 
 /// What one CPU kernel may keep on its worker's stack. Only what is used becomes resident.
 pub const MAX_SCRATCH_BYTES: usize = 2 << 20;
@@ -6,69 +10,104 @@ pub const MAX_SCRATCH_BYTES: usize = 2 << 20;
 /// The most workers that IREE's task system takes.
 pub const MAX_THREADS: usize = 64;
 
-/// An instruction set, and what the kernels need to know of it.
+/// Declares groups of features, by Rust's names, and `host_has` for all of them.
+macro_rules! feature_groups {
+    ($($architecture:tt $detect:ident { $($group:ident [$($name:tt)*])* })*) => {
+        $($(const $group: &[&str] = &[$($name),*];)*)*
+
+        fn host_has(feature: &str) -> bool {
+            $(
+                #[cfg(target_arch = $architecture)]
+                if $($((feature == $name && std::arch::$detect!($name)))||*)||* {
+                    return true;
+                }
+            )*
+            false
+        }
+    };
+}
+
+feature_groups! {
+    "x86_64" is_x86_feature_detected {
+        X86_V2 ["sse2" "sse4.2" "popcnt"]
+        X86_V3 ["avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt" "movbe"]
+        X86_V4 ["avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl"]
+        AVX512_VNNI ["avx512vnni"]
+    }
+    "aarch64" is_aarch64_feature_detected {
+        NEON ["neon"]
+    }
+}
+
+/// An instruction that multiplies the narrow integers of each 32-bit lane, and sums them exactly.
+#[derive(Debug, PartialEq, Eq)]
+pub struct DotProduct {
+    feature: &'static str,
+    /// How many 32-bit lanes its vectors have.
+    lanes: usize,
+    pub data: ElementType,
+    pub weights: ElementType,
+    /// Whether its first operand is an accumulator.
+    pub accumulates: bool,
+    /// LLVM's name. It takes the data before the weights.
+    pub intrinsic: &'static str,
+}
+
+const fn dot(
+    feature: &'static str,
+    lanes: usize,
+    [data, weights]: [ElementType; 2],
+    accumulates: bool,
+    intrinsic: &'static str,
+) -> DotProduct {
+    DotProduct { feature, lanes, data, weights, accumulates, intrinsic }
+}
+
+/// The fastest come first.
+const DOT_PRODUCTS: &[DotProduct] = &[
+    dot("avx512vnni", 16, [U8, I8], true, "llvm.x86.avx512.vpdpbusd.512"),
+    dot("avx512bw", 16, [I16, I16], false, "llvm.x86.avx512.pmaddw.d.512"),
+    dot("avx2", 8, [I16, I16], false, "llvm.x86.avx2.pmadd.wd"),
+    dot("sse2", 4, [I16, I16], false, "llvm.x86.sse2.pmadd.wd"),
+];
+
+/// A set of features, and the registers that kernels are tiled for.
 #[derive(Debug, PartialEq, Eq)]
 pub struct CpuTarget {
     pub name: &'static str,
     /// As Rust and LLVM name it.
     pub architecture: &'static str,
-    /// LLVM's `-mcpu`.
+    /// LLVM's `-mcpu`, which must have all the features.
     pub llvm_cpu: &'static str,
-    /// What this row needs beyond the row above it, of those of its architecture.
-    features: &'static [&'static str],
+    features: &'static [&'static [&'static str]],
     /// How many `f32` fit a vector register.
     pub lanes: usize,
     pub registers: usize,
-    pub integer_dot: IntegerDot,
-}
-
-/// The narrowest integers whose products one instruction sums exactly in 32 bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IntegerDot {
-    Words,
-    /// Two signed 16-bit integers.
-    Pairs,
-    /// Four unsigned bytes with four signed ones.
-    Bytes,
 }
 
 const fn x86(
     name: &'static str,
-    features: &'static [&'static str],
-    lanes: usize,
-    registers: usize,
+    llvm_cpu: &'static str,
+    features: &'static [&'static [&'static str]],
+    [lanes, registers]: [usize; 2],
 ) -> CpuTarget {
-    let integer_dot = IntegerDot::Pairs;
-    CpuTarget {
-        name,
-        architecture: "x86_64",
-        llvm_cpu: name,
-        features,
-        lanes,
-        registers,
-        integer_dot,
-    }
+    CpuTarget { name, architecture: "x86_64", llvm_cpu, features, lanes, registers }
 }
 
 impl CpuTarget {
-    /// Within an architecture, from the least to the most capable.
+    /// Of those that a machine runs, the last is the fastest.
     pub const ALL: &[Self] = &[
-        x86("x86-64-v2", &["sse4.2", "popcnt"], 4, 16),
-        x86("x86-64-v3", &["avx2", "fma", "f16c", "bmi1", "bmi2", "lzcnt", "movbe"], 8, 16),
-        x86("x86-64-v4", &["avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"], 16, 32),
-        Self {
-            llvm_cpu: "cascadelake",
-            integer_dot: IntegerDot::Bytes,
-            ..x86("x86-64-v4-vnni", &["avx512vnni"], 16, 32)
-        },
+        x86("x86-64-v2", "x86-64-v2", &[X86_V2], [4, 16]),
+        x86("x86-64-v3", "x86-64-v3", &[X86_V2, X86_V3], [8, 16]),
+        x86("x86-64-v4", "x86-64-v4", &[X86_V2, X86_V3, X86_V4], [16, 32]),
+        x86("x86-64-v4-vnni", "cascadelake", &[X86_V2, X86_V3, X86_V4, AVX512_VNNI], [16, 32]),
         Self {
             name: "aarch64",
             architecture: "aarch64",
             llvm_cpu: "generic",
-            features: &[],
+            features: &[NEON],
             lanes: 4,
             registers: 32,
-            integer_dot: IntegerDot::Words,
         },
     ];
 
@@ -76,25 +115,34 @@ impl CpuTarget {
         Self::ALL.iter().find(|target| target.name == name)
     }
 
-    /// The most capable target that this machine runs.
+    /// The fastest target that this machine runs.
     pub fn host() -> Option<&'static Self> {
         Self::ALL.iter().rfind(|target| target.missing_on_host().is_empty())
     }
 
-    /// This instruction set with the kernels of `other`. LLVM splits vectors that are too wide, so
-    /// the kernels of every target can be tested on any machine.
-    pub fn with_kernels_of(&self, other: &Self) -> Self {
-        Self {
-            lanes: other.lanes,
-            registers: other.registers,
-            integer_dot: IntegerDot::Words,
-            ..*self
-        }
+    /// All that its code needs, by Rust's names.
+    pub fn features(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.features.iter().copied().flatten().copied()
+    }
+
+    pub fn has(&self, feature: &str) -> bool {
+        self.features().any(|own| own == feature)
+    }
+
+    /// Whether it runs all code for `other`.
+    pub fn includes(&self, other: &Self) -> bool {
+        self.architecture == other.architecture && other.features().all(|own| self.has(own))
+    }
+
+    /// The fastest instruction for each type of data, and the fastest of those first.
+    pub fn dot_products(&self) -> impl Iterator<Item = &'static DotProduct> {
+        let own = || DOT_PRODUCTS.iter().filter(|dot| dot.lanes == self.lanes && self.has(dot.feature));
+        own().filter(move |&dot| own().find(|other| other.data == dot.data) == Some(dot))
     }
 
     /// Whether one instruction widens a vector of `f16`.
     pub fn widens_f16(&self) -> bool {
-        self.llvm_cpu != "x86-64-v2"
+        self.has("f16c") || self.has("neon")
     }
 
     /// What this machine lacks in order to run the target's code.
@@ -105,26 +153,9 @@ impl CpuTarget {
         self.features().filter(|feature| !host_has(feature)).collect()
     }
 
-    /// All that its code needs, by Rust's names.
-    pub fn features(&self) -> impl Iterator<Item = &'static str> {
-        let implied = Self::ALL.iter().take_while(move |target| *target != self);
-        let implied = implied.filter(|target| target.architecture == self.architecture);
-        implied.chain([self]).flat_map(|target| target.features).copied()
+    /// These features with the tiles of `other`. LLVM splits vectors that are too wide, so the tiles
+    /// of every target can be tested on any machine.
+    pub fn with_tiles_of(&self, other: &Self) -> Self {
+        Self { lanes: other.lanes, registers: other.registers, ..*self }
     }
-}
-
-#[cfg(target_arch = "x86_64")]
-fn host_has(feature: &str) -> bool {
-    macro_rules! detect {
-        ($($name:tt)*) => {
-            $((feature == $name && std::arch::is_x86_feature_detected!($name)))||*
-        };
-    }
-    detect!("sse4.2" "popcnt" "avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt" "movbe")
-        || detect!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl" "avx512vnni")
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn host_has(_feature: &str) -> bool {
-    false
 }

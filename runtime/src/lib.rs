@@ -26,7 +26,7 @@ mod program;
 
 pub use backend::Backend;
 pub use check::{Check, Hazard, Requirement};
-pub use cpu::{CpuTarget, IntegerDot, MAX_SCRATCH_BYTES, MAX_THREADS};
+pub use cpu::{CpuTarget, DotProduct, MAX_SCRATCH_BYTES, MAX_THREADS};
 #[cfg(feature = "iree")]
 pub use devices::{DeviceInfo, devices};
 pub use error::RuntimeError;

@@ -96,11 +96,11 @@ fn targets_and_compiler_flags_are_checked_and_reach_the_compiler() {
 }
 
 #[test]
-fn a_call_on_a_gpu_is_one_submission_with_kernels_for_its_products() {
+fn a_call_on_a_gpu_is_one_submission_with_kernels_for_its_gemms() {
     let model = exported_transformer_layer().import().unwrap();
     for backend in [Backend::MetalSpirv, Backend::VulkanSpirv, Backend::Cuda] {
         let options = options().backend(backend);
-        assert_mentions(kernels(&model, &options), &["product"]);
+        assert_mentions(kernels(&model, &options), &["gemm"]);
         let stream = model.to_vmfb(&options.compiler_flag("--compile-to=stream")).unwrap();
         assert_eq!(String::from_utf8(stream).unwrap().matches("stream.cmd.execute").count(), 1);
     }

@@ -179,7 +179,7 @@ fn a_convolution_absorbs_its_bias_residual_and_activation() {
     assert_eq!(kernels(&model, &options()), "transpose pool pad gemm transpose");
     assert!(!model.to_mlir(&options()).unwrap().contains("\"linalg.generic\""));
     assert_eq!(kernels(&model, &options().kernels(false)), "");
-    assert_eq!(kernels(&model, &options().backend(Backend::MetalSpirv)), "product");
+    assert_eq!(kernels(&model, &options().backend(Backend::MetalSpirv)), "gemm");
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! Runs the cases in `tests/data/kir`, which hold their expected results.
 //!
 //! A case starts at a line `## TITLE`. One with `# passes: NAME.. [on TARGET]` is followed by what those
-//! make of it, in lines that start with `#>`. `KNOK_UPDATE_DOCS=1` rewrites these. In any other case,
-//! one line ends in `# error: TEXT`.
+//! make of it, in lines that start with `#>`. One with `# plan on TARGET` is followed by its kernel
+//! plan. `KNOK_UPDATE_DOCS=1` rewrites these lines. In any other case, one line ends in `# error: TEXT`.
 
 use knok_run::{Backend, Graph, Tensor};
-use knok_run_compiler::{Machine, PASSES, Target};
+use knok_run_compiler::{Computation, Machine, PASSES, Target};
 use knok_run_ir::text;
 
 use crate::support::{Tolerance, assert_mentions, difference, repository};
@@ -28,9 +28,7 @@ fn check_error(case: &str) {
 /// The case with the result that it has now.
 fn with_result(case: &str, command: &str) -> String {
     let (names, target) = command.split_once(" on ").unwrap_or((command, "x86-64-v3"));
-    let machine = Backend::ALL.iter().find_map(|&backend| Machine::named(backend, target));
-    let (target, before) =
-        (Target::new(machine.unwrap()), parse(case).unwrap_or_else(|error| panic!("{error}")));
+    let (target, before) = (named_target(target), parse(case).unwrap_or_else(|error| panic!("{error}")));
     let after = names.split(' ').fold(before.clone(), |graph, name| {
         (PASSES.iter().find(|pass| pass.name == name).unwrap().run)(graph, &target).unwrap()
     });
@@ -51,9 +49,22 @@ fn with_result(case: &str, command: &str) -> String {
         assert_eq!(difference(found, &expected, Tolerance::OfLargest(1e-5)), None, "{case}");
     }
 
-    let source = Vec::from_iter(case.lines().filter(|line| !line.starts_with("#>"))).join("\n");
     let printed = after.to_string();
-    let result = printed.lines().skip(1).filter(|line| !line.contains("<= 68719476736"));
+    followed_by(case, printed.lines().skip(1).filter(|line| !line.contains("<= 68719476736")))
+}
+
+fn with_plan(case: &str, target: &str) -> String {
+    let graph = parse(case).unwrap_or_else(|error| panic!("{error}"));
+    let plan = Computation::Graph(graph).plan(&named_target(target)).unwrap().unwrap();
+    followed_by(case, plan.to_string().lines())
+}
+
+fn named_target(name: &str) -> Target {
+    Target::new(Backend::ALL.iter().find_map(|&backend| Machine::named(backend, name)).unwrap())
+}
+
+fn followed_by<'a>(case: &str, result: impl Iterator<Item = &'a str>) -> String {
+    let source = Vec::from_iter(case.lines().filter(|line| !line.starts_with("#>"))).join("\n");
     result.fold(source.trim_end().to_owned() + "\n", |text, line| text + "#> " + line + "\n")
 }
 
@@ -66,6 +77,9 @@ fn every_case_has_its_expected_result() {
         let (head, cases) = text.split_once("\n## ").unwrap();
         let cases = cases.split("\n## ").map(|case| {
             let case = format!("## {case}");
+            if let Some(target) = case.lines().find_map(|line| line.strip_prefix("# plan on ")) {
+                return with_plan(&case, target);
+            }
             let Some(command) = case.lines().find_map(|line| line.strip_prefix("# passes: "))
             else {
                 check_error(&case);

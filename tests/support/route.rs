@@ -139,7 +139,7 @@ impl Route {
         let machine = match self {
             Route::Kernels(name) => Machine::Cpu(cpu(name)),
             Route::TilesOnly(name) => {
-                let tiled = CpuTarget::host().unwrap().with_kernels_of(cpu(name));
+                let tiled = CpuTarget::host().unwrap().with_tiles_of(cpu(name));
                 Machine::Cpu(Box::leak(Box::new(tiled)))
             }
             Route::Vulkan => Machine::vulkan(lacks()),

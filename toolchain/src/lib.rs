@@ -17,6 +17,9 @@ use process::Workplace;
 /// The release of IREE that the runtime is built from. The compiler must be the same one.
 pub const IREE_VERSION: &str = "3.13.0";
 
+/// How long one run of the compiler may take.
+pub const DEFAULT_TIME_LIMIT: std::time::Duration = std::time::Duration::from_secs(600);
+
 /// A hash of this crate's source, for the key of the cache.
 pub const FINGERPRINT: &str = env!("KNOK_FINGERPRINT");
 

@@ -122,7 +122,7 @@ pub enum OutputFormat {
 pub struct Compile {
     #[arg(help = MODEL)]
     pub model: PathBuf,
-    /// The file to write [default: the model's name, in the current folder; MLIR is printed]
+    /// The file to write [default: the model's name, in the current folder; a plan or MLIR is printed]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// What to write
@@ -141,8 +141,10 @@ pub enum Stage {
     Bundle,
     /// The graph as a runnable .kir file, with its weights beside it
     Ir,
-    /// The same, with the tile and the algorithm that each product gets
+    /// The same, with the tile and the algorithm that each GEMM and convolution gets
     Schedule,
+    /// The kernel for each group of nodes, and why any node is left to plain linalg
+    Plan,
     /// The MLIR that IREE is given
     Mlir,
     /// The module that IREE gives, without weights

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use knok_run::{Model, Options, Session, Sources};
+use knok_run::{KernelPlan, Model, Options, PlanStep, Session, Sources, StepKind};
 use knok_run_runtime::write_atomically;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::arguments::{Compilation, Compile, Execution, Stage};
 use crate::console::{Console, Report};
@@ -24,6 +24,10 @@ pub fn compile(compile: &Compile, console: &Console) -> Result<Report> {
         let mlir = console.during("compiling", || model.to_mlir(&options))?;
         return Ok(Report::done(mlir.clone(), json!({ "mlir": mlir })));
     }
+    if compile.emit == Stage::Plan && compile.output.is_none() {
+        let plan = console.during("planning", || model.plan(&options))?;
+        return Ok(Report::done(plan.to_string(), plan_json(&plan)));
+    }
 
     let path = compile.output.clone().unwrap_or_else(|| default_path(&source, compile.emit));
     // What the library saves, it keeps off the model's files. It lets a bundle replace itself, which
@@ -39,7 +43,7 @@ pub fn compile(compile: &Compile, console: &Console) -> Result<Report> {
     }
     console.during("compiling", || write(compile, &model, &options, &path))?;
     let carried = Vec::from_iter(model.side_files().names());
-    if !carried.is_empty() && !matches!(compile.emit, Stage::Mlir | Stage::Vmfb) {
+    if !carried.is_empty() && !matches!(compile.emit, Stage::Plan | Stage::Mlir | Stage::Vmfb) {
         console.note(&format!("it carries the model's {}", carried.join(", ")));
     }
     let backends: Vec<&str> = compile.backend.iter().map(|backend| backend.name()).collect();
@@ -47,6 +51,26 @@ pub fn compile(compile: &Compile, console: &Console) -> Result<Report> {
         format!("wrote {path:?}\n"),
         json!({ "file": path.to_string_lossy(), "backends": backends }),
     ))
+}
+
+fn plan_json(plan: &KernelPlan) -> Value {
+    let step = |step: &PlanStep| {
+        let mut fields = match &step.kind {
+            StepKind::Kernels { names, schedule, flushes_subnormals, .. } => json!({
+                "kind": "kernels", "kernels": names, "schedule": schedule,
+                "flushes_subnormals": flushes_subnormals,
+            }),
+            StepKind::Linalg { reason, .. } => json!({ "kind": "linalg", "reason": reason }),
+            StepKind::Region(keyword) => json!({ "kind": keyword }),
+            _ => json!({}),
+        };
+        fields["depth"] = json!(step.depth);
+        fields["results"] = json!(step.results);
+        fields["operations"] = json!(step.operations);
+        fields["nodes"] = json!(step.nodes);
+        fields
+    };
+    json!({ "target": plan.target, "steps": Vec::from_iter(plan.steps.iter().map(step)) })
 }
 
 pub fn setup(console: &Console) -> Result<Report> {
@@ -90,6 +114,7 @@ fn default_path(model: &Path, stage: Stage) -> PathBuf {
     Path::new(model.file_name().unwrap_or_default()).with_extension(match stage {
         Stage::Bundle => "knok",
         Stage::Ir | Stage::Schedule => "kir",
+        Stage::Plan => "plan",
         Stage::Mlir => "mlir",
         Stage::Vmfb => "vmfb",
     })
@@ -100,6 +125,7 @@ fn write(compile: &Compile, model: &Model, options: &Options, path: &Path) -> Re
         Stage::Bundle => return Ok(model.save_bundle(path, &compile.backend, options)?),
         Stage::Ir => return Ok(model.save_ir(path, options)?),
         Stage::Schedule => return Ok(model.save_schedule(path, options)?),
+        Stage::Plan => model.plan(options)?.to_string().into_bytes(),
         Stage::Mlir => model.to_mlir(options)?.into_bytes(),
         Stage::Vmfb => model.to_vmfb(options)?,
     };

@@ -8,13 +8,14 @@ use knok_run_ir::schedule::{Algorithm, Processor, Schedule};
 use knok_run_ir::{Dim, ElementType, Graph, Op, WindowAxis};
 use knok_run_runtime::CpuTarget;
 
-use super::epilogue::{Epilogue, Term};
-use super::gemm::Pack;
+use super::gemm::{Pack, Weights};
 use super::schedule::{self, PRODUCTS_PER_ELEMENT, USUAL_TILES};
-use super::split::Range;
 use super::tile::{Lookahead, Tile};
-use super::{Frame, Fusion, Kernel, Memory, Sliding, SlidingOp, is_depthwise, is_finite};
+use super::{Cpu, is_finite, subnormals};
+use super::sliding::{Sliding, SlidingOp, depthwise_window};
+use crate::kernel::{Code, Input, Epilogue, Frame, VectorKernel, Memory, Range, Term};
 use crate::mlir::{Emitter, Index};
+use crate::plan::{Candidate, Fusion, Miss, Selection};
 
 /// The scratch of a band. It stays in the second-level cache.
 const BAND_ELEMENTS: usize = 96 << 10;
@@ -25,8 +26,8 @@ const LEAST_WINDOWS: usize = 4;
 /// Bounds the bindings of a dispatch.
 const MOST_SIDE_INPUTS: usize = 12;
 
-#[derive(Debug)]
-pub(crate) struct Expansion {
+#[derive(Clone, Debug)]
+struct Expansion {
     batch: Dim,
     height: usize,
     width: usize,
@@ -41,11 +42,30 @@ pub(crate) struct Expansion {
     depthwise: Sliding,
 }
 
+/// Takes over from the GEMM kernel that the 1x1 convolution was given.
+pub(super) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
+    depthwise_window(c)?;
+    let (graph, data) = (c.graph, c.node.operands[0]);
+    let earlier = c.uses.only_reader(data).and(c.plan.kernel_of(graph, data));
+    let earlier = earlier.filter(|choice| c.is_in_region(choice.fusion.anchor)).ok_or(Miss::NotApplicable)?;
+    let (first, (second, flushes)) = (&earlier.fusion, subnormals::fuse(c));
+    let flushes_subnormals = flushes || earlier.call.code.flushes_subnormals();
+    let may_flush = first.epilogue.is_bias_and_clamp() && second.epilogue.is_bias_and_clamp();
+    let kernel = Expansion::new(graph, first, &second, cpu.target).filter(|_| may_flush || !flushes_subnormals).ok_or(Miss::NotApplicable)?;
+
+    let wide = graph.node(first.anchor);
+    let weights = Weights::floats(graph, wide.operands[1]).packed_input(graph, wide, kernel.packing());
+    let mut inputs = vec![Input::Value(wide.operands[0]), weights];
+    inputs.extend(Input::values(&first.side_inputs).into_iter().chain([c.input(1)]));
+    let fusion = Fusion { members: [&first.members[..], &second.members].concat(), ..second };
+    Ok(c.choose(fusion, Code::Vector { kernel: Box::new(kernel), flushes_subnormals }, inputs))
+}
+
 impl Expansion {
     /// The kernel for `second` and the group that gives its data, if those are such convolutions.
-    pub fn new(graph: &Graph, first: &Fusion, second: &Fusion, cpu: &CpuTarget) -> Option<Self> {
+    fn new(graph: &Graph, first: &Fusion, second: &Fusion, cpu: &CpuTarget) -> Option<Self> {
         let [wide, deep] = [first, second].map(|fusion| graph.node(fusion.anchor));
-        let (Op::Conv { window: pointwise, groups: 1, .. }, Op::Conv { window, groups, .. }) =
+        let (Op::Conv { window: pointwise, groups: 1, .. }, Op::Conv { window, .. }) =
             (&wide.op, &deep.op)
         else {
             return None;
@@ -55,20 +75,17 @@ impl Expansion {
             return None;
         };
         let mut terms = first.epilogue.steps.iter().flat_map(|(_, terms)| terms);
-        let wish = wide.source.schedule(Processor::Cpu);
-        let fits = wish.algorithm != Some(Algorithm::Direct)
+        let hint = wide.source.schedule(Processor::Cpu);
+        let fits = hint.algorithm != Some(Algorithm::Direct)
             && pointwise.iter().all(|axis| axis.stride == 1 && !axis.is_padded())
             && ty == graph.ty(wide.results[0])
             && ty.element == ElementType::F32
-            && is_depthwise(&graph.ty(deep.operands[1]).shape, *groups)
             && graph.constant(deep.operands[1]).is_some_and(is_finite)
             && !terms.any(|term| matches!(term, Term::Whole(_)))
-            && (!(first.flushes || second.flushes)
-                || [first, second].iter().all(|own| own.epilogue.is_bias_and_clamp()))
             && first.side_inputs.len() + second.side_inputs.len() <= MOST_SIDE_INPUTS;
         let (height, width, down) =
             (ty.shape[1].as_usize()?, ty.shape[2].as_usize()?, window[0].clone());
-        let tile = schedule::tile(&Dim::symbol("any"), &channels.into(), wish, cpu);
+        let tile = schedule::tile(&Dim::symbol("any"), &channels.into(), hint, cpu);
         let (room, extent) =
             (BAND_ELEMENTS / tile.width() / width.max(1), down.extent().as_usize()?);
         let band_lines = match room {
@@ -96,7 +113,7 @@ impl Expansion {
     }
 
     /// How the weights of the 1x1 convolution must be laid out.
-    pub fn packing(&self) -> Pack {
+    fn packing(&self) -> Pack {
         let (depth, columns, width) = (self.inputs.into(), self.channels.into(), self.tile.width());
         Pack { batches: 1.into(), depth, groups: 1, columns, width, element: ElementType::F32 }
     }
@@ -143,7 +160,7 @@ impl Expansion {
     }
 }
 
-impl Kernel for Expansion {
+impl VectorKernel for Expansion {
     fn name(&self) -> &'static str {
         "expansion"
     }

@@ -1,80 +1,75 @@
-//! Generated CPU kernels: which nodes get one, how each is scheduled, and its loops.
-//!
-//! Kernels work on flat buffers. Every size in their descriptions is a `Dim`, so one emitter serves
-//! constant and run-time sizes.
+//! The CPU's kernels, and the tables that choose among them.
 
 mod attention;
-mod epilogue;
 mod expansion;
-mod frame;
 mod gemm;
 mod pad;
-mod plan;
 mod pointwise;
 mod reduce;
 mod rows;
 mod schedule;
 mod sliding;
-mod split;
 mod subnormals;
 mod tile;
 mod transpose;
 mod view;
 mod winograd;
 
-use knok_run_ir::schedule::Schedule;
-use knok_run_ir::{Dim, ElementType, Graph, Op, ValueId};
+use std::cell::OnceCell;
+use std::collections::HashSet;
 
-use crate::mlir::{Emitter, Index};
-pub(crate) use attention::Attention;
-pub(crate) use expansion::Expansion;
-pub(crate) use frame::{Frame, Memory};
-pub(crate) use gemm::{Gemm, Pack, Weights, Words, integers, is_finite, narrowest_data};
-pub(crate) use pad::Pad;
-pub(crate) use plan::{Fusion, Plan, Step};
-pub(crate) use reduce::Reduce;
-pub(crate) use rows::{RowKernel, RowOp};
+use knok_run_ir::ValueId;
+use knok_run_runtime::CpuTarget;
+
+use crate::plan::{Candidate, KernelBackend, Rule, Selection, first_match};
+use crate::scalar;
+pub(crate) use gemm::{dot_product_for, integers, is_finite};
 pub(crate) use schedule::estimate_with;
-pub(crate) use sliding::{Sliding, SlidingOp, is_depthwise};
-pub(crate) use split::grid;
-pub(crate) use subnormals::Flushing;
-pub(crate) use transpose::Transpose;
-pub(crate) use winograd::{Winograd, sensitive_values};
+pub(crate) use sliding::is_depthwise;
 
-/// The description of a kernel. Two with the same `Debug` text share their code.
-pub(crate) trait Kernel: std::fmt::Debug {
-    fn name(&self) -> &'static str;
+/// The first that takes a node gets it, so special cases come first.
+const KERNELS: &[Rule<Cpu>] = &[
+    expansion::select,
+    sliding::select_depthwise,
+    winograd::select,
+    gemm::select_integer,
+    gemm::select_float,
+    sliding::select_pool,
+    attention::select,
+    rows::select,
+    reduce::select,
+];
 
-    /// Its time on one core, counted in elements that are passed over in memory.
-    fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c>;
+/// For the nodes that none of those has fused.
+const REMAINING_KERNELS: &[Rule<Cpu>] = &[scalar::select, pointwise::select, transpose::select];
 
-    /// Offers `open` the sizes that cost no speed as run-time values. Layers that differ only in
-    /// those share their code.
-    fn generalise(&mut self, _open: &mut dyn FnMut(&mut Dim)) {}
-
-    /// What was chosen for it, if it is a product.
-    fn schedule(&self) -> Option<Schedule> {
-        None
-    }
-
-    /// Writes the work of one workgroup, which [`Frame::part`] tells.
-    fn emit<'c>(&self, frame: &Frame<'c>);
+pub(crate) struct Cpu {
+    target: &'static CpuTarget,
+    allows_winograd: bool,
+    /// The values in which Winograd's rounding error would show.
+    sensitive: OnceCell<HashSet<ValueId>>,
 }
 
-/// Whether a node has a kernel of its own. Elementwise operations and moves share one.
-pub(crate) fn has_kernel(graph: &Graph, op: &Op, operands: &[ValueId]) -> bool {
-    let types: Vec<_> = operands.iter().map(|&value| graph.ty(value)).collect();
-    let is_f32 = types.first().is_some_and(|ty| ty.element == ElementType::F32);
-    if !is_f32 || types.iter().any(|ty| ty.is_empty()) {
-        return false;
+impl Cpu {
+    pub fn new(target: &'static CpuTarget, allows_winograd: bool) -> Self {
+        Self { target, allows_winograd, sensitive: OnceCell::new() }
     }
-    match op {
-        Op::Softmax { axis } => *axis == types[0].rank() - 1,
-        Op::Attention { .. } => attention::fits_scratch(&types[0].shape, &types[2].shape),
-        Op::QuantisedMatMul { bits } => Weights::quantised(graph, &operands[1..], *bits).is_some(),
-        Op::MatMul | Op::Conv { .. } | Op::Pool { .. } => true,
-        Op::Reduce { reduction, axes } => Reduce::new(*reduction, &types[0].shape, axes).is_some(),
-        Op::LayerNorm { .. } | Op::RmsNorm { .. } => true,
-        _ => false,
+}
+
+impl KernelBackend for Cpu {
+    fn select<'g>(&self, candidate: &Candidate<'_, 'g>) -> Selection<'g> {
+        first_match(KERNELS, self, candidate)
+    }
+
+    fn select_remaining<'g>(&self, candidate: &Candidate<'_, 'g>) -> Selection<'g> {
+        first_match(REMAINING_KERNELS, self, candidate)
+    }
+
+    fn default_reason(&self) -> &'static str {
+        "the CPU has no kernel for this operation"
+    }
+
+    fn is_gpu(&self) -> bool {
+        false
     }
 }

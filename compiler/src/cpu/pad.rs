@@ -1,24 +1,30 @@
 //! Surrounds the input of a convolution with zeros, so that its inner loop needs no bounds.
 
-use knok_run_ir::{Dim, Layout, WindowAxis, element_count};
+use knok_run_ir::{Dim, ElementType, Graph, Layout, TensorType, ValueId, WindowAxis, element_count};
 
 use super::view::unflatten;
-use super::{Frame, Kernel};
+use crate::kernel::{Call, Code, Input, Frame, VectorKernel};
 use crate::mlir::{Emitter, Index};
 
 /// Works in lines: the last spatial axis with its channels.
-#[derive(Debug)]
-pub(crate) struct Pad {
+#[derive(Clone, Debug)]
+struct Pad {
     shape: Vec<Dim>,
     window: Vec<WindowAxis>,
 }
 
-impl Pad {
-    pub fn new(shape: &[Dim], window: &[WindowAxis]) -> Self {
-        Self { shape: shape.to_vec(), window: window.to_vec() }
+/// `x` with the padding of `window`.
+pub(super) fn zero_padded<'g>(graph: &Graph, x: ValueId, window: &[WindowAxis]) -> Input<'g> {
+    if !window.iter().any(WindowAxis::is_padded) {
+        return Input::Value(x);
     }
+    let pad = Pad { shape: graph.ty(x).shape.clone(), window: window.to_vec() };
+    let result = TensorType::new(ElementType::F32, pad.padded_shape());
+    Input::Call(Call { code: Code::vector(pad), inputs: vec![Input::Value(x)], result })
+}
 
-    pub fn padded_shape(&self) -> Vec<Dim> {
+impl Pad {
+    fn padded_shape(&self) -> Vec<Dim> {
         let (batch, spatial, channels) = Layout::ChannelsLast.split(&self.shape);
         let padded: Vec<Dim> =
             self.window.iter().zip(spatial).map(|(axis, size)| axis.padded(size)).collect();
@@ -33,7 +39,7 @@ impl Pad {
     }
 }
 
-impl Kernel for Pad {
+impl VectorKernel for Pad {
     fn name(&self) -> &'static str {
         "pad"
     }

@@ -1,36 +1,45 @@
-//! Reductions over neighbouring axes.
+//! Reductions over adjacent axes.
 
 use knok_run_ir::{Dim, ElementType, Op, Reduction, element_count};
 
-use super::frame::Mask;
-use super::{Frame, Kernel};
+use super::Cpu;
+use crate::kernel::{Code, Frame, VectorKernel, Mask};
 use crate::mlir::{self, Emitter, Index, Number};
+use crate::plan::{Candidate, Miss, Selection};
 
-/// Independent sums hide the latency of each.
+/// Independent accumulators hide the latency of each.
 const VECTORS: usize = 4;
 
 /// Shorter runs leave most of a vector idle.
 const LEAST_RUN: usize = 16;
 
 /// From `[outer, count, inner]` to `[outer, inner]`.
-#[derive(Debug)]
-pub(crate) struct Reduce {
+#[derive(Clone, Debug)]
+struct Reduce {
     reduction: Reduction,
     outer: Dim,
     count: Dim,
     inner: Dim,
 }
 
-impl Reduce {
-    pub fn new(reduction: Reduction, shape: &[Dim], axes: &[usize]) -> Option<Self> {
-        let (first, end) = (*axes.first()?, axes.last()? + 1);
-        let [outer, count, inner] =
-            [0..first, first..end, end..shape.len()].map(|axes| element_count(&shape[axes]));
-        let run = if inner.is(1) { &count } else { &inner };
-        (axes.len() == end - first && run.as_usize().is_none_or(|run| run >= LEAST_RUN))
-            .then_some(Self { reduction, outer, count, inner })
+pub(super) fn select<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
+    let Op::Reduce { reduction, ref axes } = c.node.op else { return Err(Miss::NotApplicable) };
+    c.require_f32("reduce")?;
+    let (shape, first) = (c.shape(0), *axes.first().ok_or(Miss::NotApplicable)?);
+    let end = first + axes.len();
+    if axes.last() != Some(&(end - 1)) {
+        return Err("the reduce kernel takes only adjacent axes".into());
     }
+    let [outer, count, inner] =
+        [0..first, first..end, end..shape.len()].map(|axes| element_count(&shape[axes]));
+    let run = if inner.is(1) { &count } else { &inner };
+    if run.as_usize().is_some_and(|run| run < LEAST_RUN) {
+        return Err(Miss::Because(format!("the innermost run is shorter than {LEAST_RUN} elements")));
+    }
+    Ok(c.choose_alone(Code::vector(Reduce { reduction, outer, count, inner }), &c.node.operands))
+}
 
+impl Reduce {
     fn finished<'c>(&self, total: Number<'c>) -> Number<'c> {
         let count =
             || total.e.index(&self.count).to_i64().convert(total.element).spread(total.lanes);
@@ -66,7 +75,7 @@ pub(super) fn total<'c>(
     })
 }
 
-impl Kernel for Reduce {
+impl VectorKernel for Reduce {
     fn name(&self) -> &'static str {
         "reduce"
     }

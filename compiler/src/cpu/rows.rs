@@ -1,15 +1,15 @@
 //! Kernels that pass over memory in order: softmax and the norms.
 
-use knok_run_ir::{Dim, ElementType, element_count};
+use knok_run_ir::{Dim, ElementType, Op, element_count};
 
-use super::epilogue::Epilogue;
-use super::frame::Mask;
+use super::Cpu;
 use super::reduce::total;
-use super::{Frame, Kernel};
+use crate::kernel::{Code, Epilogue, Frame, VectorKernel, Mask};
 use crate::mlir::{Emitter, Index, Number, scaled_exp_of_nonpositive};
+use crate::plan::{Candidate, Miss, Selection};
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum RowOp {
+enum RowOp {
     Softmax,
     /// Layer norm if it `centres`, and otherwise RMS norm.
     Norm {
@@ -19,22 +19,32 @@ pub(crate) enum RowOp {
 }
 
 /// Normalises along the last axis.
-#[derive(Debug)]
-pub(crate) struct RowKernel {
+#[derive(Clone, Debug)]
+struct RowKernel {
     op: RowOp,
     rows: Dim,
     length: Dim,
     epilogue: Epilogue,
 }
 
-impl RowKernel {
-    pub fn new(op: RowOp, shape: &[Dim], epilogue: Epilogue) -> Self {
-        let last = shape.len() - 1;
-        Self { op, rows: element_count(&shape[..last]), length: shape[last].clone(), epilogue }
-    }
+pub(super) fn select<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
+    let op = match c.node.op {
+        Op::Softmax { axis } if axis + 1 == c.shape(0).len() => RowOp::Softmax,
+        Op::Softmax { .. } => return Err("the softmax kernel takes only the last axis".into()),
+        Op::LayerNorm { epsilon } => RowOp::Norm { epsilon, centres: true },
+        Op::RmsNorm { epsilon } => RowOp::Norm { epsilon, centres: false },
+        _ => return Err(Miss::NotApplicable),
+    };
+    c.require_f32("normalisation")?;
+    // Softmax keeps its exponentials in the result's buffer.
+    let is_f32 = |value| c.graph.ty(value).element == ElementType::F32;
+    let fusion = c.with_epilogue(|fusion| !matches!(op, RowOp::Softmax) || is_f32(fusion.result));
+    let (length, outer) = c.shape(0).split_last().ok_or(Miss::NotApplicable)?;
+    let (rows, length, epilogue) = (element_count(outer), length.clone(), fusion.epilogue.clone());
+    Ok(c.choose(fusion, Code::vector(RowKernel { op, rows, length, epilogue }), vec![c.input(0)]))
 }
 
-impl Kernel for RowKernel {
+impl VectorKernel for RowKernel {
     fn name(&self) -> &'static str {
         match self.op {
             RowOp::Softmax => "softmax",

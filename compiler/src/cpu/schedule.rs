@@ -37,8 +37,8 @@ pub(crate) fn estimate_with(size: &Dim, typical: i64) -> usize {
 
 /// The register tile that is wished for, or else the one that covers `rows` by `columns` in the
 /// fewest cycles.
-pub(super) fn tile(rows: &Dim, columns: &Dim, wish: Schedule, cpu: &CpuTarget) -> Tile {
-    if let Some([rows, vectors]) = wish.tile {
+pub(super) fn tile(rows: &Dim, columns: &Dim, hint: Schedule, cpu: &CpuTarget) -> Tile {
+    if let Some([rows, vectors]) = hint.tile {
         return Tile { rows, vectors, lanes: cpu.lanes };
     }
     // A run-time size is taken to be large, since no remainder can be planned for.
@@ -60,7 +60,7 @@ pub(super) fn tile(rows: &Dim, columns: &Dim, wish: Schedule, cpu: &CpuTarget) -
 }
 
 /// How a matrix product is cut up. A panel is as many columns as a tile is wide.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct GemmSchedule {
     pub tile: Tile,
     /// Whether each tile of rows meets all panels in turn, and not each panel all rows.
@@ -90,8 +90,8 @@ pub(super) struct GemmSizes<'a> {
 
 impl GemmSchedule {
     /// The schedule, and into how many taps each run must be cut so that a pass is whole taps.
-    pub fn new(sizes: &GemmSizes, wish: Schedule, cpu: &CpuTarget) -> (Self, usize) {
-        let tile = tile(sizes.rows, sizes.columns, wish, cpu);
+    pub fn new(sizes: &GemmSizes, hint: Schedule, cpu: &CpuTarget) -> (Self, usize) {
+        let tile = tile(sizes.rows, sizes.columns, hint, cpu);
         let tiles = estimate(sizes.rows).div_ceil(tile.rows);
         let panels = estimate(sizes.columns).div_ceil(tile.width()).saturating_mul(sizes.groups);
         let panel = estimate(&(sizes.taps * sizes.run)).saturating_mul(tile.width());

@@ -7,12 +7,11 @@ use std::collections::BTreeMap;
 
 use knok_run_ir::{Dim, ElementType, Layout, Op, Reduction, WindowAxis, element_count};
 
-use super::epilogue::Epilogue;
-use super::frame::Mask;
-use super::split::Range;
 use super::view::unflatten;
-use super::{Frame, Kernel};
+use super::{Cpu, is_finite, pad, subnormals};
+use crate::kernel::{Code, Input, Epilogue, Frame, VectorKernel, Mask, Range};
 use crate::mlir::{self, Emitter, Index, Number};
+use crate::plan::{Candidate, Miss, Selection};
 
 /// Their sums and a row of weights fit sixteen registers.
 const MOST_PIXELS: usize = 7;
@@ -33,7 +32,7 @@ pub(crate) enum SlidingOp {
     Depthwise,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Sliding {
     op: SlidingOp,
     shape: Vec<Dim>,
@@ -57,6 +56,36 @@ struct Run<'a, 'c> {
     origin: Index<'c>,
     channel: Index<'c>,
     mask: Mask<'c>,
+}
+
+pub(super) fn select_pool<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
+    let Op::Pool { reduction, window, .. } = &c.node.op else { return Err(Miss::NotApplicable) };
+    c.require_f32("pool")?;
+    let fusion = c.with_epilogue(|_| true);
+    let kernel = Sliding::new(SlidingOp::Pool(*reduction), c.shape(0), window, fusion.epilogue.clone());
+    Ok(c.choose(fusion, Code::vector(kernel), vec![c.input(0)]))
+}
+
+pub(super) fn select_depthwise<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
+    let (graph, window) = (c.graph, depthwise_window(c)?);
+    let (x, weights) = (c.node.operands[0], c.node.operands[1]);
+    // The kernel skips padding, which equals multiplying by zero only for finite weights.
+    let (data, window) = match graph.constant(weights).is_some_and(is_finite) {
+        true => (Input::Value(x), window.to_vec()),
+        false => (pad::zero_padded(graph, x, window), window.iter().map(WindowAxis::unpadded).collect()),
+    };
+    let (fusion, flushes_subnormals) = subnormals::fuse(c);
+    let kernel = Sliding::new(SlidingOp::Depthwise, &data.ty(graph).shape, &window, fusion.epilogue.clone());
+    let code = Code::Vector { kernel: Box::new(kernel), flushes_subnormals };
+    Ok(c.choose(fusion, code, vec![data, c.input(1)]))
+}
+
+/// The window of an `f32` depthwise convolution.
+pub(super) fn depthwise_window<'g>(c: &Candidate<'_, 'g>) -> Result<&'g [WindowAxis], Miss> {
+    match &c.node.op {
+        Op::Conv { window, groups, .. } if is_depthwise(c.shape(1), *groups) && c.require_f32("depthwise").is_ok() => Ok(window),
+        _ => Err(Miss::NotApplicable),
+    }
 }
 
 impl Sliding {
@@ -211,7 +240,7 @@ impl Sliding {
     }
 }
 
-impl Kernel for Sliding {
+impl VectorKernel for Sliding {
     fn name(&self) -> &'static str {
         match self.op {
             SlidingOp::Pool(_) => "pool",

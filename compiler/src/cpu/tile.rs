@@ -2,8 +2,7 @@
 
 use knok_run_ir::schedule::{Algorithm, Schedule};
 
-use super::Memory;
-use super::split::Range;
+use crate::kernel::{Memory, Range};
 use crate::mlir::{Index, Number};
 
 pub(super) const MOST_UNROLLED: usize = 4;

@@ -2,12 +2,13 @@
 
 use knok_run_ir::{Dim, ElementType, Graph, Op, ValueId, element_count, row_major_strides};
 
-use super::frame::{Mask, transposed};
+use super::Cpu;
 use super::view::{Axes, View};
-use super::{Frame, Kernel};
+use crate::kernel::{Code, Frame, VectorKernel, Mask, transposed};
 use crate::mlir::{Emitter, Index};
+use crate::plan::{Candidate, Miss, Selection};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Transpose {
     /// The axes that are last in neither tensor: in the operand, and in the result.
     outer: [Axes; 2],
@@ -15,6 +16,13 @@ pub(crate) struct Transpose {
     reads: (Dim, Dim),
     /// The result's last axis, and its stride in the operand.
     writes: (Dim, Dim),
+}
+
+pub(super) fn select<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
+    let Op::Transpose(_) = c.node.op else { return Err(Miss::NotApplicable) };
+    c.require_f32("transpose")?;
+    let kernel = Transpose::new(c.graph, c.node.results[0]).ok_or(Miss::NotApplicable)?;
+    Ok(c.choose_alone(Code::vector(kernel), &c.node.operands))
 }
 
 impl Transpose {
@@ -45,7 +53,7 @@ fn block<'c>(frame: &Frame<'c>, number: Index<'c>, size: &Dim) -> (Index<'c>, Ma
     }
 }
 
-impl Kernel for Transpose {
+impl VectorKernel for Transpose {
     fn name(&self) -> &'static str {
         "transpose"
     }

@@ -1,11 +1,39 @@
 //! Kernels for GPUs. They use no subgroups and no shared memory, so one form serves every device.
 
-mod product;
+mod gemm;
+mod window;
 
 use knok_run_ir::{Dim, WindowAxis};
 
 use crate::mlir::{Index, Number};
-pub(crate) use product::Product;
+use crate::plan::{Candidate, KernelBackend, Rule, Selection, first_match};
+use crate::scalar;
+
+/// The first that takes a node gets it.
+const KERNELS: &[Rule<Gpu>] = &[gemm::select, window::select];
+
+/// For the nodes that none of those has fused.
+const REMAINING_KERNELS: &[Rule<Gpu>] = &[scalar::select];
+
+pub(crate) struct Gpu;
+
+impl KernelBackend for Gpu {
+    fn select<'g>(&self, candidate: &Candidate<'_, 'g>) -> Selection<'g> {
+        first_match(KERNELS, self, candidate)
+    }
+
+    fn select_remaining<'g>(&self, candidate: &Candidate<'_, 'g>) -> Selection<'g> {
+        first_match(REMAINING_KERNELS, self, candidate)
+    }
+
+    fn default_reason(&self) -> &'static str {
+        "GPUs have no kernel for this operation"
+    }
+
+    fn is_gpu(&self) -> bool {
+        true
+    }
+}
 
 /// Every Vulkan device takes this many, and they fill a subgroup of any size.
 pub(crate) const WORKGROUP_THREADS: usize = 64;
@@ -18,7 +46,7 @@ pub(crate) const SHARES: usize = 256;
 
 /// What `tap` of the window at `position` reads along an axis of `size`. If that may be padding, the
 /// nearest place stands in, and `is_inside` gains the condition that it is not.
-pub(crate) fn tap_place<'c>(
+fn tap_place<'c>(
     window: &WindowAxis,
     [position, tap]: [Index<'c>; 2],
     size: &Dim,

@@ -7,9 +7,9 @@ use knok_run_runtime::{Check, Hazard};
 
 use super::Lowering;
 use super::generic::{Access, loops};
-use super::threads::Items;
 use crate::gpu::SHARES;
-use crate::mlir::{Number, Value};
+use crate::kernel::ScalarKernel;
+use crate::mlir::{Buffer, Index, Number};
 
 /// What can go wrong with the second operand of `node`, unless that is known to be fine.
 fn hazard(graph: &Graph, node: &Node) -> Option<Hazard> {
@@ -54,7 +54,7 @@ fn is_clamped(graph: &Graph, indices: ValueId, size: &Dim) -> bool {
     graph.splat(first) == Some(0.0) && last.is_some_and(|last| (last + 1).always_at_most(size))
 }
 
-impl<'c> Lowering<'c, '_, '_> {
+impl Lowering<'_, '_, '_> {
     pub(super) fn start_status(&mut self) {
         if self.graph.walk(self.graph.body()).iter().any(|node| hazard(self.graph, node).is_some())
         {
@@ -65,34 +65,21 @@ impl<'c> Lowering<'c, '_, '_> {
 
     pub(super) fn check(&mut self, node: &Node) {
         let Some((hazard, status)) = hazard(self.graph, node).zip(self.status) else { return };
-        let (e, code) = (self.e, Check::code(self.out.checks.len(), self.e.narrowing));
-        let (watched, largest) =
-            (self.graph.before_broadcast(node.operands[1]), Check::largest_value(e.narrowing));
+        let (e, watched) = (self.e, self.graph.before_broadcast(node.operands[1]));
         if self.watched.contains(&(watched, hazard.clone())) {
             return;
         }
         self.watched.push((watched, hazard.clone()));
-        let code_of = |element: Number<'c>| {
-            let value = element.convert(ElementType::I64);
-            let wrapped = element.element.kind() == ElementKind::Unsigned;
-            let value = if wrapped { value.unless(value.less(0), i64::MAX) } else { value };
-            let fault = match &hazard {
-                Hazard::ZeroDivisor | Hazard::Overflow => value.equals(0),
-                Hazard::Index { size } => {
-                    let size = e.index(size).to_i64();
-                    value.less(-size) | value.compare(Comparison::GreaterOrEqual, size)
-                }
-            };
-            value.like(0).unless(fault, value.at_most(largest).at_least(-largest) + code)
-        };
+        let fault = Fault { hazard: hazard.clone(), number: self.out.checks.len() };
         let (ty, word) = (self.graph.ty(watched), TensorType::scalar(ElementType::I64));
         let is_shared = e.is_gpu && ty.count().as_usize().is_none_or(|count| count > SHARES);
         let input = match is_shared {
-            true => Access {
-                tensor: self.worst_of_shares(watched, &code_of),
-                element: word.element,
-                map: loops([0]),
-            },
+            true => {
+                let kernel = PartialCheck { fault: fault.clone(), count: ty.count() };
+                let (inputs, codes) = (vec![self.operand(watched)], TensorType::new(word.element, [SHARES]));
+                let tensor = self.scalar_kernel(&kernel, inputs, &codes);
+                Access { tensor, element: word.element, map: loops([0]) }
+            }
             false => self.access(watched, loops(0..ty.rank())),
         };
         // IREE would fuse two checks, and then need a buffer of unknown size on the stack.
@@ -102,31 +89,63 @@ impl<'c> Lowering<'c, '_, '_> {
         };
         let output = Access { tensor: apart(status), element: word.element, map: Vec::new() };
         let status = self.accumulate(input.map.len(), &[input], output, |elements, status| {
-            if is_shared { elements[0] } else { code_of(elements[0]) }.binary("arith.maxsi", status)
+            if is_shared { elements[0] } else { fault.code(elements[0]) }.binary("arith.maxsi", status)
         });
         self.status = Some(apart(status));
         self.out.checks.push(Check { source: node.source.clone(), hazard });
     }
+}
 
-    /// The greatest code in each of [`SHARES`] parts of `watched`.
-    fn worst_of_shares(
-        &mut self,
-        watched: ValueId,
-        code_of: &dyn Fn(Number<'c>) -> Number<'c>,
-    ) -> Value<'c> {
-        let (e, ty) = (self.e, self.graph.ty(watched));
-        let (count, rounds) = (ty.count(), ty.count().ceil_div(SHARES));
-        self.out.rounds.push((rounds, self.source.clone()));
-        let input = self.operand(watched);
-        let result = TensorType::new(ElementType::I64, [SHARES]);
-        let items = Items::new("check", [SHARES.into(), 1.into()], vec![input], result);
-        let items = Items { description: self.out.checks.len().to_string(), ..items };
-        self.each_item(items, &|buffers, [share, _]| {
-            let zero = vec![e.splat(0.0, ElementType::I64, 1)];
-            let worst = e.fold((share, &count), SHARES, zero, |at, worst| {
-                vec![code_of(buffers[0].load(at)).binary("arith.maxsi", worst[0])]
-            });
-            buffers[1].store(share, worst[0]);
-        })
+/// One of a program's checks.
+#[derive(Clone, Debug)]
+struct Fault {
+    hazard: Hazard,
+    number: usize,
+}
+
+impl Fault {
+    /// The status word for `element`, which is zero if all is well.
+    fn code<'c>(&self, element: Number<'c>) -> Number<'c> {
+        let (e, value) = (element.e, element.convert(ElementType::I64));
+        let (code, largest) = (Check::code(self.number, e.narrowing), Check::largest_value(e.narrowing));
+        let wrapped = element.element.kind() == ElementKind::Unsigned;
+        let value = if wrapped { value.unless(value.less(0), i64::MAX) } else { value };
+        let is_faulty = match &self.hazard {
+            Hazard::ZeroDivisor | Hazard::Overflow => value.equals(0),
+            Hazard::Index { size } => {
+                let size = e.index(size).to_i64();
+                value.less(-size) | value.compare(Comparison::GreaterOrEqual, size)
+            }
+        };
+        value.like(0).unless(is_faulty, value.at_most(largest).at_least(-largest) + code)
+    }
+}
+
+/// The first stage of a GPU's check of a large tensor: the greatest code of each thread's share.
+#[derive(Debug)]
+struct PartialCheck {
+    fault: Fault,
+    count: Dim,
+}
+
+impl ScalarKernel for PartialCheck {
+    fn name(&self) -> &'static str {
+        "check"
+    }
+
+    fn items(&self) -> [Dim; 2] {
+        [SHARES.into(), 1.into()]
+    }
+
+    fn loop_steps(&self) -> Option<Dim> {
+        Some(self.count.ceil_div(SHARES))
+    }
+
+    fn emit<'c>(&self, buffers: &[Buffer<'c>], [share, _]: [Index<'c>; 2]) {
+        let zero = vec![share.e.splat(0.0, ElementType::I64, 1)];
+        let worst = share.e.fold((share, &self.count), SHARES, zero, |at, worst| {
+            vec![self.fault.code(buffers[0].load(at)).binary("arith.maxsi", worst[0])]
+        });
+        buffers[1].store(share, worst[0]);
     }
 }

@@ -5,18 +5,19 @@
 //! one jump passes twice, mixes up 32-bit and 64-bit numbers that one jump passes together, and its
 //! compiler crashes on some `scf.while` with operands.
 
-use knok_run_ir::{BinaryOp, Comparison, ElementKind, Graph, Node, Op, Region, ValueId};
+use knok_run_ir::{Node, Op, Region, ValueId};
 use melior::ir::Type;
 
 use super::Lowering;
 use crate::mlir::{Value, types_of};
+use crate::plan::Loop;
 
 const BUFFER_VIEW: &str = "!hal.buffer_view";
 
 /// The name and type of a variable for each result of a node, and then for any status word.
 struct Variables<'c>(Vec<(String, Type<'c>)>);
 
-impl<'c> Lowering<'c, '_, '_> {
+impl<'c, 'g> Lowering<'c, 'g, '_> {
     pub(super) fn branch(&mut self, node: &Node) {
         let (e, status, exports) = (self.e, self.status, self.ends_the_call(node));
         let count = node.results.len() + status.iter().len();
@@ -79,17 +80,14 @@ impl<'c> Lowering<'c, '_, '_> {
         e.op("scf.yield", &[]).done();
     }
 
-    pub(super) fn repeat(&mut self, node: &Node) {
-        let (body, state) = (&node.regions[1], self.declare(node));
+    pub(super) fn repeat(&mut self, node: &Node, repeat: &Loop<'g>) {
+        let state = self.declare(node);
         let mut start = self.yielded(&node.operands, &node.results);
-        for (place, &parameter) in body.parameters.iter().enumerate() {
-            // It is copied once here, and not in every round.
-            if self.overwritable.contains(&parameter) {
-                start[place] = self.copy(node.operands[place]);
-            }
+        for (place, copy) in &repeat.copies {
+            start[*place] = self.call(copy);
         }
         self.store(&state, &start);
-        match counter(self.graph, node) {
+        match repeat.counter {
             Some((place, end)) => self.counted(node, &state, place, end),
             None => self.conditional(node, &state),
         }
@@ -179,28 +177,4 @@ impl<'c> Lowering<'c, '_, '_> {
         self.tensors.extend(values.iter().copied().zip(tensors.by_ref()));
         self.status = tensors.next();
     }
-}
-
-/// If a loop counts up by one to an end from outside: the counter's place in the state, and that end.
-fn counter(graph: &Graph, node: &Node) -> Option<(usize, ValueId)> {
-    let (condition, body) = (&node.regions[0], &node.regions[1]);
-    let (Op::Compare(Comparison::Less), &[count, end]) = graph.definition(condition.results[0])?
-    else {
-        return None;
-    };
-    let place = condition.parameters.iter().position(|&parameter| parameter == count)?;
-    let next = match graph.definition(body.results[place])? {
-        (Op::Guard, &[next, _]) => graph.definition(next)?,
-        next => next,
-    };
-    let (Op::Binary(BinaryOp::Add), &[old, step]) = next else {
-        return None;
-    };
-    let computed =
-        condition.nodes.iter().filter(|&&id| !matches!(graph.node(id).op, Op::Constant(_)));
-    let is_counted = computed.count() == 1
-        && !condition.parameters.contains(&end)
-        && graph.ty(end).element.kind() == ElementKind::Signed
-        && (old, graph.splat(step)) == (body.parameters[place], Some(1.0));
-    is_counted.then_some((place, end))
 }

@@ -7,8 +7,8 @@ use knok_run_runtime::Site;
 
 use super::Lowering;
 use super::values::shape_prefix;
-use crate::cpu::{self, Frame, Kernel, Memory};
 use crate::gpu::VECTOR_LANES;
+use crate::kernel::{self, Frame, Memory, Output, VectorKernel};
 use crate::mlir::{Emitter, Index, Value};
 
 /// IREE passes a dispatch 64 words. A size and the place of a buffer each take two, and some are left
@@ -39,14 +39,11 @@ pub(super) struct Launch<'c> {
     pub grid: [Index<'c>; 2],
     pub inputs: Vec<Operand<'c>>,
     pub result: TensorType,
-    /// Whether the result is the first input, changed where it is. It then has no buffer of its own.
-    pub in_place: bool,
-    /// Whether it must not be merged with an equal launch, since its result will be written to.
-    pub is_distinct: bool,
+    pub output: Output,
     /// Whether buffers are `[count, 1]` and not `[count]`, which SPIR-V needs.
     pub as_columns: bool,
     /// The input, if any, whose column holds vectors.
-    pub in_vectors: Option<usize>,
+    pub vector_input: Option<usize>,
     /// What this launch passes for the kernel's own symbols, which [`open_symbol`] names.
     pub open_sizes: Vec<Dim>,
 }
@@ -57,12 +54,13 @@ type Body<'a, 'c> = &'a dyn Fn(&[Value<'c>], [Index<'c>; 2]);
 impl<'c> Lowering<'c, '_, '_> {
     pub(super) fn dispatch(
         &mut self,
-        kernel: &mut dyn Kernel,
+        mut kernel: Box<dyn VectorKernel>,
+        flushes_subnormals: bool,
         inputs: &[Operand<'c>],
         result: &TensorType,
-    ) -> Operand<'c> {
-        let (e, lanes) = (self.e, self.cpu.map_or(1, |cpu| cpu.lanes));
-        let grid = cpu::grid(kernel.cost(e), self.threads());
+    ) -> Value<'c> {
+        let (e, lanes) = (self.e, self.e.cpu.map_or(1, |cpu| cpu.lanes));
+        let grid = kernel::grid(kernel.cost(e), self.threads());
         let mut offered = 0;
         kernel.generalise(&mut |_| offered += 1);
         let mut open_sizes = Vec::new();
@@ -75,32 +73,34 @@ impl<'c> Lowering<'c, '_, '_> {
         }
         let launch = Launch {
             name: kernel.name(),
-            description: format!("{kernel:?}"),
+            description: format!("{kernel:?} {flushes_subnormals}"),
             grid,
             inputs: inputs.to_vec(),
             result: result.clone(),
-            in_place: false,
-            is_distinct: false,
+            output: Output::New,
             as_columns: false,
-            in_vectors: None,
+            vector_input: None,
             open_sizes,
         };
-        let tensor = self.launch(&launch, &|buffers, workgroup| {
+        self.launch(&launch, &|buffers, workgroup| {
             let types = inputs.iter().map(|(_, ty)| ty).chain([result]);
             let memory =
                 |(&memref, ty): (_, &TensorType)| Memory::new(e, memref, ty.element, lanes);
             let mut inputs: Vec<_> = buffers.iter().zip(types).map(memory).collect();
             let output = inputs.remove(buffers.len() - 1);
             let grid = [0, 1].map(|axis| workgroup_axis(e, WORKGROUP_COUNT, axis));
-            kernel.emit(&Frame { e, inputs, output, workgroup, grid, lanes });
-        });
-        (tensor, result.clone())
+            let frame = Frame { e, inputs, output, workgroup, grid, lanes };
+            match flushes_subnormals {
+                true => e.flushing_subnormals(|| kernel.emit(&frame)),
+                false => kernel.emit(&frame),
+            }
+        })
     }
 
     pub(super) fn launch(&mut self, launch: &Launch<'c>, body: Body<'_, 'c>) -> Value<'c> {
-        let (e, inputs) = (self.e, &launch.inputs);
+        let (e, inputs, in_place) = (self.e, &launch.inputs, launch.output == Output::InPlace);
         let types =
-            inputs.iter().map(|(_, ty)| ty).chain((!launch.in_place).then_some(&launch.result));
+            inputs.iter().map(|(_, ty)| ty).chain((!in_place).then_some(&launch.result));
         // A kernel checks no bounds, so its code need not depend on the lengths of its buffers.
         let flat = |ty: &TensorType| match launch.as_columns {
             true => TensorType::new(ty.element, [ty.count(), 1.into()]),
@@ -120,7 +120,7 @@ impl<'c> Lowering<'c, '_, '_> {
         });
 
         let mut grid: Vec<_> = launch.grid.map(Index::value).into();
-        if launch.is_distinct {
+        if launch.output == Output::Distinct {
             // A number that the kernel ignores.
             self.distinct_launches += 1;
             grid.push(e.index(self.distinct_launches).value());
@@ -140,7 +140,7 @@ impl<'c> Lowering<'c, '_, '_> {
             .attribute("entry_points", &format!("[{entry_point}]"))
             .attribute(
                 "tied_operands",
-                if launch.in_place { "[0 : index]" } else { "[-1 : index]" },
+                if in_place { "[0 : index]" } else { "[-1 : index]" },
             )
             .segments(&lists.map(<[_]>::len))
             .result(self.tensor_type(&launch.result))
@@ -149,7 +149,7 @@ impl<'c> Lowering<'c, '_, '_> {
     fn emit(&mut self, launch: &Launch<'c>, buffers: &[TensorType], body: Body<'_, 'c>) -> Emitted {
         let (e, index) = (self.e, self.e.ty("index"));
         let name = format!("{}_{}", launch.name, self.kernels.len());
-        let workload = vec![index; 2 + usize::from(launch.is_distinct)];
+        let workload = vec![index; 2 + usize::from(launch.output == Output::Distinct)];
         let grid = e.isolated(&workload, 0, |counts| {
             e.op("stream.return", &[counts[0], counts[1], e.index(1).value()]).done()
         });
@@ -160,7 +160,7 @@ impl<'c> Lowering<'c, '_, '_> {
                 .iter()
                 .zip(buffers)
                 .enumerate()
-                .map(|(i, (&binding, ty))| self.memref(binding, ty, launch.in_vectors == Some(i)))
+                .map(|(i, (&binding, ty))| self.memref(binding, ty, launch.vector_input == Some(i)))
                 .collect();
             body(&memrefs, [0, 1].map(|axis| workgroup_axis(e, WORKGROUP_ID, axis)));
             e.op("func.return", &[]).done();

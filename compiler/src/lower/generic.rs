@@ -6,7 +6,7 @@ use melior::ir::ShapedTypeLike;
 use melior::ir::r#type::{DimSize, RankedTensorType};
 
 use super::Lowering;
-use crate::mlir::{self, Emitter, Index, Number, Value};
+use crate::mlir::{self, Emitter, Index, Indexable, Number, Value};
 
 /// A tensor that a loop nest reads, with an affine expression for each of its axes.
 pub(super) struct Access<'c> {
@@ -32,9 +32,7 @@ pub(super) fn extract<'c>(
     element: ElementType,
     index: &[Index<'c>],
 ) -> Number<'c> {
-    let operands: Vec<_> =
-        [tensor].into_iter().chain(index.iter().map(|position| position.value())).collect();
-    e.unstored(e.op("tensor.extract", &operands).result(e.ty(&e.storage(element))), element)
+    Indexable { tensor, element }.at(e, index)
 }
 
 impl<'c> Lowering<'c, '_, '_> {

@@ -1,131 +1,55 @@
-//! Turns each fused group of the CPU plan into kernel calls.
+//! Emits the kernel calls of the plan.
 
-use knok_run_ir::schedule::Processor;
-use knok_run_ir::{ElementType, Node, Op, Tensor, TensorType, ValueId, WindowAxis};
-use knok_run_runtime::CpuTarget;
-use knok_run_runtime::bundle::Panels;
+use knok_run_ir::ValueId;
+use knok_run_runtime::Site;
 
 use super::Lowering;
 use super::dispatch::Operand;
-use crate::cpu::{
-    Attention, Expansion, Flushing, Fusion, Gemm, Kernel, Pack, Pad, Reduce, RowKernel, RowOp,
-    Sliding, SlidingOp, Transpose, Weights, Winograd, Words, is_depthwise, is_finite,
-};
-use crate::mlir::Value;
+use super::generic::position;
+use crate::kernel::{Call, Code, Input, MapKernel, Prepacked};
+use crate::mlir::{Indexable, Value};
+use crate::plan::Choice;
 
 impl<'c, 'g> Lowering<'c, 'g, '_> {
-    pub(super) fn kernel(&mut self, fusion: &Fusion, cpu: &CpuTarget) -> Value<'c> {
-        let (graph, node) = (self.graph, self.graph.node(fusion.anchor));
-        self.locate(node);
-        let shape = |position: usize| &graph.ty(node.operands[position]).shape[..];
-        let (x, epilogue) = (node.operands[0], fusion.epilogue.clone());
-        let wish = node.source.schedule(Processor::Cpu);
-        let (mut kernel, mut inputs): (Box<dyn Kernel>, _) = match &node.op {
-            _ if let Some(first) = &fusion.producer
-                && let Some(expansion) = Expansion::new(graph, first, fusion, cpu) =>
-            {
-                let wide = graph.node(first.anchor);
-                let mut inputs = vec![
-                    self.operand(wide.operands[0]),
-                    self.packed(wide, Weights::of(graph, wide), expansion.packing()),
-                ];
-                inputs.extend(self.buffers(&[&first.side_inputs, &node.operands[1..]].concat()));
-                (Box::new(expansion), inputs)
-            }
-            op if let Some(words) = Words::new(graph, op, &node.operands, cpu) => {
-                let (shape, weights) = (words.data_shape(graph), Weights::Words(words.weights()));
-                let gemm = match op {
-                    Op::Conv { window, .. } => {
-                        Gemm::conv(&shape, &weights, window, 1, epilogue, wish, cpu)
-                    }
-                    _ => Gemm::matmul(&shape, &weights, epilogue, wish, cpu),
-                };
-                let inputs =
-                    vec![self.operand(words.data), self.packed(node, weights, gemm.packing())];
-                (Box::new(gemm), inputs)
-            }
-            Op::Reduce { reduction, axes }
-                if let Some(reduce) = Reduce::new(*reduction, shape(0), axes) =>
-            {
-                (Box::new(reduce), vec![self.operand(x)])
-            }
-            _ if let Some(transpose) = Transpose::new(graph, node.results[0]) => {
-                (Box::new(transpose), vec![self.operand(x)])
-            }
-            Op::MatMul | Op::QuantisedMatMul { .. } => {
-                let weights = Weights::of(graph, node);
-                let gemm = Gemm::matmul(shape(0), &weights, epilogue, wish, cpu);
-                let inputs = vec![self.operand(x), self.packed(node, weights, gemm.packing())];
-                (Box::new(gemm), inputs)
-            }
-            Op::Conv { window, groups, .. } if is_depthwise(shape(1), *groups) => {
-                let (input, window) = self.depthwise_input(x, node.operands[1], window);
-                let sliding = Sliding::new(SlidingOp::Depthwise, &input.1.shape, &window, epilogue);
-                (Box::new(sliding), vec![input, self.operand(node.operands[1])])
-            }
-            Op::Conv { window, groups: 1, .. }
-                if let Some(weights) =
-                    graph.constant(node.operands[1]).filter(|_| self.winograd)
-                    && let is_sensitive = self.sensitive.contains(&node.results[0])
-                    && let Some(winograd) = Winograd::new(
-                        shape(0),
-                        weights,
-                        window,
-                        &epilogue,
-                        is_sensitive,
-                        wish,
-                        cpu,
-                    ) =>
-            {
-                let (ty, own) = (winograd.transformed_type(), winograd.clone());
-                let transformed =
-                    self.made_from(node, "winograd", ty, None, move || own.transform(weights));
-                let layout = Some(Winograd::layout(weights));
-                let original = self.made_from(node, "", weights.ty(), layout, || weights.clone());
-                (Box::new(winograd), vec![self.operand(x), transformed, original])
-            }
-            Op::Conv { window, groups, .. } => {
-                let (padded, weights) = (self.zero_padded(x, window), Weights::of(graph, node));
-                let gemm =
-                    Gemm::conv(&padded.1.shape, &weights, window, *groups, epilogue, wish, cpu);
-                let inputs = vec![padded, self.packed(node, weights, gemm.packing())];
-                (Box::new(gemm), inputs)
-            }
-            Op::Pool { reduction, window, .. } => (
-                Box::new(Sliding::new(SlidingOp::Pool(*reduction), shape(0), window, epilogue)),
-                vec![self.operand(x)],
-            ),
-            Op::Attention { scale, guarded } => {
-                let shapes = [shape(0), shape(1), shape(2)];
-                let attention = Attention::new(shapes, &fusion.views, *scale, *guarded, cpu);
-                (Box::new(attention), self.buffers(&fusion.viewed))
-            }
-            op => {
-                let row_op = match *op {
-                    Op::LayerNorm { epsilon } => RowOp::Norm { epsilon, centres: true },
-                    Op::RmsNorm { epsilon } => RowOp::Norm { epsilon, centres: false },
-                    _ => RowOp::Softmax,
-                };
-                (Box::new(RowKernel::new(row_op, shape(0), epilogue)), vec![self.operand(x)])
-            }
-        };
-        inputs.extend(self.buffers(&fusion.side_inputs));
-        let product = fusion.producer.as_ref().map_or(node, |first| graph.node(first.anchor));
-        self.out.schedules.extend(kernel.schedule().map(|own| (product.source.clone(), own)));
-        if fusion.flushes {
-            kernel = Box::new(Flushing { kernel, architecture: cpu.architecture });
+    pub(super) fn kernel(&mut self, choice: &Choice<'g>) {
+        let (graph, Choice { fusion, call }, earlier) = (self.graph, choice, self.out.sites.len());
+        self.locate(graph.node(fusion.anchor));
+        let result = self.call(call);
+        self.tensors.insert(fusion.result, result);
+
+        // The profile counts the arithmetic with the last launch. IREE launches a map itself.
+        let members = fusion.members.iter();
+        let products = Vec::from_iter(members.filter_map(|&id| graph.products(graph.node(id))));
+        match self.out.sites[earlier..].last_mut() {
+            Some(site) => site.products = products,
+            None => self.out.sites.push(Site { kernel: None, source: self.source.clone(), products }),
         }
-        let (result, _) = self.dispatch(&mut *kernel, &inputs, graph.ty(fusion.result));
-        if let Some(site) = self.out.sites.last_mut() {
-            let anchors =
-                fusion.producer.iter().map(|first| graph.node(first.anchor)).chain([node]);
-            site.products = anchors.filter_map(|node| graph.products(node)).collect();
-        }
-        result
     }
 
-    pub(super) fn buffers(&mut self, values: &[ValueId]) -> Vec<Operand<'c>> {
-        values.iter().map(|&value| self.operand(value)).collect()
+    pub(super) fn call(&mut self, call: &Call<'g>) -> Value<'c> {
+        match &call.code {
+            Code::Vector { kernel, flushes_subnormals } => {
+                let inputs = self.inputs(call);
+                self.dispatch(kernel.cloned(), *flushes_subnormals, &inputs, &call.result)
+            }
+            Code::Scalar(kernel) => {
+                let inputs = self.inputs(call);
+                self.scalar_kernel(&**kernel, inputs, &call.result)
+            }
+            Code::Map(kernel) => self.map(&**kernel, call),
+        }
+    }
+
+    fn inputs(&mut self, call: &Call<'g>) -> Vec<Operand<'c>> {
+        call.inputs.iter().map(|input| self.input(input)).collect()
+    }
+
+    fn input(&mut self, input: &Input<'g>) -> Operand<'c> {
+        match input {
+            Input::Value(value) => self.operand(*value),
+            Input::Prepacked(weights) => (self.prepacked(weights), weights.ty.clone()),
+            Input::Call(helper) => (self.call(helper), helper.result.clone()),
+        }
     }
 
     /// Constants are always arguments here, since a kernel reads them from a buffer.
@@ -137,58 +61,26 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         (tensor, self.graph.ty(value).clone())
     }
 
-    /// The weights of `node` in panels: packed once if they are constant, or else in each call.
-    fn packed(&mut self, node: &Node, weights: Weights<'g>, mut pack: Pack) -> Operand<'c> {
-        let ty = TensorType::new(pack.element, [weights.packed_length(&pack)]);
-        if matches!(weights, Weights::Floats { constant: None, .. }) {
-            let input = self.operand(node.operands[1]);
-            return self.dispatch(&mut pack, &[input], &ty);
-        }
-        let (recipe, layout) = (format!("{pack:?}"), pack.layout());
-        self.made_from(node, &recipe, ty, layout, move || weights.packed(&pack))
-    }
-
-    /// What `make` gives by `recipe` from the constants of `node`. `layout` tells a bundle how the
-    /// graph's own constant follows from it.
-    fn made_from(
-        &mut self,
-        node: &Node,
-        recipe: &str,
-        ty: TensorType,
-        layout: Option<Panels>,
-        make: impl FnOnce() -> Tensor + 'g,
-    ) -> Operand<'c> {
-        // The text of a large constant is its hash.
-        let constant = |&value: &ValueId| self.graph.constant(self.graph.before_broadcast(value));
-        let origin =
-            format!("{recipe} {:?}", Vec::from_iter(node.operands[1..].iter().map(constant)));
-        let (position, argument) = (self.out.weights.len(), self.derived_weight(&ty, origin, make));
+    fn prepacked(&mut self, weights: &Prepacked<'g>) -> Value<'c> {
+        let (position, pack) = (self.out.weights.len(), weights.pack.clone());
+        let argument = self.derived_weight(&weights.ty, weights.origin.clone(), move || pack());
         let is_new = position < self.out.weights.len();
-        self.out.panels.extend(layout.filter(|_| is_new).map(|layout| (position, layout)));
-        (argument, ty)
+        let layout = weights.layout.clone().filter(|_| is_new);
+        self.out.panels.extend(layout.map(|layout| (position, layout)));
+        argument
     }
 
-    /// The depthwise kernel skips padding, which equals multiplying by zero only for finite weights.
-    /// Any others get an input that holds its padding, and a window that adds none.
-    fn depthwise_input(
-        &mut self,
-        x: ValueId,
-        weights: ValueId,
-        window: &[WindowAxis],
-    ) -> (Operand<'c>, Vec<WindowAxis>) {
-        if self.graph.constant(weights).is_some_and(is_finite) {
-            return (self.operand(x), window.to_vec());
-        }
-        (self.zero_padded(x, window), window.iter().map(WindowAxis::unpadded).collect())
-    }
-
-    fn zero_padded(&mut self, x: ValueId, window: &[WindowAxis]) -> Operand<'c> {
-        let input = self.operand(x);
-        if !window.iter().any(WindowAxis::is_padded) {
-            return input;
-        }
-        let mut pad = Pad::new(&input.1.shape, window);
-        let ty = TensorType::new(ElementType::F32, pad.padded_shape());
-        self.dispatch(&mut pad, &[input], &ty)
+    fn map(&mut self, kernel: &dyn MapKernel, call: &Call<'g>) -> Value<'c> {
+        let inputs = Vec::from_iter(call.inputs.iter().map(|input| {
+            let tensor = match input {
+                Input::Value(value) => self.indexable(*value),
+                _ => self.input(input).0,
+            };
+            Indexable { tensor, element: input.ty(self.graph).element }
+        }));
+        self.generate(&call.result, &[], |e, _| {
+            let place = Vec::from_iter((0..call.result.rank()).map(|axis| position(e, axis)));
+            kernel.element(e, &inputs, &place)
+        })
     }
 }

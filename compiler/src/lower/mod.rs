@@ -1,34 +1,29 @@
-//! Lowers an optimised graph to MLIR: linalg on tensors, with generated kernels in between.
+//! Emits the MLIR of a plan: linalg on tensors, with generated kernels in between.
 
 mod checks;
 mod control;
 mod dispatch;
 mod generic;
-mod in_place;
 mod kernels;
 mod libraries;
+pub(crate) mod linalg;
+mod loop_steps;
 mod movement;
-mod serial;
+mod scalar;
 mod sizes;
 mod structured;
-mod threads;
-mod unrolled;
 mod values;
-mod work;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
-use knok_run_ir::schedule::Schedule;
 use knok_run_ir::{Dim, ElementType, Graph, Node, Op, Region, Source, Tensor, TensorType, ValueId};
 use knok_run_runtime::bundle::Panels;
-use knok_run_runtime::{Check, CpuTarget, ENTRY_POINT, Hazard, Program, Requirement, Site};
+use knok_run_runtime::{Check, ENTRY_POINT, Hazard, Program, Requirement, Site};
 
-use crate::cpu::{Plan, Step, sensitive_values};
-use crate::gpu::Product;
 use crate::mlir::{self, Emitter, Value, types_of};
+use crate::plan::{Plan, Step};
 use crate::{CompileError, Target};
 use libraries::Libraries;
-pub(crate) use values::shape_prefix;
 
 /// Gives a weight. Packing large ones takes a while, and can wait until IREE is at work.
 pub(crate) type Weight<'g> = Box<dyn FnOnce() -> Tensor + 'g>;
@@ -44,29 +39,22 @@ pub(crate) struct Lowered<'g> {
     pub counts_calls: bool,
     pub sites: Vec<Site>,
     pub rounds: Vec<(Dim, Source)>,
-    /// What was chosen for each product that has a kernel.
-    pub schedules: Vec<(Source, Schedule)>,
     /// The nodes that are left to IREE's own code generator.
-    pub plain_nodes: usize,
+    pub linalg_nodes: usize,
 }
 
 pub(crate) fn lower<'g>(
     graph: &'g Graph,
+    plan: &Plan<'g>,
     target: &Target,
 ) -> Result<(String, Lowered<'g>), CompileError> {
-    let plan = target.kernel_cpu().map(|cpu| Plan::new(graph, cpu)).unwrap_or_default();
     let counts_calls = graph.walk(graph.body()).iter().any(|node| node.op == Op::CallNumber);
     mlir::module(target, |e| {
         let mut lowering = Lowering {
             e,
             graph,
-            plan: &plan,
-            cpu: target.kernel_cpu(),
+            plan,
             tensors: HashMap::new(),
-            overwritable: in_place::overwritable(graph),
-            winograd: target.winograd,
-            sensitive: sensitive_values(graph),
-            gpu_kernels: target.is_gpu() && target.kernels,
             asks_for_threads: false,
             distinct_launches: 0,
             variables: 0,
@@ -88,14 +76,8 @@ pub(crate) fn lower<'g>(
 struct Lowering<'c, 'g, 'p> {
     e: &'c Emitter<'c>,
     graph: &'g Graph,
-    plan: &'p Plan,
-    cpu: Option<&'static CpuTarget>,
+    plan: &'p Plan<'g>,
     tensors: HashMap<ValueId, Value<'c>>,
-    overwritable: HashSet<ValueId>,
-    winograd: bool,
-    /// The values in which Winograd's rounding error would show.
-    sensitive: HashSet<ValueId>,
-    gpu_kernels: bool,
     asks_for_threads: bool,
     distinct_launches: usize,
     /// By type and origin, so that equal weights are passed once.
@@ -153,19 +135,13 @@ impl<'c> Lowering<'c, '_, '_> {
             let node = self.graph.node(id);
             self.locate(node);
             self.check(node);
-            match self.plan.step(id).zip(self.cpu) {
-                Some((Step::Absorbed, _)) => {}
-                Some((Step::Kernel(fusion), cpu)) => {
-                    let result = self.kernel(fusion, cpu);
-                    self.tensors.insert(node.results[0], result);
-                }
-                Some((Step::Pointwise(kernel, inputs), _)) => {
-                    let inputs = self.buffers(inputs);
-                    let (result, _) =
-                        self.dispatch(&mut kernel.clone(), &inputs, self.graph.ty(node.results[0]));
-                    self.tensors.insert(node.results[0], result);
-                }
-                None => self.plain(node),
+            match self.plan.step(id) {
+                Some(Step::Fused) => {}
+                Some(Step::Kernel(choice)) => self.kernel(choice),
+                Some(Step::Loop(repeat)) => self.repeat(node, repeat),
+                Some(Step::Linalg(_)) => self.linalg(node),
+                Some(Step::Structural) => self.structural(node),
+                None => unreachable!("the plan has a step for each node"),
             }
             if !node.binds.is_empty() {
                 requirements = self.require_early(requirements);
@@ -179,52 +155,31 @@ impl<'c> Lowering<'c, '_, '_> {
         self.source = node.source.clone();
     }
 
-    fn plain(&mut self, node: &Node) {
+    fn structural(&mut self, node: &Node) {
+        let result = match (&node.op, &node.operands[..]) {
+            (Op::If(_), _) => return self.branch(node),
+            (Op::Measure(name), _) => self.measure(node, name),
+            (Op::CallNumber, _) if let Some(argument) = self.call_number => argument,
+            (Op::Parts | Op::Complex | Op::Guard, &[x, ..]) => self.tensor(x),
+            (Op::Reshape(shape), &[x]) => self.reshaped(x, shape),
+            // Constants and broadcasts are emitted where they are read, and size checks early.
+            _ => return,
+        };
+        self.tensors.insert(node.results[0], result);
+    }
+
+    fn linalg(&mut self, node: &Node) {
         if let Some(sizes) = self.graph.products(node) {
             let products = vec![sizes];
             self.out.sites.push(Site { kernel: None, source: node.source.clone(), products });
         }
-        match &node.op {
-            Op::If(_) => self.branch(node),
-            Op::While(_) => self.repeat(node),
-            Op::Require { .. } => {}
-            // Made where they are used, which is often as no more than an indexing map.
-            Op::Constant(_) | Op::Broadcast(_) => {}
-            _ => self.single(node),
-        }
-    }
-
-    fn single(&mut self, node: &Node) {
-        self.out.plain_nodes +=
-            usize::from(!matches!(node.op, Op::Reshape(_) | Op::Parts | Op::Complex));
+        self.note_loop_steps(loop_steps::of_linalg(self.graph, node));
         let ty = self.graph.ty(node.results[0]);
-        let product = self.gpu_kernels.then(|| Product::new(self.graph, node)).flatten();
-        if self.e.is_gpu {
-            let rounds =
-                product.as_ref().map(Product::rounds).or_else(|| work::rounds(self.graph, node));
-            self.out.rounds.extend(rounds.map(|rounds| (rounds, node.source.clone())));
-        }
         let result = match (&node.op, &node.operands[..]) {
-            (Op::Measure(name), _) => self.measure(node, name),
-            (Op::CallNumber, _) if let Some(argument) = self.call_number => argument,
-            (Op::Scatter(combiner), _) => self.scatter(node, *combiner),
-            (Op::Sort { descending, count }, _) => self.sort(node, *descending, count),
-            (Op::Cumulate { combiner, axis }, _) => self.cumulate(node, *combiner, *axis),
+            (Op::Broadcast(_), _) => return,
             (Op::Size(size), _) => self.generate(ty, &[], |e, _| e.index(size).to_i64()),
             (Op::Iota { axis, .. }, _) => self
                 .generate(ty, &[], |e, _| generic::position(e, *axis).to_i64().convert(ty.element)),
-            (Op::Parts | Op::Complex | Op::Guard, &[x, ..]) => self.tensor(x),
-            _ if let Some(product) = product => {
-                self.out.schedules.push((node.source.clone(), product.schedule()));
-                self.product(node, &product)
-            }
-            (Op::Pool { window, .. } | Op::Conv { window, .. }, _)
-                if self.gpu_kernels
-                    && let Some(taps) = unrolled::taps(self.graph, node) =>
-            {
-                self.unrolled(node, window, &taps)
-            }
-            (Op::Reshape(_), &[x]) => self.reshaped(x, &ty.shape),
             (Op::Transpose(permutation), &[x]) => self.transpose(x, permutation, ty),
             (Op::Slice(axes), &[x]) => self.slice(x, axes, ty),
             (Op::Pad(padding), &[x, value]) => self.pad(x, value, padding),
@@ -238,6 +193,7 @@ impl<'c> Lowering<'c, '_, '_> {
             }
             (op, operands) => self.elementwise(op, operands, ty),
         };
+        self.out.linalg_nodes += 1;
         self.tensors.insert(node.results[0], result);
     }
 }

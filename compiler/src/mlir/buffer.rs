@@ -1,8 +1,8 @@
-//! Buffers as the scalar kernels of every backend see them.
+//! Buffers and tensors, as the scalar kernels of every backend read them.
 
 use knok_run_ir::ElementType;
 
-use super::{Index, Number, Value};
+use super::{Emitter, Index, Number, Value};
 
 /// A column of elements, or of vectors of them.
 #[derive(Clone, Copy)]
@@ -34,5 +34,21 @@ impl<'c> Buffer<'c> {
 
     fn read(self, at: Index<'c>, ty: melior::ir::Type<'c>) -> Value<'c> {
         at.e.op("memref.load", &[self.memref, at.value(), at.e.index(0).value()]).result(ty)
+    }
+}
+
+/// A tensor that the body of a `linalg.generic` reads at computed positions.
+#[derive(Clone, Copy)]
+pub(crate) struct Indexable<'c> {
+    pub tensor: Value<'c>,
+    pub element: ElementType,
+}
+
+impl<'c> Indexable<'c> {
+    pub fn at(self, e: &'c Emitter<'c>, position: &[Index<'c>]) -> Number<'c> {
+        let indices = position.iter().map(|index| index.value());
+        let operands = Vec::from_iter([self.tensor].into_iter().chain(indices));
+        let stored = e.op("tensor.extract", &operands).result(e.ty(&e.storage(self.element)));
+        e.unstored(stored, self.element)
     }
 }

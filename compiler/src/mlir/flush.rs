@@ -12,8 +12,8 @@ const FPCR_FLUSH: i64 = 1 << 24;
 impl<'c> Emitter<'c> {
     /// Emits `body` so that it takes subnormal operands and results as zero. LLVM may move arithmetic
     /// across a change of the mode, so `body` must be all of its function.
-    pub fn flushing_subnormals(&'c self, architecture: &str, body: impl FnOnce()) {
-        if architecture == "aarch64" {
+    pub fn flushing_subnormals(&'c self, body: impl FnOnce()) {
+        if self.cpu.is_some_and(|cpu| cpu.architecture == "aarch64") {
             let mode = self.intrinsic("llvm.aarch64.get.fpcr", &[]).result(self.ty("i64"));
             let mode = self.number(mode, I64, 1);
             self.intrinsic("llvm.aarch64.set.fpcr", &[(mode | FPCR_FLUSH).value]).done();

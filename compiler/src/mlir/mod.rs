@@ -15,9 +15,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use knok_run_ir::{ElementKind, ElementType, GraphError, Source};
-use knok_run_runtime::Narrowing;
+use knok_run_linalg::{Diagnostic, in_context};
+use knok_run_runtime::{CpuTarget, Narrowing};
 use melior::Context;
-use melior::dialect::DialectRegistry;
 use melior::ir::operation::{OperationBuilder, OperationLike, OperationPrintingFlags};
 use melior::ir::{
     Attribute, Block, BlockLike, BlockRef, Identifier, Location, Module, Region, RegionLike, Type,
@@ -25,7 +25,7 @@ use melior::ir::{
 };
 
 use crate::{CompileError, Target};
-pub(crate) use buffer::Buffer;
+pub(crate) use buffer::{Buffer, Indexable};
 pub(crate) use elementwise::apply;
 pub(crate) use index::{Index, IntoIndex};
 pub(crate) use math::{exp_of_nonpositive, scaled_exp_of_nonpositive};
@@ -35,50 +35,6 @@ pub(crate) type Value<'c> = melior::ir::Value<'c, 'c>;
 
 /// The end of a block.
 pub(crate) type Place<'c> = BlockRef<'c, 'c>;
-
-/// Runs `work` in a new context. It can read the diagnostics so far.
-pub(crate) fn in_context<T>(work: impl FnOnce(&Context, &RefCell<Vec<Diagnostic>>) -> T) -> T {
-    let registry = DialectRegistry::new();
-    melior::utility::register_all_dialects(&registry);
-    let context = Context::new_with_registry(&registry, false);
-    // A dialect that a type loads later would misread its operations that were made before.
-    for dialect in [
-        "arith", "cf", "func", "gpu", "linalg", "llvm", "math", "memref", "scf", "tensor", "vector",
-    ] {
-        context.get_or_load_dialect(dialect);
-    }
-    // IREE's own `flow` and `stream`.
-    context.set_allow_unregistered_dialects(true);
-    let diagnostics = RefCell::new(Vec::new());
-    let handler = context.attach_diagnostic_handler(|diagnostic| {
-        let (location, message) = (diagnostic.location(), diagnostic.to_string());
-        let place = line_and_column(location);
-        diagnostics.borrow_mut().push(Diagnostic {
-            location: location.to_string(),
-            place,
-            message,
-        });
-        true
-    });
-    let result = work(&context, &diagnostics);
-    context.detach_diagnostic_handler(handler);
-    result
-}
-
-pub(crate) struct Diagnostic {
-    location: String,
-    pub place: Option<[usize; 2]>,
-    pub message: String,
-}
-
-pub(crate) fn line_and_column(location: Location) -> Option<[usize; 2]> {
-    if location.is_call_site() {
-        return line_and_column(location.call_site_callee());
-    }
-    location.is_file_line_col_range().then(|| {
-        [location.file_line_col_range_start_line(), location.file_line_col_range_start_column()]
-    })
-}
 
 /// The generic form, since IREE's MLIR is newer and has changed some short forms.
 pub(crate) fn print(module: &Module) -> Result<String, CompileError> {
@@ -104,6 +60,7 @@ fn module_in<T>(
 ) -> Result<(String, T), CompileError> {
     let module = Module::new(Location::unknown(context));
     let emitter = Emitter {
+        cpu: target.cpu(),
         is_gpu: target.is_gpu(),
         is_algebraic: target.cpu().is_none(),
         narrowing: target.machine.narrowing(),
@@ -135,6 +92,7 @@ fn module_in<T>(
 
 /// Appends operations to the current block.
 pub(crate) struct Emitter<'c> {
+    pub cpu: Option<&'static CpuTarget>,
     pub is_gpu: bool,
     /// Whether floats are simplified as if they were real numbers, as by GPU drivers and IREE's
     /// interpreter. `(x + c) - c` is then `x`, and every float equals itself.

@@ -1,27 +1,28 @@
-//! Takes the zero point out of a product of quantised data, so that a kernel can read the data's bytes.
+//! Turns an integer matmul or convolution of dequantised data into an `integer_gemm` on the codes.
 //!
 //! `(q - zero) * w` becomes `q * w - zero * sum(w)`. Integers wrap around, so the two are equal.
 
-use knok_run_ir::ElementType::{I8, I32, U8};
-use knok_run_ir::{BinaryOp, Dim, Graph, GraphBuilder, Op, Result, Tensor, ValueId, WindowAxis};
+use knok_run_ir::ElementType::{self, I8, I16, I32, U8};
+use knok_run_ir::rewrite::rewrite;
+use knok_run_ir::{Dim, Graph, GraphBuilder, Op, Result, Tensor, ValueId, WindowAxis};
 use knok_run_runtime::CpuTarget;
 
-use super::pattern::binary;
-use crate::cpu::{integers, narrowest_data};
+use super::simplify;
+use crate::Target;
+use crate::cpu::{dot_product_for, integers};
 
-pub(super) fn applies(graph: &Graph) -> bool {
-    let nodes = graph.walk(graph.body()).into_iter();
-    nodes
-        .filter(|node| matches!(node.op, Op::MatMul | Op::Conv { .. }))
-        .any(|node| graph.ty(node.results[0]).element == I32)
+pub(super) fn run(graph: Graph, target: &Target) -> Result<Graph> {
+    let is_integer_gemm = |op: &Op, result: &[ValueId]| {
+        matches!(op, Op::MatMul | Op::Conv { .. }) && graph.ty(result[0]).element == I32
+    };
+    let applies = graph.walk(graph.body()).iter().any(|node| is_integer_gemm(&node.op, &node.results));
+    match target.cpu().filter(|_| applies && target.kernels) {
+        Some(cpu) => simplify::run(&rewrite(&graph, &mut |b, op, x| rule(b, op, x, cpu))?),
+        None => Ok(graph),
+    }
 }
 
-pub(super) fn rule(
-    b: &mut GraphBuilder,
-    op: &Op,
-    operands: &[ValueId],
-    cpu: &CpuTarget,
-) -> Result<Option<ValueId>> {
+fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId], cpu: &CpuTarget) -> Result<Option<ValueId>> {
     let window = match op {
         Op::MatMul => &[][..],
         Op::Conv { window, groups: 1, .. } => window,
@@ -33,88 +34,67 @@ pub(super) fn rule(
             && !weights.is_empty()
     });
     let Some(weights) = weights.cloned() else { return Ok(None) };
-    let Some((mut bytes, mut zero)) = quantised(b, operands[0], window.is_empty())? else {
+    let Some((mut codes, mut zero)) = codes_and_zero(b, operands[0], window.is_empty())? else {
         return Ok(None);
     };
-    let element = narrowest_data(&weights, cpu);
-    if element == U8 && b.ty(bytes)?.element == I8 {
-        (bytes, zero) = (raised(b, bytes)?, raised(b, zero)?);
+    let given = b.ty(codes)?.element;
+    let holds_codes = |data: ElementType| data.bytes() >= given.bytes();
+    let element = dot_product_for(&weights, cpu, holds_codes).map_or(I32, |dot| dot.data);
+    if element != given && element.bytes() == given.bytes() {
+        (codes, zero) = (recentred(b, codes, element)?, recentred(b, zero, element)?);
     }
 
-    // The window's padding stands for a zero, and the depth is filled up to whole words.
+    // The window's padding holds the zero point, and the depth is filled up to whole 32-bit lanes.
     let (columns, depth) = (weights.shape()[window.len() + 1], weights.shape()[window.len()]);
     let filling = (Dim::from(0), Dim::from(depth.wrapping_neg() % (I32.bytes() / element.bytes())));
     let nothing = |count: usize| vec![(Dim::from(0), Dim::from(0)); count];
-    let mut padding = nothing(b.ty(bytes)?.rank() - 1 - window.len());
+    let mut padding = nothing(b.ty(codes)?.rank() - 1 - window.len());
     padding.extend(window.iter().map(|axis| (axis.before.clone(), axis.after.clone())));
     padding.push(filling.clone());
-    let filler = if window.is_empty() { b.scalar_like(bytes, 0.0)? } else { zero };
-    let data = b.pad(bytes, padding, filler)?;
+    let filler = if window.is_empty() { b.scalar_like(codes, 0.0)? } else { zero };
+    let data = b.pad(codes, padding, filler)?;
     let data = b.convert(data, element)?;
-    let data = b.convert(data, I32)?;
     let filler = b.scalar_like(operands[1], 0.0)?;
     let right =
         b.pad(operands[1], [nothing(window.len()), vec![filling], nothing(1)].concat(), filler)?;
+    let window = window.iter().map(WindowAxis::unpadded).collect();
+    let product = b.op(Op::IntegerGemm { window }, &[data, right])?;
 
-    let mut op = op.clone();
-    if let Op::Conv { window, .. } = &mut op {
-        *window = window.iter().map(WindowAxis::unpadded).collect();
-    }
-    let product = b.op(op, &[data, right])?;
-    let mut sums = vec![0_i32; columns];
+    let mut column_sums = vec![0_i32; columns];
     for (position, weight) in integers(&weights).enumerate() {
-        sums[position % columns] = sums[position % columns].wrapping_add(weight);
+        column_sums[position % columns] = column_sums[position % columns].wrapping_add(weight);
     }
-    let (sums, zero) = (
-        b.constant(Tensor::new([columns], sums).map_err(|error| b.error(error.to_string()))?),
-        b.convert(zero, I32)?,
-    );
-    let excess = b.mul(zero, sums)?;
+    let (column_sums, zero) = (b.constant(Tensor::new([columns], column_sums)?), b.convert(zero, I32)?);
+    let excess = b.mul(zero, column_sums)?;
     b.sub(product, excess).map(Some)
 }
 
-/// The bytes and the zero point that `value` is the difference of. `by_row` allows several zero points.
-fn quantised(
-    b: &mut GraphBuilder,
-    value: ValueId,
-    by_row: bool,
-) -> Result<Option<(ValueId, ValueId)>> {
+/// Matches a `dequantize` with a scale of one. `by_row` allows a zero point for each row.
+fn codes_and_zero(b: &mut GraphBuilder, value: ValueId, by_row: bool) -> Result<Option<(ValueId, ValueId)>> {
     let graph = b.graph();
-    if let Some((Op::Transpose(order), &[x])) = graph.definition(value) {
-        let order = order.clone();
-        let found = quantised(b, x, false)?;
-        return found.map(|(bytes, zero)| Ok((b.transpose(bytes, &order)?, zero))).transpose();
+    match graph.definition(value) {
+        Some((Op::Transpose(order), &[x])) => {
+            let order = order.clone();
+            let found = codes_and_zero(b, x, false)?;
+            found.map(|(codes, zero)| Ok((b.transpose(codes, &order)?, zero))).transpose()
+        }
+        Some((Op::Dequantize, &[codes, scale, zero]))
+            if graph.splat(scale) == Some(1.0) && [U8, I8, I16].contains(&graph.ty(codes).element) =>
+        {
+            let zero = graph.before_broadcast(zero);
+            match graph.ty(zero) {
+                ty if ty.count().is(1) => Ok(Some((codes, b.reshape(zero, [0; 0])?))),
+                ty if by_row && ty.shape.last().is_some_and(|size| size.is(1)) => Ok(Some((codes, zero))),
+                _ => Ok(None),
+            }
+        }
+        _ => Ok(None),
     }
-    let before_widening = |value: ValueId| match graph.definition(value)? {
-        (Op::Convert(_), &[x]) if [U8, I8].contains(&graph.ty(x).element) => Some(x),
-        _ => None,
-    };
-    let difference = binary(graph, value, BinaryOp::Sub);
-    let Some(bytes) = before_widening(difference.map_or(value, |(x, _)| x)) else {
-        return Ok(None);
-    };
-    let Some(zero) = difference.map(|(_, zero)| graph.before_broadcast(zero)) else {
-        return Ok(Some((bytes, b.scalar_like(bytes, 0.0)?)));
-    };
-    let (element, ty) = (graph.ty(bytes).element, graph.ty(zero));
-    let (low, high) = element.integer_range();
-    let is_byte = before_widening(zero).is_some_and(|byte| graph.ty(byte).element == element)
-        || graph
-            .constant(zero)
-            .is_some_and(|zero| integers(zero).all(|zero| (low..=high).contains(&zero.into())));
-    let shape = match ty.shape.last() {
-        _ if !is_byte => return Ok(None),
-        _ if ty.count().is(1) => Vec::new(),
-        Some(size) if by_row && size.is(1) => ty.shape.clone(),
-        _ => return Ok(None),
-    };
-    let zero = b.convert(zero, element)?;
-    Ok(Some((bytes, b.reshape(zero, shape)?)))
 }
 
-/// Signed bytes plus 128.
-fn raised(b: &mut GraphBuilder, bytes: ValueId) -> Result<ValueId> {
-    let unsigned = b.convert(bytes, U8)?;
-    let offset = b.scalar_like(unsigned, 128.0)?;
-    b.add(unsigned, offset)
+/// Shifts codes into the range of the type with the same width and the other signedness.
+fn recentred(b: &mut GraphBuilder, codes: ValueId, to: ElementType) -> Result<ValueId> {
+    let (from, wrapped) = (b.ty(codes)?.element, b.convert(codes, to)?);
+    let offset = b.scalar_like(wrapped, (to.integer_range().0 - from.integer_range().0) as f64)?;
+    b.add(wrapped, offset)
 }

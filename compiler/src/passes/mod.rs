@@ -1,6 +1,7 @@
 //! Rewrites of the graph before it is lowered.
 
 mod attention;
+mod cse;
 mod expand;
 mod gelu;
 mod integers;
@@ -10,12 +11,12 @@ mod mean;
 mod narrow;
 mod pattern;
 mod pin;
-mod share;
 mod simplify;
 mod softmax;
 mod stages;
 mod trim;
 mod widen;
+mod zero_point;
 
 use knok_run_ir::rewrite::rewrite;
 use knok_run_ir::{Graph, Result};
@@ -42,21 +43,17 @@ const fn optional(name: &'static str, run: fn(Graph, &Target) -> Result<Graph>) 
 pub const PASSES: &[Pass] = &[
     optional("pin", |graph, _| Ok(pin::run(graph))),
     optional("simplify", |graph, _| simplify::run(&graph)),
-    optional("share", |graph, _| share::run(&graph)),
+    optional("cse", |graph, _| cse::run(&graph)),
     optional("recognise", |graph, _| recognise(&graph)),
     needed("widen", |graph, _| rewrite(&graph, &mut widen::rule)),
-    needed("expand", expand::run),
+    needed("expand", expand::layers),
     needed("layout", |graph, _| layout::run(&graph)),
     // Nothing else removes the tensors that have no elements.
     needed("simplify", |graph, _| simplify::run(&graph)),
-    optional("integers", |graph, target| match target.kernel_cpu() {
-        Some(cpu) if integers::applies(&graph) => {
-            simplify::run(&rewrite(&graph, &mut |b, op, x| integers::rule(b, op, x, cpu))?)
-        }
-        _ => Ok(graph),
-    }),
-    optional("share", |graph, _| share::run(&graph)),
-    needed("dequantise", expand::quantised),
+    optional("integers", integers::run),
+    needed("expand_qdq", expand::qdq),
+    optional("cse", |graph, _| cse::run(&graph)),
+    needed("expand_packed", expand::packed_weights),
     needed("narrow", narrow::run),
     optional("stages", |graph, target| match target.is_gpu() {
         true => rewrite(&graph, &mut stages::rule),
@@ -72,12 +69,13 @@ pub fn optimise(graph: &Graph, target: &Target) -> Result<Graph> {
 
 fn recognise(graph: &Graph) -> Result<Graph> {
     rewrite(graph, &mut |b, op, operands| {
-        // GELU comes last, since it takes every product.
+        // GELU comes last, since it matches any multiplication.
         let rules = [
             mean::recognise,
             layer_norm::recognise,
             attention::recognise,
             softmax::recognise,
+            zero_point::recognise,
             trim::rule,
             gelu::recognise,
         ];

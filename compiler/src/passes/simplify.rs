@@ -13,7 +13,7 @@ use super::pattern::either_way;
 /// A fold may grow its operands up to this many elements. Beyond that it only replaces them.
 const FREELY_FOLDED_ELEMENTS: usize = 1 << 16;
 
-/// The evaluator is slow, so products and pools above this many steps are left to the device.
+/// The evaluator is slow, so GEMMs and pools above this many steps are left to the device.
 const MAX_FOLDED_STEPS: usize = 1 << 22;
 
 /// Longer concatenations are made of groups. Densely connected layers then share those.
@@ -204,7 +204,9 @@ fn unchanged_operand(graph: &Graph, op: &Op, operands: &[ValueId]) -> Option<Val
 ///
 /// A node that fails to evaluate stays: it may be in a branch that never runs.
 fn fold(graph: &Graph, op: &Op, operands: &[ValueId], ty: &TensorType) -> Option<Tensor> {
-    if matches!(op, Op::Broadcast(_)) {
+    // Quantised weights stay codes until `expand_qdq`, so that passes can match them.
+    let is_quantised = *op == Op::Dequantize && ty.element.is_float() && !ty.count().is(1);
+    if matches!(op, Op::Broadcast(_)) || is_quantised {
         return None;
     }
     let count = |ty: &TensorType| ty.count().as_usize();
@@ -218,7 +220,7 @@ fn fold(graph: &Graph, op: &Op, operands: &[ValueId], ty: &TensorType) -> Option
             count(ty)?.saturating_mul(graph.ty(operands[0]).shape.last()?.as_usize()?)
         }
         Op::Pool { .. } => count(ty)?.saturating_mul(op.taps()),
-        Op::Conv { .. } | Op::Attention { .. } => {
+        Op::Conv { .. } | Op::IntegerGemm { .. } | Op::Attention { .. } => {
             count(ty)?.saturating_mul(count(graph.ty(operands[1]))?)
         }
         _ => 0,

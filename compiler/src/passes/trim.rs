@@ -1,6 +1,6 @@
 //! Drops the taps of a convolution that only ever meet padding, as under a large dilation.
 
-use knok_run_ir::{ElementType, GraphBuilder, Op, Result, ValueId, WindowAxis};
+use knok_run_ir::{ElementType, Graph, GraphBuilder, Op, Result, ValueId, WindowAxis};
 
 use crate::cpu::is_finite;
 
@@ -13,13 +13,7 @@ pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Resul
         size.as_usize().and_then(|size| trimmed(axis, size)).unwrap_or((0, axis.clone()))
     });
     let (firsts, trimmed): (Vec<_>, Vec<_>) = kept.unzip();
-    // Zero times an infinite weight is not zero.
-    let is_finite = |weights| {
-        b.graph()
-            .constant(weights)
-            .is_some_and(|w| w.element_type() == ElementType::F32 && is_finite(w))
-    };
-    if trimmed == *window || !is_finite(weights) {
+    if trimmed == *window || !are_finite(b.graph(), weights) {
         return Ok(None);
     }
     let axes = Vec::from_iter(0..window.len() as isize + 2);
@@ -27,6 +21,20 @@ pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Resul
         weights = b.slice(weights, axis, first, &own.size, 1)?;
     }
     b.op(Op::Conv { window: trimmed, groups: *groups, layout: *layout }, &[x, weights]).map(Some)
+}
+
+/// Zero times an infinite weight is not zero.
+fn are_finite(graph: &Graph, weights: ValueId) -> bool {
+    let floats = |x| graph.constant(x).filter(|tensor| tensor.element_type() == ElementType::F32);
+    match graph.definition(weights) {
+        Some((Op::Dequantize, &[codes, scale, _])) => {
+            // No difference of two integers overflows when it is scaled by this.
+            let is_small = |scale: &f64| scale.abs() < 2_f64.powi(60);
+            let scales = floats(graph.before_broadcast(scale));
+            graph.ty(codes).element.is_integer() && scales.is_some_and(|scales| scales.to_floats().iter().all(is_small))
+        }
+        _ => floats(weights).is_some_and(is_finite),
+    }
 }
 
 /// The first tap that is kept, and the window of those that are.

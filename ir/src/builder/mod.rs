@@ -133,7 +133,7 @@ impl GraphBuilder {
         schedule: Schedule,
     ) -> Result<()> {
         let refusal = |reason: String| GraphError::new(&Source::default(), reason);
-        let node = self.graph.producer(value).filter(|node| Schedule::applies_to(&node.op));
+        let node = self.graph.producer(value).filter(|node| node.op.is_gemm());
         let node =
             node.ok_or_else(|| refusal("only a product or a convolution has a schedule".into()))?;
         if node.source.schedule(processor) != Schedule::default() {

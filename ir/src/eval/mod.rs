@@ -12,8 +12,8 @@ use std::collections::HashMap;
 
 use crate::verify::Verifier;
 use crate::{
-    Bindings, Condition, Dim, Graph, GraphError, MAX_MEASURED, Op, Region, Result, Source, Tensor,
-    ValueId,
+    Bindings, Condition, Dim, Graph, GraphBuilder, GraphError, MAX_MEASURED, Op, Region, Result, Source, Tensor,
+    ValueId, composite,
 };
 
 /// The evaluator holds 16 bytes for each element, so it refuses what could exhaust the memory.
@@ -140,6 +140,7 @@ pub fn apply(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
         Op::Reduce { .. } | Op::Pool { .. } | Op::MatMul | Op::Conv { .. } => {
             layers::accumulate(op, operands, &shape)
         }
+        Op::Quantize { .. } | Op::Dequantize | Op::IntegerGemm { .. } => by_expansion(op, operands),
         Op::Scatter(combiner) => movement::scatter(operands, *combiner),
         Op::Sort { descending, .. } => order::sort(&operands[0], *descending, &shape),
         Op::Cumulate { combiner, axis } => order::cumulate(&operands[0], *combiner, *axis),
@@ -150,6 +151,15 @@ pub fn apply(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
         | Op::If(_)
         | Op::While(_) => Err(failure("this operation needs a whole graph")),
     }
+}
+
+/// For a composite that is defined by its expansion, with the rounding of each step.
+fn by_expansion(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
+    let mut b = GraphBuilder::new();
+    let operands = Vec::from_iter(operands.iter().map(|tensor| b.constant(tensor.clone())));
+    let result = composite::expand(&mut b, op, &operands)?;
+    b.output("", result.ok_or_else(|| failure("this operation is no composite"))?)?;
+    Ok(evaluate(&b.finish()?, &[])?.remove(0))
 }
 
 fn failure(message: impl Into<String>) -> GraphError {

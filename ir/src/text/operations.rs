@@ -48,6 +48,10 @@ impl<'a> Attributes<'_, 'a> {
 
     fn window(&mut self) -> Result<(Layout, Vec<WindowAxis>)> {
         let layout = self.text.word("a layout", Layout::from_word)?;
+        Ok((layout, self.window_axes()?))
+    }
+
+    fn window_axes(&mut self) -> Result<Vec<WindowAxis>> {
         let sizes = self.attributes("sizes", Cursor::size)?;
         let mut window = Window::new();
         if self.text.at("strides") {
@@ -59,7 +63,7 @@ impl<'a> Attributes<'_, 'a> {
         if self.text.at("before") {
             window = window.padding(self.padding()?);
         }
-        Ok((layout, window.axes(&sizes).map_err(|reason| self.text.error(reason))?))
+        window.axes(&sizes).map_err(|reason| self.text.error(reason))
     }
 
     fn constant(&mut self, ty: &TensorType) -> Result<Tensor> {
@@ -165,6 +169,10 @@ impl<'a> Attributes<'_, 'a> {
             "quantised_matmul" => {
                 Op::QuantisedMatMul { bits: self.attribute("bits", Cursor::number)? }
             }
+            "quantize" => Op::Quantize { rounds_last: self.text.eat("rounds_last") },
+            "dequantize" => Op::Dequantize,
+            "integer_gemm" if self.text.at("sizes") => Op::IntegerGemm { window: self.window_axes()? },
+            "integer_gemm" => Op::IntegerGemm { window: Vec::new() },
             "measure" => Op::Measure(self.attribute("as", Cursor::string)?),
             "call_number" => Op::CallNumber,
             "parts" => Op::Parts,

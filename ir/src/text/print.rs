@@ -74,23 +74,16 @@ pub(crate) fn print(graph: &Graph) -> String {
         let words = [word(" optional", group.optional), word(" sequence", group.sequence)].concat();
         printer.line(0, format!("group {:?}{words} {}", group.name, group.length));
     }
-    for node in graph.walk(graph.body()).iter().filter(|node| Schedule::applies_to(&node.op)) {
+    for node in graph.walk(graph.body()).iter().filter(|node| node.op.is_gemm()) {
         for &processor in Processor::ALL {
-            if let Some(wishes) = schedule(node.source.schedule(processor)) {
+            let hint = node.source.schedule(processor);
+            if hint != Schedule::default() {
                 let value = printer.uses(&node.results);
-                printer.line(0, format!("schedule {} {value}{wishes}", processor.word()));
+                printer.line(0, format!("schedule {} {value} {hint}", processor.word()));
             }
         }
     }
     printer.text
-}
-
-fn schedule(Schedule { algorithm, tile }: Schedule) -> Option<String> {
-    let algorithm = algorithm.map(|algorithm| format!(" algorithm={}", algorithm.word()));
-    algorithm
-        .into_iter()
-        .chain(tile.map(|tile| format!(" tile={}", list(tile))))
-        .reduce(|a, b| a + &b)
 }
 
 struct Printer<'a> {
@@ -209,6 +202,10 @@ fn operation(op: &Op) -> (&'static str, String) {
         Op::Require { .. } => bare("require"),
         Op::CallNumber => bare("call_number"),
         Op::Bitcast(_) => bare("bitcast"),
+        Op::Quantize { rounds_last } => ("quantize", ["", " rounds_last"][usize::from(*rounds_last)].to_owned()),
+        Op::Dequantize => bare("dequantize"),
+        Op::IntegerGemm { window: axes } if axes.is_empty() => bare("integer_gemm"),
+        Op::IntegerGemm { window: axes } => ("integer_gemm", window(axes)),
         Op::Parts => bare("parts"),
         Op::Complex => bare("complex"),
         Op::Scatter(combiner) => {

@@ -5,38 +5,33 @@
 //! decoding never copies its cache.
 
 mod running;
+mod select;
 mod single;
 mod tiled;
 
 use knok_run_ir::{Dim, element_count};
 use knok_run_runtime::CpuTarget;
 
-use super::frame::Mask;
 use super::schedule::{self, PRODUCTS_PER_ELEMENT};
 use super::tile::Tile;
 use super::view::{Axes, View};
-use super::{Frame, Kernel, Memory};
+use crate::kernel::{Frame, VectorKernel, Mask, Memory};
 use crate::mlir::{Emitter, Index, Number};
 use running::Running;
+pub(super) use select::select;
 
 /// The scratch of a block of keys and values, and that of the results of a block of queries.
 const BLOCK_ELEMENTS: usize = 32 << 10;
 const MOST_KEYS: usize = 256;
 
 /// Bounds the scratch.
-const MOST_HEAD_ELEMENTS: usize = 2 << 10;
+const MAX_HEAD_ELEMENTS: usize = 2 << 10;
 
 /// More pay for packing the keys and values.
 const FEW_QUERIES: usize = 3;
 
-/// The scratch grows with the head sizes, so those must be constants, and not too large.
-pub(super) fn fits_scratch(q: &[Dim], v: &[Dim]) -> bool {
-    let sizes = q[q.len() - 1].as_usize().zip(v[v.len() - 1].as_usize());
-    sizes.is_some_and(|(key, value)| key + value <= MOST_HEAD_ELEMENTS)
-}
-
 /// A batch of matrices inside some buffer.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Matrices {
     start: Dim,
     heads: Axes,
@@ -44,8 +39,8 @@ struct Matrices {
     column_stride: Dim,
 }
 
-#[derive(Debug)]
-pub(crate) struct Attention {
+#[derive(Clone, Debug)]
+struct Attention {
     heads: Dim,
     queries: Dim,
     keys: Dim,
@@ -62,7 +57,7 @@ pub(crate) struct Attention {
 }
 
 impl Attention {
-    pub fn new(
+    fn new(
         [q, k, v]: [&[Dim]; 3],
         views: &[View],
         scale: f64,
@@ -125,7 +120,7 @@ impl Attention {
     }
 }
 
-impl Kernel for Attention {
+impl VectorKernel for Attention {
     fn name(&self) -> &'static str {
         "attention"
     }

@@ -1,7 +1,7 @@
 //! The softmax of some queries over keys that come in blocks.
 
 use super::{Attention, Operands};
-use crate::cpu::{Frame, Memory};
+use crate::kernel::{Frame, Memory};
 use crate::mlir::{Index, Number, exp_of_nonpositive};
 
 /// Each query that is under way has a slot.

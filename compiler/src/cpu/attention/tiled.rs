@@ -1,10 +1,8 @@
 //! Attention for many queries: two matrix products with a packed block of keys and values.
 
 use super::{Attention, Matrix, Operands, Running};
-use crate::cpu::frame::transposed;
-use crate::cpu::split::Range;
 use crate::cpu::tile::Tile;
-use crate::cpu::{Frame, Memory};
+use crate::kernel::{Frame, Memory, Range, transposed};
 use crate::mlir::{Index, Number};
 
 pub(super) struct Packed<'a, 'c> {

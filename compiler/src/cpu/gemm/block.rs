@@ -5,9 +5,8 @@ use knok_run_ir::ElementType;
 use super::Gemm;
 use super::weights::Storage;
 use crate::cpu::schedule::{GemmSchedule, MOST_BLOCK_TILES};
-use crate::cpu::split::Range;
 use crate::cpu::tile::{Lookahead, Tile};
-use crate::cpu::{Frame, Memory};
+use crate::kernel::{Frame, Memory, Range};
 use crate::mlir::{Index, Number};
 
 /// Some rows of one batch. A strip is a panel of any group.
@@ -108,7 +107,7 @@ impl<'c> Block<'_, 'c> {
             Storage::Codes(codes) => {
                 codes.widen(frame, tile, start, self.pass_depth() / codes.block, target)
             }
-            Storage::Floats(_) | Storage::Words => {
+            Storage::Floats(_) | Storage::Integers => {
                 frame.e.each((0, self.pass_depth() * tile.width()), tile.lanes, |at| {
                     target.store(at, frame.inputs[1].load(start + at).convert(ElementType::F32))
                 })

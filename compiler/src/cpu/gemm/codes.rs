@@ -7,7 +7,7 @@ use knok_run_ir::ElementType::{F32, I32};
 use knok_run_ir::Tensor;
 
 use crate::cpu::tile::Tile;
-use crate::cpu::{Frame, Memory};
+use crate::kernel::{Frame, Memory};
 use crate::mlir::{Index, Number};
 
 const WORD_BITS: usize = 32;

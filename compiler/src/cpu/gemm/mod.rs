@@ -1,34 +1,36 @@
-//! One kernel for matrix products and convolutions.
+//! One kernel for matmuls and convolutions.
 //!
 //! A row of the result is a pixel, and its depth is the window times the channels. Row addresses are
 //! computed, so no im2col copy exists. The right-hand side comes packed in panels.
 
 mod block;
 mod codes;
+mod float;
+mod integer;
 mod pack;
 mod row;
 mod weights;
-mod words;
 
 use knok_run_ir::schedule::{Algorithm, Schedule};
 use knok_run_ir::{Dim, Layout, WindowAxis, element_count, row_major_strides};
 use knok_run_runtime::CpuTarget;
 
-use super::epilogue::Epilogue;
 use super::schedule::{GemmSchedule, GemmSizes, PRODUCTS_PER_ELEMENT, estimate};
 use super::tile::MOST_UNROLLED;
 use super::view::Axes;
-use super::{Frame, Kernel};
+use crate::kernel::{Epilogue, Frame, VectorKernel};
 use crate::mlir::{Emitter, Index};
+pub(super) use float::select as select_float;
+pub(super) use integer::select as select_integer;
+pub(crate) use integer::{dot_product_for, integers};
 pub(crate) use pack::Pack;
 use weights::Storage;
 pub(crate) use weights::{Weights, floats, is_finite};
-pub(crate) use words::{Words, integers, narrowest_data};
 
 /// With a lesser depth, a tile is over too soon to hide arithmetic on run-time sizes.
 const LEAST_SHARED_DEPTH: usize = 64;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Gemm {
     /// How many right-hand matrices there are, each with `rows` rows of its own.
     batches: Dim,
@@ -42,15 +44,15 @@ pub(crate) struct Gemm {
     /// A row is `taps` runs of `run` neighbouring elements.
     taps: Axes,
     run: Dim,
-    /// Whether it is a matrix product whose rows may be just one.
+    /// Whether it is a matmul whose rows may be just one.
     may_have_one_row: bool,
     storage: Storage,
     schedule: GemmSchedule,
     epilogue: Epilogue,
 }
 
-/// A product before it is scheduled.
-struct Product {
+/// A GEMM before it is scheduled.
+struct Problem {
     batches: Dim,
     groups: usize,
     columns: Dim,
@@ -69,7 +71,7 @@ impl Gemm {
         left: &[Dim],
         right: &Weights,
         epilogue: Epilogue,
-        wish: Schedule,
+        hint: Schedule,
         cpu: &CpuTarget,
     ) -> Self {
         let (outer, shape) = (&left[..left.len() - 1], right.shape());
@@ -77,7 +79,7 @@ impl Gemm {
         let (depth, columns) = (matrix[0].clone(), matrix[1].clone());
         let rows = element_count(&outer[batch.len()..]);
         let may_have_one_row = rows.as_usize().is_none_or(|rows| rows == 1);
-        let product = Product {
+        let problem = Problem {
             batches: element_count(batch),
             groups: 1,
             columns,
@@ -88,7 +90,7 @@ impl Gemm {
             depth: Axes::merged([(depth.clone(), 1.into())]),
             fresh_per_row: depth,
         };
-        Self { may_have_one_row, ..Self::scheduled(product, epilogue, wish, cpu) }
+        Self { may_have_one_row, ..Self::scheduled(problem, epilogue, hint, cpu) }
     }
 
     /// `padded` is the shape of the input with its padding. Channels are last.
@@ -98,7 +100,7 @@ impl Gemm {
         window: &[WindowAxis],
         groups: usize,
         epilogue: Epilogue,
-        wish: Schedule,
+        hint: Schedule,
         cpu: &CpuTarget,
     ) -> Self {
         let (strides, shape) = (row_major_strides(padded), weights.shape());
@@ -110,7 +112,7 @@ impl Gemm {
         let row_starts =
             Axes::merged([(padded[0].clone(), strides[0].clone())].into_iter().chain(positions));
         let taps = spatial().map(|((axis, _), stride)| (axis.size.clone(), stride * axis.dilation));
-        let product = Product {
+        let problem = Problem {
             batches: 1.into(),
             groups,
             columns: outputs.floor_div(groups),
@@ -121,17 +123,17 @@ impl Gemm {
             fresh_per_row: window.iter().fold(channels.clone(), |fresh, axis| {
                 fresh * estimate(&axis.size).min(axis.stride)
             }),
-            storage: if matches!(weights, Weights::Words(_)) {
-                Storage::Words
+            storage: if matches!(weights, Weights::Integers(_)) {
+                Storage::Integers
             } else {
                 Storage::PLAIN
             },
         };
-        Self::scheduled(product, epilogue, wish, cpu)
+        Self::scheduled(problem, epilogue, hint, cpu)
     }
 
-    fn scheduled(product: Product, epilogue: Epilogue, wish: Schedule, cpu: &CpuTarget) -> Self {
-        let Product {
+    fn scheduled(problem: Problem, epilogue: Epilogue, hint: Schedule, cpu: &CpuTarget) -> Self {
+        let Problem {
             batches,
             groups,
             columns,
@@ -141,7 +143,7 @@ impl Gemm {
             depth: mut taps,
             fresh_per_row,
             storage,
-        } = product;
+        } = problem;
         let mut run =
             taps.0.pop_if(|(_, stride)| stride.is(1)).map_or(1.into(), |(count, _)| count);
         let sizes = GemmSizes {
@@ -153,7 +155,7 @@ impl Gemm {
             fresh_per_row: &fresh_per_row,
             widened_in: storage.widened_in(),
         };
-        let (schedule, run_pieces) = GemmSchedule::new(&sizes, wish, cpu);
+        let (schedule, run_pieces) = GemmSchedule::new(&sizes, hint, cpu);
         if run_pieces > 1 {
             run = run.floor_div(run_pieces);
             taps.0.push((run_pieces.into(), run.clone()));
@@ -193,7 +195,7 @@ impl Gemm {
     }
 }
 
-impl Kernel for Gemm {
+impl VectorKernel for Gemm {
     fn name(&self) -> &'static str {
         "gemm"
     }

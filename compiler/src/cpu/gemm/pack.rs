@@ -3,12 +3,12 @@
 use knok_run_ir::{Dim, ElementType, Tensor, TensorType, f16};
 use knok_run_runtime::bundle::Panels;
 
-use crate::cpu::{Frame, Kernel};
+use crate::kernel::{Frame, VectorKernel};
 use crate::mlir::{Emitter, Index};
 
 /// From `[batches, depth, groups, columns]` to `[batches, groups, panels, depth, width]`. The last
 /// panel is filled up with zeros.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Pack {
     pub batches: Dim,
     pub depth: Dim,
@@ -79,7 +79,7 @@ impl Pack {
     }
 }
 
-impl Kernel for Pack {
+impl VectorKernel for Pack {
     fn name(&self) -> &'static str {
         "pack"
     }

@@ -1,12 +1,13 @@
-//! The right-hand side of a product as the graph holds it, and how compactly it can be stored.
+//! The right-hand side of a GEMM as the graph holds it, and how compactly it can be stored.
 
-use knok_run_ir::{Dim, ElementType, Graph, Node, Op, Tensor, ValueId, f16};
+use knok_run_ir::{Dim, ElementType, Graph, Node, Tensor, TensorType, ValueId, f16};
 use knok_run_runtime::CpuTarget;
 
 use super::codes::Codes;
 use super::pack::Pack;
+use crate::kernel::{Call, Code, Input};
 
-/// With more rows the arithmetic takes the time, and not fetching the weights.
+/// With more rows a GEMM is compute-bound, and smaller weights gain nothing.
 const MAX_ROWS_OF_HALVES: usize = 32;
 
 /// What the depth of 16-bit weights is a multiple of, so that it can be cut into even passes.
@@ -18,14 +19,14 @@ pub(crate) enum Storage {
     /// `f32`, or a 16-bit type that holds every weight exactly.
     Floats(ElementType),
     Codes(Codes),
-    /// Integers, as many to a word as those of the data.
-    Words,
+    /// Integers, as many to a 32-bit lane as those of the data.
+    Integers,
 }
 
 pub(crate) enum Weights<'g> {
     Floats { shape: &'g [Dim], constant: Option<&'g Tensor> },
     Quantised { format: Codes, codes: &'g Tensor, scales: &'g Tensor, zeros: &'g Tensor },
-    Words(Tensor),
+    Integers(Tensor),
 }
 
 impl Storage {
@@ -36,14 +37,14 @@ impl Storage {
         match self {
             Self::Floats(element) => (element != ElementType::F32).then_some(HALF_UNIT),
             Self::Codes(codes) => Some(codes.block),
-            Self::Words => None,
+            Self::Integers => None,
         }
     }
 
     /// The length of one column over a unit of depth, in stored elements, and that unit.
     pub(super) fn density(self) -> (usize, usize) {
         match self {
-            Self::Floats(_) | Self::Words => (1, 1),
+            Self::Floats(_) | Self::Integers => (1, 1),
             Self::Codes(codes) => (codes.words_in_a_block(), codes.block),
         }
     }
@@ -51,26 +52,19 @@ impl Storage {
     pub(super) fn element(self) -> ElementType {
         match self {
             Self::Floats(element) => element,
-            Self::Codes(_) | Self::Words => ElementType::I32,
+            Self::Codes(_) | Self::Integers => ElementType::I32,
         }
     }
 
-    /// The type of the sums.
+    /// The type of the accumulators.
     pub(super) fn sums(self) -> ElementType {
-        if matches!(self, Self::Words) { ElementType::I32 } else { ElementType::F32 }
+        if matches!(self, Self::Integers) { ElementType::I32 } else { ElementType::F32 }
     }
 }
 
 impl<'g> Weights<'g> {
-    /// Those of a product or convolution that has a kernel.
-    pub fn of(graph: &'g Graph, node: &Node) -> Self {
-        let (shape, constant) =
-            (&graph.ty(node.operands[1]).shape, graph.constant(node.operands[1]));
-        match node.op {
-            Op::QuantisedMatMul { bits } => Self::quantised(graph, &node.operands[1..], bits),
-            _ => None,
-        }
-        .unwrap_or(Self::Floats { shape, constant })
+    pub fn floats(graph: &'g Graph, value: ValueId) -> Self {
+        Self::Floats { shape: &graph.ty(value).shape, constant: graph.constant(value) }
     }
 
     /// Constant codes, scales and zeros, in blocks that the kernel takes.
@@ -90,12 +84,12 @@ impl<'g> Weights<'g> {
             Self::Quantised { format, scales, .. } => {
                 vec![(scales.shape()[1] * format.block).into(), scales.shape()[0].into()]
             }
-            Self::Words(words) => words.ty().shape,
+            Self::Integers(integers) => integers.ty().shape,
         }
     }
 
-    /// Few rows take as long as their weights take to fetch. Many models were trained in 16 bits,
-    /// so half of what they hold as `f32` is zeros.
+    /// A GEMM of few rows is memory-bound. Many models were trained in 16 bits, so 16 bits hold
+    /// their `f32` weights exactly.
     pub(super) fn storage(&self, rows: &Dim, cpu: &CpuTarget) -> Storage {
         let weights = match self {
             Self::Quantised { format, .. } => return Storage::Codes(*format),
@@ -106,7 +100,7 @@ impl<'g> Weights<'g> {
                 weights
             }
             Self::Floats { .. } => return Storage::PLAIN,
-            Self::Words(_) => return Storage::Words,
+            Self::Integers(_) => return Storage::Integers,
         };
         let values = || floats(weights);
         Storage::Floats(if values().all(|value| value.to_bits() as u16 == 0) {
@@ -118,7 +112,19 @@ impl<'g> Weights<'g> {
         })
     }
 
-    pub fn packed_length(&self, pack: &Pack) -> Dim {
+    /// The weights of `node` in panels: packed at compile time if they are constant, or else in each
+    /// call.
+    pub fn packed_input(self, graph: &Graph, node: &Node, pack: Pack) -> Input<'g> {
+        let (sources, ty) = (&node.operands[1..], TensorType::new(pack.element, [self.packed_length(&pack)]));
+        if matches!(self, Self::Floats { constant: None, .. }) {
+            let inputs = Input::values(sources);
+            return Input::Call(Call { code: Code::vector(pack), inputs, result: ty });
+        }
+        let (recipe, form) = (format!("{pack:?}"), (ty, pack.layout()));
+        Input::prepacked(graph, sources, &recipe, form, move || self.packed(&pack))
+    }
+
+    fn packed_length(&self, pack: &Pack) -> Dim {
         match self {
             Self::Quantised { format, .. } => {
                 pack.length().floor_div(format.block) * format.words_in_a_block()
@@ -128,10 +134,10 @@ impl<'g> Weights<'g> {
     }
 
     /// The weights as `pack` lays them out. They must be constant.
-    pub fn packed(&self, pack: &Pack) -> Tensor {
+    fn packed(&self, pack: &Pack) -> Tensor {
         match self {
             Self::Floats { constant, .. } => constant.and_then(|constant| pack.apply(constant)),
-            Self::Words(words) => pack.apply(words),
+            Self::Integers(integers) => pack.apply(integers),
             Self::Quantised { format, codes, scales, zeros } => {
                 format.pack(codes, [scales, zeros], pack.width)
             }

@@ -9,6 +9,8 @@ use knok_run_ir::{
     row_major_strides,
 };
 
+use crate::kernel::is_vectorisable;
+
 /// Bounds the code of a kernel, and the depth of the search.
 const MAX_VISITS: usize = 160;
 
@@ -68,7 +70,7 @@ struct Inliner<'a> {
     /// Whether no other kernel has taken a node.
     is_open: &'a dyn Fn(NodeId) -> bool,
     /// The nodes that nothing outside the kernel reads.
-    owned: &'a HashSet<NodeId>,
+    private: &'a HashSet<NodeId>,
     loops: usize,
     terms: Vec<Term>,
     inputs: Vec<ValueId>,
@@ -97,11 +99,11 @@ pub(super) fn expression(
     graph: &Graph,
     root: ValueId,
     is_open: &dyn Fn(NodeId) -> bool,
-    owned: &HashSet<NodeId>,
+    private: &HashSet<NodeId>,
 ) -> Option<Expression> {
     let loops = graph.ty(root).rank();
     let (terms, inputs, visited) = Default::default();
-    let mut inliner = Inliner { graph, is_open, owned, loops, terms, inputs, visited, visits: 0 };
+    let mut inliner = Inliner { graph, is_open, private, loops, terms, inputs, visited, visits: 0 };
     let along = |axis| Affine {
         start: 0.into(),
         steps: (0..loops).map(|other| usize::from(other == axis).into()).collect(),
@@ -110,11 +112,6 @@ pub(super) fn expression(
     let result = inliner.inlined(root, &place)?;
     inliner.terms.truncate(result + 1);
     Some(Expression { terms: inliner.terms, inputs: inliner.inputs, output: place.flat })
-}
-
-/// Whether vectors of it need no more than LLVM has.
-pub(in crate::cpu) fn is_ordinary(element: ElementType) -> bool {
-    element == ElementType::F32 || !(element.is_float() || element.is_narrow())
 }
 
 impl Inliner<'_> {
@@ -163,7 +160,7 @@ impl Inliner<'_> {
         let (op, operands) = (&graph.node(id).op, &graph.node(id).operands[..]);
         self.visits += 1;
         let fits =
-            |&value: &ValueId| is_ordinary(graph.ty(value).element) && !graph.ty(value).is_empty();
+            |&value: &ValueId| is_vectorisable(graph.ty(value).element) && !graph.ty(value).is_empty();
         if self.visits > MAX_VISITS || !operands.iter().chain([&value]).all(fits) {
             return None;
         }
@@ -176,7 +173,7 @@ impl Inliner<'_> {
                 let place = self.before_view(op, value, operands[0], place)?;
                 return Some(self.term(operands[0], place));
             }
-            _ if place.repeats || !self.owned.contains(&id) => return None,
+            _ if place.repeats || !self.private.contains(&id) => return None,
             // The divisor is checked in a buffer of its own.
             Op::Binary(BinaryOp::Div | BinaryOp::Rem) if ty.element.is_integer() => return None,
             _ if op.is_elementwise() => {

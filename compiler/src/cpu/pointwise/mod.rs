@@ -1,21 +1,23 @@
-//! One pass over memory for elementwise operations and the moves among them.
+//! One pass over memory for elementwise operations and the data movement among them.
 //!
 //! A rotary embedding, and its concatenation with the cache, become one such kernel. IREE's own
 //! code for run-time sizes takes a dispatch for each part, and long to compile.
 
 mod inline;
 mod piece;
+mod select;
 
 use std::collections::HashSet;
 
 use knok_run_ir::{Dim, Graph, NodeId, ValueId, element_count};
 
 use super::view::unflatten;
-use super::{Frame, Kernel};
+use crate::kernel::{Frame, VectorKernel};
 use crate::mlir::{self, Emitter, Index, Number};
-pub(super) use inline::is_ordinary;
+use crate::plan::Miss;
 use inline::{Affine, Term};
 use piece::Piece;
+pub(super) use select::select;
 
 /// IREE passes a dispatch 64 words, and each buffer's place and size take some.
 const MAX_INPUTS: usize = 12;
@@ -26,26 +28,29 @@ const STRETCH: usize = 1 << 10;
 const SHORT_ROW: usize = 64;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Pointwise {
+struct Pointwise {
     pieces: Vec<Piece>,
 }
 
 impl Pointwise {
-    /// The kernel that gives `root`, and its inputs. It computes only `owned` nodes, and reads
-    /// through any move that `is_open`.
-    pub fn new(
+    /// The kernel that gives `root`, and its inputs. It computes only `private` nodes, and reads
+    /// through any view that `is_open`.
+    fn new(
         graph: &Graph,
         root: ValueId,
         is_open: &dyn Fn(NodeId) -> bool,
-        owned: &HashSet<NodeId>,
-    ) -> Option<(Self, Vec<ValueId>)> {
-        let expression = inline::expression(graph, root, is_open, owned)?;
+        private: &HashSet<NodeId>,
+    ) -> Result<(Self, Vec<ValueId>), Miss> {
+        let expression = inline::expression(graph, root, is_open, private).ok_or(Miss::NotApplicable)?;
         let pieces = piece::pieces(&expression, &graph.ty(root).shape)?;
-        (expression.inputs.len() <= MAX_INPUTS).then_some((Self { pieces }, expression.inputs))
+        if expression.inputs.len() > MAX_INPUTS {
+            return Err(Miss::Because(format!("the pointwise kernel takes at most {MAX_INPUTS} inputs")));
+        }
+        Ok((Self { pieces }, expression.inputs))
     }
 }
 
-impl Kernel for Pointwise {
+impl VectorKernel for Pointwise {
     fn name(&self) -> &'static str {
         "pointwise"
     }

@@ -3,6 +3,7 @@
 use knok_run_ir::Dim;
 
 use super::inline::{Affine, Expression, Term};
+use crate::plan::Miss;
 
 const MAX_PIECES: usize = 12;
 
@@ -26,7 +27,7 @@ struct Part {
 }
 
 /// The pieces that cover `shape`, if they are few and all can run in vectors.
-pub(super) fn pieces(expression: &Expression, shape: &[Dim]) -> Option<Vec<Piece>> {
+pub(super) fn pieces(expression: &Expression, shape: &[Dim]) -> Result<Vec<Piece>, Miss> {
     let ranges = shape.iter().map(|size| (0.into(), size.clone())).collect();
     let mut waiting = vec![Part { ranges, choices: vec![None; expression.terms.len()] }];
     let mut pieces = Vec::new();
@@ -40,10 +41,10 @@ pub(super) fn pieces(expression: &Expression, shape: &[Dim]) -> Option<Vec<Piece
             None => pieces.push(part.piece(expression, &live)?),
         }
         if waiting.len() + pieces.len() > MAX_PIECES {
-            return None;
+            return Err(Miss::Because(format!("it joins more than {MAX_PIECES} pieces")));
         }
     }
-    Some(pieces)
+    Ok(pieces)
 }
 
 impl Part {
@@ -78,7 +79,7 @@ impl Part {
         boxes
     }
 
-    fn piece(&self, expression: &Expression, live: &[usize]) -> Option<Piece> {
+    fn piece(&self, expression: &Expression, live: &[usize]) -> Result<Piece, Miss> {
         let (mut terms, mut new_positions) = (Vec::new(), vec![0; expression.terms.len()]);
         for &position in live {
             if let Some(chosen) = self.choices[position] {
@@ -99,7 +100,7 @@ impl Part {
             affine.start = moves.fold(affine.start.clone(), |start, distance| start + distance);
         }
         piece.merge_loops();
-        piece.runs_in_vectors().then_some(piece)
+        piece.check_vectorisable().map(|()| piece)
     }
 }
 
@@ -130,8 +131,11 @@ impl Piece {
         }
     }
 
-    fn runs_in_vectors(&mut self) -> bool {
-        let Some(row) = self.counts.last() else { return false };
+    fn check_vectorisable(&mut self) -> Result<(), Miss> {
+        let is_long = |row: &Dim| row.as_constant().is_none_or(|length| length >= LEAST_ROW);
+        if !self.counts.last().is_some_and(is_long) {
+            return Err(Miss::Because(format!("its rows are shorter than {LEAST_ROW} elements")));
+        }
         let lane_step = |at: &Affine| at.steps.last().and_then(Dim::as_constant);
         let loads_well = |term: &Term| match term {
             Term::Load { at, row, .. } => {
@@ -140,13 +144,13 @@ impl Piece {
             }
             _ => true,
         };
-        row.as_constant().is_none_or(|length| length >= LEAST_ROW)
-            && lane_step(&self.output) == Some(1)
-            && self.terms.iter().all(loads_well)
-            && !self.counts.iter().any(Dim::overflowed)
-            && !self
-                .affines()
-                .iter()
-                .any(|at| at.steps.iter().chain([&at.start]).any(Dim::overflowed))
+        if lane_step(&self.output) != Some(1) || !self.terms.iter().all(loads_well) {
+            return Err("its accesses are not contiguous along the last axis".into());
+        }
+        let overflows = |at: &&mut Affine| at.steps.iter().chain([&at.start]).any(Dim::overflowed);
+        match self.counts.iter().any(Dim::overflowed) || self.affines().iter().any(overflows) {
+            true => Err("its index expressions are too complex".into()),
+            false => Ok(()),
+        }
     }
 }

@@ -5,7 +5,7 @@
 use super::Winograd;
 use crate::cpu::tile::Lookahead;
 use crate::cpu::view::unflatten;
-use crate::cpu::{Frame, Memory};
+use crate::kernel::{Frame, Memory};
 use crate::mlir::{Index, Number};
 
 /// A row for each patch of a block, at each point.

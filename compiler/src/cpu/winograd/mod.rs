@@ -13,18 +13,19 @@ mod readers;
 mod transform;
 mod weights;
 
-use knok_run_ir::schedule::Schedule;
-use knok_run_ir::{Dim, ElementType, Tensor, TensorType, WindowAxis};
+use knok_run_ir::schedule::{Processor, Schedule};
+use knok_run_ir::{Dim, ElementType, Op, Tensor, TensorType, WindowAxis};
 use knok_run_runtime::CpuTarget;
 use knok_run_runtime::bundle::Panels;
 
-use super::epilogue::Epilogue;
 use super::gemm::{floats, is_finite};
 use super::schedule::{self, PRODUCTS_PER_ELEMENT};
 use super::tile::Tile;
-use super::{Frame, Kernel};
+use super::{Cpu, subnormals};
+use crate::kernel::{Code, Input, Epilogue, Frame, VectorKernel};
 use crate::mlir::{Emitter, Index};
-pub(crate) use readers::sensitive_values;
+use crate::plan::{Candidate, Miss, Selection};
+use readers::sensitive_values;
 use transform::Transform;
 
 const TAPS: usize = 3;
@@ -47,7 +48,7 @@ const MOST_BLOCK_PATCHES: usize = 56;
 const PRODUCTS_PER_WEIGHT: f64 = 36.0;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Winograd {
+struct Winograd {
     /// Batch, height, width and channels of the input.
     shape: Vec<Dim>,
     window: Vec<WindowAxis>,
@@ -60,25 +61,44 @@ pub(crate) struct Winograd {
     epilogue: Epilogue,
 }
 
+pub(super) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
+    let (graph, node) = (c.graph, c.node);
+    let Op::Conv { window, groups: 1, .. } = &node.op else { return Err(Miss::NotApplicable) };
+    let is_allowed = cpu.allows_winograd && c.require_f32("Winograd").is_ok();
+    let weights = graph.constant(node.operands[1]).filter(|_| is_allowed).ok_or(Miss::NotApplicable)?;
+    let is_sensitive = || cpu.sensitive.get_or_init(|| sensitive_values(graph)).contains(&node.results[0]);
+    let hint = node.source.schedule(Processor::Cpu);
+    let kernel = Winograd::new(c.shape(0), weights, window, is_sensitive, hint, cpu.target).ok_or(Miss::NotApplicable)?;
+
+    let (fusion, flushes_subnormals) = subnormals::fuse(c);
+    let kernel = Winograd { epilogue: fusion.epilogue.clone(), ..kernel };
+    let (sources, transformer) = (&node.operands[1..], kernel.clone());
+    let transformed = Input::prepacked(graph, sources, "winograd", (kernel.transformed_type(), None), move || transformer.transform(weights));
+    // Pixels whose range is too wide are recomputed from these.
+    let form = (weights.ty(), Some(Winograd::layout(weights)));
+    let original = Input::prepacked(graph, sources, "", form, || weights.clone());
+    let code = Code::Vector { kernel: Box::new(kernel), flushes_subnormals };
+    Ok(c.choose(fusion, code, vec![c.input(0), transformed, original]))
+}
+
 impl Winograd {
     /// The kernel for a convolution of one group, if a schedule asks for it, or if it is likely to be
     /// the fastest and its rounding error cannot show.
-    pub fn new(
+    fn new(
         shape: &[Dim],
         weights: &Tensor,
         window: &[WindowAxis],
-        epilogue: &Epilogue,
-        has_sensitive_readers: bool,
-        wish: Schedule,
+        has_sensitive_readers: impl Fn() -> bool,
+        hint: Schedule,
         cpu: &CpuTarget,
     ) -> Option<Self> {
         let &[TAPS, TAPS, inputs, outputs] = weights.shape() else { return None };
         let is_plain = window.iter().all(|axis| axis.stride == 1 && axis.dilation == 1);
-        let is_wished = wish.algorithm.is_some();
-        if !is_plain || (!is_wished && inputs.min(outputs) < LEAST_CHANNELS) {
+        let is_hinted = hint.algorithm.is_some();
+        if !is_plain || (!is_hinted && inputs.min(outputs) < LEAST_CHANNELS) {
             return None;
         }
-        let tile = schedule::tile(&Dim::symbol("any"), &outputs.into(), wish, cpu);
+        let tile = schedule::tile(&Dim::symbol("any"), &outputs.into(), hint, cpu);
         let candidate = |transform: Transform| {
             let points = transform.points().pow(2);
             let is_cached = points * inputs * outputs <= CACHED_WEIGHTS;
@@ -86,19 +106,19 @@ impl Winograd {
             let patches =
                 (room / (points * inputs.next_multiple_of(cpu.lanes))).min(MOST_BLOCK_PATCHES);
             let block_patches = if is_cached { patches / tile.rows * tile.rows } else { patches };
-            let (shape, window, epilogue) = (shape.to_vec(), window.to_vec(), epilogue.clone());
+            let (shape, window, epilogue) = (shape.to_vec(), window.to_vec(), Epilogue::default());
             let kernel =
                 Self { shape, window, inputs, outputs, transform, tile, block_patches, epilogue };
             (block_patches >= tile.rows).then(|| (kernel.time(is_cached), kernel))
         };
         let is_allowed =
-            |own: &Transform| wish.algorithm.is_none_or(|wish| wish == own.algorithm());
+            |own: &Transform| hint.algorithm.is_none_or(|hint| hint == own.algorithm());
         let candidates = Transform::ALL.into_iter().filter(is_allowed).filter_map(candidate);
         let (time, kernel) = candidates.min_by(|a, b| a.0.total_cmp(&b.0))?;
         let taps = (TAPS * TAPS) as f64;
         let direct = overlapped(taps * kernel.typical_count(1), taps * PRODUCTS_PER_WEIGHT);
-        let is_safe = || !has_sensitive_readers && weights::are_generic(weights);
-        ((is_wished || (time < direct && is_safe())) && is_finite(weights)).then_some(kernel)
+        let is_safe = || !has_sensitive_readers() && weights::are_generic(weights);
+        ((is_hinted || (time < direct && is_safe())) && is_finite(weights)).then_some(kernel)
     }
 
     /// The height and width of the result.
@@ -138,12 +158,12 @@ impl Winograd {
     }
 
     /// The last panel is filled up with zeros.
-    pub fn transformed_type(&self) -> TensorType {
+    fn transformed_type(&self) -> TensorType {
         let points = self.transform.points().pow(2);
         TensorType::new(ElementType::F32, [self.panels(), points, self.inputs, self.tile.width()])
     }
 
-    pub fn transform(&self, weights: &Tensor) -> Tensor {
+    fn transform(&self, weights: &Tensor) -> Tensor {
         let (factors, width) = (self.transform.of_taps(), self.tile.width());
         let (taps, matrix) = (Vec::from_iter(floats(weights)), self.inputs * self.outputs);
         let at_point = |down: &[f64; 3], across: &[f64; 3], first: usize, count: usize| {
@@ -170,7 +190,7 @@ impl Winograd {
     }
 
     /// The weights as they are, described as a single panel.
-    pub fn layout(weights: &Tensor) -> Panels {
+    fn layout(weights: &Tensor) -> Panels {
         let columns = weights.shape()[3];
         let ty = TensorType::new(ElementType::F32, [1, 1, 1, weights.len() / columns, columns]);
         Panels { ty, columns }
@@ -182,7 +202,7 @@ fn overlapped(arithmetic: f64, fetching: f64) -> f64 {
     arithmetic.max(fetching) + arithmetic.min(fetching) / 4.0
 }
 
-impl Kernel for Winograd {
+impl VectorKernel for Winograd {
     fn name(&self) -> &'static str {
         "winograd"
     }

@@ -20,7 +20,7 @@ enum Hazard {
 }
 
 /// The values from which an error reaches such a reader.
-pub(crate) fn sensitive_values(graph: &Graph) -> HashSet<ValueId> {
+pub(super) fn sensitive_values(graph: &Graph) -> HashSet<ValueId> {
     let nodes = graph.walk(graph.body());
     let mut waiting = Vec::from_iter(nodes.iter().flat_map(|node| hazards(graph, node)));
     waiting.extend(compared(graph, &graph.body().results));

@@ -1,4 +1,4 @@
-//! Linear quantisation, and the products of quantised numbers.
+//! Linear quantisation, and quantised matmuls and convolutions.
 
 use knok_run_ir::ElementType::{self, F32, I32, U8};
 use knok_run_ir::{Reduction, ValueId};
@@ -36,9 +36,12 @@ impl Granularity {
     }
 }
 
-/// Rounds `steps`, adds the zero point, and saturates to `to`.
-fn to_integers(steps: Formula, zero: Formula, to: ElementType) -> Formula {
-    (steps.round() + zero).to(to)
+/// The codes of `x`, in the type `to` of the zero point. The 8-bit floats are not rounded to integers.
+fn to_codes(x: Formula, [scale, zero]: [Formula; 2], [wide, to]: [ElementType; 2], saturate: bool) -> Formula {
+    match to.is_float() {
+        true => narrow_float((x / scale).to(wide) + zero.to(wide), to, saturate),
+        false => x.quantize(scale, zero),
+    }
 }
 
 pub fn quantize(n: &mut Node) -> Outputs {
@@ -48,14 +51,10 @@ pub fn quantize(n: &mut Node) -> Outputs {
     let usual = Some(n.element(scale)).filter(|element| element.is_float() && !element.is_narrow());
     let (precision, granularity) =
         (n.element_type("precision")?.or(usual).unwrap_or(F32), Granularity::read(n, x)?);
-    let wide = precision.accumulator();
-    let steps = (v(x).to(precision) / granularity.spread(n, scale, precision)?).to(wide);
-    let zero = zero.map_or(Ok(v(0)), |zero| granularity.spread(n, zero, wide))?;
-    n.give(if to.is_float() {
-        narrow_float(steps + zero, to, saturate)
-    } else {
-        to_integers(steps, zero, to)
-    })
+    n.ensure(zero.is_none_or(|zero| n.element(zero) == to), "the zero point must have the output's type")?;
+    let zero = zero.map_or(Ok(v(0).to(to)), |zero| granularity.spread(n, zero, to))?;
+    let parameters = [granularity.spread(n, scale, precision)?, zero];
+    n.give(to_codes(v(x).to(precision), parameters, [precision.accumulator(), to], saturate))
 }
 
 pub fn dequantize(n: &mut Node) -> Outputs {
@@ -63,11 +62,8 @@ pub fn dequantize(n: &mut Node) -> Outputs {
     let usual = Some(n.element(scale)).filter(|element| !element.is_narrow());
     let (to, granularity) =
         (n.element_type("output_dtype")?.or(usual).unwrap_or(F32), Granularity::read(n, x)?);
-    let mut steps = v(x).to(F32);
-    if let Some(zero) = n.optional_input(2) {
-        steps = steps - granularity.spread(n, zero, F32)?;
-    }
-    let values = steps * granularity.spread(n, scale, F32)?;
+    let zero = n.optional_input(2).map(|zero| granularity.spread(n, zero, n.element(zero)));
+    let values = v(x).dequantize(granularity.spread(n, scale, F32)?, zero.unwrap_or(Ok(v(0)))?);
     n.give(values.to(to))
 }
 
@@ -78,7 +74,7 @@ pub fn dynamic_quantize(n: &mut Node) -> Outputs {
     let range = extreme(Reduction::Max).at_least(0) - low;
     let scale = n.make(range.with(|range| v(range).equals(0).choose(1, v(range) / 255)))?;
     let zero = n.make((-v(low) / scale).round().to(U8))?;
-    Ok(vec![n.make(to_integers(v(x) / scale, v(zero).to(F32), U8))?, scale, zero])
+    Ok(vec![n.make(v(x).quantize(scale, zero))?, scale, zero])
 }
 
 /// A parameter for the rows of a matrix.
@@ -102,7 +98,7 @@ fn centred(
 ) -> Result<ValueId> {
     let (x, zero) = (n.input(position)?, n.optional_input(zero));
     let wide = if n.element(x).is_float() { F32 } else { I32 };
-    n.make(zero.into_iter().fold(v(x).to(wide), |x, zero| x - shaped(n, zero).to(wide)))
+    n.make(v(x).dequantize(v(1).to(wide), zero.map_or(v(0), |zero| shaped(n, zero))))
 }
 
 fn integer_product(n: &mut Node, left: [usize; 2], right: [usize; 2]) -> Result<Formula> {
@@ -120,16 +116,13 @@ fn integer_convolution(
     convolve(n, x, weights, bias)
 }
 
-/// Quantises sums whose unit is the product of two scales, by the inputs 6 and 7.
+/// Requantises accumulators whose scale is the product of two, by the inputs 6 and 7.
 fn requantize(n: &mut Node, sums: Formula, [first, second]: [Formula; 2]) -> Outputs {
     let (scale, zero) = (n.input(6)?, n.input(7)?);
-    let steps = sums.to(F32) * (first.to(F32) * second.to(F32) / by_row(n, scale).to(F32));
-    let (offset, to) = (by_row(n, zero).to(F32), n.element(zero));
-    n.give(if to.is_float() {
-        narrow_float(steps + offset, to, true)
-    } else {
-        to_integers(steps, offset, to)
-    })
+    // One multiplier, as in ONNX Runtime. A separate division would round differently.
+    let steps = sums.dequantize(first.to(F32) * second.to(F32) / by_row(n, scale).to(F32), 0);
+    let codes = to_codes(steps, [v(1), by_row(n, zero)], [F32, n.element(zero)], true);
+    n.give(codes)
 }
 
 pub fn matmul_integer(n: &mut Node) -> Outputs {

@@ -1,12 +1,12 @@
 //! Quantised tensors. They are computed as the floats that they stand for, and rounded to their
 //! codes after each operation, which is how the specification defines them.
 
-use knok_run_ir::{ElementType, GraphBuilder, Result, Tensor, ValueId};
+use knok_run_ir::{ElementType, GraphBuilder, Op, Result, Tensor, ValueId};
 
-use crate::formula::v;
+use crate::formula::{Formula, v};
 use crate::stablehlo::syntax::Quantisation;
 
-/// The scales and the zeros, shaped to broadcast with `x`.
+/// The scales as `element`, and the zero points, shaped to broadcast with `x`.
 fn parameters(
     b: &mut GraphBuilder,
     x: ValueId,
@@ -14,25 +14,26 @@ fn parameters(
     element: ElementType,
 ) -> Result<[ValueId; 2]> {
     let rank = b.ty(x)?.rank();
-    let mut shaped = |values: &[f64]| {
+    let mut shaped = |element, values: &[f64]| {
         let values = v(Tensor::from_floats(element, &[values.len()], values.iter().copied())?);
         match codes.axis {
             Some(axis) if axis < rank => values.along(axis, rank).build(b),
             _ => values.scalar().build(b),
         }
     };
-    Ok([shaped(&codes.scales)?, shaped(&codes.zeros)?])
+    Ok([shaped(element, &codes.scales)?, shaped(codes.storage, &codes.zeros)?])
 }
 
 pub fn to_codes(b: &mut GraphBuilder, x: ValueId, codes: &Quantisation) -> Result<ValueId> {
     let element = b.ty(x)?.element.accumulator();
     let ([scales, zeros], (low, high)) = (parameters(b, x, codes, element)?, codes.range);
-    (v(x).to(element) / scales + zeros)
-        .at_least(low as f64)
-        .at_most(high as f64)
-        .round()
-        .to(codes.storage)
-        .build(b)
+    let operands = [v(x).to(element), v(scales), v(zeros)];
+    let saturated = Formula::elementwise(Op::Quantize { rounds_last: true }, operands);
+    if codes.range == codes.storage.integer_range() {
+        return saturated.build(b);
+    }
+    let wide = if codes.storage.is_narrow() { ElementType::I32 } else { codes.storage };
+    saturated.to(wide).at_least(low as f64).at_most(high as f64).to(codes.storage).build(b)
 }
 
 pub fn to_numbers(
@@ -42,5 +43,5 @@ pub fn to_numbers(
     element: ElementType,
 ) -> Result<ValueId> {
     let [scales, zeros] = parameters(b, x, codes, element.accumulator())?;
-    ((v(x).to(element.accumulator()) - zeros) * scales).to(element).build(b)
+    v(x).dequantize(scales, zeros).to(element).build(b)
 }

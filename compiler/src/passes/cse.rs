@@ -1,4 +1,4 @@
-//! Computes equal operations on equal operands once. Exports repeat their masks in every layer.
+//! Common subexpression elimination. Exports repeat their masks in every layer.
 
 use std::collections::HashMap;
 

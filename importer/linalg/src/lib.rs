@@ -1,10 +1,10 @@
-//! MLIR files of linalg on tensors. They are lower than the IR, so they go to IREE as they are, behind
-//! an entry point and checks of our own.
+//! Reads MLIR modules of linalg on tensors. They are lower than the IR, so they never become a graph.
+//!
+//! It is apart from the other importers because it needs MLIR, which a runtime-only build lacks.
 
-mod checks;
-mod entry;
-mod faults;
-mod operations;
+mod context;
+pub mod operations;
+mod signature;
 mod types;
 
 use std::cell::RefCell;
@@ -12,14 +12,16 @@ use std::cell::RefCell;
 use knok_run_ir::archive::Blob;
 use knok_run_ir::{Bindings, GraphError, Signature, Source};
 use knok_run_runtime::bundle::LinalgSource;
-use knok_run_toolchain::IreeCompiler;
+use knok_run_toolchain::{DEFAULT_TIME_LIMIT, IreeCompiler};
 use melior::Context;
 use melior::ir::Module;
-use melior::pass::{Pass, PassManager, linalg, transform};
 
-use crate::lower::Lowered;
-use crate::mlir::{self, Diagnostic};
-use crate::{CompileError, DEFAULT_TIME_LIMIT, Target};
+pub use context::{Diagnostic, in_context, line_and_column};
+pub use signature::{functions, slots};
+pub use types::Slot;
+
+/// A hash of this crate's source, for the key of the cache.
+pub const FINGERPRINT: &str = env!("KNOK_FINGERPRINT");
 
 /// MLIR's parser and passes recurse, and a stack that overflows ends the process.
 const MAX_NESTING: usize = 256;
@@ -35,9 +37,9 @@ pub struct Linalg {
     signature: Signature,
 }
 
-type Result<T> = std::result::Result<T, GraphError>;
+pub type Result<T> = std::result::Result<T, GraphError>;
 
-fn refusal(message: impl Into<String>) -> GraphError {
+pub fn refusal(message: impl Into<String>) -> GraphError {
     GraphError::new(&Source::default(), message)
 }
 
@@ -72,7 +74,7 @@ impl Linalg {
 
     fn parsed(text: &[u8], function: Option<&str>) -> Result<Self> {
         with_module(text, |_, module, _| {
-            let (function, signature) = entry::find(module, function)?;
+            let (function, signature) = signature::find(module, function)?;
             let (text, sizes) = (Blob::new(text.to_vec()), Bindings::new());
             Ok(Self { source: LinalgSource { text, function, sizes }, signature })
         })
@@ -90,56 +92,16 @@ impl Linalg {
         pinned
     }
 
-    pub(crate) fn stored(&self) -> &LinalgSource {
+    pub fn stored(&self) -> &LinalgSource {
         &self.source
     }
 
     /// Differs between any two that compute differently.
-    pub(crate) fn identity(&self) -> String {
+    pub fn identity(&self) -> String {
         let LinalgSource { text, function, sizes } = &self.source;
         format!("linalg {} {function:?} {sizes:?}", text.digest())
     }
 
-    pub(crate) fn flags(target: &Target) -> Vec<String> {
-        Vec::from_iter(target.cpu().map(|_| "--iree-dispatch-creation-data-tiling".to_owned()))
-    }
-
-    pub(crate) fn lower(
-        &self,
-        target: &Target,
-    ) -> std::result::Result<(String, Lowered<'static>), CompileError> {
-        let (text, requirements, rounds) =
-            with_module(self.source.text.bytes(), |context, module, diagnostics| {
-                let run = |module: &mut Module, passes: Vec<Pass>| {
-                    let manager = PassManager::new(context);
-                    passes.into_iter().for_each(|pass| manager.add_pass(pass));
-                    manager.run(module).map_err(|_| explained(diagnostics))
-                };
-                entry::add(context, module, &self.source.function, &self.signature)?;
-                // Named operations come and go between releases of MLIR.
-                let general = vec![
-                    transform::create_inliner(),
-                    transform::create_symbol_dce(),
-                    linalg::create_convert_elementwise_to_linalg_pass(),
-                    linalg::create_linalg_generalize_named_ops_pass(),
-                ];
-                run(module, general)?;
-                entry::publish(context, module)?;
-                types::check_held(module, target)?;
-                let rounds = checks::compare_sizes(context, module, &self.signature);
-                run(module, vec![transform::create_generate_runtime_verification()])?;
-                checks::spare_kernels(context, module);
-                faults::replace_index(context, module);
-                run(module, vec![transform::create_canonicalizer(), transform::create_cse()])?;
-                if target.is_gpu() {
-                    faults::keep_reductions_apart(context, module);
-                }
-                let requirements = checks::number(context, module);
-                Ok((mlir::print(module), requirements, rounds))
-            })?;
-        let rounds = if target.is_gpu() { rounds } else { Vec::new() };
-        Ok((text?, Lowered { requirements, rounds, ..Lowered::default() }))
-    }
 }
 
 fn check_text(text: &[u8]) -> Result<()> {
@@ -154,7 +116,7 @@ fn check_text(text: &[u8]) -> Result<()> {
     }
 }
 
-fn with_module<T: Send>(
+pub fn with_module<T: Send>(
     text: &[u8],
     work: impl for<'c> FnOnce(&'c Context, &mut Module<'c>, &RefCell<Vec<Diagnostic>>) -> Result<T>
     + Send,
@@ -162,7 +124,7 @@ fn with_module<T: Send>(
     let text = std::str::from_utf8(text).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or_else(|| refusal("the module is not UTF-8 text"))?;
     let parse = || {
-        mlir::in_context(|context, diagnostics| {
+        in_context(|context, diagnostics| {
             let mut module = Module::parse(context, text).ok_or_else(|| explained(diagnostics))?;
             work(context, &mut module, diagnostics)
         })
@@ -174,7 +136,7 @@ fn with_module<T: Send>(
     })
 }
 
-fn explained(diagnostics: &RefCell<Vec<Diagnostic>>) -> GraphError {
+pub fn explained(diagnostics: &RefCell<Vec<Diagnostic>>) -> GraphError {
     let first = diagnostics.take().into_iter().next();
     refusal(
         first.map_or_else(
@@ -185,7 +147,7 @@ fn explained(diagnostics: &RefCell<Vec<Diagnostic>>) -> GraphError {
 }
 
 /// `message` may quote the file, which must not steer a terminal.
-fn at(place: Option<[usize; 2]>, message: &str) -> String {
+pub fn at(place: Option<[usize; 2]>, message: &str) -> String {
     let place = place.map(|[line, column]| format!("line {line}, column {column}: "));
     place.unwrap_or_default() + &message.replace(char::is_control, " ")
 }

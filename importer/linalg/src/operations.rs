@@ -13,25 +13,25 @@ use melior::ir::{
 
 /// An operation in its block. melior has one handle for reading it, and another for changing it.
 #[derive(Clone, Copy)]
-pub(super) struct Found<'c, 'a> {
+pub struct Found<'c, 'a> {
     pub op: OperationRef<'c, 'a>,
     pub changeable: OperationRefMut<'c, 'a>,
     block: BlockRef<'c, 'a>,
 }
 
-pub(super) fn in_block<'c: 'a, 'a>(block: BlockRef<'c, 'a>) -> Vec<Found<'c, 'a>> {
+pub fn in_block<'c: 'a, 'a>(block: BlockRef<'c, 'a>) -> Vec<Found<'c, 'a>> {
     let changeable = successors(block.first_operation_mut(), |op| op.next_in_block_mut());
     let both = successors(block.first_operation(), |op| op.next_in_block()).zip(changeable);
     both.map(|(op, changeable)| Found { op, changeable, block }).collect()
 }
 
 /// Those of `block`, at any depth.
-pub(super) fn everywhere<'c: 'a, 'a>(block: BlockRef<'c, 'a>) -> Vec<Found<'c, 'a>> {
+pub fn everywhere<'c: 'a, 'a>(block: BlockRef<'c, 'a>) -> Vec<Found<'c, 'a>> {
     in_block(block).into_iter().flat_map(|found| [vec![found], found.inside()].concat()).collect()
 }
 
 /// Makes all that follows an operation read what `new` gives in place of its results.
-pub(super) fn replace_results<'c: 'a, 'a>(
+pub fn replace_results<'c: 'a, 'a>(
     block: BlockRef<'c, 'a>,
     new: impl Fn(Found<'c, 'a>) -> Vec<Value<'c, 'a>>,
 ) {
@@ -90,7 +90,7 @@ impl<'c: 'a, 'a> Found<'c, 'a> {
 
 /// Adds operations in front of `anchor`, or at the end of `block`.
 #[derive(Clone, Copy)]
-pub(super) struct Writer<'c, 'a> {
+pub struct Writer<'c, 'a> {
     pub context: &'c Context,
     pub location: Location<'c>,
     pub block: BlockRef<'c, 'a>,

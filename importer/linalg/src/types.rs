@@ -2,14 +2,8 @@
 
 use knok_run_ir::ElementType::{self, *};
 use knok_run_ir::{Dim, MAX_ELEMENTS, MAX_RANK, TensorType};
-use melior::ir::operation::OperationLike;
 use melior::ir::r#type::{DimSize, RankedTensorType};
-use melior::ir::{Module, ShapedTypeLike, Type, ValueLike};
-
-use super::operations::everywhere;
-use super::{Result, at, refusal};
-use crate::Target;
-use crate::mlir::line_and_column;
+use melior::ir::{ShapedTypeLike, Type};
 
 const ELEMENTS: [(&str, ElementType); 18] = [
     ("i1", Bool),
@@ -33,7 +27,7 @@ const ELEMENTS: [(&str, ElementType); 18] = [
 ];
 
 /// An argument or a result of a function.
-pub(super) struct Slot {
+pub struct Slot {
     /// As MLIR spells it.
     pub name: &'static str,
     pub element: ElementType,
@@ -80,20 +74,3 @@ impl Slot {
     }
 }
 
-/// No pass of ours narrows a module, and IREE's own way with such types is silent.
-pub(super) fn check_held(module: &Module, target: &Target) -> Result<()> {
-    let narrowing = target.machine.narrowing();
-    for found in everywhere(module.body()) {
-        let values = found.op.operands().chain(found.op.results().map(Into::into));
-        for slot in values.filter_map(|value| Slot::new(value.r#type())) {
-            let is_stored = slot.shape.is_some() || slot.element == F64;
-            if is_stored && narrowing.held(slot.element) != slot.element {
-                let (backend, name) = (target.backend(), slot.name);
-                let message =
-                    format!("this {backend} target lacks {name}, and linalg is not narrowed");
-                return Err(refusal(at(line_and_column(found.op.location()), &message)));
-            }
-        }
-    }
-    Ok(())
-}

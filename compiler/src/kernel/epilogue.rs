@@ -2,9 +2,13 @@
 
 use knok_run_ir::{BinaryOp, ElementType, Op, Tensor, UnaryOp};
 
-use super::Frame;
-use super::frame::Mask;
+use super::{Frame, Mask};
 use crate::mlir::{self, Index, Number};
+
+/// Whether LLVM computes on vectors of it with no help.
+pub(crate) fn is_vectorisable(element: ElementType) -> bool {
+    element == ElementType::F32 || !(element.is_float() || element.is_narrow())
+}
 
 /// An operand of a step. Side inputs are numbered after the kernel's own inputs.
 #[derive(Clone, Debug)]

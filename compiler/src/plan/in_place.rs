@@ -7,11 +7,13 @@ use std::collections::{HashMap, HashSet};
 
 use knok_run_ir::{Graph, Op, Region, ValueId};
 
+use super::uses::regions;
+
 /// Values that only one scatter reads, in the region that made them. Each is the result of another
 /// scatter, or the state of a loop that nothing else sees in a round, in any shape.
 pub(super) fn overwritable(graph: &Graph) -> HashSet<ValueId> {
     let nodes = graph.walk(graph.body());
-    let regions = || nodes.iter().flat_map(|node| &node.regions).chain([graph.body()]);
+    let regions = || regions(graph).into_iter();
     let mut uses: HashMap<ValueId, usize> = HashMap::new();
     let operands = nodes.iter().flat_map(|node| &node.operands);
     for &value in operands.chain(regions().flat_map(|region| &region.results)) {

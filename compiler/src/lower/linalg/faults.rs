@@ -1,11 +1,10 @@
 //! Rewrites that keep a module away from faults of IREE's compiler.
 
+use knok_run_linalg::operations::{Found, Writer, replace_results};
 use melior::Context;
 use melior::ir::operation::{OperationLike, OperationMutLike};
 use melior::ir::r#type::{DimSize, RankedTensorType};
 use melior::ir::{Module, ShapedTypeLike, Value, ValueLike};
-
-use super::operations::{Found, Writer, replace_results};
 
 const COUNTERPARTS: [(&str, &str); 22] = [
     ("index.add", "arith.addi"),

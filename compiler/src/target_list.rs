@@ -1,4 +1,4 @@
-//! From a comma list of `[BACKEND=]NAME` to machines.
+//! Parses `--target`: a comma list of `[BACKEND=]NAME`.
 
 use knok_run_runtime::Backend;
 

@@ -1,9 +1,18 @@
-//! How long the loops of a node run.
+//! How long the loops of a GPU thread run. The runtime refuses what a driver would cut short.
 
 use knok_run_ir::{Dim, Graph, Node, Op, element_count};
 
-/// About the most rounds that the loops of one GPU thread take in the plain lowering of `node`.
-pub(super) fn rounds(graph: &Graph, node: &Node) -> Option<Dim> {
+use super::Lowering;
+
+impl Lowering<'_, '_, '_> {
+    pub(super) fn note_loop_steps(&mut self, steps: Option<Dim>) {
+        let steps = steps.filter(|_| self.e.is_gpu);
+        self.out.rounds.extend(steps.map(|steps| (steps, self.source.clone())));
+    }
+}
+
+/// About the most loop iterations of one thread in the plain linalg of `node`.
+pub(super) fn of_linalg(graph: &Graph, node: &Node) -> Option<Dim> {
     let shape = |position: usize| &graph.ty(node.operands[position]).shape;
     Some(match &node.op {
         Op::MatMul => shape(0).last()?.clone(),
@@ -12,10 +21,6 @@ pub(super) fn rounds(graph: &Graph, node: &Node) -> Option<Dim> {
         Op::Reduce { axes, .. } => {
             axes.iter().fold(1.into(), |count, &axis| &shape(0)[axis] * count)
         }
-        Op::Cumulate { axis, .. } => shape(0)[*axis].clone(),
-        Op::Scatter(_) => element_count(shape(1)),
-        // Each element may sink through a heap. The limit leaves room for the rest of its depth.
-        Op::Sort { count, .. } => shape(0).last()? * count.minimum(4),
         _ => return None,
     })
 }

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 
 use knok_run_ir::{Dim, Signature, Source};
+use knok_run_linalg::operations::{Found, everywhere};
+use knok_run_linalg::{at, line_and_column};
 use knok_run_runtime::Requirement;
 use melior::Context;
 use melior::ir::attribute::StringAttribute;
@@ -10,9 +12,6 @@ use melior::ir::operation::{OperationLike, OperationMutLike};
 use melior::ir::r#type::{DimSize, RankedTensorType};
 use melior::ir::{Module, ShapedTypeLike, ValueLike};
 
-use super::at;
-use super::operations::{Found, everywhere};
-use crate::mlir::line_and_column;
 
 /// How MLIR's own checks print the start and the end of their reasons.
 const REASON: [&str; 2] = ["\\0A^ ", "\\0ALocation"];

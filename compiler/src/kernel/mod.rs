@@ -1,0 +1,210 @@
+//! Generated kernels, as the plan records them and the lowering emits them.
+//!
+//! Every size in a kernel is a `Dim`, so one emitter serves constant and run-time sizes. Two kernels
+//! with the same `Debug` text share their code.
+
+mod epilogue;
+mod frame;
+mod split;
+
+use std::fmt::Debug;
+use std::rc::Rc;
+
+use knok_run_ir::schedule::Schedule;
+use knok_run_ir::{Dim, Graph, Tensor, TensorType, ValueId};
+use knok_run_runtime::bundle::Panels;
+
+use crate::mlir::{Buffer, Emitter, Index, Indexable, Number};
+pub(crate) use epilogue::{Epilogue, Term, is_vectorisable};
+pub(crate) use frame::{Frame, Mask, Memory, transposed};
+pub(crate) use split::{Range, grid};
+
+/// A CPU kernel in the `vector` dialect, on flat buffers. Each workgroup takes a range of the work.
+pub(crate) trait VectorKernel: Debug + CloneKernel {
+    fn name(&self) -> &'static str;
+
+    /// Its time on one core, in units of one element streamed through memory.
+    fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c>;
+
+    /// Passes to `open` each size that can be a run-time argument at no cost in speed. Layers that
+    /// differ only in those share their code.
+    fn generalise(&mut self, _open: &mut dyn FnMut(&mut Dim)) {}
+
+    /// The schedule that it follows, if it is a GEMM or a convolution.
+    fn schedule(&self) -> Option<Schedule> {
+        None
+    }
+
+    /// Emits the work of one workgroup, whose range [`Frame::part`] gives.
+    fn emit<'c>(&self, frame: &Frame<'c>);
+}
+
+pub(crate) trait CloneKernel {
+    fn cloned(&self) -> Box<dyn VectorKernel>;
+}
+
+impl<K: VectorKernel + Clone + 'static> CloneKernel for K {
+    fn cloned(&self) -> Box<dyn VectorKernel> {
+        Box::new(self.clone())
+    }
+}
+
+/// Where a scalar kernel stores its result.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Output {
+    New,
+    /// A new buffer that a later kernel overwrites, so IREE must not merge two equal launches.
+    Distinct,
+    /// The buffer of the first input.
+    InPlace,
+}
+
+/// Scalar loops for any backend. A work item is a thread on a GPU, and a workgroup on a CPU.
+pub(crate) trait ScalarKernel: Debug {
+    fn name(&self) -> &'static str;
+
+    /// The work items along two axes. Neighbouring GPU threads differ in the second.
+    fn items(&self) -> [Dim; 2];
+
+    /// About the most loop iterations of one work item. Some Vulkan drivers cut long loops short.
+    fn loop_steps(&self) -> Option<Dim>;
+
+    fn output(&self) -> Output {
+        Output::New
+    }
+
+    /// The input, if any, that is read with vector loads.
+    fn vector_input(&self) -> Option<usize> {
+        None
+    }
+
+    fn schedule(&self) -> Option<Schedule> {
+        None
+    }
+
+    /// Emits one work item. `buffers` are the inputs, and then any new result.
+    fn emit<'c>(&self, buffers: &[Buffer<'c>], item: [Index<'c>; 2]);
+}
+
+/// The body of a parallel `linalg.generic`, which IREE fuses with the elementwise nodes that follow.
+pub(crate) trait MapKernel: Debug {
+    fn name(&self) -> &'static str;
+
+    /// The element of the result at `position`.
+    fn element<'c>(
+        &self,
+        e: &'c Emitter<'c>,
+        inputs: &[Indexable<'c>],
+        position: &[Index<'c>],
+    ) -> Number<'c>;
+}
+
+pub(crate) enum Code {
+    Vector { kernel: Box<dyn VectorKernel>, flushes_subnormals: bool },
+    Scalar(Box<dyn ScalarKernel>),
+    Map(Box<dyn MapKernel>),
+}
+
+/// A kernel with its arguments.
+pub(crate) struct Call<'g> {
+    pub code: Code,
+    pub inputs: Vec<Input<'g>>,
+    pub result: TensorType,
+}
+
+pub(crate) enum Input<'g> {
+    Value(ValueId),
+    Prepacked(Prepacked<'g>),
+    /// The result of a helper kernel, such as one that pads.
+    Call(Call<'g>),
+}
+
+/// Weights that are laid out for their kernel at compile time.
+pub(crate) struct Prepacked<'g> {
+    /// Equal for two that have the same contents.
+    pub origin: String,
+    pub ty: TensorType,
+    /// How a bundle recovers the graph's own constant from them.
+    pub layout: Option<Panels>,
+    /// It runs while IREE compiles, since packing large weights takes a while.
+    pub pack: Rc<dyn Fn() -> Tensor + 'g>,
+}
+
+impl<'g> Input<'g> {
+    pub fn values(values: &[ValueId]) -> Vec<Self> {
+        values.iter().copied().map(Self::Value).collect()
+    }
+
+    /// What `pack` makes of the constants `sources`. `recipe` tells it from other packings of them.
+    pub fn prepacked(
+        graph: &Graph,
+        sources: &[ValueId],
+        recipe: &str,
+        (ty, layout): (TensorType, Option<Panels>),
+        pack: impl Fn() -> Tensor + 'g,
+    ) -> Self {
+        // The `Debug` text of a large constant is its hash.
+        let constants = sources.iter().map(|&value| graph.constant(graph.before_broadcast(value)));
+        let origin = format!("{recipe} {:?}", Vec::from_iter(constants));
+        Self::Prepacked(Prepacked { origin, ty, layout, pack: Rc::new(pack) })
+    }
+
+    pub fn ty<'a>(&'a self, graph: &'a Graph) -> &'a TensorType {
+        match self {
+            Self::Value(value) => graph.ty(*value),
+            Self::Prepacked(weights) => &weights.ty,
+            Self::Call(call) => &call.result,
+        }
+    }
+}
+
+impl Code {
+    pub fn vector(kernel: impl VectorKernel + 'static) -> Self {
+        Self::Vector { kernel: Box::new(kernel), flushes_subnormals: false }
+    }
+
+    pub fn scalar(kernel: impl ScalarKernel + 'static) -> Self {
+        Self::Scalar(Box::new(kernel))
+    }
+
+    pub fn map(kernel: impl MapKernel + 'static) -> Self {
+        Self::Map(Box::new(kernel))
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Vector { kernel, .. } => kernel.name(),
+            Self::Scalar(kernel) => kernel.name(),
+            Self::Map(kernel) => kernel.name(),
+        }
+    }
+
+    pub fn flushes_subnormals(&self) -> bool {
+        matches!(self, Self::Vector { flushes_subnormals: true, .. })
+    }
+}
+
+impl Call<'_> {
+    /// Its helpers and then itself, in the order in which they run.
+    pub fn in_order(&self) -> Vec<&Self> {
+        let helpers = self.inputs.iter().flat_map(|input| match input {
+            Input::Call(helper) => helper.in_order(),
+            _ => Vec::new(),
+        });
+        helpers.chain([self]).collect()
+    }
+
+    /// The graph's values that it reads from buffers.
+    pub fn reads(&self) -> Vec<ValueId> {
+        let inputs = self.in_order().into_iter().flat_map(|call| &call.inputs);
+        inputs.filter_map(|input| if let Input::Value(x) = input { Some(*x) } else { None }).collect()
+    }
+
+    pub fn schedule(&self) -> Option<Schedule> {
+        self.in_order().into_iter().find_map(|call| match &call.code {
+            Code::Vector { kernel, .. } => kernel.schedule(),
+            Code::Scalar(kernel) => kernel.schedule(),
+            Code::Map(_) => None,
+        })
+    }
+}

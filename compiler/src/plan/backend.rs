@@ -1,0 +1,137 @@
+//! How a backend chooses kernels.
+
+use knok_run_ir::{ElementType, Graph, Node, NodeId, Region, ValueId};
+
+use super::uses::Uses;
+use super::{Fusion, Plan};
+use crate::Target;
+use crate::cpu::Cpu;
+use crate::gpu::Gpu;
+use crate::kernel::{Call, Code, Input};
+use crate::scalar::ScalarOnly;
+
+/// Chooses a kernel, with its schedule and its epilogue, for a group of nodes.
+pub(crate) trait KernelBackend {
+    /// Asked of each node in program order. The kernel may fuse the nodes that follow.
+    fn select<'g>(&self, candidate: &Candidate<'_, 'g>) -> Selection<'g>;
+
+    /// Asked, in reverse order, of each remaining node whose result must be stored. The kernel may
+    /// fuse the nodes before it.
+    fn select_remaining<'g>(&self, candidate: &Candidate<'_, 'g>) -> Selection<'g>;
+
+    /// Why a node that no kernel is meant for runs as plain linalg.
+    fn default_reason(&self) -> &'static str;
+
+    fn is_gpu(&self) -> bool;
+}
+
+/// A backend serves one graph, and may keep its analyses.
+pub(super) fn for_target(target: &Target) -> Box<dyn KernelBackend> {
+    match target.cpu() {
+        _ if !target.kernels => Box::new(ScalarOnly::new(target, "kernels are turned off")),
+        Some(cpu) => Box::new(Cpu::new(cpu, target.winograd)),
+        None if target.is_gpu() => Box::new(Gpu),
+        None => Box::new(ScalarOnly::new(target, "the interpreter has no kernels")),
+    }
+}
+
+/// A row of a backend's kernel table.
+pub(crate) type Rule<B> = for<'g> fn(&B, &Candidate<'_, 'g>) -> Selection<'g>;
+
+pub(crate) type Selection<'g> = Result<Choice<'g>, Miss>;
+
+/// Why a kernel does not take a node.
+pub(crate) enum Miss {
+    /// It is meant for other nodes, or is a special case of a later kernel in the table.
+    NotApplicable,
+    /// The plan shows this if no other kernel takes the node.
+    Because(String),
+}
+
+impl From<&str> for Miss {
+    fn from(reason: &str) -> Self {
+        Self::Because(reason.to_owned())
+    }
+}
+
+/// The choice of the first rule that has one, or else the reasons of all.
+pub(crate) fn first_match<'g, B>(
+    rules: &[Rule<B>],
+    backend: &B,
+    candidate: &Candidate<'_, 'g>,
+) -> Selection<'g> {
+    let mut reasons = Vec::new();
+    for rule in rules {
+        match rule(backend, candidate) {
+            Ok(choice) => return Ok(choice),
+            Err(Miss::Because(reason)) => reasons.push(reason),
+            Err(Miss::NotApplicable) => {}
+        }
+    }
+    Err(if reasons.is_empty() { Miss::NotApplicable } else { Miss::Because(reasons.join("; ")) })
+}
+
+/// A node that has no kernel yet, and its surroundings.
+pub(crate) struct Candidate<'a, 'g> {
+    pub graph: &'g Graph,
+    pub id: NodeId,
+    pub node: &'g Node,
+    pub uses: &'a Uses,
+    /// What has been chosen so far.
+    pub plan: &'a Plan<'g>,
+    pub(super) region: &'a Region,
+}
+
+/// A kernel, and the nodes that it computes.
+pub(crate) struct Choice<'g> {
+    pub fusion: Fusion,
+    pub call: Call<'g>,
+}
+
+impl<'g> Candidate<'_, 'g> {
+    /// The shape of an operand.
+    pub fn shape(&self, position: usize) -> &'g [knok_run_ir::Dim] {
+        &self.graph.ty(self.node.operands[position]).shape
+    }
+
+    /// The element type of the first operand.
+    pub fn element(&self) -> ElementType {
+        self.graph.ty(self.node.operands[0]).element
+    }
+
+    pub fn input(&self, position: usize) -> Input<'g> {
+        Input::Value(self.node.operands[position])
+    }
+
+    /// Misses unless the first operand is `f32`, and no operand is empty.
+    pub fn require_f32(&self, kernel: &str) -> Result<(), Miss> {
+        match self.element() {
+            _ if self.node.operands.iter().any(|&x| self.graph.ty(x).is_empty()) => {
+                Err("an operand is empty".into())
+            }
+            ElementType::F32 => Ok(()),
+            other => Err(Miss::Because(format!("the {kernel} kernel takes f32, not {other}"))),
+        }
+    }
+
+    pub fn is_in_region(&self, node: NodeId) -> bool {
+        self.region.nodes.binary_search(&node).is_ok()
+    }
+
+    /// Whether `node` may still join this kernel.
+    pub fn is_free(&self, node: NodeId) -> bool {
+        self.plan.step(node).is_none() && self.is_in_region(node)
+    }
+
+    /// `code` for the nodes of `fusion`. The side inputs of the epilogue follow `inputs`.
+    pub fn choose(&self, fusion: Fusion, code: Code, mut inputs: Vec<Input<'g>>) -> Choice<'g> {
+        inputs.extend(Input::values(&fusion.side_inputs));
+        let result = self.graph.ty(fusion.result).clone();
+        Choice { fusion, call: Call { code, inputs, result } }
+    }
+
+    /// `code` for this node and no later one.
+    pub fn choose_alone(&self, code: Code, inputs: &[ValueId]) -> Choice<'g> {
+        self.choose(self.alone(), code, Input::values(inputs))
+    }
+}

@@ -1,0 +1,3 @@
+fn main() -> std::io::Result<()> {
+    knok_run_fingerprint::emit(&[])
+}
