@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use knok_run_compiler::{Cache, CompileError, Computation, DEFAULT_TIME_LIMIT, KernelPlan, Target};
 use knok_run_importer::{ImportError, check_pinned};
-use knok_run_ir::{Graph, Port, Tensor};
+use knok_run_ir::{Fault, Graph, Port, Tensor};
 use knok_run_runtime::{
     Backend, Device, Executable, Program, RuntimeError, bundle, write_atomically,
 };
 use knok_run_toolchain::{IreeCompiler, ToolchainError};
 
+use crate::fallback::on_first_device;
 use crate::model::Origin;
-use crate::options::on_first_device;
 use crate::specialise::Specialiser;
-use crate::{Error, Model, Options, Result, Session, Value, kir, target};
+use crate::{Error, Fallback, Model, Options, Result, Session, Value, kir, target};
 
 /// Installs the pinned IREE compiler for this user, unless it is there, and returns its path.
 ///
@@ -64,14 +64,19 @@ impl Model {
         let is_strict = options.symbolic == Some(true) || matches!(*self.0, Origin::Linalg(_));
         let is_general = options.symbolic.unwrap_or(has_symbols);
         let general = match self.computation(options, is_general) {
-            Err(Error::Import(ImportError::Undecided { .. })) if !is_strict => None,
+            Err(Error::Import(ImportError::Undecided { .. })) if !is_strict => Ok(None),
             computation if is_strict || !has_symbols => {
-                return Session::from_program(program(&computation?, &target, options)?, device);
+                return Session::from_program(program(&computation?, &target, options)?, options, device);
             }
-            Ok(computation) if is_general => general_code(&computation, &target, options, &device)?,
-            computation => computation.map(|_| None)?,
+            Ok(computation) if is_general => general_code(&computation, &target, options, &device)?.map(Some),
+            computation => computation.map(|_| Ok(None))?,
         };
-        Ok(Session::from_specialiser(Specialiser::new(self, target, options, general), device))
+        let (general, fallback) = match general {
+            Ok(general) => (general, None),
+            Err(cause) => (None, Some(Fallback::PerShape { cause })),
+        };
+        let specialiser = Specialiser::new(self, target, options, general);
+        Ok(Session::from_specialiser(specialiser, options, device)?.after(fallback))
     }
 
     /// Writes a bundle with code for each of `backends`, and with the [side files](Self::side_files).
@@ -113,13 +118,15 @@ impl Model {
     /// Which kernel computes each node for the backend and the target of `options`, and why any node
     /// is left to plain linalg. This runs no compiler.
     pub fn plan(&self, options: &Options) -> Result<KernelPlan> {
-        let plan = self.computation(options, true)?.plan(&written_target(options)?).map_err(convert)?;
+        let (computation, target) = (self.computation(options, true)?, written_target(options)?);
+        let plan = options.engine.scope(|| computation.plan(&target)).map_err(convert)?;
         plan.ok_or_else(|| Error::Options("a module of linalg goes to IREE as it is, and has no plan".to_owned()))
     }
 
     /// The MLIR that IREE's compiler is given. It is for reading, and changes between releases.
     pub fn to_mlir(&self, options: &Options) -> Result<String> {
-        self.computation(options, true)?.emit_mlir(&written_target(options)?).map_err(convert)
+        let (computation, target) = (self.computation(options, true)?, written_target(options)?);
+        options.engine.scope(|| computation.emit_mlir(&target)).map_err(convert)
     }
 
     /// The module that IREE's compiler gives. It holds no weights, and changes between releases.
@@ -171,21 +178,27 @@ pub(crate) fn program(
     cached(computation, target, options).map_err(convert)
 }
 
-/// The code for all sizes, unless IREE can handle the graph only with constant ones.
+/// The code for all sizes. The inner error is one that constant sizes may avoid.
 fn general_code(
     computation: &Computation,
     target: &Target,
     options: &Options,
     device: &Arc<Device>,
-) -> Result<Option<Executable>> {
+) -> Result<Result<Executable>> {
     let program = match cached(computation, target, options) {
-        Err(CompileError::Toolchain(ToolchainError::Failed { .. })) => return Ok(None),
-        Err(CompileError::Graph(error)) if error.size_overflowed() => return Ok(None),
+        Err(error) if may_need_constant_sizes(&error) => return Ok(Err(convert(error))),
         program => program.map_err(convert)?,
     };
     match Executable::load(program, device) {
-        Err(RuntimeError::Iree(_)) => Ok(None),
-        loaded => loaded.map(Some).map_err(Error::from_runtime),
+        Err(error @ RuntimeError::Iree(_)) => Ok(Err(Error::from_runtime(error))),
+        loaded => loaded.map(Ok).map_err(Error::from_runtime),
+    }
+}
+
+fn may_need_constant_sizes(error: &CompileError) -> bool {
+    match error {
+        CompileError::Graph(error) => *error.fault() == Fault::SizeOverflow,
+        error => matches!(error, CompileError::Toolchain(ToolchainError::Failed { .. })),
     }
 }
 
@@ -195,27 +208,18 @@ fn cached(
     options: &Options,
 ) -> Result<Program, CompileError> {
     let limit = options.compile_time_limit.unwrap_or(DEFAULT_TIME_LIMIT);
-    match options.cache_folder() {
+    options.engine.scope(|| match options.cache_folder() {
         Some(folder) => Cache::new(folder).compile(computation, target, limit),
         None => computation.compile(target, limit),
-    }
+    })
 }
 
 fn convert(error: CompileError) -> Error {
     match error {
         CompileError::Graph(error) => error.into(),
-        // IREE alone knows all the architectures that it has.
-        CompileError::Toolchain(ToolchainError::Failed { log, .. })
-            if is_about_the_target(&log) =>
-        {
-            Error::Options("IREE does not know the GPU that was named as the target".to_owned())
-        }
+        CompileError::Toolchain(ToolchainError::UnknownTarget) => Error::Options(error.to_string()),
         CompileError::Toolchain(_) | CompileError::InvalidMlir(_) => {
             Error::Compiler(error.to_string())
         }
     }
-}
-
-fn is_about_the_target(log: &str) -> bool {
-    ["Unknown Vulkan target", "missing GPU target"].iter().any(|words| log.contains(words))
 }

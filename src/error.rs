@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use knok_run_importer::ImportError;
 use knok_run_ir::{GraphError, InputError, TensorError};
-use knok_run_runtime::RuntimeError;
+use knok_run_runtime::{Interruption, RuntimeError};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -43,12 +43,33 @@ pub enum Error {
         /// What the system reported.
         cause: std::io::Error,
     },
+    /// A file of arrays cannot be read or written, or does not fit its input.
+    #[error("{0}")]
+    Array(String),
+    /// A picture or its recipe cannot be used.
+    #[error("{0}")]
+    Picture(String),
+    /// A tokenizer cannot be read, or a text does not fit the model.
+    #[error("{0}")]
+    Text(String),
+    /// The names of the classes cannot be read.
+    #[error("{0}")]
+    Labels(String),
+    /// A model cannot be fetched from the hub.
+    #[error("{0}")]
+    Hub(String),
     /// IREE's compiler is missing, or failed.
     #[error("{0}")]
     Compiler(String),
     /// The device is missing, or failed.
     #[error("{0}")]
     Device(String),
+    /// The call passed the deadline of its [`RunOptions`](crate::RunOptions).
+    #[error("{}", Interruption::Deadline)]
+    DeadlineExceeded,
+    /// The call's [`CancelToken`](crate::CancelToken) was cancelled.
+    #[error("{}", Interruption::Cancelled)]
+    Cancelled,
 }
 
 impl Error {
@@ -62,7 +83,9 @@ impl Error {
             RuntimeError::Data(error) | RuntimeError::Size(error) => error.into(),
             RuntimeError::Bundle(message) => Self::Bundle(message),
             RuntimeError::Unsupported(message) => Self::Options(message.to_owned()),
-            RuntimeError::NoDevice { .. } | RuntimeError::Iree(_) => {
+            RuntimeError::Interrupted(Interruption::Deadline) => Self::DeadlineExceeded,
+            RuntimeError::Interrupted(Interruption::Cancelled) => Self::Cancelled,
+            RuntimeError::NoDevice { .. } | RuntimeError::Iree(_) | RuntimeError::OutOfMemory(_) | RuntimeError::Requirement(_) => {
                 Self::Device(error.to_string())
             }
         }

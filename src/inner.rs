@@ -1,6 +1,6 @@
 //! Models that give inner tensors in place of their outputs.
 
-use knok_run_importer::{ImportError, Imported};
+use knok_run_importer::{Format, ImportError};
 use knok_run_ir::{Graph, rewrite};
 
 use crate::{Error, Model, Options, Result};
@@ -15,9 +15,9 @@ impl Model {
         if names.is_empty() {
             return Err(Error::Options("a model needs at least one output".to_owned()));
         }
-        let model = match self.imported()? {
-            Imported::Onnx(model) => {
-                Self::checked(Imported::Onnx(Box::new(model.with_outputs(&names)?)))?
+        let model = match &self.imported()?.format {
+            Format::Onnx(model) => {
+                Self::checked(Format::Onnx(Box::new(model.with_outputs(&names)?)))?
             }
             _ => cut(&self.pinned(&Options::new(), true)?, &names)?.into(),
         };

@@ -58,5 +58,5 @@ pub(crate) fn read(path: &Path) -> Result<Graph> {
         let blob = blob.and_then(|archive| archive.get(digest).map_err(|error| error.to_string()));
         blob.map_err(|reason| format!("cannot read the weights in {beside:?}: {reason}"))
     };
-    Ok(text::parse(source, &weight)?)
+    Ok(text::parse(&source, &weight)?)
 }

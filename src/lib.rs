@@ -32,18 +32,30 @@
 //! ```
 #![warn(missing_docs)]
 
+#[cfg(feature = "arrays")]
+pub mod arrays;
 #[cfg(feature = "compile")]
 mod compile;
 #[doc(hidden)]
+pub mod documents;
+#[doc(hidden)]
 pub mod embedded;
+mod engine;
 mod error;
+mod fallback;
+#[cfg(feature = "hub")]
+pub mod hub;
 mod inner;
 mod kir;
+pub mod labels;
 #[cfg(feature = "macros")]
 mod macros;
 mod mlir;
 mod model;
 mod options;
+#[cfg(feature = "picture")]
+pub mod picture;
+mod run_options;
 mod session;
 mod side_files;
 mod sources;
@@ -51,12 +63,16 @@ mod sources;
 mod specialise;
 #[cfg(feature = "compile")]
 mod target;
+#[cfg(feature = "text")]
+pub mod text;
 mod typed;
 mod value;
 
 #[cfg(feature = "compile")]
 pub use compile::install_compiler;
+pub use engine::{Engine, EngineOptions};
 pub use error::{Error, Result};
+pub use fallback::Fallback;
 #[cfg(feature = "compile")]
 pub use knok_run_compiler::{KernelPlan, PlanStep, StepKind};
 pub use knok_run_importer::{ImportError, UnsupportedOperator};
@@ -68,12 +84,13 @@ pub use knok_run_ir::{
 #[cfg(feature = "macros")]
 #[doc(hidden)]
 pub use knok_run_macros::__compile;
-pub use knok_run_runtime::{Backend, DeviceInfo, Profile, ProfileStep, devices};
+pub use knok_run_runtime::{Backend, CancelToken, DeviceInfo, Profile, ProfileStep, devices};
 #[cfg(feature = "macros")]
 pub use macros::{graph, graphs, mlir_model, onnx_model};
 pub use mlir::{import_stablehlo, import_stablehlo_bytes, import_stablehlo_function};
 pub use model::{Model, import_onnx, import_onnx_bytes};
 pub use options::Options;
+pub use run_options::RunOptions;
 pub use session::Session;
 pub use side_files::SideFiles;
 #[doc(hidden)]

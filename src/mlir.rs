@@ -5,7 +5,7 @@ use std::path::Path;
 #[cfg(feature = "compile")]
 use knok_run_linalg::Linalg;
 use knok_run_importer::stablehlo::StableHloModel;
-use knok_run_importer::{ImportError, Imported};
+use knok_run_importer::{Format, ImportError};
 use knok_run_ir::mapped::Mapped;
 use knok_run_runtime::bundle::LinalgSource;
 
@@ -57,7 +57,7 @@ fn linalg(module: Result<Linalg, crate::GraphError>) -> Result<Model> {
 /// Nothing for bytecode that is not portable.
 fn stablehlo(name: &str, file: &Mapped, function: Option<&str>) -> Result<Option<Model>> {
     let model = StableHloModel::read(name, file, function)?;
-    model.map(|model| Model::checked(Imported::StableHlo(Box::new(model)))).transpose()
+    model.map(|model| Model::checked(Format::StableHlo(Box::new(model)))).transpose()
 }
 
 fn with_file(path: &Path, read: impl Fn(&str, &Mapped) -> Result<Option<Model>>) -> Result<Model> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use knok_run_linalg::Linalg;
 use knok_run_importer::onnx::{Given, OnnxModel};
 use knok_run_importer::stablehlo::find_bytecode;
-use knok_run_importer::{ImportError, Imported, check_pinned, mistaken_file};
+use knok_run_importer::{Format, ImportError, Imported, check_pinned, mistaken_file};
 use knok_run_ir::archive::Archive;
 use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{Callable, Graph, GraphError, Port, Tensor, Trace, Var};
@@ -32,20 +32,20 @@ pub(crate) struct SourceFile {
 }
 
 pub(crate) enum Origin {
-    Imported(Imported),
+    Imported(Box<Imported>),
     #[cfg(feature = "compile")]
     Linalg(Linalg),
 }
 
 /// Imports an ONNX file. The file is mapped, and must not change while the model is in use.
 pub fn import_onnx(path: impl AsRef<Path>) -> Result<Model> {
-    let model = Model::checked(Imported::Onnx(Box::new(OnnxModel::open(path.as_ref())?)))?;
+    let model = Model::checked(Format::Onnx(Box::new(OnnxModel::open(path.as_ref())?)))?;
     Ok(model.with_side_files(SideFiles::beside(path.as_ref())).read_from(path.as_ref(), false))
 }
 
 /// Imports an ONNX model that has no external data.
 pub fn import_onnx_bytes(bytes: impl Into<Vec<u8>>) -> Result<Model> {
-    Model::checked(Imported::Onnx(Box::new(OnnxModel::parse(bytes.into())?)))
+    Model::checked(Format::Onnx(Box::new(OnnxModel::parse(bytes.into())?)))
 }
 
 impl Model {
@@ -105,11 +105,11 @@ impl Model {
         &self,
         weights: impl IntoIterator<Item = (impl Into<String>, Tensor)>,
     ) -> Result<Self> {
-        let Ok(Imported::StableHlo(model)) = self.imported() else {
+        let Ok(Format::StableHlo(model)) = self.imported().map(|model| &model.format) else {
             return Err(Error::Options("only a StableHLO model takes weights".to_owned()));
         };
         let weights = weights.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect();
-        let model = Self::checked(Imported::StableHlo(Box::new(model.with_weights(weights)?)))?;
+        let model = Self::checked(Format::StableHlo(Box::new(model.with_weights(weights)?)))?;
         Ok(model.derived_from(self))
     }
 
@@ -169,29 +169,26 @@ impl Model {
     /// inputs decide, if it has to.
     pub(crate) fn pinned(&self, options: &Options, may_measure: bool) -> Result<Graph> {
         check_pinned(self.inputs(), &options.dims).map_err(Error::Options)?;
-        self.outcome(self.imported()?.pinned(&options.dims, may_measure))
+        let model = self.imported()?;
+        self.outcome(options.engine.scope(|| model.pinned(&options.dims, may_measure)))
     }
 
     /// What fails in a graph is no fault of an import.
     fn outcome(&self, graph: Result<Graph, ImportError>) -> Result<Graph> {
-        match (self.imported()?, graph) {
-            (Imported::Graph(_), Err(ImportError::Node(error))) => Err(error.into()),
+        match (&self.imported()?.format, graph) {
+            (Format::Graph(_), Err(ImportError::Node(error))) => Err(error.into()),
             (_, graph) => Ok(graph?),
         }
     }
 
-    /// Fails now for what would fail with any sizes.
-    pub(crate) fn checked(model: Imported) -> Result<Self> {
-        match model.specialised(&Given::default()) {
-            Ok(_) | Err(ImportError::Undecided { .. }) => Ok(Self::new(Origin::Imported(model))),
-            Err(error) => Err(error.into()),
-        }
+    pub(crate) fn checked(format: Format) -> Result<Self> {
+        Ok(Self::new(Origin::Imported(Box::new(Imported::new(format)?))))
     }
 }
 
 impl From<Graph> for Model {
     fn from(graph: Graph) -> Self {
-        Self::new(Origin::Imported(Imported::Graph(Box::new(graph))))
+        Self::new(Origin::Imported(Box::new(Imported::of_graph(graph))))
     }
 }
 

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use knok_run_ir::Bindings;
-use knok_run_runtime::{Backend, Device, MAX_THREADS};
+use knok_run_runtime::{Backend, Device};
 
-use crate::{Error, Result};
+use crate::{Engine, Result};
 
 /// How a model is compiled and run. Each method sets one option.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 #[cfg_attr(not(feature = "compile"), allow(dead_code))]
 pub struct Options {
+    pub(crate) engine: Engine,
     pub(crate) backend: Option<Backend>,
     pub(crate) best_backend: bool,
     pub(crate) device: Option<String>,
@@ -30,9 +31,15 @@ pub struct Options {
 }
 
 impl Options {
-    /// The defaults: the CPU with all its cores, generated kernels, and the user's cache.
+    /// The defaults: the default [`Engine`], the CPU, and generated kernels.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Whose workers, devices, limits and cache the session uses.
+    pub fn engine(mut self, engine: &Engine) -> Self {
+        self.engine = engine.clone();
+        self
     }
 
     /// What to compile for. The default is the CPU, or for a bundle the first that is usable.
@@ -55,7 +62,8 @@ impl Options {
         self
     }
 
-    /// The number of CPU workers, from 1 to 64. The default is one for each usable core.
+    /// The number of CPU workers, from 1 to 64, in place of the engine's. Its sessions that have the same
+    /// number share one pool.
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = Some(threads);
         self
@@ -110,7 +118,7 @@ impl Options {
         self
     }
 
-    /// Where compiled programs are kept, in place of `KNOK_CACHE_DIR` or the user's cache.
+    /// Where compiled programs are kept, in place of the engine's cache.
     pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.cache_dir = Some(folder.into());
         self
@@ -123,38 +131,10 @@ impl Options {
     }
 
     pub(crate) fn cache_folder(&self) -> Option<PathBuf> {
-        self.cache_dir.clone().or_else(knok_run_runtime::cache::folder)
+        self.cache_dir.clone().or_else(|| self.engine.cache_folder())
     }
 
     pub(crate) fn open_device(&self, backend: Backend) -> Result<Arc<Device>> {
-        if let Some(threads) = self.threads.filter(|threads| !(1..=MAX_THREADS).contains(threads)) {
-            return Err(Error::Options(format!(
-                "the thread count must be 1 to {MAX_THREADS}, not {threads}"
-            )));
-        }
-        let device = Device::open_chosen(backend, self.threads, self.device.as_deref());
-        device.map(Arc::new).map_err(Error::from_runtime)
+        self.engine.device(backend, self.device.as_deref(), self.engine.threads(self.threads)?)
     }
-}
-
-/// What `attempt` gives on the first real one of `devices` where it succeeds, or else its last error.
-pub(crate) fn on_first_device<T>(
-    devices: impl Iterator<Item = Result<Arc<Device>>>,
-    attempt: impl Fn(Arc<Device>) -> Result<T>,
-) -> Result<T> {
-    let mut outcome =
-        Err(Error::Bundle("the bundle has no code that this release runs".to_owned()));
-    for device in devices {
-        outcome = device.and_then(|device| match device.info() {
-            info if info.is_software => Err(Error::Device(format!(
-                "the only {} device is emulated ({}): name the backend to use it",
-                info.backend, info.name
-            ))),
-            _ => attempt(device),
-        });
-        if outcome.is_ok() {
-            break;
-        }
-    }
-    outcome
 }

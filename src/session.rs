@@ -8,19 +8,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use knok_run_ir::{Port, Signature, Tensor};
 use knok_run_runtime::bundle::Bundle;
 use knok_run_runtime::{
-    Backend, Device, DeviceInfo, Executable, Placed, Profile, Program, RuntimeError,
+    Backend, Device, DeviceInfo, Executable, Placed, Profile, Program, RuntimeError, StopCondition,
 };
 
+use crate::fallback::on_first_device;
 use crate::model::open_bundle;
-use crate::options::on_first_device;
 #[cfg(feature = "compile")]
 use crate::specialise::Specialiser;
-use crate::{Error, Options, Outputs, Result, Value};
+use crate::{Engine, Error, Fallback, Options, Outputs, Result, RunOptions, Value};
 
 /// A compiled model on its device. Any number of threads may call it at once.
 pub struct Session {
     code: Code,
     device: Arc<Device>,
+    engine: Engine,
+    threads: usize,
+    fallbacks: Vec<Fallback>,
     calls: AtomicU64,
 }
 
@@ -41,7 +44,7 @@ impl Session {
         Self::load_with(path, &Options::new())
     }
 
-    /// [`Self::load`] with a choice of backend, device, threads and cache. Other options were fixed at
+    /// [`Self::load`] with a choice of engine, backend, device, threads and cache. Other options were fixed at
     /// compile time.
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         Self::from_bundle(&open_bundle(path.as_ref())?, options, &|_| options.clone())
@@ -57,7 +60,7 @@ impl Session {
         let program =
             |backend| bundle.program(backend, cache.as_deref()).map_err(Error::from_runtime);
         let load =
-            |device: Arc<Device>| Self::from_program(program(Some(device.backend()))?, device);
+            |device: Arc<Device>| Self::from_program(program(Some(device.backend()))?, &on(device.backend()), device);
         let own = bundle.backends();
         if options.best_backend {
             let backends =
@@ -72,7 +75,7 @@ impl Session {
         }
         let program = program(options.backend)?;
         let device = open(program.backend)?;
-        Self::from_program(program, device)
+        Self::from_program(program, &on(device.backend()), device)
     }
 
     /// The names and types of the inputs.
@@ -92,7 +95,12 @@ impl Session {
 
     /// The number of CPU workers.
     pub fn threads(&self) -> usize {
-        self.device.threads()
+        self.threads
+    }
+
+    /// What was tried for this session and failed, with the compiler's log.
+    pub fn fallbacks(&self) -> &[Fallback] {
+        &self.fallbacks
     }
 
     /// Checks the named inputs against the signature, and runs the model. Optional inputs may be
@@ -101,7 +109,16 @@ impl Session {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
     ) -> Result<Outputs> {
-        self.run_in_order(self.arrange(inputs)?)
+        self.run_with(inputs, &RunOptions::new())
+    }
+
+    /// [`Self::run`] with a deadline or a cancel token.
+    pub fn run_with(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
+        options: &RunOptions,
+    ) -> Result<Outputs> {
+        self.run_in_order_with(self.arrange(inputs)?, options)
     }
 
     /// [`Self::run`] with inputs in the order of [`Self::inputs`].
@@ -109,9 +126,19 @@ impl Session {
         &self,
         inputs: impl IntoIterator<Item = impl Into<Value>>,
     ) -> Result<Outputs> {
-        let values: Vec<Value> = inputs.into_iter().map(Into::into).collect();
-        self.call(&values, |executable, inputs, call| {
-            Ok(Outputs::new(executable.signature(), executable.run(inputs, call)?))
+        self.run_in_order_with(inputs, &RunOptions::new())
+    }
+
+    /// [`Self::run_in_order`] with a deadline or a cancel token.
+    pub fn run_in_order_with(
+        &self,
+        inputs: impl IntoIterator<Item = impl Into<Value>>,
+        options: &RunOptions,
+    ) -> Result<Outputs> {
+        let (values, stop) = (Vec::from_iter(inputs.into_iter().map(Into::into)), options.stop_condition());
+        self.call(&values, &stop, |executable, inputs, call| {
+            stop.check()?;
+            Ok(Outputs::new(executable.signature(), executable.run(inputs, call, &stop)?))
         })?
     }
 
@@ -120,7 +147,7 @@ impl Session {
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
     ) -> Result<Profile> {
-        self.call(&self.arrange(inputs)?, Executable::profile)
+        self.call(&self.arrange(inputs)?, &StopCondition::default(), Executable::profile)
     }
 
     /// Puts a tensor on the session's device, so that any number of calls take it without a copy.
@@ -128,14 +155,25 @@ impl Session {
         Placed::upload(&self.device, tensor).map(Value::placed).map_err(Error::from_runtime)
     }
 
-    pub(crate) fn from_program(program: Program, device: Arc<Device>) -> Result<Self> {
+    pub(crate) fn from_program(program: Program, options: &Options, device: Arc<Device>) -> Result<Self> {
         let executable = Executable::load(program, &device).map_err(Error::from_runtime)?;
-        Ok(Self { code: Code::Loaded(Box::new(executable)), device, calls: 0.into() })
+        Self::new(Code::Loaded(Box::new(executable)), options, device)
     }
 
     #[cfg(feature = "compile")]
-    pub(crate) fn from_specialiser(specialiser: Specialiser, device: Arc<Device>) -> Self {
-        Self { code: Code::PerCall(Box::new(specialiser)), device, calls: 0.into() }
+    pub(crate) fn from_specialiser(specialiser: Specialiser, options: &Options, device: Arc<Device>) -> Result<Self> {
+        Self::new(Code::PerCall(Box::new(specialiser)), options, device)
+    }
+
+    fn new(code: Code, options: &Options, device: Arc<Device>) -> Result<Self> {
+        let (engine, threads) = (options.engine.clone(), options.engine.threads(options.threads)?);
+        Ok(Self { code, device, engine, threads, fallbacks: Vec::new(), calls: 0.into() })
+    }
+
+    /// Notes what failed before this session was made.
+    pub(crate) fn after(mut self, fallbacks: impl IntoIterator<Item = Fallback>) -> Self {
+        self.fallbacks.splice(..0, fallbacks);
+        self
     }
 
     fn arrange(
@@ -150,17 +188,19 @@ impl Session {
     fn call<T>(
         &self,
         values: &[Value],
+        stop: &StopCondition,
         work: impl Fn(&Executable, &[Placed], u64) -> Result<T, RuntimeError>,
     ) -> Result<T> {
         let number = self.calls.fetch_add(1, Ordering::Relaxed);
         let work = |executable: &Executable, inputs: &[Placed]| work(executable, inputs, number);
-        match &self.code {
+        stop.check().map_err(|cause| Error::from_runtime(cause.into()))?;
+        self.engine.scope(|| match &self.code {
             Code::Loaded(executable) => {
                 work(executable, &Value::tensors(values)?).map_err(Error::from_runtime)
             }
             #[cfg(feature = "compile")]
-            Code::PerCall(specialiser) => specialiser.call(values, &self.device, work),
-        }
+            Code::PerCall(specialiser) => specialiser.call(values, &self.device, stop, work),
+        })
     }
 
     fn signature(&self) -> &Signature {

@@ -2,19 +2,22 @@
 //! each input that decides one.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, TryLockError};
+use std::time::{Duration, Instant};
 
-use knok_run_compiler::{Computation, Target};
+use knok_run_compiler::{Computation, DEFAULT_TIME_LIMIT, Target};
 use knok_run_importer::ImportError;
 use knok_run_importer::onnx::Given;
 use knok_run_ir::{Graph, InputError, Port, Signature, Tensor};
-use knok_run_runtime::{Device, Executable, Placed, RuntimeError};
+use knok_run_runtime::{Device, Executable, Placed, RuntimeError, StopCondition};
 
 use crate::value::on_host;
 use crate::{Error, Model, Options, Result, Value, compile};
 
 /// The least recently used beyond these are unloaded. They stay in the cache on disk.
 const MAX_LOADED: usize = 32;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 pub(crate) struct Specialiser {
     model: Model,
@@ -59,6 +62,7 @@ impl Specialiser {
         &self,
         values: &[Value],
         device: &Arc<Device>,
+        stop: &StopCondition,
         work: impl Fn(&Executable, &[Placed]) -> Result<T, RuntimeError>,
     ) -> Result<T> {
         if let Some(general) = &self.general {
@@ -69,7 +73,7 @@ impl Specialiser {
                 result => return result.map_err(Error::from_runtime),
             }
         }
-        let (executable, inputs) = self.prepare(values, device)?;
+        let (executable, inputs) = self.prepare(values, device, stop)?;
         work(&executable, &inputs).map_err(Error::from_runtime)
     }
 
@@ -78,14 +82,23 @@ impl Specialiser {
         &self,
         values: &[Value],
         device: &Arc<Device>,
+        stop: &StopCondition,
     ) -> Result<(Arc<Executable>, Vec<Placed>)> {
         let (given, inputs) = self.take_apart(values)?;
         if let Some(executable) = self.find(&given, &inputs) {
             return Ok((executable, inputs));
         }
-        let _compiling = self.compiling.lock().unwrap_or_else(PoisonError::into_inner);
-        let executable =
-            self.find(&given, &inputs).map_or_else(|| self.compile(given, &inputs, device), Ok)?;
+        let check = || stop.check().map_err(|cause| Error::from_runtime(cause.into()));
+        // Another thread's compile must not hold this call past its deadline.
+        let _compiling = loop {
+            match self.compiling.try_lock() {
+                Ok(guard) => break guard,
+                Err(TryLockError::Poisoned(guard)) => break guard.into_inner(),
+                Err(TryLockError::WouldBlock) => check().map(|()| std::thread::sleep(POLL_INTERVAL))?,
+            }
+        };
+        let compile = || self.compile(given.clone(), &inputs, device, stop).or_else(|error| check().and(Err(error)));
+        let executable = self.find(&given, &inputs).map_or_else(compile, Ok)?;
         Ok((executable, inputs))
     }
 
@@ -149,9 +162,13 @@ impl Specialiser {
         mut given: Given,
         inputs: &[Placed],
         device: &Arc<Device>,
+        stop: &StopCondition,
     ) -> Result<Arc<Executable>> {
         let graph = self.settle(&mut given, inputs)?;
-        let program = compile::program(&Computation::Graph(graph), &self.target, &self.options)?;
+        let limit = self.options.compile_time_limit.unwrap_or(DEFAULT_TIME_LIMIT);
+        let left = stop.deadline.map_or(limit, |deadline| deadline.saturating_duration_since(Instant::now()));
+        let options = self.options.clone().compile_time_limit(limit.min(left));
+        let program = compile::program(&Computation::Graph(graph), &self.target, &options)?;
         let executable = Arc::new(Executable::load(program, device).map_err(Error::from_runtime)?);
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         loaded.push_front((given, Arc::clone(&executable)));

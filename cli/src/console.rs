@@ -53,9 +53,8 @@ impl Console {
     }
 
     #[cfg(feature = "hub")]
-    pub fn download_bar(&self, file: &str) -> ProgressBar {
-        let bar = styled(ProgressBar::no_length(), "{msg} {wide_bar} {bytes}/{total_bytes}");
-        bar.with_message(format!("downloading {file:?}"))
+    pub fn downloads(&self) -> Downloads<'_> {
+        Downloads { console: self, bar: Default::default() }
     }
 
     pub fn is_json(&self) -> bool {
@@ -83,6 +82,32 @@ impl Console {
         let mut out = io::stdout().lock();
         if self.json { writeln!(out, "{}", report.json) } else { write!(out, "{}", report.text) }?;
         out.flush()
+    }
+}
+
+/// Shows a bar for each file.
+#[cfg(feature = "hub")]
+pub struct Downloads<'a> {
+    console: &'a Console,
+    bar: std::cell::RefCell<Option<ProgressBar>>,
+}
+
+#[cfg(feature = "hub")]
+impl knok_run::hub::Progress for Downloads<'_> {
+    fn downloading(&self, file: &str, bytes: u64, total: Option<u64>) {
+        let start = || {
+            let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
+            styled(bar, "{msg} {wide_bar} {bytes}/{total_bytes}").with_message(format!("downloading {file:?}"))
+        };
+        self.bar.borrow_mut().get_or_insert_with(start).set_position(bytes);
+    }
+
+    fn finished(&self, _: &str) {
+        self.bar.take();
+    }
+
+    fn note(&self, message: &str) {
+        self.console.note(message);
     }
 }
 

@@ -1,20 +1,15 @@
 //! The `knok-run` command.
 
 mod arguments;
-mod beside;
 mod commands;
 mod compare;
 mod console;
-mod files;
-#[cfg(feature = "hub")]
-mod hub;
 mod inputs;
-mod labels;
+mod outputs;
 mod peak;
-mod picture;
 mod ranking;
 mod summary;
-mod watchdog;
+mod timeout;
 #[cfg(feature = "compile")]
 mod weights;
 

@@ -1,12 +1,10 @@
 //! The best classes of a classifier's output.
 
-use anyhow::{Context, Result, ensure};
-use knok_run::{Outputs, Tensor};
+use anyhow::{Result, ensure};
+use knok_run::{Outputs, Tensor, SideFiles, labels};
 
 use crate::arguments::Run;
-use crate::beside::Beside;
 use crate::console::Console;
-use crate::labels;
 
 const USUAL_COUNT: usize = 3;
 
@@ -24,13 +22,11 @@ pub struct Ranked<'a> {
 }
 
 impl Ranking {
-    pub fn new(run: &Run, beside: &Beside, console: &Console) -> Result<Self> {
+    pub fn new(run: &Run, side_files: &SideFiles, console: &Console) -> Result<Self> {
         let labels = match &run.labels {
-            Some(path) => {
-                labels::read(path).with_context(|| format!("cannot read the labels in {path:?}"))?
-            }
+            Some(path) => labels::read(path)?,
             // Scores are right without their names.
-            None => labels::of_model(beside).unwrap_or_else(|error| {
+            None => labels::of_model(side_files).unwrap_or_else(|error| {
                 console.note(&format!("showing no labels: {error:#}"));
                 Vec::new()
             }),

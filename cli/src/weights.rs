@@ -3,20 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use knok_run::Model;
+use knok_run::{Model, arrays};
 use knok_run_importer::stablehlo::match_weights;
 
 use crate::console::Console;
-use crate::files::named;
-use crate::inputs::converted;
 
 pub fn bind(model: &Model, paths: &[PathBuf], console: &Console) -> Result<Model> {
     let read = |path: &PathBuf| {
-        let whole = |own: named::Named| -> Result<Vec<_>> {
-            own.into_iter().map(|(name, tensor)| Ok((name, tensor?))).collect()
-        };
-        named::read(path)
-            .and_then(whole)
+        arrays::read_named(path)
+            .and_then(|all| all.into_iter().map(|(name, tensor)| Ok((name, tensor?))).collect::<knok_run::Result<Vec<_>>>())
             .with_context(|| format!("cannot read the weights in {path:?}"))
     };
     let mut weights = paths.iter().map(read).collect::<Result<Vec<_>>>()?.concat();
@@ -30,7 +25,7 @@ pub fn bind(model: &Model, paths: &[PathBuf], console: &Console) -> Result<Model
         };
         let own = tensor.element_type();
         *tensor =
-            converted(tensor.clone(), port).with_context(|| format!("the weight {name:?}"))?;
+            arrays::convert_for(tensor.clone(), port).with_context(|| format!("the weight {name:?}"))?;
         changed += usize::from(tensor.element_type() != own);
     }
     let model = model.with_weights(weights)?;

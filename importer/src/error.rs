@@ -1,10 +1,11 @@
 //! Why a model cannot be imported.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::path::PathBuf;
 
 use knok_run_ir::archive::Archive;
-use knok_run_ir::{GraphError, TensorError};
+use knok_run_ir::{Fault, GraphError, TensorError, decode_text};
 
 /// A model cannot be read, or uses something that is not supported.
 #[derive(Debug, thiserror::Error)]
@@ -16,9 +17,12 @@ pub enum ImportError {
     /// The bytes are something else than a model.
     #[error("not an ONNX model: {0}")]
     NotAModel(String),
-    /// The model breaks a rule of its format, or uses a feature that is not supported.
+    /// The model breaks a rule of its format.
     #[error("{0}")]
     Invalid(String),
+    /// The model has a type or a feature that is not supported.
+    #[error("{0}")]
+    Unsupported(String),
     #[error("the model uses operators that are not supported: {}", join(.0))]
     UnsupportedOperators(Vec<UnsupportedOperator>),
     /// A node does not fit its inputs, or has an attribute that is not supported.
@@ -35,6 +39,24 @@ pub enum ImportError {
 }
 
 impl ImportError {
+    /// Whether the model may be valid, and only uses something that is not supported.
+    pub fn is_unsupported(&self) -> bool {
+        match self {
+            Self::Unsupported(_) | Self::UnsupportedOperators(_) => true,
+            Self::Node(cause) => *cause.fault() == Fault::Unsupported,
+            _ => false,
+        }
+    }
+
+    /// The same error, about a feature that is not supported.
+    pub(crate) fn unsupported(self) -> Self {
+        match self {
+            Self::Invalid(message) => Self::Unsupported(message),
+            Self::Node(cause) => Self::Node(cause.with_fault(Fault::Unsupported)),
+            other => other,
+        }
+    }
+
     #[doc(hidden)]
     pub fn no_such_tensor<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Self {
         let mut known = Vec::from_iter(known);
@@ -96,15 +118,9 @@ pub fn mistaken_file(bytes: &[u8]) -> Option<&'static str> {
 }
 
 /// The text of a file, or why it is none.
-pub fn as_text(bytes: &[u8]) -> Result<&str, &'static str> {
-    match (mistaken_file(bytes), std::str::from_utf8(bytes)) {
-        (Some(reason), _) => Err(reason),
-        (_, Ok(text)) => Ok(text.trim_start_matches('\u{feff}')),
-        _ if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => {
-            Err("the text is UTF-16; save it as UTF-8")
-        }
-        _ => Err("the file is neither UTF-8 text nor of a known binary form, or is truncated"),
-    }
+pub fn as_text(bytes: &[u8]) -> Result<Cow<'_, str>, &'static str> {
+    let unknown = "the file is neither text nor of a known binary form, or is truncated";
+    mistaken_file(bytes).map_or_else(|| decode_text(bytes).or(Err(unknown)), Err)
 }
 
 fn join(operators: &[UnsupportedOperator]) -> String {

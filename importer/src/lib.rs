@@ -14,4 +14,4 @@ pub mod stablehlo;
 mod trigonometry;
 
 pub use error::{ImportError, UnsupportedOperator, as_text, mistaken_file};
-pub use model::{Imported, check_pinned};
+pub use model::{Format, Imported, check_pinned};

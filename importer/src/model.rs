@@ -9,15 +9,22 @@ use crate::ImportError;
 use crate::onnx::{Given, OnnxModel};
 use crate::stablehlo::StableHloModel;
 
-pub enum Imported {
+/// A model, and the graph that it gave when it was read.
+pub struct Imported {
+    pub format: Format,
+    /// For any sizes, unless only a call decides it. Most models are never imported again.
+    general: Result<Graph, (GraphError, Vec<usize>)>,
+}
+
+pub enum Format {
     /// Imported again for each set of sizes, since ONNX's rules can depend on them.
     Onnx(Box<OnnxModel>),
     StableHlo(Box<StableHloModel>),
     Graph(Box<Graph>),
 }
 
-impl Imported {
-    pub fn inputs(&self) -> &[Port] {
+impl Format {
+    fn inputs(&self) -> &[Port] {
         match self {
             Self::Onnx(model) => model.inputs(),
             Self::StableHlo(model) => model.inputs(),
@@ -25,11 +32,37 @@ impl Imported {
         }
     }
 
-    pub fn specialised(&self, given: &Given) -> Result<Graph, ImportError> {
+    fn import(&self, given: &Given) -> Result<Graph, ImportError> {
         match self {
             Self::Onnx(model) => model.import(given),
             Self::StableHlo(model) => model.import(&given.sizes, given.measures),
             Self::Graph(graph) => Ok(rewrite::pin(graph, &given.sizes)?),
+        }
+    }
+}
+
+impl Imported {
+    /// Fails for what would fail with any sizes.
+    pub fn new(format: Format) -> Result<Self, ImportError> {
+        let general = match format.import(&Given::default()) {
+            Err(ImportError::Undecided { cause, inputs }) => Err((cause, inputs)),
+            graph => Ok(graph?),
+        };
+        Ok(Self { format, general })
+    }
+
+    pub fn of_graph(graph: Graph) -> Self {
+        Self { general: Ok(graph.clone()), format: Format::Graph(Box::new(graph)) }
+    }
+
+    pub fn inputs(&self) -> &[Port] {
+        self.format.inputs()
+    }
+
+    pub fn specialised(&self, given: &Given) -> Result<Graph, ImportError> {
+        match *given == Given::default() {
+            true => self.general.clone().map_err(|(cause, inputs)| ImportError::Undecided { cause, inputs }),
+            false => self.format.import(given),
         }
     }
 

@@ -13,8 +13,20 @@ pub type Result<T, E = GraphError> = std::result::Result<T, E>;
 pub struct GraphError {
     node: Source,
     message: String,
-    size_overflowed: bool,
+    fault: Fault,
     place: Option<&'static Location<'static>>,
+}
+
+/// The kind of a [`GraphError`], for code that must tell them apart.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fault {
+    Invalid,
+    /// The model may be valid, but uses a feature that is not implemented.
+    Unsupported,
+    /// A size outgrew what a `Dim` holds. With its symbols pinned it may fit.
+    SizeOverflow,
+    /// No input gives this symbol a size.
+    UnboundSymbol(Box<str>),
 }
 
 impl GraphError {
@@ -31,7 +43,7 @@ impl GraphError {
 
     #[doc(hidden)]
     pub fn new(node: &Source, message: impl Into<String>) -> Self {
-        Self { node: node.clone(), message: message.into(), size_overflowed: false, place: None }
+        Self { node: node.clone(), message: message.into(), fault: Fault::Invalid, place: None }
     }
 
     /// An error that has its place keeps it.
@@ -49,14 +61,13 @@ impl GraphError {
     }
 
     #[doc(hidden)]
-    pub fn with_size_overflowed(self, size_overflowed: bool) -> Self {
-        Self { size_overflowed, ..self }
+    pub fn with_fault(self, fault: Fault) -> Self {
+        Self { fault, ..self }
     }
 
-    /// Whether a size outgrew what a `Dim` holds. With its symbols pinned it may fit.
     #[doc(hidden)]
-    pub fn size_overflowed(&self) -> bool {
-        self.size_overflowed
+    pub fn fault(&self) -> &Fault {
+        &self.fault
     }
 
     #[doc(hidden)]

@@ -6,6 +6,7 @@
 pub mod archive;
 mod builder;
 pub mod composite;
+mod decode;
 mod dim;
 mod element;
 mod error;
@@ -28,12 +29,13 @@ mod window;
 mod work;
 
 pub use builder::{Checkpoint, GraphBuilder};
+pub use decode::{NotText, decode_text};
 pub use dim::{Bindings, Dim, SizeLeaf, SizeOp};
 pub use element::{Element, ElementKind, ElementType};
-pub use error::{GraphError, Result};
+pub use error::{Fault, GraphError, Result};
 pub use graph::{Graph, Node, NodeId, Region, Source, ValueId};
 pub use half::{bf16, f16};
-pub use limits::Limit;
+pub use limits::{Limit, Limits};
 pub use minifloat::Minifloat;
 pub use num_complex::Complex;
 pub use op::{BinaryOp, Comparison, Layout, Op, Reduction, SliceAxis, UnaryOp};

@@ -1,9 +1,10 @@
 //! The limits that a program may move.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// A bound on what a model or a file may ask for. It holds for the whole process.
+/// A bound on what a model or a file may ask for. An engine may have values of its own.
 ///
 /// ```
 /// # use knok_run_ir::Limit;
@@ -21,9 +22,12 @@ pub enum Limit {
     Nodes,
     /// The elements of a constant that is computed, or made dense, before any call.
     FoldedElements,
-    /// The pixels of a picture that the command reads.
+    /// The pixels of a picture that is read.
     Pixels,
 }
+
+/// Leaves room for the sums and multiples that stem from a limit.
+const LARGEST: usize = usize::MAX >> 8;
 
 /// In the order of the variants.
 static VALUES: [AtomicUsize; 5] = [
@@ -50,15 +54,51 @@ impl Limit {
         }
     }
 
-    /// The present value.
+    /// The value that holds on this thread.
     pub fn get(self) -> usize {
-        VALUES[self as usize].load(Ordering::Relaxed)
+        Limits::current().get(self).unwrap_or_else(|| VALUES[self as usize].load(Ordering::Relaxed))
     }
 
-    /// Moves the limit, for all that is imported, compiled or run from now on.
+    /// Moves the limit for all that is imported, compiled or run from now on, except in an engine that
+    /// has a value of its own.
     pub fn set(self, value: usize) {
-        // Leaves room for the sums and multiples that stem from it.
-        VALUES[self as usize].store(value.min(usize::MAX >> 8), Ordering::Relaxed);
+        VALUES[self as usize].store(value.min(LARGEST), Ordering::Relaxed);
+    }
+}
+
+/// The limits that one engine has moved.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limits([Option<usize>; Limit::ALL.len()]);
+
+thread_local! {
+    static CURRENT: Cell<Limits> = Cell::default();
+}
+
+impl Limits {
+    pub fn current() -> Self {
+        CURRENT.get()
+    }
+
+    pub fn get(self, limit: Limit) -> Option<usize> {
+        self.0[limit as usize]
+    }
+
+    pub fn with(mut self, limit: Limit, value: usize) -> Self {
+        self.0[limit as usize] = Some(value.min(LARGEST));
+        self
+    }
+
+    /// Runs `work` under these limits. Those that are not set stay as they are.
+    pub fn scope<T>(self, work: impl FnOnce() -> T) -> T {
+        struct Restore(Limits);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                CURRENT.set(self.0);
+            }
+        }
+        let outer = Restore(Self::current());
+        CURRENT.set(Self(std::array::from_fn(|i| self.0[i].or(outer.0.0[i]))));
+        work()
     }
 }
 

@@ -130,6 +130,20 @@ impl Condition {
     }
 }
 
+#[doc(hidden)]
+impl Port {
+    /// Whether a symbol is the length of a KV cache, by Hugging Face's convention.
+    pub fn is_cache_length(symbol: &str) -> bool {
+        symbol.starts_with("past_") && !symbol.contains('+')
+    }
+
+    /// `the model takes "x" f32[n], ..`.
+    pub fn describe(inputs: &[Self]) -> String {
+        let each = Vec::from_iter(inputs.iter().map(|port| format!("{:?} {}", port.name, port.ty)));
+        format!("the model takes {}", if each.is_empty() { "no inputs".into() } else { each.join(", ") })
+    }
+}
+
 /// The inputs of a call do not fit the model.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::text::list;
 use crate::{
-    BinaryOp, Condition, Dim, ElementKind, ElementType, GraphError, Layout, MAX_ELEMENTS, MAX_RANK,
+    BinaryOp, Condition, Dim, ElementKind, ElementType, Fault, GraphError, Layout, MAX_ELEMENTS, MAX_RANK,
     Op, Reduction, SliceAxis, Source, TensorType, UnaryOp, WindowAxis, element_count, quantise,
 };
 
@@ -38,12 +38,10 @@ impl<'a> Verifier<'a> {
 
     /// The error for a reason that this verifier gave.
     pub fn error(&self, reason: String) -> GraphError {
-        let reason = if self.size_overflowed {
-            "a size is too large, or too complex a formula".to_owned()
-        } else {
-            reason
-        };
-        GraphError::new(self.source, reason).with_size_overflowed(self.size_overflowed)
+        if !self.size_overflowed {
+            return GraphError::new(self.source, reason);
+        }
+        GraphError::new(self.source, "a size is too large, or too complex a formula").with_fault(Fault::SizeOverflow)
     }
 
     /// The types of the node's results. `is_new` tells the symbols that have no size yet.

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use heck::{ToShoutySnakeCase, ToSnakeCase, ToUpperCamelCase};
-use knok_run_compiler::{Computation, Linalg};
+use knok_run_compiler::Computation;
+use knok_run_linalg::Linalg;
 use knok_run_importer::onnx::OnnxModel;
 use knok_run_importer::stablehlo::StableHloModel;
-use knok_run_importer::{Imported, check_pinned};
+use knok_run_importer::{Format, Imported, check_pinned};
 use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{Bindings, Dim, Graph, Port, TensorType};
 use proc_macro2::{Literal, Span, TokenStream};
@@ -41,7 +42,7 @@ pub fn open_onnx(literal: &LitStr) -> Result<(Imported, Vec<PathBuf>)> {
     let _ = model.import(&Default::default());
     let mut sources = [vec![path], model.external_files()].concat();
     sources.sort();
-    Ok((Imported::Onnx(Box::new(model)), sources))
+    Ok((Format::Onnx(Box::new(model)), sources))
 }
 
 fn path_of(settings: &Settings) -> Result<&LitStr> {
@@ -149,7 +150,7 @@ pub fn mlir(arguments: TokenStream, cpu: Cpu) -> Result<TokenStream> {
             Computation::Linalg(module.pinned(&fitted(module.signature(), &header.signature)?))
         }
         Ok(Some(model)) => {
-            let model = Imported::StableHlo(Box::new(model));
+            let model = Format::StableHlo(Box::new(model));
             Computation::Graph(Module::new(&[])?.trace_call(&header.signature, &model)?)
         }
         Ok(None) => {

@@ -84,16 +84,34 @@ impl Check {
 pub struct Requirement {
     pub source: Source,
     pub rule: String,
+    /// The two sizes that the rule compares, if the program reports their values.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sides: Vec<Dim>,
 }
 
+/// A failed assertion can pass only its message through IREE, so that carries the requirement's number.
+/// Bundles hold these.
+const MARKER: [&str; 2] = ["[requirement ", "]"];
+
 impl Requirement {
-    /// What IREE's error holds when requirement number `position` is broken.
+    /// The function that gives the two sides of the requirement that failed last, if a program has it.
+    pub const SIDES_FUNCTION: &str = "failed_sides";
+
+    /// The message of the assertion for requirement number `position`.
     pub fn marker(position: usize) -> String {
-        format!("[requirement {position}]")
+        format!("{}{position}{}", MARKER[0], MARKER[1])
     }
 
-    pub(crate) fn explain(requirements: &[Self], error: &str) -> Option<GraphError> {
-        let position = (0..requirements.len()).find(|&i| error.contains(&Self::marker(i)))?;
-        Some(GraphError::new(&requirements[position].source, &requirements[position].rule))
+    /// The inverse of [`Self::marker`], in a status of IREE.
+    pub(crate) fn number_in(status: &str) -> Option<usize> {
+        status.split_once(MARKER[0])?.1.split_once(MARKER[1])?.0.parse().ok()
+    }
+
+    pub(crate) fn error(&self, sides: Option<[i64; 2]>) -> GraphError {
+        let named = self.sides.iter().zip(sides.into_iter().flatten());
+        let named = named.filter(|(side, _)| side.as_constant().is_none());
+        let sizes = Vec::from_iter(named.map(|(side, size)| format!("{side} is {size}")));
+        let but = if sizes.is_empty() { "" } else { ", but " };
+        GraphError::new(&self.source, format!("{}{but}{}", self.rule, sizes.join(" and ")))
     }
 }

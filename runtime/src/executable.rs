@@ -9,7 +9,7 @@ use knok_run_ir::{
 use crate::iree::{Buffer, Context, Device, Module, trace};
 use crate::{
     Check, CpuTarget, ENTRY_POINT, Narrowing, Placed, Profile, Program, Requirement, RuntimeError,
-    Site,
+    Site, StopCondition,
 };
 
 /// Mesa's software Vulkan silently ends a thread's loops after 65,535 rounds in all, and IREE may
@@ -48,7 +48,7 @@ impl Executable {
         let weights = program.weights.iter().map(|weight| Buffer::upload(device, weight));
         Ok(Self {
             weights: weights.collect::<Result<_, _>>()?,
-            idle: Mutex::new(vec![Context::new(device, &module, ENTRY_POINT)?]),
+            idle: Mutex::new(vec![Context::new(device, &module)?]),
             signature: program.signature,
             narrowing: program.narrowing,
             rounds: if device.info().is_software { program.rounds } else { Vec::new() },
@@ -67,7 +67,7 @@ impl Executable {
 
     /// Compiled code checks nothing, so nothing reaches it that does not fit the signature.
     /// `call` is how many calls came before, which only random numbers depend on.
-    pub fn run(&self, inputs: &[Placed], call: u64) -> Result<Vec<Placed>, RuntimeError> {
+    pub fn run(&self, inputs: &[Placed], call: u64, stop: &StopCondition) -> Result<Vec<Placed>, RuntimeError> {
         let bindings = self.bind(inputs)?;
         self.check_rounds(&bindings)?;
         let passed =
@@ -78,7 +78,7 @@ impl Executable {
             .chain(number.iter().map(|number| (number, "the number of the call")))
             .map(|(tensor, name)| tensor.buffer_on(&self.device, self.narrowing, name));
         let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
-        let mut results = self.call(&buffers).map_err(|error| self.explain(error))?;
+        let mut results = self.call(&buffers, stop)?;
 
         if !self.checks.is_empty() {
             let status =
@@ -111,23 +111,24 @@ impl Executable {
         if self.device.backend().is_gpu() {
             return Err(RuntimeError::Unsupported("only code for the CPU can be profiled"));
         }
-        let (results, spans) = trace(&self.device, || self.run(inputs, call))?;
+        let (results, spans) = trace(&self.device, || self.run(inputs, call, &StopCondition::default()))?;
         results?;
         Ok(Profile::new(&self.sites, &spans, &self.bind(inputs)?))
     }
 
     /// What the model or the inputs are at fault for is no failure of the device.
-    fn explain(&self, error: RuntimeError) -> RuntimeError {
-        let text = error.to_string();
-        if let Some(broken) = Requirement::explain(&self.requirements, &text) {
-            return RuntimeError::Size(broken);
+    fn explain(&self, error: RuntimeError, context: &mut Context) -> RuntimeError {
+        match error {
+            RuntimeError::Requirement(number) if let Some(broken) = self.requirements.get(number) => {
+                RuntimeError::Size(broken.error(context.pair(Requirement::SIDES_FUNCTION).ok()))
+            }
+            RuntimeError::OutOfMemory(_) if !self.device.backend().is_gpu() => {
+                let limit = Limit::TensorBytes;
+                let message = format!("the call needs more memory than there is, or a block past {limit}");
+                GraphError::new(&Source::default(), message).into()
+            }
+            error => error,
         }
-        if self.device.backend().is_gpu() || !text.contains("RESOURCE_EXHAUSTED") {
-            return error;
-        }
-        let limit = Limit::TensorBytes;
-        let message = format!("the call needs more memory than there is, or a block past {limit}");
-        GraphError::new(&Source::default(), message).into()
     }
 
     fn bind(&self, inputs: &[Placed]) -> Result<Bindings, RuntimeError> {
@@ -158,12 +159,13 @@ impl Executable {
             || self.signature.inputs.iter().any(|port| fits(&port.ty))
     }
 
-    fn call(&self, inputs: &[Buffer]) -> Result<Vec<Buffer>, RuntimeError> {
+    fn call(&self, inputs: &[Buffer], stop: &StopCondition) -> Result<Vec<Buffer>, RuntimeError> {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let spare = idle().pop();
         let mut context =
-            spare.map_or_else(|| Context::new(&self.device, &self.module, ENTRY_POINT), Ok)?;
-        let results = context.call(inputs.iter().chain(&self.weights))?;
+            spare.map_or_else(|| Context::new(&self.device, &self.module), Ok)?;
+        let results = context.call(ENTRY_POINT, inputs.iter().chain(&self.weights), stop);
+        let results = results.map_err(|error| self.explain(error, &mut context))?;
         idle().push(context);
         Ok(results)
     }

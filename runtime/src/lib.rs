@@ -15,6 +15,7 @@ mod error;
 mod executable;
 mod file;
 mod hashes;
+mod interrupt;
 #[cfg(feature = "iree")]
 mod iree;
 mod narrowing;
@@ -34,8 +35,9 @@ pub use error::RuntimeError;
 pub use executable::Executable;
 pub use file::write_atomically;
 pub use hashes::{recorded_hash, with_known_hashes};
+pub use interrupt::{CancelToken, Interruption, StopCondition};
 #[cfg(feature = "iree")]
-pub use iree::Device;
+pub use iree::{Device, WorkerPool};
 pub use narrowing::Narrowing;
 #[cfg(feature = "iree")]
 pub use placed::Placed;

@@ -189,7 +189,7 @@ fn random_graph(random: &mut Rng) -> (Graph, Vec<Tensor>) {
 #[test]
 fn every_pass_keeps_the_results_on_the_evaluator_and_on_iree() {
     let base: u64 = std::env::var("KNOK_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
-    let device = Arc::new(Device::open(Backend::LlvmCpu, Some(2)).unwrap());
+    let device = Arc::new(Device::open(Backend::LlvmCpu, 2).unwrap());
     // IREE gets each stage with no more than the passes that the lowering needs.
     let target =
         Target { optimises: false, ..Target::new(Machine::usual(Backend::LlvmCpu).unwrap()) };
@@ -207,7 +207,7 @@ fn every_pass_keeps_the_results_on_the_evaluator_and_on_iree() {
             if seed == base * 100 {
                 let program =
                     Computation::Graph(graph.clone()).compile(&target, DEFAULT_TIME_LIMIT).unwrap();
-                let outputs = Executable::load(program, &device).unwrap().run(&placed, 0).unwrap();
+                let outputs = Executable::load(program, &device).unwrap().run(&placed, 0, &Default::default()).unwrap();
                 results.push((
                     "IREE",
                     outputs.iter().map(|own| own.to_host().unwrap().clone()).collect(),

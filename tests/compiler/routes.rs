@@ -18,7 +18,7 @@ fn a_backend_that_is_unknown_or_has_no_device_fails_and_one_without_a_route_says
         "kernels::selection::integer_products_follow_each_other",
     );
     let lacking = [Backend::Cuda, Backend::MetalSpirv].into_iter();
-    let lacking = lacking.filter(|&backend| Device::open(backend, Some(1)).is_err());
+    let lacking = lacking.filter(|&backend| Device::open(backend, 1).is_err());
     let faults = lacking.map(|backend| (backend.name(), "NoDevice"));
     for (name, cause) in faults.chain([("vulkam", "KNOK_TEST_BACKEND")]) {
         for test in [plain, kernels] {

@@ -87,7 +87,7 @@ impl Route {
         let taken = Vec::from_iter(taken.map(|(number, route)| (number, route.as_possible())));
         if taken.is_empty() {
             let backend = only.expect("a test has a route");
-            Device::open(backend, Some(1)).unwrap();
+            Device::open(backend, 1).unwrap();
             let test = std::thread::current().name().unwrap_or_default().to_owned();
             say_once(format!("{test}, which has no route on {backend}"));
         }
@@ -164,7 +164,7 @@ impl Route {
             return arm::run(&program, inputs);
         }
         let inputs = Vec::from_iter(inputs.iter().cloned().map(Placed::Host));
-        let outputs = Executable::load(program, device).and_then(|code| code.run(&inputs, 0));
+        let outputs = Executable::load(program, device).and_then(|code| code.run(&inputs, 0, &Default::default()));
         let outputs = outputs.map_err(|error| error.to_string())?;
         Ok(outputs.iter().map(|output| output.to_host().unwrap().clone()).collect())
     }

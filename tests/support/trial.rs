@@ -33,7 +33,7 @@ pub fn compare(routes: &[Route], count: usize, case: impl Fn(&mut Trial, usize) 
     let base: u64 = std::env::var("KNOK_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
     let mut failures = Vec::new();
     for (number, route) in Route::taken(routes) {
-        let device = Arc::new(Device::open(route.backend(), Some(2)).unwrap());
+        let device = Arc::new(Device::open(route.backend(), 2).unwrap());
         let mut trial = Trial {
             b: GraphBuilder::new(),
             random: fastrand::Rng::with_seed(base * 100 + number as u64),

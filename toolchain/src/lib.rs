@@ -48,6 +48,8 @@ pub enum ToolchainError {
     #[error("{program:?} failed ({status}):\n{log}")]
     #[non_exhaustive]
     Failed { program: PathBuf, status: std::process::ExitStatus, log: String },
+    #[error("IREE does not know the GPU that was named as the target")]
+    UnknownTarget,
     #[error("cannot {action}: {cause}")]
     #[non_exhaustive]
     Io { action: String, cause: std::io::Error },
@@ -112,7 +114,12 @@ impl IreeCompiler {
         flags: &[String],
         limit: Duration,
     ) -> Result<Vec<u8>, ToolchainError> {
-        convert(Command::new(&self.path).args(flags), mlir.as_bytes(), limit)
+        // Only IREE knows all the GPUs that it has, and only its log tells.
+        let is_about_the_target = |log: &str| ["Unknown Vulkan target", "missing GPU target"].iter().any(|text| log.contains(text));
+        match convert(Command::new(&self.path).args(flags), mlir.as_bytes(), limit) {
+            Err(ToolchainError::Failed { log, .. }) if is_about_the_target(&log) => Err(ToolchainError::UnknownTarget),
+            result => result,
+        }
     }
 
     /// The text of MLIR bytecode, from the `iree-opt` beside the compiler.

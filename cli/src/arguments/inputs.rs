@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use knok_run::picture::{Filter, PictureOptions, Preset, Resize, Size};
 
 #[derive(Args)]
 pub struct Inputs {
@@ -35,10 +37,10 @@ impl Inputs {
 
 const PICTURES: &str = "Pictures";
 
-#[derive(Args, Default, PartialEq)]
+#[derive(Args)]
 pub struct Pictures {
     /// A usual preparation [default: that of the model's image processor or timm config]
-    #[arg(long, value_name = "NAME", help_heading = PICTURES)]
+    #[arg(long, value_name = "NAME", value_parser = one_of(Preset::ALL), help_heading = PICTURES)]
     pub preset: Option<Preset>,
     /// Resize the shorter side to N, or stretch to WxH
     #[arg(long, value_name = "N|WxH", value_parser = resize, help_heading = PICTURES)]
@@ -47,7 +49,7 @@ pub struct Pictures {
     #[arg(long, value_name = "N|WxH", value_parser = size, help_heading = PICTURES)]
     pub crop: Option<Size>,
     /// How to resize
-    #[arg(long, value_name = "NAME", help_heading = PICTURES)]
+    #[arg(long, value_name = "NAME", value_parser = one_of(Filter::ALL), help_heading = PICTURES)]
     pub filter: Option<Filter>,
     /// The value of white, before the mean and the deviation [default: 1]
     #[arg(long, value_name = "N", value_parser = finite, help_heading = PICTURES)]
@@ -63,50 +65,21 @@ pub struct Pictures {
     pub bgr: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Preset {
-    /// torchvision's: the centre 87.5%, bilinear, with ImageNet's mean and deviation
-    Imagenet,
-    /// That of timm's ResNets: the centre 95%, bicubic, with ImageNet's mean and deviation
-    Timm,
-    /// The centre, bicubic, with CLIP's mean and deviation
-    Clip,
-    /// Stretched, from -1 to 1
-    Inception,
-    /// Stretched, from 0 to 1
-    Unit,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Filter {
-    Nearest,
-    Bilinear,
-    Bicubic,
-    Lanczos,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub struct Size {
-    pub width: u32,
-    pub height: u32,
-}
-
-impl Size {
-    pub fn square(side: u32) -> Self {
-        Self { width: side, height: side }
+impl Pictures {
+    pub fn options(&self) -> PictureOptions {
+        let mut options = PictureOptions::default();
+        (options.preset, options.filter, options.bgr) = (self.preset, self.filter, self.bgr);
+        (options.resize, options.crop) = (self.resize, self.crop);
+        (options.scale, options.mean, options.deviation) = (self.scale, self.mean, self.deviation);
+        options
     }
 }
 
-impl std::fmt::Display for Size {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{}x{}", self.width, self.height)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Resize {
-    Stretch(Size),
-    Shorter(u32),
+fn one_of<T: Copy + Send + Sync>(choices: &'static [(T, &'static str, &'static str)]) -> impl TypedValueParser<Value = T> {
+    let values = choices.iter().map(|(_, name, help)| PossibleValue::new(name).help(help));
+    PossibleValuesParser::new(values).try_map(|given| {
+        choices.iter().find(|(_, name, _)| *name == given).map(|choice| choice.0).ok_or("no such choice")
+    })
 }
 
 fn size(text: &str) -> Result<Size, &'static str> {

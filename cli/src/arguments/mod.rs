@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use knok_run::Backend;
 
-pub use inputs::{Filter, Inputs, Pictures, Preset, Resize, Size};
+pub use inputs::Inputs;
 use options::backend;
 pub use options::{Choice, Compilation, Execution};
 

@@ -1,12 +1,13 @@
 //! The flags that say how a model is compiled and run.
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use knok_run::{Backend, Limit, Options};
+use knok_run::{Engine, EngineOptions, Backend, Limit, Options};
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Compiling and running")]
@@ -72,10 +73,13 @@ pub struct Compilation {
     pub timeout: Option<Duration>,
 }
 
+/// The command has the process to itself, so it pins its workers.
+static ENGINE: LazyLock<Engine> = LazyLock::new(|| Engine::new(EngineOptions::new().pin_threads(true)));
+
 impl Compilation {
     pub fn options(&self) -> Options {
         let options =
-            self.dims.iter().fold(Options::new(), |options, (name, size)| options.dim(name, *size));
+            self.dims.iter().fold(Options::new().engine(&ENGINE), |options, (name, size)| options.dim(name, *size));
         let options =
             if self.target.is_empty() { options } else { options.target(&self.target.join(",")) };
         let options = self.timeout.into_iter().fold(options, Options::compile_time_limit);

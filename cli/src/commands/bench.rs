@@ -3,38 +3,38 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use knok_run::RunOptions;
 use serde_json::json;
 
 use super::profile;
 use crate::arguments::Bench;
-use crate::beside::Beside;
 use crate::console::{Console, Report};
 use crate::inputs::Gatherer;
-use crate::watchdog;
+use crate::timeout;
 
 pub fn bench(bench: &Bench, console: &Console) -> Result<Report> {
     let (path, fixed) = (super::locate(&bench.model, console)?, &bench.execution.compilation);
     let mut session = console.during("preparing the model", || {
         super::open_session(&path, &bench.execution, &[], console)
     })?;
-    let beside = Beside::new(&path)?;
+    let side_files = super::side_files(&path)?;
     let inputs =
-        Gatherer::new(&bench.inputs, &fixed.dims, session.inputs(), &beside).gather(console)?;
+        Gatherer::new(&bench.inputs, &fixed.dims, session.inputs(), &side_files).gather(console)?;
     let named = || inputs.iter().map(|(name, value)| (name, value));
-    let call = || {
-        let outputs = session.run(named())?;
+    let call = |bounds: &RunOptions| {
+        let outputs = session.run_with(named(), bounds)?;
         let mut on_device = outputs.iter().filter(|(_, value)| value.is_on_device());
         on_device.try_for_each(|(_, value)| value.as_bytes().map(drop))
     };
     // The timed calls do the same work, and need no watching.
-    let watched = |_| watchdog::within(fixed.timeout, console, call);
+    let watched = |_| timeout::within(fixed.timeout, console, call);
     console.during("warming up", || (0..=bench.warm_up).try_for_each(watched))?;
 
     let bar = console.bar("timing", bench.iterations.into());
     let mut times = Vec::new();
     for _ in bar.wrap_iter(0..bench.iterations) {
         let start = Instant::now();
-        call()?;
+        call(&RunOptions::new())?;
         times.push(start.elapsed().as_secs_f64() * 1e3);
     }
     times.sort_by(f64::total_cmp);

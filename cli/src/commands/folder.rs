@@ -10,7 +10,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::run::Caller;
 use crate::console::{Console, Report};
 use crate::inputs::{EXTENSIONS, Gatherer};
-use crate::{MACHINE_FAULT, WRONG_CALL, exit_code, files};
+use crate::{MACHINE_FAULT, WRONG_CALL, exit_code};
 
 /// `position` is that of the folder among the inputs. With `--json` the lines are added to `document`.
 pub fn run_each(
@@ -78,7 +78,7 @@ fn list(folder: &Path, console: &Console) -> Result<Vec<PathBuf>> {
     let entries: Vec<DirEntry> = entries.collect::<Result<_, _>>()?;
     let paths = entries.into_iter().map(DirEntry::into_path).filter(|path| !path.is_dir());
     let (known, others): (Vec<_>, Vec<_>) =
-        paths.partition(|path| EXTENSIONS.contains(&&*files::extension(path)));
+        paths.partition(|path| EXTENSIONS.contains(&&*knok_run::documents::extension(path)));
     ensure!(!known.is_empty(), "{folder:?} has no file that ends in .{}", EXTENSIONS.join(", ."));
     if let [first, ..] = &others[..] {
         console.note(&format!(

@@ -61,7 +61,7 @@ fn find(path: &Path, inspect: &Inspect, console: &Console) -> Result<Findings> {
                 Some(Error::Import(ImportError::UnsupportedOperators(all))) => {
                     findings.operators.clone_from(all)
                 }
-                Some(Error::Import(own)) if own.to_string().contains("not supported") => {
+                Some(Error::Import(own)) if own.is_unsupported() => {
                     findings.feature = Some(own.to_string());
                 }
                 _ => return Err(error),
@@ -69,7 +69,7 @@ fn find(path: &Path, inspect: &Inspect, console: &Console) -> Result<Findings> {
             return Ok(findings);
         }
     };
-    if path.extension().is_some_and(|own| own == "knok") {
+    if super::is_bundle(path) {
         let (mapped, file) =
             Mapped::with_file(path).with_context(|| format!("cannot read {path:?}"))?;
         findings.backends =

@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::CommandFactory;
-use knok_run::{Port, Session};
+use knok_run::{Port, Session, SideFiles};
 
 use crate::arguments::{Arguments, Choice, Execution};
 use crate::console::{Console, Report};
@@ -53,9 +53,13 @@ fn locate(model: &Path, console: &Console) -> Result<PathBuf> {
     let address = model.to_str().and_then(|text| text.strip_prefix("hf:"));
     let Some(address) = address.filter(|_| !model.exists()) else { return Ok(model.to_owned()) };
     #[cfg(feature = "hub")]
-    return crate::hub::fetch(address, console).with_context(|| format!("cannot fetch {model:?}"));
+    return knok_run::hub::fetch_with(address, &console.downloads()).with_context(|| format!("cannot fetch {model:?}"));
     #[cfg(not(feature = "hub"))]
     bail!("this build lacks the feature `hub`, which {model:?} needs")
+}
+
+fn side_files(model: &Path) -> Result<SideFiles> {
+    SideFiles::of(model).with_context(|| format!("cannot load {model:?}"))
 }
 
 /// Loads a bundle, or imports and compiles anything else. `inner` names tensors that are to take the
@@ -66,14 +70,24 @@ fn open_session(
     inner: &[String],
     console: &Console,
 ) -> Result<Session> {
-    let session = match path.extension() {
-        Some(own) if own == "knok" && inner.is_empty() => load_session(path, execution)?,
-        _ => compile_session(path, execution, inner, console)?,
+    let session = match is_bundle(path) && inner.is_empty() {
+        true => load_session(path, execution)?,
+        false => compile_session(path, execution, inner, console)?,
     };
+    Ok(announced(session, execution, console))
+}
+
+fn is_bundle(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "knok")
+}
+
+/// Says what was chosen for `session`, and what failed before that.
+fn announced(session: Session, execution: &Execution, console: &Console) -> Session {
+    session.fallbacks().iter().for_each(|fallback| console.note(&fallback.to_string()));
     if execution.backend == Some(Choice::Best) {
         console.note(&format!("chose {} on {}", session.backend(), session.device().name));
     }
-    Ok(session)
+    session
 }
 
 fn load_session(path: &Path, execution: &Execution) -> Result<Session> {

@@ -8,23 +8,22 @@ use serde_json::{Value, json};
 
 use super::folder;
 use crate::arguments::Run;
-use crate::beside::Beside;
 use crate::console::{Console, Report};
 use crate::inputs::Gatherer;
 use crate::ranking::Ranking;
 use crate::summary::summarise;
-use crate::{files, watchdog};
+use crate::{outputs, timeout};
 
 pub fn run(run: &Run, console: &Console) -> Result<Report> {
     let model = run.model.as_deref().context("no model was given")?;
     let path = super::locate(model, console)?;
-    let beside = Beside::new(&path)?;
-    let ranking = Ranking::new(run, &beside, console)?;
+    let side_files = super::side_files(&path)?;
+    let ranking = Ranking::new(run, &side_files, console)?;
     let session = console.during("preparing the model", || {
         super::open_session(&path, &run.execution, &run.outputs, console)
     })?;
     let pinned = &run.execution.compilation.dims;
-    let gatherer = Gatherer::new(&run.inputs, pinned, session.inputs(), &beside);
+    let gatherer = Gatherer::new(&run.inputs, pinned, session.inputs(), &side_files);
     let sources = match run.output_dir {
         Some(_) => sources(run, &path, &gatherer)?,
         None => Sources::default(),
@@ -82,15 +81,15 @@ impl Caller<'_> {
         inputs: Vec<(String, knok_run::Value)>,
         folder: Option<&Path>,
     ) -> Result<Answer> {
-        let timeout = self.run.execution.compilation.timeout;
-        let outputs = watchdog::within(timeout, self.console, || self.session.run(inputs))?;
+        let limit = self.run.execution.compilation.timeout;
+        let outputs = timeout::within(limit, self.console, |bounds| self.session.run_with(inputs, bounds))?;
         self.ranking.check(&outputs)?;
         let (text, summaries) =
             outputs.iter().map(|(name, value)| summarise(name, value, self.ranking)).unzip();
         let mut answer = Answer { text, summaries, notes: Vec::new() };
         let Some(folder) = folder else { return Ok(answer) };
         let written =
-            files::write_outputs(folder, self.run.output_format, &outputs, &self.sources)?;
+            outputs::write(folder, self.run.output_format, &outputs, &self.sources)?;
         for (summary, (file, remark)) in answer.summaries.iter_mut().zip(written) {
             answer.notes.push(format!("wrote {file:?}{remark}"));
             summary["file"] = file.to_string_lossy().into();

@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use knok_run::arrays::{self, PbMessage};
+use knok_run::documents::read_json;
 use knok_run::Value;
 use serde_json::json;
 
 use crate::arguments::Test;
 use crate::compare::{Tolerance, value_difference};
 use crate::console::{Console, Report};
-use crate::files::json;
-use crate::files::pb::{self, Message};
-use crate::{DIFFERENCE, exit_code, watchdog};
+use crate::{DIFFERENCE, exit_code, timeout};
 
 const MODELS: [&str; 5] = ["model.onnx", "model.mlir", "model.mlirbc", "model.kir", "model.knok"];
 
@@ -89,11 +89,11 @@ fn run_case(case: &Path, test: &Test, console: &Console) -> Result<Option<String
     let session = super::open_session(&model, &test.execution, &[], console)?;
     for set in sets {
         ensure!(set.join("output_0.pb").exists(), "{set:?} has no output_0.pb");
-        let inputs = numbered(&set, "input", session.inputs().iter().map(Message::of_input))?;
-        let timeout = test.execution.compilation.timeout;
-        let outputs = watchdog::within(timeout, console, || session.run_in_order(inputs))?;
+        let inputs = numbered(&set, "input", session.inputs().iter().map(PbMessage::of_input))?;
+        let limit = test.execution.compilation.timeout;
+        let outputs = timeout::within(limit, console, |bounds| session.run_in_order_with(inputs, bounds))?;
         let expected =
-            numbered(&set, "output", outputs.iter().map(|(_, value)| Message::of_output(value)))?;
+            numbered(&set, "output", outputs.iter().map(|(_, value)| PbMessage::of_output(value)))?;
         let set = set.file_name().unwrap_or_default();
         if outputs.len() != expected.len() {
             return Ok(Some(format!(
@@ -115,7 +115,7 @@ fn run_case(case: &Path, test: &Test, console: &Console) -> Result<Option<String
 fn tolerance(case: &Path, test: &Test) -> Result<Tolerance> {
     let path = case.join("data.json");
     let own = if path.exists() {
-        json::read(&path).with_context(|| format!("cannot read {path:?}"))?
+        read_json(&path).with_context(|| format!("cannot read {path:?}"))?
     } else {
         json!({})
     };
@@ -130,14 +130,14 @@ fn tolerance(case: &Path, test: &Test) -> Result<Tolerance> {
     Ok(Tolerance::new(choose(flags.rtol, "rtol")?, choose(flags.atol, "atol")?))
 }
 
-fn numbered(set: &Path, kind: &str, messages: impl Iterator<Item = Message>) -> Result<Vec<Value>> {
+fn numbered(set: &Path, kind: &str, messages: impl Iterator<Item = PbMessage>) -> Result<Vec<Value>> {
     let paths = (0_usize..)
         .map(|position| set.join(format!("{kind}_{position}.pb")))
         .take_while(|path| path.exists());
     paths
-        .zip(messages.chain(std::iter::repeat(Message::Tensor)))
+        .zip(messages.chain(std::iter::repeat(PbMessage::Tensor)))
         .map(|(path, message)| {
-            pb::read(&path, message).with_context(|| format!("cannot read {path:?}"))
+            arrays::read_pb(&path, message).with_context(|| format!("cannot read {path:?}"))
         })
         .collect()
 }

@@ -2,22 +2,17 @@
 
 mod names;
 pub mod seeded;
-#[cfg(feature = "text")]
-mod sentences;
-#[cfg(feature = "text")]
-mod tokenizer;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use knok_run::{ElementType, Port, Tensor, Value};
+use knok_run::arrays::{self, JsonArray, PbMessage};
+use knok_run::documents::extension;
+use knok_run::picture::{self, Prepared};
+use knok_run::{Port, SideFiles, Tensor, Value};
 
 use crate::arguments::Inputs;
-use crate::beside::Beside;
 use crate::console::Console;
-use crate::files::{self, json, named, npy, pb};
-use crate::picture::{self, Content};
-use names::describe;
 
 pub const EXTENSIONS: [&str; 9] =
     ["npy", "npz", "safetensors", "json", "pb", "png", "jpg", "jpeg", "webp"];
@@ -33,8 +28,7 @@ pub struct Argument<'a> {
 pub struct Gathered {
     pub values: Vec<(String, Value)>,
     pub notes: Vec<String>,
-    /// Of each picture, for the mask.
-    contents: Vec<Content>,
+    pictures: Vec<Prepared>,
 }
 
 impl Gathered {
@@ -44,7 +38,7 @@ impl Gathered {
 
     fn add(&mut self, port: &Port, mut value: Value) -> Result<()> {
         if let Ok(tensor) = value.to_tensor() {
-            let (from, tensor) = (tensor.element_type(), converted(tensor, port)?);
+            let (from, tensor) = (tensor.element_type(), arrays::convert_for(tensor, port)?);
             if tensor.element_type() != from {
                 self.note(port, &format!("converted from {from} to {}", port.ty.element));
             }
@@ -60,16 +54,16 @@ impl Gathered {
 }
 
 /// What a file holds for one input.
-enum Member<'a> {
-    Tensor(Result<Tensor>),
-    Lists(&'a serde_json::Value),
+enum Member {
+    Tensor(knok_run::Result<Tensor>),
+    Lists(JsonArray),
 }
 
 pub struct Gatherer<'a> {
     inputs: &'a Inputs,
     pinned: &'a [(String, usize)],
     ports: &'a [Port],
-    beside: &'a Beside,
+    side_files: &'a SideFiles,
 }
 
 impl<'a> Gatherer<'a> {
@@ -77,9 +71,9 @@ impl<'a> Gatherer<'a> {
         inputs: &'a Inputs,
         pinned: &'a [(String, usize)],
         ports: &'a [Port],
-        beside: &'a Beside,
+        side_files: &'a SideFiles,
     ) -> Self {
-        Self { inputs, pinned, ports, beside }
+        Self { inputs, pinned, ports, side_files }
     }
 
     pub fn arguments(&self) -> Result<Vec<Argument<'a>>> {
@@ -110,27 +104,44 @@ impl<'a> Gatherer<'a> {
             arguments.iter().partition(|own| own.port.is_some());
         named.iter().try_for_each(|argument| self.read(argument, &mut gathered))?;
         if !self.inputs.texts.is_empty() {
-            #[cfg(feature = "text")]
-            sentences::add(self.inputs, self.ports, self.beside, &mut gathered)?;
-            ensure!(
-                cfg!(feature = "text"),
-                "this build lacks the feature `text`, which --text needs"
-            );
+            self.add_texts(&mut gathered)?;
         }
         unnamed.iter().try_for_each(|argument| self.read(argument, &mut gathered))?;
         let mask = self.ports.iter().find(|port| port.name == "pixel_mask" && !gathered.has(port));
-        if let (Some(port), [content]) = (mask, &gathered.contents[..]) {
-            let mask = picture::mask(content, port).context("input \"pixel_mask\"")?;
+        if let (Some(port), [picture]) = (mask, &gathered.pictures[..]) {
+            let mask = picture.mask(port).context("input \"pixel_mask\"")?;
             gathered.add(port, mask.into())?;
             gathered.note(port, "ones on the picture, and zeros on any padding");
         }
         Ok(gathered)
     }
 
+    #[cfg(feature = "text")]
+    fn add_texts(&self, gathered: &mut Gathered) -> Result<()> {
+        use knok_run::text::Tokenizer;
+        let given = self.inputs.tokenizer.as_ref();
+        let tokenizer = given.map_or_else(|| Tokenizer::of_model(self.side_files), Tokenizer::open)?;
+        let [texts, pairs] = [&self.inputs.texts, &self.inputs.pairs].map(|all| Vec::from_iter(all.iter().map(String::as_str)));
+        let open = Vec::from_iter(self.ports.iter().filter(|port| port.name == "input_ids" || !gathered.has(port)).cloned());
+        for (position, (name, tensor)) in tokenizer.encode(&texts, &pairs, &open)?.into_iter().enumerate() {
+            let Some(port) = names::find(&name, self.ports).filter(|port| !gathered.has(port)) else { continue };
+            if let (0, [rows, length]) = (position, tensor.shape()) {
+                gathered.note(port, &format!("{rows}x{length} tokens, by {}", tokenizer.origin()));
+            }
+            gathered.add(port, tensor.into())?;
+        }
+        Ok(())
+    }
+
+    #[cfg(not(feature = "text"))]
+    fn add_texts(&self, _: &mut Gathered) -> Result<()> {
+        bail!("this build lacks the feature `text`, which --text needs")
+    }
+
     fn next_port(&self, argument: &Argument<'a>, gathered: &Gathered) -> Result<&'a Port> {
         let port = argument.port.or_else(|| self.ports.iter().find(|port| !gathered.has(port)));
         port.with_context(|| {
-            format!("no input is left for {:?}: {}", argument.path, describe(self.ports))
+            format!("no input is left for {:?}: {}", argument.path, Port::describe(self.ports))
         })
     }
 
@@ -141,21 +152,14 @@ impl<'a> Gatherer<'a> {
             !path.metadata().with_context(unreadable)?.is_dir(),
             "{path:?} is a folder, which only a run takes, and only one"
         );
-        let document;
-        let members = match &*files::extension(path) {
+        let members = match &*extension(path) {
             "npz" | "safetensors" => {
-                let tensors = named::read(path).with_context(unreadable)?.into_iter();
+                let tensors = arrays::read_named(path).with_context(unreadable)?.into_iter();
                 tensors.map(|(name, tensor)| (name, Member::Tensor(tensor))).collect()
             }
             "json" => {
-                document = json::read(path).with_context(unreadable)?;
-                match document.as_object() {
-                    Some(own) => own
-                        .iter()
-                        .map(|(name, lists)| (name.clone(), Member::Lists(lists)))
-                        .collect(),
-                    None => vec![(String::new(), Member::Lists(&document))],
-                }
+                let members = JsonArray::read(path).with_context(unreadable)?.into_iter();
+                members.map(|(name, lists)| (name, Member::Lists(lists))).collect()
             }
             _ => {
                 let port = self.next_port(argument, gathered)?;
@@ -169,15 +173,13 @@ impl<'a> Gatherer<'a> {
     }
 
     fn read_single(&self, path: &Path, port: &Port, gathered: &mut Gathered) -> Result<Value> {
-        match &*files::extension(path) {
-            "npy" => npy::decode(&std::fs::read(path)?).map(Value::from),
-            "pb" => pb::read(path, pb::Message::of_input(port)),
+        match &*extension(path) {
+            "npy" => Ok(arrays::read_npy(path)?.into()),
+            "pb" => Ok(arrays::read_pb(path, PbMessage::of_input(port))?),
             "png" | "jpg" | "jpeg" | "webp" => {
-                let (tensor, content, applied) =
-                    picture::read(path, port, &self.inputs.pictures, self.beside)?;
-                gathered.contents.push(content);
-                gathered.note(port, &applied);
-                Ok(tensor.into())
+                let picture = picture::read(path, port, self.side_files, &self.inputs.pictures.options())?;
+                gathered.note(port, &picture.description);
+                Ok(gathered.pictures.push_mut(picture).tensor.clone().into())
             }
             _ => bail!("the file must end in .{}", EXTENSIONS.join(", .")),
         }
@@ -207,15 +209,15 @@ impl<'a> Gatherer<'a> {
             };
             let value = match member {
                 Member::Tensor(tensor) => tensor.map(Value::from),
-                Member::Lists(lists) => json::decode(lists, port),
+                Member::Lists(lists) => lists.to_value(port),
             };
-            value
+            value.map_err(anyhow::Error::from)
                 .and_then(|value| gathered.add(port, value))
                 .with_context(|| origin(port, path))?;
         }
         let is_used = unused.len() < count;
         unused.truncate(NAMES_SHOWN);
-        ensure!(is_used, "{path:?} holds {unused:?}, but {}", describe(candidates));
+        ensure!(is_used, "{path:?} holds {unused:?}, but {}", Port::describe(candidates));
         if !unused.is_empty() && argument.port.is_none() {
             gathered.notes.push(format!("{path:?} also holds {unused:?}, which no input takes"));
         }
@@ -232,28 +234,4 @@ fn origin(port: &Port, path: &Path) -> String {
 /// The tensor in host memory that the CPU's code can read in place.
 fn aligned(tensor: &Tensor) -> Result<Tensor> {
     Ok(Tensor::from_blob(tensor.element_type(), tensor.shape().to_vec(), tensor.blob().aligned()?)?)
-}
-
-/// NumPy saves `f64` and `i64` unless told otherwise, so those are converted where nothing is lost
-/// but precision.
-pub fn converted(tensor: Tensor, port: &Port) -> Result<Tensor> {
-    let (from, to) = (tensor.element_type(), port.ty.element);
-    use ElementType::{C64, C128, F32, F64};
-    Ok(if matches!((from, to), (F64, F32) | (C128, C64)) {
-        let values = tensor.to_floats();
-        if let Some(value) =
-            values.iter().find(|value| value.is_finite() && (**value as f32).is_infinite())
-        {
-            bail!("expected {to}, but got {from} with the value {value:e}, which does not fit");
-        }
-        Tensor::from_floats(to, tensor.shape(), values)?
-    } else if from != to && from.is_integer() && to.is_integer() {
-        let (values, (low, high)) = (tensor.to_integers(), to.integer_range());
-        if let Some(value) = values.iter().find(|value| !(low..=high).contains(value)) {
-            bail!("expected {to}, but got {from} with the value {value}, which does not fit");
-        }
-        Tensor::from_integers(to, tensor.shape(), values)?
-    } else {
-        tensor
-    })
 }

@@ -9,15 +9,6 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::Argument;
 
-pub fn describe(ports: &[Port]) -> String {
-    let inputs: Vec<String> =
-        ports.iter().map(|port| format!("{:?} {}", port.name, port.ty)).collect();
-    format!(
-        "the model takes {}",
-        if inputs.is_empty() { "no inputs".to_owned() } else { inputs.join(", ") }
-    )
-}
-
 /// An accent may be part of its letter or follow it, and both look the same.
 pub fn find<'a>(name: &str, ports: &'a [Port]) -> Option<&'a Port> {
     let exact = ports.iter().find(|port| port.name == name);
@@ -31,7 +22,7 @@ pub fn split<'a>(argument: &OsStr, ports: &'a [Port]) -> Result<Argument<'a>> {
     match (cuts.find_map(|(name, path)| Some((find(name, ports)?, path))), text.split_once('=')) {
         (Some((port, path)), _) => Ok(Argument { port: Some(port), path: path.into() }),
         (None, Some((name, _))) if !Path::new(argument).exists() => {
-            bail!("there is no input {name:?}: {}", describe(ports))
+            bail!("there is no input {name:?}: {}", Port::describe(ports))
         }
         (None, _) => Ok(Argument { port: None, path: argument.into() }),
     }

@@ -4,16 +4,12 @@ use anyhow::{Context, Result, ensure};
 use knok_run::{Limit, Port, Tensor, Value};
 use knok_run_ir::Bindings;
 
-/// By Hugging Face's convention. With an empty cache, a decoder's other lengths of one agree.
-pub fn is_length_of_cache(symbol: &str) -> bool {
-    symbol.starts_with("past_") && !symbol.contains('+')
-}
-
 /// A size for each symbol, and the notes on those that `pinned` leaves open.
 pub fn usual_sizes(ports: &[Port], pinned: &[(String, usize)]) -> (Bindings, Vec<String>) {
     let symbols = ports.iter().flat_map(|port| &port.ty.shape).flat_map(|size| size.symbols());
+    // With an empty KV cache, a decoder's other lengths of one agree.
     let usual = |name: String| {
-        let size = i64::from(!is_length_of_cache(&name));
+        let size = i64::from(!Port::is_cache_length(&name));
         (name, size)
     };
     let mut sizes: Bindings = symbols.map(usual).collect();

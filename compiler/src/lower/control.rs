@@ -140,7 +140,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         Variables(types.into_iter().map(|ty| self.variable(ty, "private")).collect())
     }
 
-    fn variable(&mut self, ty: Type<'c>, visibility: &str) -> (String, Type<'c>) {
+    pub(super) fn variable(&mut self, ty: Type<'c>, visibility: &str) -> (String, Type<'c>) {
         self.variables += 1;
         let (e, name) = (self.e, format!("variable_{}", self.variables));
         e.at_top(|| {

@@ -58,6 +58,7 @@ pub(crate) fn lower<'g>(
             asks_for_threads: false,
             distinct_launches: 0,
             variables: 0,
+            side_variables: None,
             weight_arguments: HashMap::new(),
             kernels: HashMap::new(),
             libraries: Libraries::new(e, target.cpu().is_some()),
@@ -87,6 +88,7 @@ struct Lowering<'c, 'g, 'p> {
     libraries: Libraries<'c>,
     /// How many variables the module has so far.
     variables: usize,
+    side_variables: Option<[String; 2]>,
     /// What the open regions have checked, and for which fault.
     watched: Vec<(ValueId, Hazard)>,
     /// The node that is being lowered.

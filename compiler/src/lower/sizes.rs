@@ -22,8 +22,8 @@ impl<'c> Lowering<'c, '_, '_> {
 
     pub(super) fn measure(&mut self, node: &Node, name: &str) -> Value<'c> {
         let size = self.scalar(node.operands[0]).to_index();
-        let rule = format!("a size that data decides must be 0 to {MAX_MEASURED}");
-        self.stop_unless(size.is_below(MAX_MEASURED as usize + 1), node, rule);
+        let rule = format!("a data-dependent size must be 0 to {MAX_MEASURED}");
+        self.stop_unless(size.is_below(MAX_MEASURED as usize + 1), node, rule, Vec::new());
         // Without the barrier, IREE would read the size again inside each kernel.
         let size =
             self.e.op("util.optimization_barrier", &[size.value()]).result(self.e.ty("index"));
@@ -47,15 +47,41 @@ impl<'c> Lowering<'c, '_, '_> {
 
     fn require(&mut self, node: &Node, left: &Dim, right: &Dim, equal: bool) {
         let relation = if equal { "==" } else { "<=" };
-        let holds = self.e.index(left).is_at_most(self.e.index(right), equal);
-        self.stop_unless(holds, node, format!("the sizes must satisfy {left} {relation} {right}"));
+        let (e, sizes) = (self.e, [left, right].map(|side| self.e.index(side)));
+        let (holds, variables) = (sizes[0].is_at_most(sizes[1], equal), self.side_variables());
+        let remember = || {
+            for (variable, size) in variables.iter().zip(sizes) {
+                e.op("util.global.store", &[size.to_i64().value]).attribute("global", variable).done();
+            }
+        };
+        e.branch(holds, || (), remember);
+        let rule = format!("the sizes must satisfy {left} {relation} {right}");
+        self.stop_unless(holds, node, rule, vec![left.clone(), right.clone()]);
+    }
+
+    /// The variables that hold the sides of a requirement that failed. The runtime reads them through a
+    /// function, for its message.
+    fn side_variables(&mut self) -> [String; 2] {
+        if let Some(variables) = &self.side_variables {
+            return variables.clone();
+        }
+        let (e, ty) = (self.e, self.e.ty("i64"));
+        let variables = [(); 2].map(|()| self.variable(ty, "private").0);
+        e.at_top(|| {
+            let body = e.isolated(&[], 0, |_| {
+                let load = |name: &String| e.op("util.global.load", &[]).attribute("global", name).result(ty);
+                e.op("func.return", &variables.each_ref().map(load)).done();
+            });
+            e.function(Requirement::SIDES_FUNCTION, body, &[ty; 2]).done();
+        });
+        self.side_variables.insert(variables).clone()
     }
 
     /// Unlike a wrong index, a wrong size cannot be replaced by a harmless one.
-    fn stop_unless(&mut self, holds: Number<'c>, node: &Node, rule: String) {
+    fn stop_unless(&mut self, holds: Number<'c>, node: &Node, rule: String, sides: Vec<Dim>) {
         let marker = format!("\"{}\"", Requirement::marker(self.out.requirements.len()));
         self.e.op("cf.assert", &[holds.value]).attribute("msg", &marker).done();
-        self.out.requirements.push(Requirement { source: node.source.clone(), rule });
+        self.out.requirements.push(Requirement { source: node.source.clone(), rule, sides });
     }
 
     /// The tensor of `value`, with a run-time size wherever `declared` has one.

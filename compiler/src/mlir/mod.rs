@@ -14,7 +14,7 @@ mod sine;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use knok_run_ir::{ElementKind, ElementType, GraphError, Source};
+use knok_run_ir::{ElementKind, ElementType, Fault, GraphError, Source};
 use knok_run_linalg::{Diagnostic, in_context};
 use knok_run_runtime::{CpuTarget, Narrowing};
 use melior::Context;
@@ -78,7 +78,7 @@ fn module_in<T>(
     let valid = module.as_operation().verify();
     if emitter.size_overflowed.get() {
         let message = "a size is too large or too complex to compile: pin some of its symbols";
-        return Err(GraphError::new(&Source::default(), message).with_size_overflowed(true).into());
+        return Err(GraphError::new(&Source::default(), message).with_fault(Fault::SizeOverflow).into());
     }
     if !valid {
         let lines =

@@ -10,7 +10,7 @@ mod types;
 use std::cell::RefCell;
 
 use knok_run_ir::archive::Blob;
-use knok_run_ir::{Bindings, GraphError, Signature, Source};
+use knok_run_ir::{Bindings, GraphError, Signature, Source, decode_text};
 use knok_run_runtime::bundle::LinalgSource;
 use knok_run_toolchain::{DEFAULT_TIME_LIMIT, IreeCompiler};
 use melior::Context;
@@ -46,7 +46,7 @@ pub fn refusal(message: impl Into<String>) -> GraphError {
 impl Linalg {
     /// Whether the text has operations of linalg or its companions, and none of StableHLO.
     pub fn recognises(text: &[u8]) -> bool {
-        let text = String::from_utf8_lossy(text);
+        let text = decode_text(text).unwrap_or_default();
         let code = text.lines().filter_map(|line| line.split("//").next());
         let words = code.flat_map(str::split_whitespace).map(|word| word.trim_start_matches('"'));
         let has = |dialects: &[&str]| {
@@ -57,7 +57,8 @@ impl Linalg {
 
     /// The function is `function`, or else `main`, or else the only public one.
     pub fn read(text: &[u8], function: Option<&str>) -> Result<Self> {
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+        let text = decode_text(text).map_err(|error| refusal(error.to_string()))?;
+        let text = text.as_bytes();
         check_text(text)?;
         Self::parsed(text, function).or_else(|error| {
             // IREE's MLIR is newer than ours. Each has short forms that the other lacks.
@@ -121,8 +122,7 @@ pub fn with_module<T: Send>(
     work: impl for<'c> FnOnce(&'c Context, &mut Module<'c>, &RefCell<Vec<Diagnostic>>) -> Result<T>
     + Send,
 ) -> Result<T> {
-    let text = std::str::from_utf8(text).ok().filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| refusal("the module is not UTF-8 text"))?;
+    let text = &decode_text(text).map_err(|error| refusal(error.to_string()))?;
     let parse = || {
         in_context(|context, diagnostics| {
             let mut module = Module::parse(context, text).ok_or_else(|| explained(diagnostics))?;

@@ -71,7 +71,7 @@ impl<'m> Node<'_, 'm> {
     /// Accepts a flag only while it is off.
     pub fn require_unset(&mut self, name: &str) -> Result<()> {
         let set = self.flag(name, false)?;
-        self.ensure(!set, &format!("setting {name:?} is not supported"))
+        self.ensure(!set, &format!("setting {name:?} is not supported")).map_err(crate::ImportError::unsupported)
     }
 
     pub fn required<T>(&self, name: &str, value: Option<T>) -> Result<T> {
@@ -161,7 +161,7 @@ impl<'m> Node<'_, 'm> {
         };
         choices.iter().copied().find(|choice| choice.as_bytes() == attribute.s).ok_or_else(|| {
             let value = String::from_utf8_lossy(&attribute.s);
-            self.error(format!("{name} {value:?} is not supported, only {choices:?}"))
+            self.error(format!("{name} {value:?} is not supported, only {choices:?}")).unsupported()
         })
     }
 

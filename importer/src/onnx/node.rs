@@ -1,6 +1,6 @@
 //! One ONNX node, as an operator's function sees it.
 
-use knok_run_ir::{Dim, ElementType, GraphBuilder, GraphError, Source, TensorType, ValueId};
+use knok_run_ir::{Dim, ElementType, Fault, GraphBuilder, GraphError, Source, TensorType, ValueId};
 
 use super::attributes::Attributes;
 use super::table::Operator;
@@ -57,7 +57,7 @@ pub(super) fn translate<'m>(
         (None, Some(Operator::OnTensors(operator))) => {
             operator(&mut node).map(|values| values.into_iter().map(Item::Tensor).collect())
         }
-        (None, None) => Err(node.error("the operator is not supported")),
+        (None, None) => Err(node.error("the operator is not supported").unsupported()),
     };
     let outputs = outputs.map_err(|error| node.with_inputs(error))?;
     node.check_complete(outputs.len())?;
@@ -180,19 +180,19 @@ impl Node<'_, '_> {
 
     fn check_complete(&self, outputs: usize) -> Result<()> {
         if let Some(name) = self.attributes.first_unread() {
-            return Err(self.error(format!("the attribute {name:?} is not supported")));
+            return Err(self.error(format!("the attribute {name:?} is not supported")).unsupported());
         }
         let unread = |&position: &usize| {
             self.inputs[position] != Item::Absent && !self.inputs_read[position]
         };
         if let Some(position) = (0..self.inputs.len()).find(unread) {
             let name = &self.proto.input[position];
-            return Err(self.error(format!("input {position} ({name:?}) is not supported")));
+            return Err(self.error(format!("input {position} ({name:?}) is not supported")).unsupported());
         }
         match (outputs..self.proto.output.len()).find(|&position| self.wants_output(position)) {
             Some(position) => {
                 let name = &self.proto.output[position];
-                Err(self.error(format!("output {position} ({name:?}) is not supported")))
+                Err(self.error(format!("output {position} ({name:?}) is not supported")).unsupported())
             }
             None => Ok(()),
         }
@@ -204,7 +204,7 @@ impl Node<'_, '_> {
         if cause.node().is_some_and(|name| Some(name) != self.source.name()) {
             return error;
         }
-        if cause.size_overflowed() && self.has_symbols() {
+        if *cause.fault() == Fault::SizeOverflow && self.has_symbols() {
             return self
                 .unknown("its shape, by too complex a formula", Some(Fact::Sizes(Vec::new())));
         }
@@ -213,6 +213,6 @@ impl Node<'_, '_> {
             .filter_map(|(name, item)| Some(format!("{name:?} is {}", self.ty(item.as_tensor()?))));
         let parts: Vec<String> =
             std::iter::once(cause.message().to_owned()).chain(inputs).collect();
-        self.error(parts.join("; "))
+        GraphError::new(&self.source, parts.join("; ")).with_fault(cause.fault().clone()).into()
     }
 }

@@ -51,7 +51,7 @@ impl Node<'_, '_> {
             Some(Fact::Awaits(_) | Fact::Sizes(_)) if self.has_symbols() => {
                 ("input sizes that are not pinned".to_owned(), Vec::new())
             }
-            _ => return self.error(format!("data decides {what}, which is not supported")),
+            _ => return self.error(format!("data decides {what}, which is not supported")).unsupported(),
         };
         let cause = GraphError::new(&self.source, format!("{reason} decide {what}"));
         ImportError::Undecided { cause, inputs }

@@ -18,7 +18,7 @@ pub(super) fn read(name: &str, file: &Mapped) -> Result<Option<Module>> {
         return bytecode::parse(file, bytes).map_err(|reason| refuse(&reason));
     }
     let source = crate::as_text(&file.bytes).map_err(refuse)?;
-    text::parse(name, source).map(Some)
+    text::parse(name, &source).map(Some)
 }
 
 /// The file itself, or the module in what `Exported.serialize()` gives.

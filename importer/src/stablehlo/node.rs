@@ -42,7 +42,7 @@ impl<'t, 'p> Node<'t, 'p> {
         };
         let results = translate(&mut node)?;
         match node.unread.first() {
-            Some(name) => Err(node.error(format!("the attribute {name:?} is not supported"))),
+            Some(name) => Err(node.error(format!("the attribute {name:?} is not supported")).unsupported()),
             None => Ok(results),
         }
     }
@@ -130,7 +130,7 @@ impl<'t, 'p> Node<'t, 'p> {
         let ty =
             self.op.results.iter().flat_map(|&value| self.t.declared(value).leaves()).nth(position);
         let ty = ty.ok_or_else(|| self.error("a result is missing"))?;
-        ty.tensor().ok_or_else(|| self.error(format!("the type {ty} is not supported")))
+        ty.tensor().ok_or_else(|| self.error(format!("the type {ty} is not supported")).unsupported())
     }
 
     pub fn region(&self, position: usize) -> Result<&'p Block> {

@@ -94,7 +94,7 @@ impl<'p> Translation<'p> {
     pub fn deeper<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth >= Limit::Nesting.get() + SPARE_DEPTH {
             let limit = format!("calls and regions nest past {}", Limit::Nesting);
-            return Err(self.error(format!("{limit}; recursion is not supported")));
+            return Err(self.error(format!("{limit}; recursion is not supported")).unsupported());
         }
         self.depth += 1;
         let result = work(self);
@@ -172,7 +172,7 @@ impl<'p> Translation<'p> {
                     .map(Item::Tuple)
             }
             (item, Type::Unstated) | (item @ Item::Token, Type::Token) => Ok(item),
-            (_, Type::Unsupported(_)) => Err(self.error(format!("the type {ty} is not supported"))),
+            (_, Type::Unsupported(_)) => Err(self.error(format!("the type {ty} is not supported")).unsupported()),
             _ => Err(self.error(format!("a value is not the declared {ty}"))),
         }
     }

@@ -13,7 +13,7 @@ use crate::graph::Definition;
 use crate::schedule::{Processor, Schedule};
 use crate::verify::{RegionType, Verifier};
 use crate::{
-    Graph, GraphError, Node, NodeId, Op, OutputGroup, Port, Region, Result, Source, Tensor,
+    Fault, Graph, GraphError, Node, NodeId, Op, OutputGroup, Port, Region, Result, Source, Tensor,
     TensorType, ValueId,
 };
 pub use scope::Checkpoint;
@@ -111,7 +111,7 @@ impl GraphBuilder {
         match scope::unbound_symbol(&self.graph) {
             Some(name) => {
                 let message = format!("no input has an axis of size {name:?}");
-                Err(GraphError::new(&Source::default(), message))
+                Err(GraphError::new(&Source::default(), message).with_fault(Fault::UnboundSymbol(name.into())))
             }
             None => Ok(self.graph),
         }
@@ -135,7 +135,7 @@ impl GraphBuilder {
         let refusal = |reason: String| GraphError::new(&Source::default(), reason);
         let node = self.graph.producer(value).filter(|node| node.op.is_gemm());
         let node =
-            node.ok_or_else(|| refusal("only a product or a convolution has a schedule".into()))?;
+            node.ok_or_else(|| refusal("only a matmul or a convolution has a schedule".into()))?;
         if node.source.schedule(processor) != Schedule::default() {
             return Err(refusal(format!("it has a {} schedule already", processor.word())));
         }

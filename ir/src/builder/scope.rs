@@ -1,6 +1,6 @@
 //! What holds at the builder's current place: the symbols that have sizes, and the conditions.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use crate::{Condition, Dim, Graph, GraphBuilder, Op, Region, Result, TensorType, ValueId};
 
@@ -15,7 +15,8 @@ pub(super) struct Scope {
     input_symbols: HashSet<String>,
     assumed: HashSet<Relation>,
     assumed_in_order: Vec<Relation>,
-    symbols_made: usize,
+    /// By the name of their node.
+    symbols_made: HashMap<String, usize>,
 }
 
 impl Scope {
@@ -57,11 +58,13 @@ impl GraphBuilder {
         Ok(size)
     }
 
-    /// A symbol that has not been used yet.
+    /// A symbol that has not been used yet. It is named after the current node, since messages show it.
     pub fn new_symbol(&mut self) -> Dim {
+        let stem = self.source.name().map_or("size".to_owned(), |node| format!("{node}.size"));
         loop {
-            self.scope.symbols_made += 1;
-            let name = format!("_{}", self.scope.symbols_made);
+            let made = self.scope.symbols_made.entry(stem.clone()).or_default();
+            *made += 1;
+            let name = if *made == 1 { stem.clone() } else { format!("{stem}{made}") };
             if self.is_new(&name) {
                 return Dim::symbol(&name);
             }

@@ -19,7 +19,6 @@ pub(super) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str) -> Self {
-        let text = text.trim_start_matches('\u{feff}');
         let mut cursor = Self { text, rest: text, symbols: HashMap::new() };
         cursor.advance(0);
         cursor

@@ -39,9 +39,11 @@ pub fn parse(text: &str, weights: Weights) -> Result<Graph> {
     text.end()?;
     // Only a symbol without a size is found this late.
     b.finish().map_err(|error| {
-        let is_meant = |name: &str| error.message().ends_with(&format!(" {name:?}"));
-        let first_use = text.symbols.iter().find(|(name, _)| is_meant(name));
-        text.error_at(first_use.map_or(0, |(_, &position)| position), &error)
+        let first_use = match error.fault() {
+            crate::Fault::UnboundSymbol(name) => text.symbols.get(&**name).copied(),
+            _ => None,
+        };
+        text.error_at(first_use.unwrap_or(0), &error)
     })
 }
 

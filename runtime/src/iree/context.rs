@@ -6,10 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::buffer::copy;
-use super::empty::{FILLER_BYTES, with_mended_launches};
-use super::patient::Patient;
+use super::empty::FILLER_BYTES;
+use super::hooks::{self, Hooked};
 use super::{ALLOCATOR, Buffer, Device, Owned, Result, check, instance, string_view, sys};
-use crate::RuntimeError;
+use crate::{RuntimeError, StopCondition};
 
 /// Verified bytecode, with the native code inside it.
 pub(crate) struct Module {
@@ -36,21 +36,21 @@ impl Module {
 /// A module's state on one device. It serves one call at a time.
 pub(crate) struct Context {
     context: Owned<sys::iree_vm_context_t>,
-    hal: Owned<sys::iree_vm_module_t>,
-    /// On a GPU, what stands in for an empty buffer.
-    filler: Option<Owned<sys::iree_hal_buffer_t>>,
-    function: String,
+    hooked: Arc<Hooked>,
     _module: Arc<Module>,
     device: Arc<Device>,
 }
 
 impl Context {
-    pub fn new(device: &Arc<Device>, module: &Arc<Module>, function: &str) -> Result<Self> {
+    pub fn new(device: &Arc<Device>, module: &Arc<Module>) -> Result<Self> {
         let instance = instance()?;
         device.enter();
+        let filler =
+            device.backend().is_gpu().then(|| copy(device, &[0; FILLER_BYTES])).transpose()?;
+        let hooked = Arc::new(Hooked { filler, ..Hooked::default() });
         let flags = sys::iree_hal_module_flag_bits_t_IREE_HAL_MODULE_FLAG_SYNCHRONOUS;
         // SAFETY: Every pointer passed is alive for its call, and the context retains both modules.
-        let (context, hal) = unsafe {
+        let context = unsafe {
             let hal = Owned::create(sys::iree_vm_module_release, |out| {
                 let policy = sys::iree_hal_module_device_policy_default();
                 let sink = sys::iree_hal_module_debug_sink_null();
@@ -65,63 +65,30 @@ impl Context {
                 )
             })?;
             let mut modules = [hal.pointer, module.module.pointer];
-            let context = Owned::create(sys::iree_vm_context_release, |out| {
+            Owned::create(sys::iree_vm_context_release, |out| {
                 let (count, modules) = (modules.len(), modules.as_mut_ptr());
-                sys::iree_vm_context_create_with_modules(
-                    instance, 0, count, modules, ALLOCATOR, out,
-                )
-            })?;
-            (context, hal)
+                hooks::with(&hooked, || sys::iree_vm_context_create_with_modules(instance, 0, count, modules, ALLOCATOR, out))
+            })?
         };
-        let filler =
-            device.backend().is_gpu().then(|| copy(device, &[0; FILLER_BYTES])).transpose()?;
-        let function = format!("module.{function}");
-        Ok(Self {
-            context,
-            hal,
-            filler,
-            function,
-            _module: Arc::clone(module),
-            device: Arc::clone(device),
-        })
+        Ok(Self { context, hooked, _module: Arc::clone(module), device: Arc::clone(device) })
     }
 
-    pub fn call<'a>(&mut self, arguments: impl Iterator<Item = &'a Buffer>) -> Result<Vec<Buffer>> {
-        let (inputs, outputs) = (new_list(arguments.size_hint().0)?, new_list(0)?);
-        let context = self.context.pointer;
-        let mut function = sys::iree_vm_function_t::default();
-        self.device.enter();
-        let _patient = (!self.device.backend().is_gpu()).then(Patient::new);
-        // SAFETY: `&mut self` makes this the context's only user. The list retains each argument,
-        // and the call returns only when the device has finished.
-        unsafe {
-            for argument in arguments {
+    /// After an error, the context serves no further call.
+    pub fn call<'a>(&mut self, function: &str, arguments: impl Iterator<Item = &'a Buffer>, stop: &StopCondition) -> Result<Vec<Buffer>> {
+        let inputs = new_list(arguments.size_hint().0)?;
+        for argument in arguments {
+            // SAFETY: The view is alive, and the list takes a reference of its own.
+            unsafe {
                 let mut reference = sys::iree_hal_buffer_view_retain_ref(argument.view.pointer);
                 let status = sys::iree_vm_list_push_ref_retain(inputs.pointer, &reference);
                 sys::iree_vm_ref_release(&raw mut reference);
                 check(status)?;
             }
-            check(sys::iree_vm_context_resolve_function(
-                context,
-                string_view(&self.function),
-                &raw mut function,
-            ))?;
-            let invoke = || {
-                check(sys::iree_vm_invoke(
-                    context,
-                    function,
-                    0,
-                    null(),
-                    inputs.pointer,
-                    outputs.pointer,
-                    ALLOCATOR,
-                ))
-            };
-            match &self.filler {
-                Some(filler) => with_mended_launches(&self.hal, filler, invoke)?,
-                None => invoke()?,
-            }
         }
+        self.hooked.interrupt.arm(stop);
+        let outputs = self.invoke(function, &inputs);
+        // Skipped workgroups leave garbage, and any other error may stem from that.
+        let outputs = self.hooked.interrupt.fired().map_or(outputs, |cause| Err(cause.into()))?;
         // SAFETY: The list is alive.
         let count = unsafe { sys::iree_vm_list_size(outputs.pointer) };
         let result = |position| {
@@ -136,6 +103,32 @@ impl Context {
         };
         (0..count).map(result).collect()
     }
+
+    /// The results of a function that takes nothing and gives two integers.
+    pub fn pair(&mut self, function: &str) -> Result<[i64; 2]> {
+        let outputs = self.invoke(function, &new_list(0)?)?;
+        let integer = |position| {
+            let (ty, mut value) = (sys::iree_vm_value_type_e_IREE_VM_VALUE_TYPE_I64, Default::default());
+            // SAFETY: IREE checks the position, and writes a value of the type that is asked for.
+            unsafe {
+                check(sys::iree_vm_list_get_value_as(outputs.pointer, position, ty, &raw mut value))
+                    .map(|()| value.__bindgen_anon_1.i64_)
+            }
+        };
+        Ok([integer(0)?, integer(1)?])
+    }
+
+    fn invoke(&mut self, name: &str, inputs: &List) -> Result<List> {
+        let (context, outputs, name) = (self.context.pointer, new_list(0)?, format!("module.{name}"));
+        let mut function = sys::iree_vm_function_t::default();
+        self.device.enter();
+        // SAFETY: `&mut self` makes this the context's only user, and both lists are alive.
+        hooks::with(&self.hooked, || unsafe {
+            check(sys::iree_vm_context_resolve_function(context, string_view(&name), &raw mut function))?;
+            check(sys::iree_vm_invoke(context, function, 0, null(), inputs.pointer, outputs.pointer, ALLOCATOR))
+        })?;
+        Ok(outputs)
+    }
 }
 
 impl Drop for Context {
@@ -144,7 +137,9 @@ impl Drop for Context {
     }
 }
 
-fn new_list(capacity: usize) -> Result<Owned<sys::iree_vm_list_t>> {
+type List = Owned<sys::iree_vm_list_t>;
+
+fn new_list(capacity: usize) -> Result<List> {
     // SAFETY: The default element type makes a list that holds anything.
     unsafe {
         Owned::create(sys::iree_vm_list_release, |out| {

@@ -7,11 +7,6 @@ use libloading::Library;
 
 use super::sys;
 
-unsafe extern "C" {
-    // In the archive, but left out of the bindings.
-    fn iree_hal_cuda_device_context(device: *mut sys::iree_hal_device_t) -> *mut c_void;
-}
-
 type SetCurrent = unsafe extern "C" fn(*mut c_void) -> u32;
 
 static DRIVER: LazyLock<Option<(SetCurrent, Library)>> = LazyLock::new(|| {
@@ -30,6 +25,6 @@ static DRIVER: LazyLock<Option<(SetCurrent, Library)>> = LazyLock::new(|| {
 pub(super) unsafe fn make_current(device: *mut sys::iree_hal_device_t) {
     if let Some((set_current, _)) = &*DRIVER {
         // SAFETY: The device keeps its context alive.
-        unsafe { set_current(iree_hal_cuda_device_context(device)) };
+        unsafe { set_current(sys::iree_hal_cuda_device_context(device).cast()) };
     }
 }

@@ -1,41 +1,40 @@
 //! Devices.
 
 use std::ptr::null;
+use std::sync::Arc;
 
-use super::slabs::{DEVICE_ALLOCATOR, SpareGuard};
-use super::{ALLOCATOR, Driver, Owned, Result, check, string_view, sys};
+use super::slabs::{SpareGuard, device_allocator};
+use super::workers::proactor_pool;
+use super::{ALLOCATOR, Driver, Owned, Result, WorkerPool, check, string_view, sys};
 use crate::devices::{Found, choose};
-use crate::{Backend, DeviceInfo, MAX_THREADS, Narrowing, RuntimeError};
+use crate::{Backend, DeviceInfo, Narrowing, RuntimeError};
 
-/// An opened device, with its worker threads if it is the CPU.
+/// An opened device. On the CPU it is a queue and a memory pool, over shared workers.
 pub struct Device {
     pub(super) group: Owned<sys::iree_hal_device_group_t>,
     device: Owned<sys::iree_hal_device_t>,
     _driver: Driver,
     _spare: SpareGuard,
     found: Found,
-    threads: usize,
+    _pool: Option<Arc<WorkerPool>>,
 }
 
 impl Device {
-    /// The backend's best device. `threads` is the number of CPU workers, by default one for each
-    /// usable core.
-    pub fn open(backend: Backend, threads: Option<usize>) -> Result<Self> {
-        Self::open_chosen(backend, threads, None)
+    /// The backend's best device. A CPU gets a pool of its own, of `threads` workers.
+    pub fn open(backend: Backend, threads: usize) -> Result<Self> {
+        Self::open_chosen(backend, None, Self::own_pool(backend, threads)?)
     }
 
-    /// `wanted` is the number of a device, or a part of its name.
-    pub fn open_chosen(
-        backend: Backend,
-        threads: Option<usize>,
-        wanted: Option<&str>,
-    ) -> Result<Self> {
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = threads.unwrap_or_else(cores).clamp(1, MAX_THREADS);
+    pub(crate) fn own_pool(backend: Backend, threads: usize) -> Result<Option<Arc<WorkerPool>>> {
+        (!backend.is_gpu()).then(|| WorkerPool::start(threads, false).map(Arc::new)).transpose()
+    }
+
+    /// `wanted` is the number of a device, or a part of its name. Only the CPU's backends take a `pool`.
+    pub fn open_chosen(backend: Backend, wanted: Option<&str>, pool: Option<Arc<WorkerPool>>) -> Result<Self> {
         let open = || {
-            let driver = Driver::open(backend, threads)?;
+            let driver = Driver::open(backend, pool.as_deref())?;
             let found = choose(driver.devices()?, wanted).map_err(RuntimeError::Iree)?;
-            Self::create(driver, found, threads)
+            Self::create(driver, found, pool)
         };
         open().map_err(|error| RuntimeError::NoDevice { backend, reason: error.into_reason() })
     }
@@ -46,11 +45,6 @@ impl Device {
 
     pub fn info(&self) -> &DeviceInfo {
         &self.found.info
-    }
-
-    /// The number of CPU workers.
-    pub fn threads(&self) -> usize {
-        self.threads
     }
 
     /// The types that it lacks, if it is a Vulkan device.
@@ -84,24 +78,25 @@ impl Device {
         status.is_ok() && value != 0
     }
 
-    fn create(driver: Driver, found: Found, threads: usize) -> Result<Self> {
+    fn create(driver: Driver, found: Found, pool: Option<Arc<WorkerPool>>) -> Result<Self> {
         // It hands out large blocks that are not cleared, which only the CPU's driver is known to allow.
-        let allocator = if found.info.backend.is_gpu() { ALLOCATOR } else { DEVICE_ALLOCATOR };
+        let allocator = if found.info.backend.is_gpu() { ALLOCATOR } else { device_allocator() };
+        let own_proactors;
+        let proactors = match &pool {
+ Some(pool) => &pool.proactors,
+ None => { own_proactors = proactor_pool()?; &own_proactors }
+ };
         // IREE's own default, which is an inline function and so has no binding.
         let tracking = sys::iree_async_frontier_tracker_options_t {
             axis_table_capacity: 256,
             session_epoch: 1,
             machine_index: 0,
         };
-        // SAFETY: Every pointer passed is alive for its call. The device retains the pool, and the
+        // SAFETY: Every pointer passed is alive for its call. The device retains the proactors, and the
         // group retains the tracker, so both may be released here.
         unsafe {
-            let pool = Owned::create(sys::iree_async_proactor_pool_release, |out| {
-                let options = sys::iree_async_proactor_pool_options_default();
-                sys::iree_async_proactor_pool_create(1, null(), options, ALLOCATOR, out)
-            })?;
             let parameters = sys::iree_hal_device_create_params_t {
-                proactor_pool: pool.pointer,
+                proactor_pool: proactors.pointer,
                 ..Default::default()
             };
             let device = Owned::create(sys::iree_hal_device_release, |out| {
@@ -126,7 +121,7 @@ impl Device {
                     out,
                 )
             })?;
-            Ok(Self { group, device, _driver: driver, _spare: SpareGuard, found, threads })
+            Ok(Self { group, device, _driver: driver, _spare: SpareGuard, found, _pool: pool })
         }
     }
 }

@@ -1,43 +1,10 @@
 //! IREE's drivers.
 
-use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use super::{ALLOCATOR, Owned, Result, check, instance, string_view, sys, text_of, workers};
+use super::{ALLOCATOR, Owned, Result, WorkerPool, check, instance, string_view, sys, text_of};
 use crate::devices::Found;
 use crate::{Backend, RuntimeError};
-
-/// IREE's `iree_hal_task_device_params_t`.
-#[derive(Default)]
-#[repr(C)]
-struct TaskParameters {
-    arena_block_size: usize,
-    queue_scope_flags: u32,
-    inline_transfer_threshold: sys::iree_device_size_t,
-}
-
-// In the archive, but left out of the bindings.
-unsafe extern "C" {
-    fn iree_hal_task_device_params_initialize(parameters: *mut TaskParameters);
-    fn iree_hal_vmvx_module_loader_create(
-        instance: *mut sys::iree_vm_instance_t,
-        module_count: usize,
-        modules: *mut *mut sys::iree_vm_module_t,
-        allocator: sys::iree_allocator_t,
-        loader: *mut *mut sys::iree_hal_executable_loader_t,
-    ) -> sys::iree_status_t;
-    fn iree_hal_task_driver_create(
-        name: sys::iree_string_view_t,
-        parameters: *const TaskParameters,
-        executor_count: usize,
-        executors: *const *mut c_void,
-        loader_count: usize,
-        loaders: *const *mut sys::iree_hal_executable_loader_t,
-        device_allocator: *mut sys::iree_hal_allocator_t,
-        allocator: sys::iree_allocator_t,
-        driver: *mut *mut sys::iree_hal_driver_t,
-    ) -> sys::iree_status_t;
-}
 
 /// The driver of one backend. A GPU's library is loaded only when this is made.
 pub(crate) struct Driver {
@@ -46,13 +13,13 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    /// `threads` is the number of CPU workers.
-    pub fn open(backend: Backend, threads: usize) -> Result<Self> {
+    /// The CPU's backends run on `pool`.
+    pub fn open(backend: Backend, pool: Option<&WorkerPool>) -> Result<Self> {
         if let Some(reason) = backend.missing_driver() {
             return Err(RuntimeError::Iree(reason.to_owned()));
         }
-        if !backend.is_gpu() {
-            return Ok(Self { handle: cpu_driver(backend, &workers::start(threads)?)?, backend });
+        if let Some(pool) = pool {
+            return Ok(Self { handle: cpu_driver(backend, pool)?, backend });
         }
         instance()?;
         // SAFETY: The name is a constant, and making the instance has filled the registry.
@@ -126,15 +93,15 @@ fn without_driver(error: RuntimeError) -> RuntimeError {
 
 /// The registry's own would come with a loader that makes a second VM instance. Making one clears
 /// a global type for a moment, which fails the calls that other sessions have under way.
-fn cpu_driver(backend: Backend, workers: &Owned<c_void>) -> Result<Owned<sys::iree_hal_driver_t>> {
+fn cpu_driver(backend: Backend, pool: &WorkerPool) -> Result<Owned<sys::iree_hal_driver_t>> {
     let (name, instance) = (string_view(backend.driver().0), instance()?);
-    let mut parameters = TaskParameters::default();
+    let mut parameters = sys::iree_hal_task_device_params_t::default();
     // SAFETY: Every pointer passed is alive for its call, and the driver retains what it is given.
     unsafe {
-        iree_hal_task_device_params_initialize(&raw mut parameters);
-        let loader = Owned::create(sys::iree_hal_executable_loader_release, |out| match backend {
+        sys::iree_hal_task_device_params_initialize(&raw mut parameters);
+        let mut loader = Owned::create(sys::iree_hal_executable_loader_release, |out| match backend {
             Backend::Vmvx => {
-                iree_hal_vmvx_module_loader_create(instance, 0, null_mut(), ALLOCATOR, out)
+                sys::iree_hal_vmvx_module_loader_create(instance, 0, null_mut(), ALLOCATOR, out)
             }
             _ => sys::iree_hal_embedded_elf_loader_create(null_mut(), ALLOCATOR, out),
         })?;
@@ -142,8 +109,8 @@ fn cpu_driver(backend: Backend, workers: &Owned<c_void>) -> Result<Owned<sys::ir
             sys::iree_hal_allocator_create_heap(string_view("local"), ALLOCATOR, ALLOCATOR, out)
         })?;
         Owned::create(sys::iree_hal_driver_release, |out| {
-            let (workers, loader, heap) = (&workers.pointer, &loader.pointer, heap.pointer);
-            iree_hal_task_driver_create(
+            let (workers, loader, heap) = (&pool.executor.pointer, &mut loader.pointer, heap.pointer);
+            sys::iree_hal_task_driver_create(
                 name,
                 &parameters,
                 1,

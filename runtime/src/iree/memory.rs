@@ -5,16 +5,6 @@ use std::ptr::null_mut;
 
 use super::sys;
 
-unsafe extern "C" {
-    // In the archive, but left out of the bindings.
-    fn iree_allocator_libc_ctl(
-        this: *mut c_void,
-        command: sys::iree_allocator_command_t,
-        parameters: *const c_void,
-        pointer: *mut *mut c_void,
-    ) -> sys::iree_status_t;
-}
-
 pub(super) const ALLOCATOR: sys::iree_allocator_t =
     sys::iree_allocator_t { self_: null_mut(), ctl: Some(control) };
 
@@ -28,7 +18,7 @@ pub(super) unsafe extern "C" fn control(
     // SAFETY: IREE's arguments are passed on as they are. A `calloc` has these parameters, and
     // has written the pointer if it succeeded.
     unsafe {
-        let status = iree_allocator_libc_ctl(this, command, parameters, pointer);
+        let status = sys::iree_allocator_libc_ctl(this, command, parameters, pointer);
         if status.is_null()
             && command == sys::iree_allocator_command_e_IREE_ALLOCATOR_COMMAND_CALLOC
         {
@@ -48,7 +38,7 @@ fn prefer_huge_pages(start: *mut c_void, length: usize) {
         let skipped = start.addr().wrapping_neg() % HUGE_PAGE;
         let (first, pages) = (start.wrapping_byte_add(skipped), (length - skipped) / HUGE_PAGE);
         // SAFETY: The range lies in the allocation, and the advice changes none of its content.
-        unsafe { libc::madvise(first, pages * HUGE_PAGE, libc::MADV_HUGEPAGE) };
+        let _ = unsafe { rustix::mm::madvise(first, pages * HUGE_PAGE, rustix::mm::Advice::LinuxHugepage) };
     }
 }
 

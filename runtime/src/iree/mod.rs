@@ -8,26 +8,25 @@ mod cuda;
 mod device;
 mod driver;
 mod empty;
+mod hooks;
 mod memory;
-mod patient;
 mod slabs;
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-mod subnormals;
 mod trace;
 mod workers;
 
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use eerie_sys::runtime as sys;
+use knok_run_iree_sys as sys;
 
-use crate::RuntimeError;
+use crate::{Requirement, RuntimeError};
 pub(crate) use buffer::Buffer;
 pub(crate) use context::{Context, Module};
 pub use device::Device;
 pub(crate) use driver::Driver;
 use memory::ALLOCATOR;
 pub(crate) use trace::{Span, trace};
+pub use workers::WorkerPool;
 
 type Result<T, E = RuntimeError> = std::result::Result<T, E>;
 
@@ -76,6 +75,8 @@ unsafe fn check(status: sys::iree_status_t) -> Result<()> {
     if status.is_null() {
         return Ok(());
     }
+    // The low bits of a status hold its code.
+    let code = status.addr() & sys::iree_status_code_e_IREE_STATUS_CODE_MASK as usize;
     let (mut text, mut length) = (null_mut(), 0);
     let mut message = "no reason was given".to_owned();
     // SAFETY: On success `text` holds `length` bytes from `ALLOCATOR`, which are copied and freed.
@@ -89,7 +90,11 @@ unsafe fn check(status: sys::iree_status_t) -> Result<()> {
         }
         sys::iree_status_free(status);
     }
-    Err(RuntimeError::Iree(message))
+    Err(match Requirement::number_in(&message) {
+        Some(number) => RuntimeError::Requirement(number),
+        None if code == sys::iree_status_code_e_IREE_STATUS_RESOURCE_EXHAUSTED as usize => RuntimeError::OutOfMemory(message),
+        None => RuntimeError::Iree(message),
+    })
 }
 
 fn string_view(text: &str) -> sys::iree_string_view_t {
@@ -111,8 +116,10 @@ unsafe fn text_of(view: sys::iree_string_view_t) -> String {
 /// The one VM instance. IREE registers types in globals, so a process cannot have two.
 fn instance() -> Result<*mut sys::iree_vm_instance_t> {
     static INSTANCE: OnceLock<Result<Owned<sys::iree_vm_instance_t>, String>> = OnceLock::new();
-    // SAFETY: The lock runs this once, and the instance then lives as long as the process.
+    // SAFETY: The lock runs this once, before any other use of IREE, and
+    // the instance then lives as long as the process.
     let create = || unsafe {
+        hooks::install();
         let capacity = sys::IREE_VM_TYPE_CAPACITY_DEFAULT as usize;
         let instance = Owned::create(sys::iree_vm_instance_release, |out| {
             sys::iree_vm_instance_create(capacity, ALLOCATOR, out)

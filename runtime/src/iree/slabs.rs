@@ -7,16 +7,22 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use knok_run_ir::Limit;
+use knok_run_ir::{Limit, Limits};
 
 use super::{ALLOCATOR, memory, sys};
 
 /// IREE's own slabs, with the room for their alignment, are smaller.
 const LEAST_LENGTH: usize = 65 << 20;
 
-/// For a device. Of what a device allocates only tensors are this large, and those need no zeros.
-pub(super) const DEVICE_ALLOCATOR: sys::iree_allocator_t =
-    sys::iree_allocator_t { self_: null_mut(), ctl: Some(control) };
+/// For a CPU device, under this thread's limit on tensors.
+///
+/// A reused block is not cleared. Only IREE's CPU slab provider asks for this much, for tensors, and
+/// its own pools hand those out uncleared too.
+pub(super) fn device_allocator() -> sys::iree_allocator_t {
+    // The workers allocate too, so an engine's limit travels as the allocator's `self`.
+    let limit = Limits::current().get(Limit::TensorBytes).map_or(0, |bytes| bytes + 1);
+    sys::iree_allocator_t { self_: std::ptr::without_provenance_mut(limit), ctl: Some(control) }
+}
 
 struct Block {
     start: *mut c_void,
@@ -60,11 +66,12 @@ unsafe extern "C" fn control(
     // SAFETY: IREE's arguments are passed on as they are. A `calloc` has these parameters, and
     // `free` and `realloc` get their pointer through `pointer`.
     unsafe {
-        let usual = || memory::control(this, command, parameters, pointer);
+        let usual = || memory::control(null_mut(), command, parameters, pointer);
         match command {
             sys::iree_allocator_command_e_IREE_ALLOCATOR_COMMAND_CALLOC => {
                 let length = (*parameters.cast::<sys::iree_allocator_alloc_params_t>()).byte_length;
-                if length > Limit::TensorBytes.get().max(LEAST_LENGTH) {
+                let limit = this.addr().checked_sub(1).unwrap_or_else(|| Limit::TensorBytes.get());
+                if length > limit.max(LEAST_LENGTH) {
                     // A bare code is a status too.
                     let code = sys::iree_status_code_e_IREE_STATUS_RESOURCE_EXHAUSTED;
                     return std::ptr::without_provenance_mut(code as usize);

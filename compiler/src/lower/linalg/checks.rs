@@ -96,7 +96,7 @@ pub(super) fn number<'c>(context: &'c Context, module: &Module<'c>) -> Vec<Requi
         let reason = message.rsplit(REASON[0]).next().and_then(|rest| rest.split(REASON[1]).next());
         found.set_text(context, "msg", &Requirement::marker(position));
         let rule = at(line_and_column(found.op.location()), reason.unwrap_or_default());
-        Requirement { source: Source::default(), rule }
+        Requirement { source: Source::default(), rule, sides: Vec::new() }
     });
     numbered.collect()
 }

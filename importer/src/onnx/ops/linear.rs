@@ -40,7 +40,7 @@ fn scaled(n: &mut Node, x: ValueId, factor: f64) -> Result<ValueId> {
         return Ok(x);
     }
     if !n.ty(x).element.is_float() && factor.fract() != 0.0 {
-        return Err(n.error(format!("scaling integers by {factor} is not supported")));
+        return Err(n.error(format!("scaling integers by {factor} is not supported")).unsupported());
     }
     let factor = n.b.scalar_like(x, factor)?;
     Ok(n.b.mul(x, factor)?)

@@ -146,7 +146,7 @@ pub fn gather_block_quantized(n: &mut Node) -> Outputs {
     let in_bytes = n.element(data) == U8;
     n.ensure(n.element(data).is_integer(), "only integer codes are supported")?;
     n.ensure([2, 4, 8].contains(&bits), "only 2, 4 and 8 bits are supported")?;
-    n.ensure(picked != blocked, "gathering along the axis of the blocks is not supported")?;
+    n.ensure(picked != blocked, "gathering along the axis of the blocks is not supported").map_err(crate::ImportError::unsupported)?;
     n.ensure(!in_bytes || blocked == rank - 1, "codes in bytes must have their blocks last")?;
 
     // An index out of range gives zeros.
@@ -203,7 +203,7 @@ pub fn dequantize_packed(n: &mut Node) -> Outputs {
         return n.give(zeros(to, shape));
     }
     let size = BLOCK_FORMATS.iter().find(|row| row.0 == format).map(|row| row.1);
-    let size = size.ok_or_else(|| n.error(format!("the format {format:?} is not supported")))?;
+    let size = size.ok_or_else(|| n.error(format!("the format {format:?} is not supported")).unsupported())?;
     let blocks = n.make(v(x).reshape([count / 32, size]))?;
     let bytes = |first: usize, count: usize| v(blocks).slice(1, first, count);
     let half = |first: usize| {

@@ -56,7 +56,7 @@ pub fn call(n: &mut Node) -> Outputs {
     let mut places = 0..;
     n.operands.retain(|_| places.next().is_some_and(|place| !shapes.contains(&place)));
     let translate =
-        find(target).ok_or_else(|| n.error(format!("the target {target:?} is not supported")))?;
+        find(target).ok_or_else(|| n.error(format!("the target {target:?} is not supported")).unsupported())?;
     // What comes from XLA's own form gives several results as one tuple.
     let results = translate(n)?;
     Ok(if n.op.results.len() == 1 && results.len() > 1 {

@@ -196,5 +196,5 @@ pub fn broadcasting(n: &mut Node) -> Outputs {
     let name = n.op.name.trim_start_matches("chlo.broadcast_");
     let rule =
         ["stablehlo", "chlo"].iter().find_map(|dialect| table::find(&format!("{dialect}.{name}")));
-    rule.map_or_else(|| Err(n.error("it is not supported")), |rule| Ok(rule.translate))?(n)
+    rule.map_or_else(|| Err(n.error("it is not supported").unsupported()), |rule| Ok(rule.translate))?(n)
 }

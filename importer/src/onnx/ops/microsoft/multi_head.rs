@@ -26,7 +26,7 @@ fn unpadded(n: &mut Node, mask: ValueId, batch: &Dim, keys: &Dim) -> Result<Opti
         [_, columns] if columns.is(1) && !keys.is(1) => return Ok(None),
         [_, _] => v(mask).greater(0).insert_axis(1).insert_axis(1),
         [_, _, _] => v(mask).greater(0).insert_axis(1),
-        _ => return Err(n.error("a mask of that rank is not supported")),
+        _ => return Err(n.error("a mask of that rank is not supported").unsupported()),
     }))
 }
 

@@ -1,0 +1,3 @@
+#include "hooks.h"
+
+knok_hooks_t knok_hooks;

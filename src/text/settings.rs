@@ -1,0 +1,53 @@
+//! The settings that transformers keeps in `tokenizer_config.json`.
+
+use anyhow::{Result, anyhow, bail};
+use serde_json::Value;
+use tokenizers::{NormalizerWrapper, PaddingDirection, PaddingStrategy, PreTokenizerWrapper, Tokenizer};
+
+/// Classes that take `tokenizer.json` as it is.
+const PLAIN_CLASSES: [&str; 2] = ["PreTrainedTokenizerFast", "TokenizersBackend"];
+
+/// Afterwards it truncates nothing, and pads a batch to its longest row.
+pub(super) fn apply(tokenizer: &mut Tokenizer, settings: &Value) -> Result<()> {
+    tokenizer.with_truncation(None).map_err(|error| anyhow!("{error}"))?;
+    set_padding(tokenizer, settings).and_then(|()| set_splitting(tokenizer, settings))
+}
+
+/// A model without an attention mask, such as SigLIP's, reads its padding.
+fn set_padding(tokenizer: &mut Tokenizer, settings: &Value) -> Result<()> {
+    let mut padding = tokenizer.get_padding().cloned().unwrap_or_default();
+    let stated = settings["pad_token"].as_str().or(settings["pad_token"]["content"].as_str());
+    let usual = ["[PAD]", "<pad>"].into_iter().filter(|_| tokenizer.get_padding().is_none());
+    let id = stated.into_iter().chain(usual).find_map(|token| tokenizer.token_to_id(token));
+    padding.pad_id = id.unwrap_or(padding.pad_id);
+    padding.direction = match settings["padding_side"].as_str() {
+        Some("left") => PaddingDirection::Left,
+        Some("right") => PaddingDirection::Right,
+        Some(other) => bail!("padding_side cannot be {other:?}"),
+        None => padding.direction,
+    };
+    (padding.strategy, padding.pad_to_multiple_of) = (PaddingStrategy::BatchLongest, None);
+    tokenizer.with_padding(Some(padding));
+    Ok(())
+}
+
+/// Where the two files disagree, transformers follows the settings.
+fn set_splitting(tokenizer: &mut Tokenizer, settings: &Value) -> Result<()> {
+    let stated = |key: &str| settings[key].as_bool();
+    tokenizer.set_encode_special_tokens(stated("split_special_tokens").unwrap_or_default());
+    if PLAIN_CLASSES.iter().any(|class| settings["tokenizer_class"] == *class) {
+        return Ok(());
+    }
+    if let Some(&NormalizerWrapper::BertNormalizer(mut own)) = tokenizer.get_normalizer() {
+        own.lowercase = stated("do_lower_case").unwrap_or(own.lowercase);
+        own.strip_accents = stated("strip_accents").or(own.strip_accents);
+        own.handle_chinese_chars =
+            stated("tokenize_chinese_chars").unwrap_or(own.handle_chinese_chars);
+        tokenizer.with_normalizer(Some(own)).map_err(|error| anyhow!("{error}"))?;
+    }
+    if let Some(&PreTokenizerWrapper::ByteLevel(mut own)) = tokenizer.get_pre_tokenizer() {
+        own.add_prefix_space = stated("add_prefix_space").unwrap_or(own.add_prefix_space);
+        tokenizer.with_pre_tokenizer(Some(own));
+    }
+    Ok(())
+}
