@@ -66,9 +66,15 @@ impl Model {
         let general = match self.computation(options, is_general) {
             Err(Error::Import(ImportError::Undecided { .. })) if !is_strict => Ok(None),
             computation if is_strict || !has_symbols => {
-                return Session::from_program(program(&computation?, &target, options)?, options, device);
+                return Session::from_program(
+                    program(&computation?, &target, options)?,
+                    options,
+                    device,
+                );
             }
-            Ok(computation) if is_general => general_code(&computation, &target, options, &device)?.map(Some),
+            Ok(computation) if is_general => {
+                general_code(&computation, &target, options, &device)?.map(Some)
+            }
             computation => computation.map(|_| Ok(None))?,
         };
         let (general, fallback) = match general {
@@ -120,7 +126,9 @@ impl Model {
     pub fn plan(&self, options: &Options) -> Result<KernelPlan> {
         let (computation, target) = (self.computation(options, true)?, written_target(options)?);
         let plan = options.engine.scope(|| computation.plan(&target)).map_err(convert)?;
-        plan.ok_or_else(|| Error::Options("a module of linalg goes to IREE as it is, and has no plan".to_owned()))
+        plan.ok_or_else(|| {
+            Error::Options("a module of linalg goes to IREE as it is, and has no plan".to_owned())
+        })
     }
 
     /// The MLIR that IREE's compiler is given. It is for reading, and changes between releases.

@@ -50,7 +50,11 @@ struct Shared {
 struct Resources<K, T>(Mutex<HashMap<K, Weak<T>>>);
 
 impl<K: Eq + Hash, T> Resources<K, T> {
-    fn get(&self, key: K, open: impl FnOnce() -> Result<T, RuntimeError>) -> Result<Arc<T>, RuntimeError> {
+    fn get(
+        &self,
+        key: K,
+        open: impl FnOnce() -> Result<T, RuntimeError>,
+    ) -> Result<Arc<T>, RuntimeError> {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(resource) = all.get(&key).and_then(Weak::upgrade) {
             return Ok(resource);
@@ -121,12 +125,20 @@ impl Engine {
     }
 
     /// On the CPU each session gets a queue and a memory pool of its own, over the shared workers.
-    pub(crate) fn device(&self, backend: Backend, wanted: Option<&str>, threads: usize) -> Result<Arc<Device>> {
+    pub(crate) fn device(
+        &self,
+        backend: Backend,
+        wanted: Option<&str>,
+        threads: usize,
+    ) -> Result<Arc<Device>> {
         let Shared { options, pools, gpus } = &*self.0;
         let device = self.scope(|| match backend.is_gpu() {
-            true => gpus.get((backend, wanted.map(str::to_owned)), || Device::open_chosen(backend, wanted, None)),
+            true => gpus.get((backend, wanted.map(str::to_owned)), || {
+                Device::open_chosen(backend, wanted, None)
+            }),
             false => {
-                let pool = pools.get(threads, || WorkerPool::start(threads, options.pins_threads))?;
+                let pool =
+                    pools.get(threads, || WorkerPool::start(threads, options.pins_threads))?;
                 Device::open_chosen(backend, wanted, Some(pool)).map(Arc::new)
             }
         });

@@ -85,9 +85,10 @@ impl Error {
             RuntimeError::Unsupported(message) => Self::Options(message.to_owned()),
             RuntimeError::Interrupted(Interruption::Deadline) => Self::DeadlineExceeded,
             RuntimeError::Interrupted(Interruption::Cancelled) => Self::Cancelled,
-            RuntimeError::NoDevice { .. } | RuntimeError::Iree(_) | RuntimeError::OutOfMemory(_) | RuntimeError::Requirement(_) => {
-                Self::Device(error.to_string())
-            }
+            RuntimeError::NoDevice { .. }
+            | RuntimeError::Iree(_)
+            | RuntimeError::OutOfMemory(_)
+            | RuntimeError::Requirement(_) => Self::Device(error.to_string()),
         }
     }
 }

@@ -31,7 +31,10 @@ impl fmt::Display for Fallback {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::PerShape { cause } => {
-                write!(f, "each new shape will be compiled, since one compile for all failed: {cause}")
+                write!(
+                    f,
+                    "each new shape will be compiled, since one compile for all failed: {cause}"
+                )
             }
             Self::Backend { backend, cause } => write!(f, "{backend} was passed over: {cause}"),
         }
@@ -48,7 +51,8 @@ pub(crate) fn on_first_device(
     for device in devices {
         match device.and_then(refuse_emulated).map(|device| (device.backend(), attempt(device))) {
             Ok((_, Ok(session))) => {
-                let fallbacks = failed.into_iter().map(|(backend, cause)| Fallback::Backend { backend, cause });
+                let fallbacks =
+                    failed.into_iter().map(|(backend, cause)| Fallback::Backend { backend, cause });
                 return Ok(session.after(fallbacks));
             }
             Ok((backend, Err(cause))) => failed.push((backend, cause)),

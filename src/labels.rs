@@ -6,14 +6,16 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use crate::SideFiles;
-use crate::side_files::CONFIG;
-use crate::documents::{extension, parse_json, read_text};
 use crate::Error;
+use crate::SideFiles;
+use crate::documents::{extension, parse_json, read_text};
+use crate::side_files::CONFIG;
 
 /// Reads a file with a label on each line, or JSON: a list, a map by number or by name, or a config.
 pub fn read(path: impl AsRef<Path>) -> crate::Result<Vec<String>> {
-    in_file(path.as_ref()).map_err(|cause| Error::Labels(format!("cannot read the labels in {:?}: {cause:#}", path.as_ref())))
+    in_file(path.as_ref()).map_err(|cause| {
+        Error::Labels(format!("cannot read the labels in {:?}: {cause:#}", path.as_ref()))
+    })
 }
 
 /// Those in the model's `config.json`, or none.

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-#[cfg(feature = "compile")]
-use knok_run_linalg::Linalg;
 use knok_run_importer::stablehlo::StableHloModel;
 use knok_run_importer::{Format, ImportError};
 use knok_run_ir::mapped::Mapped;
+#[cfg(feature = "compile")]
+use knok_run_linalg::Linalg;
 use knok_run_runtime::bundle::LinalgSource;
 
 use crate::{Error, Model, Result, SideFiles};

@@ -5,14 +5,14 @@ use std::panic::Location;
 use std::path::Path;
 use std::sync::Arc;
 
-#[cfg(feature = "compile")]
-use knok_run_linalg::Linalg;
 use knok_run_importer::onnx::{Given, OnnxModel};
 use knok_run_importer::stablehlo::find_bytecode;
 use knok_run_importer::{Format, ImportError, Imported, check_pinned, mistaken_file};
 use knok_run_ir::archive::Archive;
 use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{Callable, Graph, GraphError, Port, Tensor, Trace, Var};
+#[cfg(feature = "compile")]
+use knok_run_linalg::Linalg;
 use knok_run_runtime::bundle::{Bundle, Original};
 
 use crate::{Error, Options, Result, SideFiles, Sources, kir, mlir};

@@ -44,6 +44,9 @@ impl RunOptions {
     /// For a call that starts now.
     pub(crate) fn stop_condition(&self) -> StopCondition {
         let end = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        StopCondition { deadline: end.into_iter().chain(self.stop.deadline).min(), ..self.stop.clone() }
+        StopCondition {
+            deadline: end.into_iter().chain(self.stop.deadline).min(),
+            ..self.stop.clone()
+        }
     }
 }

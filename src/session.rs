@@ -59,8 +59,9 @@ impl Session {
         let (cache, open) = (options.cache_folder(), |backend| on(backend).open_device(backend));
         let program =
             |backend| bundle.program(backend, cache.as_deref()).map_err(Error::from_runtime);
-        let load =
-            |device: Arc<Device>| Self::from_program(program(Some(device.backend()))?, &on(device.backend()), device);
+        let load = |device: Arc<Device>| {
+            Self::from_program(program(Some(device.backend()))?, &on(device.backend()), device)
+        };
         let own = bundle.backends();
         if options.best_backend {
             let backends =
@@ -135,7 +136,8 @@ impl Session {
         inputs: impl IntoIterator<Item = impl Into<Value>>,
         options: &RunOptions,
     ) -> Result<Outputs> {
-        let (values, stop) = (Vec::from_iter(inputs.into_iter().map(Into::into)), options.stop_condition());
+        let (values, stop) =
+            (Vec::from_iter(inputs.into_iter().map(Into::into)), options.stop_condition());
         self.call(&values, &stop, |executable, inputs, call| {
             stop.check()?;
             Ok(Outputs::new(executable.signature(), executable.run(inputs, call, &stop)?))
@@ -155,13 +157,21 @@ impl Session {
         Placed::upload(&self.device, tensor).map(Value::placed).map_err(Error::from_runtime)
     }
 
-    pub(crate) fn from_program(program: Program, options: &Options, device: Arc<Device>) -> Result<Self> {
+    pub(crate) fn from_program(
+        program: Program,
+        options: &Options,
+        device: Arc<Device>,
+    ) -> Result<Self> {
         let executable = Executable::load(program, &device).map_err(Error::from_runtime)?;
         Self::new(Code::Loaded(Box::new(executable)), options, device)
     }
 
     #[cfg(feature = "compile")]
-    pub(crate) fn from_specialiser(specialiser: Specialiser, options: &Options, device: Arc<Device>) -> Result<Self> {
+    pub(crate) fn from_specialiser(
+        specialiser: Specialiser,
+        options: &Options,
+        device: Arc<Device>,
+    ) -> Result<Self> {
         Self::new(Code::PerCall(Box::new(specialiser)), options, device)
     }
 

@@ -10,7 +10,7 @@ use knok_run_runtime::bundle::Carried;
 use crate::model::open_bundle;
 use crate::{Error, Result, kir};
 
-const CONFIG: &str = "config.json";
+pub(crate) const CONFIG: &str = "config.json";
 const MODEL_KEYS: [&str; 5] =
     ["model_type", "architectures", "id2label", "label_names", "pretrained_cfg"];
 

@@ -94,10 +94,15 @@ impl Specialiser {
             match self.compiling.try_lock() {
                 Ok(guard) => break guard,
                 Err(TryLockError::Poisoned(guard)) => break guard.into_inner(),
-                Err(TryLockError::WouldBlock) => check().map(|()| std::thread::sleep(POLL_INTERVAL))?,
+                Err(TryLockError::WouldBlock) => {
+                    check().map(|()| std::thread::sleep(POLL_INTERVAL))?
+                }
             }
         };
-        let compile = || self.compile(given.clone(), &inputs, device, stop).or_else(|error| check().and(Err(error)));
+        let compile = || {
+            self.compile(given.clone(), &inputs, device, stop)
+                .or_else(|error| check().and(Err(error)))
+        };
         let executable = self.find(&given, &inputs).map_or_else(compile, Ok)?;
         Ok((executable, inputs))
     }
@@ -166,7 +171,9 @@ impl Specialiser {
     ) -> Result<Arc<Executable>> {
         let graph = self.settle(&mut given, inputs)?;
         let limit = self.options.compile_time_limit.unwrap_or(DEFAULT_TIME_LIMIT);
-        let left = stop.deadline.map_or(limit, |deadline| deadline.saturating_duration_since(Instant::now()));
+        let left = stop
+            .deadline
+            .map_or(limit, |deadline| deadline.saturating_duration_since(Instant::now()));
         let options = self.options.clone().compile_time_limit(limit.min(left));
         let program = compile::program(&Computation::Graph(graph), &self.target, &options)?;
         let executable = Arc::new(Executable::load(program, device).map_err(Error::from_runtime)?);

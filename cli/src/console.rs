@@ -97,7 +97,8 @@ impl knok_run::hub::Progress for Downloads<'_> {
     fn downloading(&self, file: &str, bytes: u64, total: Option<u64>) {
         let start = || {
             let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
-            styled(bar, "{msg} {wide_bar} {bytes}/{total_bytes}").with_message(format!("downloading {file:?}"))
+            styled(bar, "{msg} {wide_bar} {bytes}/{total_bytes}")
+                .with_message(format!("downloading {file:?}"))
         };
         self.bar.borrow_mut().get_or_insert_with(start).set_position(bytes);
     }

@@ -17,7 +17,8 @@ pub fn write(
     sources: &Sources,
 ) -> Result<Vec<(PathBuf, String)>> {
     let encode = |(position, (name, value)): (usize, (&str, &Value))| {
-        let (extension, file) = encoded(format, name, value).with_context(|| format!("output {name:?}"))?;
+        let (extension, file) =
+            encoded(format, name, value).with_context(|| format!("output {name:?}"))?;
         Ok((folder.join(format!("output_{position}.{extension}")), file))
     };
     let files = outputs.iter().enumerate().map(encode).collect::<Result<Vec<_>>>()?;
@@ -34,7 +35,11 @@ pub fn write(
 }
 
 /// The extension, the bytes, and a remark on them.
-fn encoded(format: OutputFormat, name: &str, value: &Value) -> Result<(&'static str, (Vec<u8>, String))> {
+fn encoded(
+    format: OutputFormat,
+    name: &str,
+    value: &Value,
+) -> Result<(&'static str, (Vec<u8>, String))> {
     let tensor = || value.to_tensor().context("it needs --output-format pb");
     let plain = |bytes: Vec<u8>| (bytes, String::new());
     Ok(match format {

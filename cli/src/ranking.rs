@@ -1,7 +1,7 @@
 //! The best classes of a classifier's output.
 
 use anyhow::{Result, ensure};
-use knok_run::{Outputs, Tensor, SideFiles, labels};
+use knok_run::{Outputs, SideFiles, Tensor, labels};
 
 use crate::arguments::Run;
 use crate::console::Console;

@@ -19,7 +19,9 @@ pub fn within<T>(
     let Some(limit) = limit else { return Ok(call(&RunOptions::new())?) };
     let passed = || {
         let seconds = limit.as_secs_f64();
-        anyhow!("the call passed the --timeout of {seconds} s: the model may have a loop that never ends")
+        anyhow!(
+            "the call passed the --timeout of {seconds} s: the model may have a loop that never ends"
+        )
     };
     std::thread::scope(|scope| {
         let (_running, end) = mpsc::channel::<()>();

@@ -11,7 +11,11 @@ use crate::console::Console;
 pub fn bind(model: &Model, paths: &[PathBuf], console: &Console) -> Result<Model> {
     let read = |path: &PathBuf| {
         arrays::read_named(path)
-            .and_then(|all| all.into_iter().map(|(name, tensor)| Ok((name, tensor?))).collect::<knok_run::Result<Vec<_>>>())
+            .and_then(|all| {
+                all.into_iter()
+                    .map(|(name, tensor)| Ok((name, tensor?)))
+                    .collect::<knok_run::Result<Vec<_>>>()
+            })
             .with_context(|| format!("cannot read the weights in {path:?}"))
     };
     let mut weights = paths.iter().map(read).collect::<Result<Vec<_>>>()?.concat();
@@ -24,8 +28,8 @@ pub fn bind(model: &Model, paths: &[PathBuf], console: &Console) -> Result<Model
             continue;
         };
         let own = tensor.element_type();
-        *tensor =
-            arrays::convert_for(tensor.clone(), port).with_context(|| format!("the weight {name:?}"))?;
+        *tensor = arrays::convert_for(tensor.clone(), port)
+            .with_context(|| format!("the weight {name:?}"))?;
         changed += usize::from(tensor.element_type() != own);
     }
     let model = model.with_weights(weights)?;

@@ -119,7 +119,8 @@ impl Computation {
         let graph = match self {
             Self::Graph(graph) => graph,
             Self::Linalg(module) => {
-                let ((mlir, lowered), flags) = (linalg::lower(module, target)?, linalg::flags(target));
+                let ((mlir, lowered), flags) =
+                    (linalg::lower(module, target)?, linalg::flags(target));
                 return work(Job { mlir, flags, signature, narrowing: Narrowing::NONE, lowered });
             }
         };

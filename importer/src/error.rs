@@ -48,6 +48,10 @@ impl ImportError {
         }
     }
 
+    pub(crate) fn unsupported_if(self, is_unsupported: bool) -> Self {
+        if is_unsupported { self.unsupported() } else { self }
+    }
+
     /// The same error, about a feature that is not supported.
     pub(crate) fn unsupported(self) -> Self {
         match self {

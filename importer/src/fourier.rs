@@ -2,9 +2,8 @@
 
 use std::f64::consts::TAU;
 
+use knok_run_ir::expr::{Expr, iota, v};
 use knok_run_ir::{ElementType, GraphBuilder, Result, Tensor};
-
-use crate::formula::{Formula, iota, v};
 
 /// A transform up to this length is one matrix product. A longer one is split by its factors.
 /// A complex signal is halved first, which halves the work. NumPy's transform starts so too, and
@@ -30,7 +29,7 @@ pub(crate) struct Transform {
 impl Transform {
     /// The roots of unity of order `length`, to the powers `row * column`, as `[rows, 2, columns, 2]`:
     /// the real matrix that multiplies complex numbers by them.
-    fn roots(&self, length: usize, rows: usize, columns: usize) -> Result<Formula> {
+    fn roots(&self, length: usize, rows: usize, columns: usize) -> Result<Expr> {
         let sign = if self.inverse { 1.0 } else { -1.0 };
         let blocks =
             circle(length).into_iter().flat_map(|[cos, sin]| [cos, sign * sin, -sign * sin, cos]);
@@ -39,33 +38,23 @@ impl Transform {
     }
 
     /// The first `kept` frequencies of `[.., length, 1 or 2]`, as `[.., kept, 2]`.
-    pub fn apply(&self, b: &mut GraphBuilder, x: Formula, kept: usize) -> Result<Formula> {
+    pub fn apply(&self, b: &mut GraphBuilder, x: Expr, kept: usize) -> Result<Expr> {
         self.stage(b, x, kept, true)
     }
 
     /// The `[.., length, 1]` signal whose first frequencies are `[.., length / 2 + 1, 2]`.
-    pub fn real_signal(
-        &self,
-        b: &mut GraphBuilder,
-        spectrum: Formula,
-        length: usize,
-    ) -> Result<Formula> {
+    pub fn real_signal(&self, b: &mut GraphBuilder, spectrum: Expr, length: usize) -> Result<Expr> {
         // Each frequency but the first and the middle one stands for its mirror image too.
         let half = length / 2 + 1;
-        let counts =
-            iota(half).with(move |k| (v(k) * 2 % length).equals(0).choose(1, 2)).to(self.element);
+        let counts = iota(half)
+            .with(move |k| (v(k) * 2 % length).equal(0).select(1, 2))
+            .convert(self.element);
         let spectrum =
             (spectrum * counts.insert_axis(1)).padded(-2, 0, length.saturating_sub(half), 0);
         Ok(self.apply(b, spectrum, length)?.slice(-1, 0, 1))
     }
 
-    fn stage(
-        &self,
-        b: &mut GraphBuilder,
-        x: Formula,
-        kept: usize,
-        is_whole: bool,
-    ) -> Result<Formula> {
+    fn stage(&self, b: &mut GraphBuilder, x: Expr, kept: usize, is_whole: bool) -> Result<Expr> {
         let x = x.build(b)?;
         let mut outer = b.ty(x)?.shape.clone();
         let inner = outer.split_off(outer.len() - 2);
@@ -74,7 +63,7 @@ impl Transform {
         else {
             return Err(b.error(format!("the length must be 1 to {MAX_LENGTH}")));
         };
-        let shaped = |x: Formula, sizes: &[usize]| {
+        let shaped = |x: Expr, sizes: &[usize]| {
             x.reshape(outer.iter().cloned().chain(sizes.iter().map(|&size| size.into())))
         };
         let largest_factor = match length {

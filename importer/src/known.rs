@@ -119,7 +119,8 @@ impl Known {
             _ => return None,
         }
         let (op, operands) = b.graph().definition(value)?;
-        let cheap = !(op.is_gemm() || matches!(op, Op::Pool { .. } | Op::Attention { .. })) && b.graph().ty(value).count().as_usize()? <= MAX_EVALUATED_ELEMENTS;
+        let cheap = !(op.is_gemm() || matches!(op, Op::Pool { .. } | Op::Attention { .. }))
+            && b.graph().ty(value).count().as_usize()? <= MAX_EVALUATED_ELEMENTS;
         let deeper = (cheap && depth < MAX_EVALUATED_DEPTH).then_some(depth + 1)?;
         let tensors = operands.iter().map(|&operand| self.evaluate(b, operand, deeper));
         let tensor = apply(op, &tensors.collect::<Option<Vec<_>>>()?).ok()?;

@@ -3,7 +3,6 @@
 //! Programs should depend on `knok-run`, which re-exports the stable part of this crate.
 
 mod error;
-mod formula;
 mod fourier;
 mod known;
 mod model;

@@ -59,9 +59,17 @@ impl Imported {
         self.format.inputs()
     }
 
+    /// The files of external data that have been read.
+    pub fn external_files(&self) -> Vec<std::path::PathBuf> {
+        if let Format::Onnx(model) = &self.format { model.external_files() } else { Vec::new() }
+    }
+
     pub fn specialised(&self, given: &Given) -> Result<Graph, ImportError> {
         match *given == Given::default() {
-            true => self.general.clone().map_err(|(cause, inputs)| ImportError::Undecided { cause, inputs }),
+            true => self
+                .general
+                .clone()
+                .map_err(|(cause, inputs)| ImportError::Undecided { cause, inputs }),
             false => self.format.import(given),
         }
     }

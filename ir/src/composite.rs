@@ -3,7 +3,9 @@
 use crate::{BinaryOp, Dim, ElementType, GraphBuilder, Op, Result, ValueId, quantise};
 
 pub fn is_composite(op: &Op) -> bool {
-    use Op::{Attention, Dequantize, IntegerGemm, LayerNorm, QuantisedMatMul, Quantize, RmsNorm, Softmax};
+    use Op::{
+        Attention, Dequantize, IntegerGemm, LayerNorm, QuantisedMatMul, Quantize, RmsNorm, Softmax,
+    };
     matches!(
         op,
         Softmax { .. }
@@ -11,7 +13,9 @@ pub fn is_composite(op: &Op) -> bool {
             | RmsNorm { .. }
             | Attention { .. }
             | QuantisedMatMul { .. }
-| Quantize { .. } | Dequantize | IntegerGemm { .. }
+            | Quantize { .. }
+            | Dequantize
+            | IntegerGemm { .. }
     )
 }
 
@@ -30,7 +34,9 @@ pub fn expand(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Result<Opt
             let weights = dequantised(b, [codes, scales, zeros], *bits)?;
             b.op(Op::MatMul, &[x, weights])
         }
-        (Op::Quantize { rounds_last }, &[x, scale, zero]) => quantise::quantize(b, [x, scale, zero], *rounds_last),
+        (Op::Quantize { rounds_last }, &[x, scale, zero]) => {
+            quantise::quantize(b, [x, scale, zero], *rounds_last)
+        }
         (Op::Dequantize, &[codes, scale, zero]) => quantise::dequantize(b, [codes, scale, zero]),
         (Op::IntegerGemm { window }, &[data, weights]) => {
             let data = b.convert(data, ElementType::I32)?;
@@ -111,17 +117,4 @@ fn attention(
         weights = b.select(is_nan, zero, weights)?;
     }
     b.op(Op::MatMul, &[weights, v])
-}
-
-/// `log(sum(exp(x)))` for elements whose greatest is zero, with `axes` kept.
-///
-/// The greatest adds a one to the sum, beside which small terms would be rounded away.
-pub fn log_of_sum_of_exp(b: &mut GraphBuilder, x: ValueId, axes: &[isize]) -> Result<ValueId> {
-    let (zero, one, powers) = (b.scalar_like(x, 0.0)?, b.scalar_like(x, 1.0)?, b.exp(x)?);
-    let is_greatest = b.equal(x, zero)?;
-    let (large, small) = (b.select(is_greatest, one, zero)?, b.select(is_greatest, zero, powers)?);
-    let (large, small) = (b.reduce_sum(large, axes, true)?, b.reduce_sum(small, axes, true)?);
-    let ties = b.sub(large, one)?;
-    let excess = b.add(ties, small)?;
-    b.op(Op::Unary(crate::UnaryOp::Log1p), &[excess])
 }

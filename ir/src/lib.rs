@@ -11,6 +11,7 @@ mod dim;
 mod element;
 mod error;
 pub mod eval;
+pub mod expr;
 mod graph;
 mod limits;
 pub mod mapped;

@@ -335,7 +335,10 @@ impl Op {
 
     /// Whether it is a matmul or a convolution of any kind.
     pub fn is_gemm(&self) -> bool {
-        matches!(self, Op::MatMul | Op::QuantisedMatMul { .. } | Op::IntegerGemm { .. } | Op::Conv { .. })
+        matches!(
+            self,
+            Op::MatMul | Op::QuantisedMatMul { .. } | Op::IntegerGemm { .. } | Op::Conv { .. }
+        )
     }
 
     /// Whether strides over the operand's elements describe the result.

@@ -27,7 +27,10 @@ pub(crate) fn quantize(
     b.convert(codes?, to)
 }
 
-pub(crate) fn dequantize(b: &mut GraphBuilder, [codes, scale, zero]: [ValueId; 3]) -> Result<ValueId> {
+pub(crate) fn dequantize(
+    b: &mut GraphBuilder,
+    [codes, scale, zero]: [ValueId; 3],
+) -> Result<ValueId> {
     let element = b.ty(scale)?.element;
     let (codes, zero) = (b.convert(codes, element)?, unbroadcast(b, zero, element)?);
     let steps = b.sub(codes, zero)?;

@@ -140,7 +140,10 @@ impl Port {
     /// `the model takes "x" f32[n], ..`.
     pub fn describe(inputs: &[Self]) -> String {
         let each = Vec::from_iter(inputs.iter().map(|port| format!("{:?} {}", port.name, port.ty)));
-        format!("the model takes {}", if each.is_empty() { "no inputs".into() } else { each.join(", ") })
+        format!(
+            "the model takes {}",
+            if each.is_empty() { "no inputs".into() } else { each.join(", ") }
+        )
     }
 }
 

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use crate::text::list;
 use crate::{
-    BinaryOp, Condition, Dim, ElementKind, ElementType, Fault, GraphError, Layout, MAX_ELEMENTS, MAX_RANK,
-    Op, Reduction, SliceAxis, Source, TensorType, UnaryOp, WindowAxis, element_count, quantise,
+    BinaryOp, Condition, Dim, ElementKind, ElementType, Fault, GraphError, Layout, MAX_ELEMENTS,
+    MAX_RANK, Op, Reduction, SliceAxis, Source, TensorType, UnaryOp, WindowAxis, element_count,
+    quantise,
 };
 
 type Verdict<T = ()> = Result<T, String>;
@@ -41,7 +42,8 @@ impl<'a> Verifier<'a> {
         if !self.size_overflowed {
             return GraphError::new(self.source, reason);
         }
-        GraphError::new(self.source, "a size is too large, or too complex a formula").with_fault(Fault::SizeOverflow)
+        GraphError::new(self.source, "a size is too large, or too complex a formula")
+            .with_fault(Fault::SizeOverflow)
     }
 
     /// The types of the node's results. `is_new` tells the symbols that have no size yet.
@@ -147,9 +149,13 @@ impl<'a> Verifier<'a> {
                 same_type(scale, &result)?
             }
             (Op::IntegerGemm { window }, &[data, weights]) => {
-                let is_narrower = bits(&numeric(data)?)?.element.bytes() <= ElementType::I32.bytes();
+                let is_narrower =
+                    bits(&numeric(data)?)?.element.bytes() <= ElementType::I32.bytes();
                 require!(is_narrower, "the data {data} is wider than i32");
-                self.single(&quantise::widened_gemm(window), &[&data.with_element(ElementType::I32), weights])?
+                self.single(
+                    &quantise::widened_gemm(window),
+                    &[&data.with_element(ElementType::I32), weights],
+                )?
             }
             (Op::Parts, &[x]) => {
                 require!(x.element.part().is_some(), "expected complex numbers, but got {x}");

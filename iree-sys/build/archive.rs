@@ -39,7 +39,8 @@ pub fn build(iree: &Path, platform: &Platform, out: &Path) -> Result<cc::Tool> {
     let (file_name, objects) = (format!("lib{NAME}.a"), folder.join("objects"));
     let library = folder.join(&file_name);
     if !library.exists() {
-        let (generated, patched) = (generate::all(iree, platform, &folder)?, patches::apply(iree, &folder)?);
+        let (generated, patched) =
+            (generate::all(iree, platform, &folder)?, patches::apply(iree, &folder)?);
         let mut build = compiler.clone();
         build.files(files.iter().map(|file| patched.get(file).unwrap_or(file))).files(generated);
         build.out_dir(&objects).cargo_metadata(false).try_compile(NAME)?;
@@ -57,8 +58,13 @@ fn compiler(iree: &Path, platform: &Platform, generated: &Path) -> Result<cc::Bu
     let mut build = cc::Build::new();
     build.opt_level(3).debug(false).warnings(false).inherit_rustflags(false).std("gnu11");
     build.flag("-fvisibility=hidden").flag(format!("-fmacro-prefix-map={}=iree", iree.display()));
-    let includes = ["runtime/src", "third_party/flatcc/include", "third_party/vulkan_headers/include"];
-    build.include(generated).include("src").include(iree).includes(includes.map(|folder| iree.join(folder)));
+    let includes =
+        ["runtime/src", "third_party/flatcc/include", "third_party/vulkan_headers/include"];
+    build
+        .include(generated)
+        .include("src")
+        .include(iree)
+        .includes(includes.map(|folder| iree.join(folder)));
     build.define("NDEBUG", None).define("IREE_ALLOCATOR_SYSTEM_CTL", "iree_allocator_libc_ctl");
     if platform.is_linux {
         build.define("_GNU_SOURCE", "");

@@ -44,8 +44,11 @@ fn eerie_sys(probe: &Path, working_directory: &Path) -> Result<PathBuf> {
 pub fn cuda_headers() -> Result<PathBuf> {
     let named = ["IREE_CUDA_DEPS_DIR", "CUDA_PATH", "CUDA_HOME"].map(path_variable);
     let prefixes = named.into_iter().flatten().chain(["/usr/local/cuda".into(), "/usr".into()]);
-    prefixes.map(|prefix| prefix.join("include")).find(|path| path.join("cuda.h").is_file()).context(
-        "the feature `cuda` needs the headers of CUDA 12 or later. \
+    prefixes
+        .map(|prefix| prefix.join("include"))
+        .find(|path| path.join("cuda.h").is_file())
+        .context(
+            "the feature `cuda` needs the headers of CUDA 12 or later. \
          Set IREE_CUDA_DEPS_DIR to a folder that has include/cuda.h",
-    )
+        )
 }

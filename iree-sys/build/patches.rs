@@ -92,7 +92,8 @@ pub fn apply(iree: &Path, folder: &Path) -> Result<BTreeMap<PathBuf, PathBuf>> {
     let mut copies = BTreeMap::new();
     for patches in PATCHES.chunk_by(|a, b| a.file == b.file) {
         let file = patches[0].file;
-        let (original, copy) = (iree.join("runtime/src/iree").join(file), folder.join("iree").join(file));
+        let (original, copy) =
+            (iree.join("runtime/src/iree").join(file), folder.join("iree").join(file));
         let mut text = fs::read_to_string(&original)?;
         for Patch { anchor, insertion, .. } in patches {
             ensure!(text.contains(anchor), "IREE's {file} has no {anchor:?} to patch");

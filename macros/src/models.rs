@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use heck::{ToShoutySnakeCase, ToSnakeCase, ToUpperCamelCase};
 use knok_run_compiler::Computation;
-use knok_run_linalg::Linalg;
 use knok_run_importer::onnx::OnnxModel;
 use knok_run_importer::stablehlo::StableHloModel;
 use knok_run_importer::{Format, Imported, check_pinned};
 use knok_run_ir::mapped::Mapped;
 use knok_run_ir::{Bindings, Dim, Graph, Port, TensorType};
+use knok_run_linalg::Linalg;
 use proc_macro2::{Literal, Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::{Ident, LitStr, Result, Signature, parse_quote};
@@ -38,11 +38,12 @@ fn locate(literal: &LitStr) -> Result<(PathBuf, Mapped)> {
 pub fn open_onnx(literal: &LitStr) -> Result<(Imported, Vec<PathBuf>)> {
     let (path, _) = locate(literal)?;
     let model = OnnxModel::open(&path).map_err(|cause| error(literal, cause))?;
-    // Only an import reads the constants inside nodes. Its errors show when the sizes are known.
-    let _ = model.import(&Default::default());
+    let model =
+        Imported::new(Format::Onnx(Box::new(model))).map_err(|cause| error(literal, cause))?;
+    // Only an import reads the constants inside nodes, and so finds their files.
     let mut sources = [vec![path], model.external_files()].concat();
     sources.sort();
-    Ok((Format::Onnx(Box::new(model)), sources))
+    Ok((model, sources))
 }
 
 fn path_of(settings: &Settings) -> Result<&LitStr> {
@@ -150,7 +151,8 @@ pub fn mlir(arguments: TokenStream, cpu: Cpu) -> Result<TokenStream> {
             Computation::Linalg(module.pinned(&fitted(module.signature(), &header.signature)?))
         }
         Ok(Some(model)) => {
-            let model = Format::StableHlo(Box::new(model));
+            let model = Imported::new(Format::StableHlo(Box::new(model)))
+                .map_err(|cause| error(literal, cause))?;
             Computation::Graph(Module::new(&[])?.trace_call(&header.signature, &model)?)
         }
         Ok(None) => {

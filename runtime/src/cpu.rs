@@ -136,7 +136,8 @@ impl CpuTarget {
 
     /// The fastest instruction for each type of data, and the fastest of those first.
     pub fn dot_products(&self) -> impl Iterator<Item = &'static DotProduct> {
-        let own = || DOT_PRODUCTS.iter().filter(|dot| dot.lanes == self.lanes && self.has(dot.feature));
+        let own =
+            || DOT_PRODUCTS.iter().filter(|dot| dot.lanes == self.lanes && self.has(dot.feature));
         own().filter(move |&dot| own().find(|other| other.data == dot.data) == Some(dot))
     }
 

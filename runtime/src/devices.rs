@@ -30,7 +30,8 @@ fn of_backend(backend: Backend) -> Vec<DeviceInfo> {
     let pool = Device::own_pool(backend, 1).unwrap_or_default();
     let found = Driver::open(backend, pool.as_deref()).and_then(|driver| driver.devices());
     let tried = |device: Found| {
-        let opened = Device::open_chosen(backend, Some(&device.info.index.to_string()), pool.clone());
+        let opened =
+            Device::open_chosen(backend, Some(&device.info.index.to_string()), pool.clone());
         DeviceInfo { unusable: opened.err().map(RuntimeError::into_reason), ..device.info }
     };
     found.map(|found| found.into_iter().map(tried).collect()).unwrap_or_else(|error| {

@@ -37,7 +37,9 @@ impl RuntimeError {
     /// The cause alone, for a message that names the device itself.
     pub(crate) fn into_reason(self) -> String {
         match self {
-            Self::NoDevice { reason, .. } | Self::Iree(reason) | Self::OutOfMemory(reason) => reason,
+            Self::NoDevice { reason, .. } | Self::Iree(reason) | Self::OutOfMemory(reason) => {
+                reason
+            }
             error => error.to_string(),
         }
     }

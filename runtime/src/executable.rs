@@ -67,7 +67,12 @@ impl Executable {
 
     /// Compiled code checks nothing, so nothing reaches it that does not fit the signature.
     /// `call` is how many calls came before, which only random numbers depend on.
-    pub fn run(&self, inputs: &[Placed], call: u64, stop: &StopCondition) -> Result<Vec<Placed>, RuntimeError> {
+    pub fn run(
+        &self,
+        inputs: &[Placed],
+        call: u64,
+        stop: &StopCondition,
+    ) -> Result<Vec<Placed>, RuntimeError> {
         let bindings = self.bind(inputs)?;
         self.check_rounds(&bindings)?;
         let passed =
@@ -111,7 +116,8 @@ impl Executable {
         if self.device.backend().is_gpu() {
             return Err(RuntimeError::Unsupported("only code for the CPU can be profiled"));
         }
-        let (results, spans) = trace(&self.device, || self.run(inputs, call, &StopCondition::default()))?;
+        let (results, spans) =
+            trace(&self.device, || self.run(inputs, call, &StopCondition::default()))?;
         results?;
         Ok(Profile::new(&self.sites, &spans, &self.bind(inputs)?))
     }
@@ -119,12 +125,15 @@ impl Executable {
     /// What the model or the inputs are at fault for is no failure of the device.
     fn explain(&self, error: RuntimeError, context: &mut Context) -> RuntimeError {
         match error {
-            RuntimeError::Requirement(number) if let Some(broken) = self.requirements.get(number) => {
+            RuntimeError::Requirement(number)
+                if let Some(broken) = self.requirements.get(number) =>
+            {
                 RuntimeError::Size(broken.error(context.pair(Requirement::SIDES_FUNCTION).ok()))
             }
             RuntimeError::OutOfMemory(_) if !self.device.backend().is_gpu() => {
                 let limit = Limit::TensorBytes;
-                let message = format!("the call needs more memory than there is, or a block past {limit}");
+                let message =
+                    format!("the call needs more memory than there is, or a block past {limit}");
                 GraphError::new(&Source::default(), message).into()
             }
             error => error,
@@ -162,8 +171,7 @@ impl Executable {
     fn call(&self, inputs: &[Buffer], stop: &StopCondition) -> Result<Vec<Buffer>, RuntimeError> {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let spare = idle().pop();
-        let mut context =
-            spare.map_or_else(|| Context::new(&self.device, &self.module), Ok)?;
+        let mut context = spare.map_or_else(|| Context::new(&self.device, &self.module), Ok)?;
         let results = context.call(ENTRY_POINT, inputs.iter().chain(&self.weights), stop);
         let results = results.map_err(|error| self.explain(error, &mut context))?;
         idle().push(context);

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use anyhow::{Context, Result, bail, ensure};
-use crate::{ElementType, Port, Tensor, TensorType};
-use serde_json::Value;
 use crate::documents::NOT_FINITE;
+use crate::{ElementType, Port, Tensor, TensorType};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
 
 pub fn decode(json: &Value, port: &Port) -> Result<crate::Value> {
     Ok(match json {

@@ -90,11 +90,14 @@ pub fn convert_for(tensor: Tensor, port: &Port) -> Result<Tensor> {
     use ElementType::{C64, C128, F32, F64};
     let (from, to) = (tensor.element_type(), port.ty.element);
     let misfit = |value: String| {
-        Err(Error::Array(format!("expected {to}, but got {from} with the value {value}, which does not fit")))
+        Err(Error::Array(format!(
+            "expected {to}, but got {from} with the value {value}, which does not fit"
+        )))
     };
     if matches!((from, to), (F64, F32) | (C128, C64)) {
         let values = tensor.to_floats();
-        return match values.iter().find(|value| value.is_finite() && (**value as f32).is_infinite()) {
+        return match values.iter().find(|value| value.is_finite() && (**value as f32).is_infinite())
+        {
             Some(value) => misfit(format!("{value:e}")),
             None => Ok(Tensor::from_floats(to, tensor.shape(), values)?),
         };

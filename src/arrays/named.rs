@@ -3,8 +3,8 @@
 use std::io::{Cursor, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
 use crate::{ElementType, Limit, Tensor};
+use anyhow::{Context, Result, bail, ensure};
 use knok_run_ir::mapped::Mapped;
 use safetensors::{Dtype, SafeTensors};
 

@@ -1,7 +1,7 @@
 //! NumPy's `.npy` files.
 
-use anyhow::{Context, Result, bail, ensure};
 use crate::{Complex, Element, ElementType, Tensor, f16};
+use anyhow::{Context, Result, bail, ensure};
 use knok_run_ir::{Op, eval};
 use npyz::{
     AutoSerialize, DType, Deserialize, FixedSizeBytes, NpyFile, Order, TypeChar, WriteOptions,

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use anyhow::Result;
 use crate::{Port, Value};
+use anyhow::Result;
 use knok_run_importer::onnx::files::{self, Optional};
 
 /// Which message a `.pb` file holds. The file does not say.

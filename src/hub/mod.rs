@@ -18,8 +18,8 @@ mod store;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
 use crate::SideFiles;
+use anyhow::{Context, Result, anyhow, ensure};
 use knok_run_importer::onnx;
 
 use crate::Error;
@@ -111,7 +111,8 @@ fn from_hub_or_cache(address: &Address, store: &Store, progress: &dyn Progress) 
         };
         let lack = match offline::fetch(address, store, pinned.as_deref(), progress) {
             Ok(fetched) => {
-                progress.note(&format!("using commit {} from the cache: {error:#}", fetched.commit));
+                progress
+                    .note(&format!("using commit {} from the cache: {error:#}", fetched.commit));
                 return Ok(fetched);
             }
             Err(lack) => lack,

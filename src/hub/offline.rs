@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
+use super::Progress;
 use super::address::Address;
 use super::store::{Cached, Fetched, Store};
 use super::{Snapshot, gather};
-use super::Progress;
 
 struct Offline<'a> {
     store: &'a Store,

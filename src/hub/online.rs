@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::Progress;
 use super::Snapshot;
 use super::address::{is_commit, is_inside};
 use super::checksum::Checksum;
 use super::client::{Client, Remote};
 use super::store::{self, Cached, Store};
-use super::Progress;
 
 pub struct Online<'a> {
     client: &'a Client,
@@ -32,7 +32,15 @@ impl<'a> Online<'a> {
         progress: &'a dyn Progress,
     ) -> Self {
         let commit = is_commit(revision).then(|| revision.to_owned());
-        Self { client, store, progress, revision, commit, has_answered: false, unlinked: Vec::new() }
+        Self {
+            client,
+            store,
+            progress,
+            revision,
+            commit,
+            has_answered: false,
+            unlinked: Vec::new(),
+        }
     }
 
     /// The commit, if the hub has spoken of it.
@@ -76,7 +84,8 @@ impl<'a> Online<'a> {
         }
         if !remote.checksum.matches(&blob) {
             if blob.exists() {
-                self.progress.note(&format!("the cached {file:?} is damaged, and is fetched again"));
+                self.progress
+                    .note(&format!("the cached {file:?} is damaged, and is fetched again"));
             }
             self.download(&commit, file, &remote)?;
         }

@@ -2,9 +2,9 @@
 
 use std::io::Cursor;
 
+use crate::Limit;
 use anyhow::{Result, ensure};
 use image::{DynamicImage, ImageBuffer, ImageDecoder, ImageFormat, ImageReader, Limits, Rgb};
-use crate::Limit;
 
 use crate::picture::Size;
 

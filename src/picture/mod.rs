@@ -59,12 +59,22 @@ impl fmt::Debug for Prepared {
 
 /// Reads a picture for `port`, by the recipe in `side_files` as `options` change it. A recipe that is
 /// missing or not understood is an error, since a guess gives plausible, wrong results.
-pub fn read(path: impl AsRef<Path>, port: &Port, side_files: &SideFiles, options: &PictureOptions) -> Result<Prepared> {
+pub fn read(
+    path: impl AsRef<Path>,
+    port: &Port,
+    side_files: &SideFiles,
+    options: &PictureOptions,
+) -> Result<Prepared> {
     from_bytes(&std::fs::read(path).map_err(failure)?, port, side_files, options)
 }
 
 /// [`read`] for the bytes of a file.
-pub fn from_bytes(bytes: &[u8], port: &Port, side_files: &SideFiles, options: &PictureOptions) -> Result<Prepared> {
+pub fn from_bytes(
+    bytes: &[u8],
+    port: &Port,
+    side_files: &SideFiles,
+    options: &PictureOptions,
+) -> Result<Prepared> {
     prepare::prepare(bytes, port, options, side_files).map_err(failure)
 }
 

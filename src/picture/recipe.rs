@@ -6,8 +6,8 @@ use image::Rgb;
 use super::geometry::Geometry;
 use super::sizing::{CropMode, Sizing};
 use super::{Arrangement, config};
-use crate::picture::{Filter, PictureOptions, Preset};
 use crate::SideFiles;
+use crate::picture::{Filter, PictureOptions, Preset};
 
 /// The mean and the deviation of each channel.
 pub type Statistics = [[f64; 3]; 2];
@@ -44,7 +44,8 @@ impl Recipe {
         input: &Arrangement,
         takes_bytes: bool,
     ) -> Result<Self> {
-        let has_overrides = PictureOptions { preset: options.preset, ..PictureOptions::default() } != *options;
+        let has_overrides =
+            PictureOptions { preset: options.preset, ..PictureOptions::default() } != *options;
         let has_values = options.scale.is_some() || options.mean.or(options.deviation).is_some();
         ensure!(!(takes_bytes && has_values), "an input of u8 takes no --scale, --mean or --std");
         let says_all =

@@ -6,11 +6,20 @@ use tokenizers::{EncodeInput, Encoding, PaddingStrategy, Tokenizer, pad_encoding
 
 use crate::{Limit, Port, Tensor};
 
-pub(super) fn encode(tokenizer: &Tokenizer, texts: &[&str], pairs: &[&str], ports: &[Port]) -> Result<Vec<(String, Tensor)>> {
+pub(super) fn encode(
+    tokenizer: &Tokenizer,
+    texts: &[&str],
+    pairs: &[&str],
+    ports: &[Port],
+) -> Result<Vec<(String, Tensor)>> {
     let is_rows = |port: &&Port| port.ty.element.is_integer() && port.ty.rank() == 2;
-    let ids = ports.iter().find(|port| port.name == "input_ids").or_else(|| ports.iter().find(is_rows));
+    let ids =
+        ports.iter().find(|port| port.name == "input_ids").or_else(|| ports.iter().find(is_rows));
     let ids = ids.filter(is_rows).with_context(|| {
-        format!("--text needs an input of integers with a batch and a length, but {}", Port::describe(ports))
+        format!(
+            "--text needs an input of integers with a batch and a length, but {}",
+            Port::describe(ports)
+        )
     })?;
     let rows = padded_rows(tokenizer, texts, pairs, ids.ty.shape[1].as_usize())?;
     let shape = [rows.len(), rows[0].len()];
@@ -25,7 +34,8 @@ pub(super) fn encode(tokenizer: &Tokenizer, texts: &[&str], pairs: &[&str], port
         let each = |row: fn(&Encoding) -> Vec<u32>| {
             let values = Vec::from_iter(rows.iter().flat_map(row).map(i128::from));
             let largest = values.iter().copied().max().unwrap_or_default();
-            let fits = largest <= 1 || (element.is_integer() && largest <= element.integer_range().1);
+            let fits =
+                largest <= 1 || (element.is_integer() && largest <= element.integer_range().1);
             ensure!(fits, "input {:?} is {element}, which cannot hold {largest}", port.name);
             Ok(Tensor::from_integers(element, &shape, values)?)
         };
@@ -35,7 +45,9 @@ pub(super) fn encode(tokenizer: &Tokenizer, texts: &[&str], pairs: &[&str], port
             ("token_type_ids" | "segment_ids", _) => each(|row| row.get_type_ids().into())?,
             ("position_ids", _) => each(positions)?,
             ("use_cache_branch", Some(shape)) => Tensor::from_integers(element, &shape, [0])?,
-            (_, Some(shape)) if shape.contains(&0) => Tensor::from_bytes(element, shape, Vec::new())?,
+            (_, Some(shape)) if shape.contains(&0) => {
+                Tensor::from_bytes(element, shape, Vec::new())?
+            }
             _ => continue,
         };
         inputs.push((port.name.clone(), tensor));
@@ -44,7 +56,12 @@ pub(super) fn encode(tokenizer: &Tokenizer, texts: &[&str], pairs: &[&str], port
 }
 
 /// At least one row, of at least one token.
-fn padded_rows(tokenizer: &Tokenizer, texts: &[&str], pairs: &[&str], length: Option<usize>) -> Result<Vec<Encoding>> {
+fn padded_rows(
+    tokenizer: &Tokenizer,
+    texts: &[&str],
+    pairs: &[&str],
+    length: Option<usize>,
+) -> Result<Vec<Encoding>> {
     ensure!([0, texts.len()].contains(&pairs.len()), "give one --text-pair for each --text");
     let limit = Limit::FoldedElements;
     ensure!(length <= Some(limit.get() / 64), "padding to the input's length is past {limit}");

@@ -56,7 +56,11 @@ impl Tokenizer {
         Self::parse(read_text(path), settings, format!("{path:?}"))
     }
 
-    fn parse(text: anyhow::Result<String>, settings: Option<Value>, origin: String) -> Result<Self> {
+    fn parse(
+        text: anyhow::Result<String>,
+        settings: Option<Value>,
+        origin: String,
+    ) -> Result<Self> {
         let inner = text.and_then(|text| text.parse().map_err(|error| anyhow!("{error}")));
         let inner = inner.with_context(|| format!("cannot read the tokenizer {origin}"));
         let (mut inner, settings) = (inner.map_err(failure)?, settings.unwrap_or_default());
@@ -76,7 +80,12 @@ impl Tokenizer {
     ///
     /// `pairs` is empty, or has a second sentence for each text. Nothing is truncated. Rows are padded
     /// to the longest, or to the input's constant length.
-    pub fn encode(&self, texts: &[&str], pairs: &[&str], ports: &[Port]) -> Result<Vec<(String, Tensor)>> {
+    pub fn encode(
+        &self,
+        texts: &[&str],
+        pairs: &[&str],
+        ports: &[Port],
+    ) -> Result<Vec<(String, Tensor)>> {
         inputs::encode(&self.inner, texts, pairs, ports).map_err(failure)
     }
 }

@@ -2,7 +2,9 @@
 
 use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
-use tokenizers::{NormalizerWrapper, PaddingDirection, PaddingStrategy, PreTokenizerWrapper, Tokenizer};
+use tokenizers::{
+    NormalizerWrapper, PaddingDirection, PaddingStrategy, PreTokenizerWrapper, Tokenizer,
+};
 
 /// Classes that take `tokenizer.json` as it is.
 const PLAIN_CLASSES: [&str; 2] = ["PreTrainedTokenizerFast", "TokenizersBackend"];

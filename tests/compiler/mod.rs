@@ -4,6 +4,7 @@ mod backends;
 #[cfg(not(target_os = "macos"))]
 mod narrowing;
 mod passes;
+mod plan;
 mod random_graphs;
 mod routes;
 mod schedules;

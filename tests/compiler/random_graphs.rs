@@ -207,7 +207,10 @@ fn every_pass_keeps_the_results_on_the_evaluator_and_on_iree() {
             if seed == base * 100 {
                 let program =
                     Computation::Graph(graph.clone()).compile(&target, DEFAULT_TIME_LIMIT).unwrap();
-                let outputs = Executable::load(program, &device).unwrap().run(&placed, 0, &Default::default()).unwrap();
+                let outputs = Executable::load(program, &device)
+                    .unwrap()
+                    .run(&placed, 0, &Default::default())
+                    .unwrap();
                 results.push((
                     "IREE",
                     outputs.iter().map(|own| own.to_host().unwrap().clone()).collect(),

@@ -28,7 +28,8 @@ fn check_error(case: &str) {
 /// The case with the result that it has now.
 fn with_result(case: &str, command: &str) -> String {
     let (names, target) = command.split_once(" on ").unwrap_or((command, "x86-64-v3"));
-    let (target, before) = (named_target(target), parse(case).unwrap_or_else(|error| panic!("{error}")));
+    let (target, before) =
+        (named_target(target), parse(case).unwrap_or_else(|error| panic!("{error}")));
     let after = names.split(' ').fold(before.clone(), |graph, name| {
         (PASSES.iter().find(|pass| pass.name == name).unwrap().run)(graph, &target).unwrap()
     });

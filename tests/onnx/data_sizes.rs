@@ -55,7 +55,7 @@ fn sizes_from_data_that_do_not_fit_fail_the_call_with_the_node() {
     let top = model.nodes("y = TopK(w, n)").output("y").session();
     for (session, expected) in [(sum, [1.0, 2.0, 3.0]), (top, [3.0, 2.0, 1.0])] {
         let error = session.run_in_order([list(&[100_000; 1000])]).unwrap_err();
-        assert_mentions(error, &["node \"y\"", "the sizes must satisfy"]);
+        assert_mentions(error, &["node \"y\"", "the sizes must satisfy", ".size\" is 100000"]);
         assert_eq!(run(&session, &[list(&[3; 1000])]), [row(&expected)]);
     }
 }
@@ -165,4 +165,15 @@ fn searches_compile_for_metal() {
     for kernel in ["cumulate", "scatter", "sort"] {
         assert!(String::from_utf8_lossy(&module).contains(&format!("kernel void {kernel}")));
     }
+}
+
+#[test]
+fn a_broken_rule_names_the_nodes_that_gave_the_sizes_and_their_values() {
+    let model = Onnx::new(17).input("a", "f32[n]").input("b", "f32[n]");
+    let session = model
+        .nodes("left = NonZero(a); right = NonZero(b); y = Add(left, right)")
+        .output("y")
+        .session();
+    let error = session.run_in_order([row(&[1.0, 1.0, 0.0]), row(&[1.0; 3])]).unwrap_err();
+    assert_mentions(error, &["node \"y\"", "\"left.size\" is 2", "\"right.size\" is 3"]);
 }

@@ -15,10 +15,10 @@ fn parse(text: &str) -> knok_run::Result<knok_run::Graph> {
 }
 
 /// The files in `tests/data/stored` were written by a release, and must never be changed.
-fn stored_texts() -> [String; 3] {
-    ["operations-v1.kir", "data-sizes-v1.kir", "complex-v1.kir"].map(|name| {
-        std::fs::read_to_string(repository().join("tests/data/stored").join(name)).unwrap()
-    })
+fn stored_texts() -> [String; 4] {
+    ["operations-v1.kir", "data-sizes-v1.kir", "complex-v1.kir", "quantisation-v1.kir"].map(
+        |name| std::fs::read_to_string(repository().join("tests/data/stored").join(name)).unwrap(),
+    )
 }
 
 #[test]
@@ -26,8 +26,32 @@ fn texts_of_version_1_with_every_operation_are_read_whole() {
     for text in stored_texts() {
         assert_eq!(parse(&text).unwrap().to_string(), text);
         let as_windows_saves_it = format!("\u{feff}# A comment\r\n{}", text.replace('\n', " \r\n"));
-        assert_eq!(parse(&as_windows_saves_it).unwrap().to_string(), text);
+        assert_eq!(
+            parse(&knok_run_ir::decode_text(as_windows_saves_it.as_bytes()).unwrap())
+                .unwrap()
+                .to_string(),
+            text
+        );
     }
+}
+
+#[test]
+fn the_quantised_operations_have_their_stated_values_when_evaluated_and_compiled() {
+    let (shape, graph) = ([1, 2, 2], parse(&stored_texts()[3]).unwrap());
+    let inputs = [
+        floats(&shape, &[0.25, 0.75, -9.0, 500.0]),
+        floats(&shape, &[0.5; 4]),
+        Tensor::new(shape, [1_u8; 4]).unwrap(),
+    ];
+    // With the zero point first, the codes are 2, 2, 0 and 255. With it last, they start with 1 and 3.
+    let expected = [
+        floats(&shape, &[0.0, 1.0, -0.5, 127.0]),
+        Tensor::new([1, 2, 1], [-2, -1020]).unwrap(),
+        Tensor::new([1, 2, 1], [22, 1530]).unwrap(),
+    ];
+    assert_eq!(graph.evaluate(&inputs).unwrap(), expected);
+    let session = Model::from(graph).compile_with(&options()).unwrap();
+    assert_eq!(crate::support::onnx::run(&session, &inputs), expected);
 }
 
 #[test]

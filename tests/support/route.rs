@@ -164,7 +164,8 @@ impl Route {
             return arm::run(&program, inputs);
         }
         let inputs = Vec::from_iter(inputs.iter().cloned().map(Placed::Host));
-        let outputs = Executable::load(program, device).and_then(|code| code.run(&inputs, 0, &Default::default()));
+        let outputs = Executable::load(program, device)
+            .and_then(|code| code.run(&inputs, 0, &Default::default()));
         let outputs = outputs.map_err(|error| error.to_string())?;
         Ok(outputs.iter().map(|output| output.to_host().unwrap().clone()).collect())
     }

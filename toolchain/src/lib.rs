@@ -115,9 +115,13 @@ impl IreeCompiler {
         limit: Duration,
     ) -> Result<Vec<u8>, ToolchainError> {
         // Only IREE knows all the GPUs that it has, and only its log tells.
-        let is_about_the_target = |log: &str| ["Unknown Vulkan target", "missing GPU target"].iter().any(|text| log.contains(text));
+        let is_about_the_target = |log: &str| {
+            ["Unknown Vulkan target", "missing GPU target"].iter().any(|text| log.contains(text))
+        };
         match convert(Command::new(&self.path).args(flags), mlir.as_bytes(), limit) {
-            Err(ToolchainError::Failed { log, .. }) if is_about_the_target(&log) => Err(ToolchainError::UnknownTarget),
+            Err(ToolchainError::Failed { log, .. }) if is_about_the_target(&log) => {
+                Err(ToolchainError::UnknownTarget)
+            }
             result => result,
         }
     }

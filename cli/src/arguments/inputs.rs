@@ -75,10 +75,16 @@ impl Pictures {
     }
 }
 
-fn one_of<T: Copy + Send + Sync>(choices: &'static [(T, &'static str, &'static str)]) -> impl TypedValueParser<Value = T> {
+fn one_of<T: Copy + Send + Sync>(
+    choices: &'static [(T, &'static str, &'static str)],
+) -> impl TypedValueParser<Value = T> {
     let values = choices.iter().map(|(_, name, help)| PossibleValue::new(name).help(help));
     PossibleValuesParser::new(values).try_map(|given| {
-        choices.iter().find(|(_, name, _)| *name == given).map(|choice| choice.0).ok_or("no such choice")
+        choices
+            .iter()
+            .find(|(_, name, _)| *name == given)
+            .map(|choice| choice.0)
+            .ok_or("no such choice")
     })
 }
 

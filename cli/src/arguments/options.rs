@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use knok_run::{Engine, EngineOptions, Backend, Limit, Options};
+use knok_run::{Backend, Engine, EngineOptions, Limit, Options};
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Compiling and running")]
@@ -74,12 +74,15 @@ pub struct Compilation {
 }
 
 /// The command has the process to itself, so it pins its workers.
-static ENGINE: LazyLock<Engine> = LazyLock::new(|| Engine::new(EngineOptions::new().pin_threads(true)));
+static ENGINE: LazyLock<Engine> =
+    LazyLock::new(|| Engine::new(EngineOptions::new().pin_threads(true)));
 
 impl Compilation {
     pub fn options(&self) -> Options {
-        let options =
-            self.dims.iter().fold(Options::new().engine(&ENGINE), |options, (name, size)| options.dim(name, *size));
+        let options = self
+            .dims
+            .iter()
+            .fold(Options::new().engine(&ENGINE), |options, (name, size)| options.dim(name, *size));
         let options =
             if self.target.is_empty() { options } else { options.target(&self.target.join(",")) };
         let options = self.timeout.into_iter().fold(options, Options::compile_time_limit);

@@ -53,7 +53,8 @@ fn locate(model: &Path, console: &Console) -> Result<PathBuf> {
     let address = model.to_str().and_then(|text| text.strip_prefix("hf:"));
     let Some(address) = address.filter(|_| !model.exists()) else { return Ok(model.to_owned()) };
     #[cfg(feature = "hub")]
-    return knok_run::hub::fetch_with(address, &console.downloads()).with_context(|| format!("cannot fetch {model:?}"));
+    return knok_run::hub::fetch_with(address, &console.downloads())
+        .with_context(|| format!("cannot fetch {model:?}"));
     #[cfg(not(feature = "hub"))]
     bail!("this build lacks the feature `hub`, which {model:?} needs")
 }

@@ -82,14 +82,14 @@ impl Caller<'_> {
         folder: Option<&Path>,
     ) -> Result<Answer> {
         let limit = self.run.execution.compilation.timeout;
-        let outputs = timeout::within(limit, self.console, |bounds| self.session.run_with(inputs, bounds))?;
+        let outputs =
+            timeout::within(limit, self.console, |bounds| self.session.run_with(inputs, bounds))?;
         self.ranking.check(&outputs)?;
         let (text, summaries) =
             outputs.iter().map(|(name, value)| summarise(name, value, self.ranking)).unzip();
         let mut answer = Answer { text, summaries, notes: Vec::new() };
         let Some(folder) = folder else { return Ok(answer) };
-        let written =
-            outputs::write(folder, self.run.output_format, &outputs, &self.sources)?;
+        let written = outputs::write(folder, self.run.output_format, &outputs, &self.sources)?;
         for (summary, (file, remark)) in answer.summaries.iter_mut().zip(written) {
             answer.notes.push(format!("wrote {file:?}{remark}"));
             summary["file"] = file.to_string_lossy().into();

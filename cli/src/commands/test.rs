@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use knok_run::Value;
 use knok_run::arrays::{self, PbMessage};
 use knok_run::documents::read_json;
-use knok_run::Value;
 use serde_json::json;
 
 use crate::arguments::Test;
@@ -91,7 +91,8 @@ fn run_case(case: &Path, test: &Test, console: &Console) -> Result<Option<String
         ensure!(set.join("output_0.pb").exists(), "{set:?} has no output_0.pb");
         let inputs = numbered(&set, "input", session.inputs().iter().map(PbMessage::of_input))?;
         let limit = test.execution.compilation.timeout;
-        let outputs = timeout::within(limit, console, |bounds| session.run_in_order_with(inputs, bounds))?;
+        let outputs =
+            timeout::within(limit, console, |bounds| session.run_in_order_with(inputs, bounds))?;
         let expected =
             numbered(&set, "output", outputs.iter().map(|(_, value)| PbMessage::of_output(value)))?;
         let set = set.file_name().unwrap_or_default();
@@ -130,7 +131,11 @@ fn tolerance(case: &Path, test: &Test) -> Result<Tolerance> {
     Ok(Tolerance::new(choose(flags.rtol, "rtol")?, choose(flags.atol, "atol")?))
 }
 
-fn numbered(set: &Path, kind: &str, messages: impl Iterator<Item = PbMessage>) -> Result<Vec<Value>> {
+fn numbered(
+    set: &Path,
+    kind: &str,
+    messages: impl Iterator<Item = PbMessage>,
+) -> Result<Vec<Value>> {
     let paths = (0_usize..)
         .map(|position| set.join(format!("{kind}_{position}.pb")))
         .take_while(|path| path.exists());

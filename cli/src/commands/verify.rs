@@ -20,12 +20,15 @@ pub fn verify(verify: &Verify, console: &Console) -> Result<Report> {
     let model = console.during("importing", || open_model(&path, fixed, console))?;
     let session = console.during("preparing the model", || match super::is_bundle(&path) {
         true => super::open_session(&path, execution, &[], console),
-        false => Ok(super::announced(model.compile_with(&execution.options())?, execution, console)),
+        false => {
+            Ok(super::announced(model.compile_with(&execution.options())?, execution, console))
+        }
     })?;
     let side_files = super::side_files(&path)?;
-    let inputs =
-        Gatherer::new(&verify.inputs, &fixed.dims, session.inputs(), &side_files).gather(console)?;
-    let outputs = timeout::within(fixed.timeout, console, |bounds| session.run_with(inputs.clone(), bounds))?;
+    let inputs = Gatherer::new(&verify.inputs, &fixed.dims, session.inputs(), &side_files)
+        .gather(console)?;
+    let outputs =
+        timeout::within(fixed.timeout, console, |bounds| session.run_with(inputs.clone(), bounds))?;
 
     let given = |name: &String| inputs.iter().find(|own| own.0 == *name).map(|own| own.1.clone());
     let values = model.inputs().iter().map(|port| given(&port.name).unwrap_or_else(Value::none));

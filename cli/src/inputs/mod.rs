@@ -120,11 +120,23 @@ impl<'a> Gatherer<'a> {
     fn add_texts(&self, gathered: &mut Gathered) -> Result<()> {
         use knok_run::text::Tokenizer;
         let given = self.inputs.tokenizer.as_ref();
-        let tokenizer = given.map_or_else(|| Tokenizer::of_model(self.side_files), Tokenizer::open)?;
-        let [texts, pairs] = [&self.inputs.texts, &self.inputs.pairs].map(|all| Vec::from_iter(all.iter().map(String::as_str)));
-        let open = Vec::from_iter(self.ports.iter().filter(|port| port.name == "input_ids" || !gathered.has(port)).cloned());
-        for (position, (name, tensor)) in tokenizer.encode(&texts, &pairs, &open)?.into_iter().enumerate() {
-            let Some(port) = names::find(&name, self.ports).filter(|port| !gathered.has(port)) else { continue };
+        let tokenizer =
+            given.map_or_else(|| Tokenizer::of_model(self.side_files), Tokenizer::open)?;
+        let [texts, pairs] = [&self.inputs.texts, &self.inputs.pairs]
+            .map(|all| Vec::from_iter(all.iter().map(String::as_str)));
+        let open = Vec::from_iter(
+            self.ports
+                .iter()
+                .filter(|port| port.name == "input_ids" || !gathered.has(port))
+                .cloned(),
+        );
+        for (position, (name, tensor)) in
+            tokenizer.encode(&texts, &pairs, &open)?.into_iter().enumerate()
+        {
+            let Some(port) = names::find(&name, self.ports).filter(|port| !gathered.has(port))
+            else {
+                continue;
+            };
             if let (0, [rows, length]) = (position, tensor.shape()) {
                 gathered.note(port, &format!("{rows}x{length} tokens, by {}", tokenizer.origin()));
             }
@@ -177,7 +189,8 @@ impl<'a> Gatherer<'a> {
             "npy" => Ok(arrays::read_npy(path)?.into()),
             "pb" => Ok(arrays::read_pb(path, PbMessage::of_input(port))?),
             "png" | "jpg" | "jpeg" | "webp" => {
-                let picture = picture::read(path, port, self.side_files, &self.inputs.pictures.options())?;
+                let picture =
+                    picture::read(path, port, self.side_files, &self.inputs.pictures.options())?;
                 gathered.note(port, &picture.description);
                 Ok(gathered.pictures.push_mut(picture).tensor.clone().into())
             }
@@ -211,7 +224,8 @@ impl<'a> Gatherer<'a> {
                 Member::Tensor(tensor) => tensor.map(Value::from),
                 Member::Lists(lists) => lists.to_value(port),
             };
-            value.map_err(anyhow::Error::from)
+            value
+                .map_err(anyhow::Error::from)
                 .and_then(|value| gathered.add(port, value))
                 .with_context(|| origin(port, path))?;
         }

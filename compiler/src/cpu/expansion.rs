@@ -10,10 +10,10 @@ use knok_run_runtime::CpuTarget;
 
 use super::gemm::{Pack, Weights};
 use super::schedule::{self, PRODUCTS_PER_ELEMENT, USUAL_TILES};
+use super::sliding::{Sliding, SlidingOp, depthwise_window};
 use super::tile::{Lookahead, Tile};
 use super::{Cpu, is_finite, subnormals};
-use super::sliding::{Sliding, SlidingOp, depthwise_window};
-use crate::kernel::{Code, Input, Epilogue, Frame, VectorKernel, Memory, Range, Term};
+use crate::kernel::{Code, Epilogue, Frame, Input, Memory, Range, Term, VectorKernel};
 use crate::mlir::{Emitter, Index};
 use crate::plan::{Candidate, Fusion, Miss, Selection};
 
@@ -47,14 +47,18 @@ pub(super) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     depthwise_window(c)?;
     let (graph, data) = (c.graph, c.node.operands[0]);
     let earlier = c.uses.only_reader(data).and(c.plan.kernel_of(graph, data));
-    let earlier = earlier.filter(|choice| c.is_in_region(choice.fusion.anchor)).ok_or(Miss::NotApplicable)?;
+    let earlier =
+        earlier.filter(|choice| c.is_in_region(choice.fusion.anchor)).ok_or(Miss::NotApplicable)?;
     let (first, (second, flushes)) = (&earlier.fusion, subnormals::fuse(c));
     let flushes_subnormals = flushes || earlier.call.code.flushes_subnormals();
     let may_flush = first.epilogue.is_bias_and_clamp() && second.epilogue.is_bias_and_clamp();
-    let kernel = Expansion::new(graph, first, &second, cpu.target).filter(|_| may_flush || !flushes_subnormals).ok_or(Miss::NotApplicable)?;
+    let kernel = Expansion::new(graph, first, &second, cpu.target)
+        .filter(|_| may_flush || !flushes_subnormals)
+        .ok_or(Miss::NotApplicable)?;
 
     let wide = graph.node(first.anchor);
-    let weights = Weights::floats(graph, wide.operands[1]).packed_input(graph, wide, kernel.packing());
+    let weights =
+        Weights::floats(graph, wide.operands[1]).packed_input(graph, wide, kernel.packing());
     let mut inputs = vec![Input::Value(wide.operands[0]), weights];
     inputs.extend(Input::values(&first.side_inputs).into_iter().chain([c.input(1)]));
     let fusion = Fusion { members: [&first.members[..], &second.members].concat(), ..second };

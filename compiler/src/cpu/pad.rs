@@ -1,9 +1,11 @@
 //! Surrounds the input of a convolution with zeros, so that its inner loop needs no bounds.
 
-use knok_run_ir::{Dim, ElementType, Graph, Layout, TensorType, ValueId, WindowAxis, element_count};
+use knok_run_ir::{
+    Dim, ElementType, Graph, Layout, TensorType, ValueId, WindowAxis, element_count,
+};
 
 use super::view::unflatten;
-use crate::kernel::{Call, Code, Input, Frame, VectorKernel};
+use crate::kernel::{Call, Code, Frame, Input, VectorKernel};
 use crate::mlir::{Emitter, Index};
 
 /// Works in lines: the last spatial axis with its channels.

@@ -3,7 +3,7 @@
 use knok_run_ir::{Dim, ElementType, Op, Reduction, element_count};
 
 use super::Cpu;
-use crate::kernel::{Code, Frame, VectorKernel, Mask};
+use crate::kernel::{Code, Frame, Mask, VectorKernel};
 use crate::mlir::{self, Emitter, Index, Number};
 use crate::plan::{Candidate, Miss, Selection};
 
@@ -34,7 +34,9 @@ pub(super) fn select<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
         [0..first, first..end, end..shape.len()].map(|axes| element_count(&shape[axes]));
     let run = if inner.is(1) { &count } else { &inner };
     if run.as_usize().is_some_and(|run| run < LEAST_RUN) {
-        return Err(Miss::Because(format!("the innermost run is shorter than {LEAST_RUN} elements")));
+        return Err(Miss::Because(format!(
+            "the innermost run is shorter than {LEAST_RUN} elements"
+        )));
     }
     Ok(c.choose_alone(Code::vector(Reduce { reduction, outer, count, inner }), &c.node.operands))
 }

@@ -4,7 +4,7 @@ use knok_run_ir::{Dim, ElementType, Op, element_count};
 
 use super::Cpu;
 use super::reduce::total;
-use crate::kernel::{Code, Epilogue, Frame, VectorKernel, Mask};
+use crate::kernel::{Code, Epilogue, Frame, Mask, VectorKernel};
 use crate::mlir::{Emitter, Index, Number, scaled_exp_of_nonpositive};
 use crate::plan::{Candidate, Miss, Selection};
 

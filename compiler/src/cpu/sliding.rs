@@ -9,7 +9,7 @@ use knok_run_ir::{Dim, ElementType, Layout, Op, Reduction, WindowAxis, element_c
 
 use super::view::unflatten;
 use super::{Cpu, is_finite, pad, subnormals};
-use crate::kernel::{Code, Input, Epilogue, Frame, VectorKernel, Mask, Range};
+use crate::kernel::{Code, Epilogue, Frame, Input, Mask, Range, VectorKernel};
 use crate::mlir::{self, Emitter, Index, Number};
 use crate::plan::{Candidate, Miss, Selection};
 
@@ -62,7 +62,8 @@ pub(super) fn select_pool<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     let Op::Pool { reduction, window, .. } = &c.node.op else { return Err(Miss::NotApplicable) };
     c.require_f32("pool")?;
     let fusion = c.with_epilogue(|_| true);
-    let kernel = Sliding::new(SlidingOp::Pool(*reduction), c.shape(0), window, fusion.epilogue.clone());
+    let kernel =
+        Sliding::new(SlidingOp::Pool(*reduction), c.shape(0), window, fusion.epilogue.clone());
     Ok(c.choose(fusion, Code::vector(kernel), vec![c.input(0)]))
 }
 
@@ -72,10 +73,13 @@ pub(super) fn select_depthwise<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<
     // The kernel skips padding, which equals multiplying by zero only for finite weights.
     let (data, window) = match graph.constant(weights).is_some_and(is_finite) {
         true => (Input::Value(x), window.to_vec()),
-        false => (pad::zero_padded(graph, x, window), window.iter().map(WindowAxis::unpadded).collect()),
+        false => {
+            (pad::zero_padded(graph, x, window), window.iter().map(WindowAxis::unpadded).collect())
+        }
     };
     let (fusion, flushes_subnormals) = subnormals::fuse(c);
-    let kernel = Sliding::new(SlidingOp::Depthwise, &data.ty(graph).shape, &window, fusion.epilogue.clone());
+    let kernel =
+        Sliding::new(SlidingOp::Depthwise, &data.ty(graph).shape, &window, fusion.epilogue.clone());
     let code = Code::Vector { kernel: Box::new(kernel), flushes_subnormals };
     Ok(c.choose(fusion, code, vec![data, c.input(1)]))
 }
@@ -83,7 +87,11 @@ pub(super) fn select_depthwise<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<
 /// The window of an `f32` depthwise convolution.
 pub(super) fn depthwise_window<'g>(c: &Candidate<'_, 'g>) -> Result<&'g [WindowAxis], Miss> {
     match &c.node.op {
-        Op::Conv { window, groups, .. } if is_depthwise(c.shape(1), *groups) && c.require_f32("depthwise").is_ok() => Ok(window),
+        Op::Conv { window, groups, .. }
+            if is_depthwise(c.shape(1), *groups) && c.require_f32("depthwise").is_ok() =>
+        {
+            Ok(window)
+        }
         _ => Err(Miss::NotApplicable),
     }
 }

@@ -4,7 +4,7 @@ use knok_run_ir::{Dim, ElementType, Graph, Op, ValueId, element_count, row_major
 
 use super::Cpu;
 use super::view::{Axes, View};
-use crate::kernel::{Code, Frame, VectorKernel, Mask, transposed};
+use crate::kernel::{Code, Frame, Mask, VectorKernel, transposed};
 use crate::mlir::{Emitter, Index};
 use crate::plan::{Candidate, Miss, Selection};
 

@@ -250,7 +250,10 @@ impl ScalarKernel for Gemm {
                     let x = data.load(start + term);
                     let x = is_inside.map_or(x, |is_inside| x.like(0.0).unless(is_inside, x));
                     Vec::from_iter(
-                        factors.iter().zip(accumulators).map(|(&factor, &sum)| x.mul_add(factor, sum)),
+                        factors
+                            .iter()
+                            .zip(accumulators)
+                            .map(|(&factor, &sum)| x.mul_add(factor, sum)),
                     )
                 };
                 rows.flat_map(add).collect()

@@ -42,7 +42,8 @@ pub(super) fn select<'g>(_: &Gpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
 
 fn taps(window: &[WindowAxis]) -> Option<Vec<Vec<usize>>> {
     window.iter().try_fold(vec![Vec::new()], |taps, axis| {
-        let size = axis.size.as_usize().filter(|size| size.saturating_mul(taps.len()) <= MAX_TAPS)?;
+        let size =
+            axis.size.as_usize().filter(|size| size.saturating_mul(taps.len()) <= MAX_TAPS)?;
         let longer = taps.iter().flat_map(|tap| (0..size).map(|last| [&tap[..], &[last]].concat()));
         Some(longer.collect())
     })

@@ -197,7 +197,9 @@ impl Call<'_> {
     /// The graph's values that it reads from buffers.
     pub fn reads(&self) -> Vec<ValueId> {
         let inputs = self.in_order().into_iter().flat_map(|call| &call.inputs);
-        inputs.filter_map(|input| if let Input::Value(x) = input { Some(*x) } else { None }).collect()
+        inputs
+            .filter_map(|input| if let Input::Value(x) = input { Some(*x) } else { None })
+            .collect()
     }
 
     pub fn schedule(&self) -> Option<Schedule> {

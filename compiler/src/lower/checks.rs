@@ -76,7 +76,8 @@ impl Lowering<'_, '_, '_> {
         let input = match is_shared {
             true => {
                 let kernel = PartialCheck { fault: fault.clone(), count: ty.count() };
-                let (inputs, codes) = (vec![self.operand(watched)], TensorType::new(word.element, [SHARES]));
+                let (inputs, codes) =
+                    (vec![self.operand(watched)], TensorType::new(word.element, [SHARES]));
                 let tensor = self.scalar_kernel(&kernel, inputs, &codes);
                 Access { tensor, element: word.element, map: loops([0]) }
             }
@@ -89,7 +90,8 @@ impl Lowering<'_, '_, '_> {
         };
         let output = Access { tensor: apart(status), element: word.element, map: Vec::new() };
         let status = self.accumulate(input.map.len(), &[input], output, |elements, status| {
-            if is_shared { elements[0] } else { fault.code(elements[0]) }.binary("arith.maxsi", status)
+            if is_shared { elements[0] } else { fault.code(elements[0]) }
+                .binary("arith.maxsi", status)
         });
         self.status = Some(apart(status));
         self.out.checks.push(Check { source: node.source.clone(), hazard });
@@ -107,7 +109,8 @@ impl Fault {
     /// The status word for `element`, which is zero if all is well.
     fn code<'c>(&self, element: Number<'c>) -> Number<'c> {
         let (e, value) = (element.e, element.convert(ElementType::I64));
-        let (code, largest) = (Check::code(self.number, e.narrowing), Check::largest_value(e.narrowing));
+        let (code, largest) =
+            (Check::code(self.number, e.narrowing), Check::largest_value(e.narrowing));
         let wrapped = element.element.kind() == ElementKind::Unsigned;
         let value = if wrapped { value.unless(value.less(0), i64::MAX) } else { value };
         let is_faulty = match &self.hazard {

@@ -5,7 +5,7 @@
 //! one jump passes twice, mixes up 32-bit and 64-bit numbers that one jump passes together, and its
 //! compiler crashes on some `scf.while` with operands.
 
-use knok_run_ir::{Node, Op, Region, ValueId};
+use knok_run_ir::{Node, Region, ValueId};
 use melior::ir::Type;
 
 use super::Lowering;

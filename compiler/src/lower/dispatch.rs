@@ -99,8 +99,7 @@ impl<'c> Lowering<'c, '_, '_> {
 
     pub(super) fn launch(&mut self, launch: &Launch<'c>, body: Body<'_, 'c>) -> Value<'c> {
         let (e, inputs, in_place) = (self.e, &launch.inputs, launch.output == Output::InPlace);
-        let types =
-            inputs.iter().map(|(_, ty)| ty).chain((!in_place).then_some(&launch.result));
+        let types = inputs.iter().map(|(_, ty)| ty).chain((!in_place).then_some(&launch.result));
         // A kernel checks no bounds, so its code need not depend on the lengths of its buffers.
         let flat = |ty: &TensorType| match launch.as_columns {
             true => TensorType::new(ty.element, [ty.count(), 1.into()]),
@@ -138,10 +137,7 @@ impl<'c> Lowering<'c, '_, '_> {
         let lists = [&grid[..], &arguments, &input_sizes, &result_sizes];
         e.op("flow.dispatch", &lists.concat())
             .attribute("entry_points", &format!("[{entry_point}]"))
-            .attribute(
-                "tied_operands",
-                if in_place { "[0 : index]" } else { "[-1 : index]" },
-            )
+            .attribute("tied_operands", if in_place { "[0 : index]" } else { "[-1 : index]" })
             .segments(&lists.map(<[_]>::len))
             .result(self.tensor_type(&launch.result))
     }

@@ -22,7 +22,9 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         let products = Vec::from_iter(members.filter_map(|&id| graph.products(graph.node(id))));
         match self.out.sites[earlier..].last_mut() {
             Some(site) => site.products = products,
-            None => self.out.sites.push(Site { kernel: None, source: self.source.clone(), products }),
+            None => {
+                self.out.sites.push(Site { kernel: None, source: self.source.clone(), products })
+            }
         }
     }
 

@@ -51,7 +51,9 @@ impl<'c> Lowering<'c, '_, '_> {
         let (holds, variables) = (sizes[0].is_at_most(sizes[1], equal), self.side_variables());
         let remember = || {
             for (variable, size) in variables.iter().zip(sizes) {
-                e.op("util.global.store", &[size.to_i64().value]).attribute("global", variable).done();
+                e.op("util.global.store", &[size.to_i64().value])
+                    .attribute("global", variable)
+                    .done();
             }
         };
         e.branch(holds, || (), remember);
@@ -69,7 +71,9 @@ impl<'c> Lowering<'c, '_, '_> {
         let variables = [(); 2].map(|()| self.variable(ty, "private").0);
         e.at_top(|| {
             let body = e.isolated(&[], 0, |_| {
-                let load = |name: &String| e.op("util.global.load", &[]).attribute("global", name).result(ty);
+                let load = |name: &String| {
+                    e.op("util.global.load", &[]).attribute("global", name).result(ty)
+                };
                 e.op("func.return", &variables.each_ref().map(load)).done();
             });
             e.function(Requirement::SIDES_FUNCTION, body, &[ty; 2]).done();

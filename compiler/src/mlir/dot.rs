@@ -18,7 +18,11 @@ impl Number<'_> {
     pub fn add_product(self, data: Self, weights: Self) -> Self {
         let mut instructions = self.e.cpu.into_iter().flat_map(|cpu| cpu.dot_products());
         let Some(dot) = instructions.find(|dot| dot.data == data.element) else {
-            return if data.element == F32 { data.mul_add(weights, self) } else { self + data * weights };
+            return if data.element == F32 {
+                data.mul_add(weights, self)
+            } else {
+                self + data * weights
+            };
         };
         let operands = [self.value, data.value, weights.regrouped(dot.weights).value];
         let call = self.e.intrinsic(dot.intrinsic, &operands[usize::from(!dot.accumulates)..]);

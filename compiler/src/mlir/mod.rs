@@ -78,7 +78,9 @@ fn module_in<T>(
     let valid = module.as_operation().verify();
     if emitter.size_overflowed.get() {
         let message = "a size is too large or too complex to compile: pin some of its symbols";
-        return Err(GraphError::new(&Source::default(), message).with_fault(Fault::SizeOverflow).into());
+        return Err(GraphError::new(&Source::default(), message)
+            .with_fault(Fault::SizeOverflow)
+            .into());
     }
     if !valid {
         let lines =

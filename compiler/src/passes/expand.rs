@@ -43,7 +43,11 @@ fn expand(graph: &Graph, target: &Target, chosen: fn(&Op) -> bool) -> Result<Opt
             return Ok(None);
         }
         let whole = b.op(op.clone(), operands)?;
-        if has_kernel(b.graph(), whole, target) { Ok(Some(whole)) } else { composite::expand(b, op, operands) }
+        if has_kernel(b.graph(), whole, target) {
+            Ok(Some(whole))
+        } else {
+            composite::expand(b, op, operands)
+        }
     });
     expanded.map(Some)
 }

@@ -15,14 +15,20 @@ pub(super) fn run(graph: Graph, target: &Target) -> Result<Graph> {
     let is_integer_gemm = |op: &Op, result: &[ValueId]| {
         matches!(op, Op::MatMul | Op::Conv { .. }) && graph.ty(result[0]).element == I32
     };
-    let applies = graph.walk(graph.body()).iter().any(|node| is_integer_gemm(&node.op, &node.results));
+    let applies =
+        graph.walk(graph.body()).iter().any(|node| is_integer_gemm(&node.op, &node.results));
     match target.cpu().filter(|_| applies && target.kernels) {
         Some(cpu) => simplify::run(&rewrite(&graph, &mut |b, op, x| rule(b, op, x, cpu))?),
         None => Ok(graph),
     }
 }
 
-fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId], cpu: &CpuTarget) -> Result<Option<ValueId>> {
+fn rule(
+    b: &mut GraphBuilder,
+    op: &Op,
+    operands: &[ValueId],
+    cpu: &CpuTarget,
+) -> Result<Option<ValueId>> {
     let window = match op {
         Op::MatMul => &[][..],
         Op::Conv { window, groups: 1, .. } => window,
@@ -64,13 +70,18 @@ fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId], cpu: &CpuTarget) ->
     for (position, weight) in integers(&weights).enumerate() {
         column_sums[position % columns] = column_sums[position % columns].wrapping_add(weight);
     }
-    let (column_sums, zero) = (b.constant(Tensor::new([columns], column_sums)?), b.convert(zero, I32)?);
+    let (column_sums, zero) =
+        (b.constant(Tensor::new([columns], column_sums)?), b.convert(zero, I32)?);
     let excess = b.mul(zero, column_sums)?;
     b.sub(product, excess).map(Some)
 }
 
 /// Matches a `dequantize` with a scale of one. `by_row` allows a zero point for each row.
-fn codes_and_zero(b: &mut GraphBuilder, value: ValueId, by_row: bool) -> Result<Option<(ValueId, ValueId)>> {
+fn codes_and_zero(
+    b: &mut GraphBuilder,
+    value: ValueId,
+    by_row: bool,
+) -> Result<Option<(ValueId, ValueId)>> {
     let graph = b.graph();
     match graph.definition(value) {
         Some((Op::Transpose(order), &[x])) => {
@@ -79,12 +90,15 @@ fn codes_and_zero(b: &mut GraphBuilder, value: ValueId, by_row: bool) -> Result<
             found.map(|(codes, zero)| Ok((b.transpose(codes, &order)?, zero))).transpose()
         }
         Some((Op::Dequantize, &[codes, scale, zero]))
-            if graph.splat(scale) == Some(1.0) && [U8, I8, I16].contains(&graph.ty(codes).element) =>
+            if graph.splat(scale) == Some(1.0)
+                && [U8, I8, I16].contains(&graph.ty(codes).element) =>
         {
             let zero = graph.before_broadcast(zero);
             match graph.ty(zero) {
                 ty if ty.count().is(1) => Ok(Some((codes, b.reshape(zero, [0; 0])?))),
-                ty if by_row && ty.shape.last().is_some_and(|size| size.is(1)) => Ok(Some((codes, zero))),
+                ty if by_row && ty.shape.last().is_some_and(|size| size.is(1)) => {
+                    Ok(Some((codes, zero)))
+                }
                 _ => Ok(None),
             }
         }

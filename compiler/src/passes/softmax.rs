@@ -1,7 +1,7 @@
 //! Recognises softmax as `exp(x - max(x))` over its sum, and the logarithm of that sum in a
 //! log-softmax, which as written rounds a small loss to zero.
 
-use knok_run_ir::composite::log_of_sum_of_exp;
+use knok_run_ir::expr::v;
 use knok_run_ir::{BinaryOp, Graph, GraphBuilder, Op, Reduction, Result, UnaryOp, ValueId};
 
 use super::pattern::{binary, reduced, spread_over, unary};
@@ -27,7 +27,7 @@ pub(super) fn recognise(
             let axes: Vec<isize> = axes.iter().map(|&axis| axis as isize).collect();
             let element = b.ty(shifted)?.element;
             let wide = b.convert(shifted, element.accumulator())?;
-            let logarithm = log_of_sum_of_exp(b, wide, &axes)?;
+            let logarithm = v(wide).log_sum_exp_of_shifted(axes).build(b)?;
             b.convert(logarithm, element).map(Some)
         }
         _ => Ok(None),

@@ -31,7 +31,8 @@ fn are_finite(graph: &Graph, weights: ValueId) -> bool {
             // No difference of two integers overflows when it is scaled by this.
             let is_small = |scale: &f64| scale.abs() < 2_f64.powi(60);
             let scales = floats(graph.before_broadcast(scale));
-            graph.ty(codes).element.is_integer() && scales.is_some_and(|scales| scales.to_floats().iter().all(is_small))
+            graph.ty(codes).element.is_integer()
+                && scales.is_some_and(|scales| scales.to_floats().iter().all(is_small))
         }
         _ => floats(weights).is_some_and(is_finite),
     }

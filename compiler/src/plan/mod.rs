@@ -176,13 +176,17 @@ impl<'g> Planner<'g> {
             Op::Broadcast(_) if self.stored.contains(&node.results[0]) => {
                 Step::Linalg("its reader needs the broadcast in memory".to_owned())
             }
-            Op::Constant(_) | Op::Broadcast(_) | Op::Reshape(_) | Op::CallNumber => Step::Structural,
+            Op::Constant(_) | Op::Broadcast(_) | Op::Reshape(_) | Op::CallNumber => {
+                Step::Structural
+            }
             Op::Parts | Op::Complex | Op::Guard => Step::Structural,
             _ => match self.backend.select_remaining(&self.candidate(id, region)) {
                 Ok(choice) => Step::Kernel(Box::new(choice)),
                 Err(Miss::Because(reason)) => Step::Linalg(reason),
                 Err(Miss::NotApplicable) => Step::Linalg(
-                    self.reasons.remove(&id).unwrap_or_else(|| self.backend.default_reason().into()),
+                    self.reasons
+                        .remove(&id)
+                        .unwrap_or_else(|| self.backend.default_reason().into()),
                 ),
             },
         }

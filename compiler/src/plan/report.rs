@@ -104,7 +104,8 @@ impl<'g> Report<'_, 'g> {
                 (Some(Step::Loop(repeat)), [condition, body]) => {
                     for (_, copy) in &repeat.copies {
                         let results = vec![copy.result.clone()];
-                        self.steps.push(PlanStep { results, ..step(kernels(copy), depth, &[node]) });
+                        self.steps
+                            .push(PlanStep { results, ..step(kernels(copy), depth, &[node]) });
                     }
                     match repeat.counter {
                         Some(_) => self.nested(node, &[("for", body)], depth),

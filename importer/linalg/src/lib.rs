@@ -102,7 +102,6 @@ impl Linalg {
         let LinalgSource { text, function, sizes } = &self.source;
         format!("linalg {} {function:?} {sizes:?}", text.digest())
     }
-
 }
 
 fn check_text(text: &[u8]) -> Result<()> {

@@ -73,4 +73,3 @@ impl Slot {
         TensorType::new(self.element, sizes)
     }
 }
-

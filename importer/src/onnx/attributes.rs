@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use knok_run_ir::{ElementType, Tensor, ValueId};
+use knok_run_ir::{ElementType, Fault, GraphError, Source, Tensor, ValueId};
 
 use super::node::Node;
 use super::proto::{self, AttributeKind};
@@ -16,14 +16,17 @@ impl<'m> Attributes<'m> {
     pub fn of(
         node: &'m proto::Node,
         of_call: &HashMap<&'m str, &'m proto::Attribute>,
-    ) -> Result<Self, String> {
+        source: &Source,
+    ) -> Result<Self> {
         let mut attributes = Vec::new();
         for own in &node.attribute {
             let value = match of_call.get(own.reference.as_str()) {
                 _ if own.reference.is_empty() => own,
                 // Its names would belong to the caller.
                 Some(value) if value.g.is_some() => {
-                    return Err("passing a graph to a function is not supported".to_owned());
+                    let error =
+                        GraphError::new(source, "passing a graph to a function is not supported");
+                    return Err(error.with_fault(Fault::Unsupported).into());
                 }
                 Some(value) => value,
                 None => continue,
@@ -71,7 +74,8 @@ impl<'m> Node<'_, 'm> {
     /// Accepts a flag only while it is off.
     pub fn require_unset(&mut self, name: &str) -> Result<()> {
         let set = self.flag(name, false)?;
-        self.ensure(!set, &format!("setting {name:?} is not supported")).map_err(crate::ImportError::unsupported)
+        self.ensure(!set, &format!("setting {name:?} is not supported"))
+            .map_err(crate::ImportError::unsupported)
     }
 
     pub fn required<T>(&self, name: &str, value: Option<T>) -> Result<T> {
@@ -113,7 +117,9 @@ impl<'m> Node<'_, 'm> {
 
     pub fn element_type(&mut self, name: &str) -> Result<Option<ElementType>> {
         let code = self.int(name)?.filter(|&code| code != 0);
-        code.map(tensor::element_type).transpose().map_err(|reason| self.error(reason))
+        code.map(tensor::element_type)
+            .transpose()
+            .map_err(|reason| self.error(reason).unsupported())
     }
 
     /// Reads `stash_type`, the type of intermediate results.
@@ -185,8 +191,11 @@ impl<'m> Node<'_, 'm> {
 
     pub fn tensor(&mut self, name: &str) -> Result<Option<Tensor>> {
         let tensor = self.attribute(name, AttributeKind::Tensor)?.and_then(|a| a.t.as_ref());
+        let is_unsupported = tensor.is_some_and(tensor::has_unsupported_type);
         let tensor = tensor.map(|tensor| self.translation.model.storage.tensor(tensor)).transpose();
-        tensor.map_err(|reason| self.error(format!("{name:?}: {reason}")))
+        tensor.map_err(|reason| {
+            self.error(format!("{name:?}: {reason}")).unsupported_if(is_unsupported)
+        })
     }
 
     pub fn optional_graph(&mut self, name: &str) -> Result<Option<&'m proto::Graph>> {

@@ -45,7 +45,7 @@ pub struct OnnxModel {
 }
 
 /// What a call tells about a model's inputs. It answers [`ImportError::Undecided`].
-#[derive(Clone, Default, PartialEq, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Given {
     pub sizes: Bindings,
     /// For each input that is not plain, the types of its tensors, or nothing if it is left out.

@@ -1,5 +1,6 @@
 //! One ONNX node, as an operator's function sees it.
 
+use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{Dim, ElementType, Fault, GraphBuilder, GraphError, Source, TensorType, ValueId};
 
 use super::attributes::Attributes;
@@ -7,7 +8,6 @@ use super::table::Operator;
 use super::translate::{Item, Translation};
 use super::{Result, function, proto, table};
 use crate::ImportError;
-use crate::formula::{Formula, v};
 use crate::known::Fact;
 
 /// The node's outputs, in order.
@@ -47,7 +47,7 @@ pub(super) fn translate<'m>(
         item => item.ok_or_else(|| b.error(format!("nothing defines its input {name:?}"))),
     };
     let inputs = proto.input.iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
-    let attributes = Attributes::of(proto, &frame.attributes).map_err(|reason| b.error(reason))?;
+    let attributes = Attributes::of(proto, &frame.attributes, &source)?;
     let called = translation.model.functions.called_by(proto);
     let inputs_read = vec![false; inputs.len()];
     let mut node = Node { b, translation, proto, opset, source, attributes, inputs, inputs_read };
@@ -153,22 +153,19 @@ impl Node<'_, '_> {
         Ok(self.b.convert(value, self.element(value).accumulator())?)
     }
 
-    pub fn make(&mut self, formula: impl Into<Formula>) -> Result<ValueId> {
-        Ok(v(formula).build(self.b)?)
+    pub fn make(&mut self, expr: impl Into<Expr>) -> Result<ValueId> {
+        Ok(v(expr).build(self.b)?)
     }
 
-    /// `formula` as the only output.
-    pub fn give(&mut self, formula: impl Into<Formula>) -> Outputs {
-        Ok(vec![self.make(formula)?])
+    /// `expr` as the only output.
+    pub fn give(&mut self, expr: impl Into<Expr>) -> Outputs {
+        Ok(vec![self.make(expr)?])
     }
 
     /// The outputs, in the element type of the first input.
-    pub fn give_like_input(
-        &mut self,
-        formulas: impl IntoIterator<Item = impl Into<Formula>>,
-    ) -> Outputs {
+    pub fn give_like_input(&mut self, exprs: impl IntoIterator<Item = impl Into<Expr>>) -> Outputs {
         let element = self.input(0).map(|x| self.element(x))?;
-        formulas.into_iter().map(|formula| self.make(v(formula).to(element))).collect()
+        exprs.into_iter().map(|expr| self.make(v(expr).convert(element))).collect()
     }
 
     /// A constant in place of a small computation on constants, so that patterns see through it.
@@ -180,19 +177,25 @@ impl Node<'_, '_> {
 
     fn check_complete(&self, outputs: usize) -> Result<()> {
         if let Some(name) = self.attributes.first_unread() {
-            return Err(self.error(format!("the attribute {name:?} is not supported")).unsupported());
+            return Err(self
+                .error(format!("the attribute {name:?} is not supported"))
+                .unsupported());
         }
         let unread = |&position: &usize| {
             self.inputs[position] != Item::Absent && !self.inputs_read[position]
         };
         if let Some(position) = (0..self.inputs.len()).find(unread) {
             let name = &self.proto.input[position];
-            return Err(self.error(format!("input {position} ({name:?}) is not supported")).unsupported());
+            return Err(self
+                .error(format!("input {position} ({name:?}) is not supported"))
+                .unsupported());
         }
         match (outputs..self.proto.output.len()).find(|&position| self.wants_output(position)) {
             Some(position) => {
                 let name = &self.proto.output[position];
-                Err(self.error(format!("output {position} ({name:?}) is not supported")).unsupported())
+                Err(self
+                    .error(format!("output {position} ({name:?}) is not supported"))
+                    .unsupported())
             }
             None => Ok(()),
         }

@@ -11,8 +11,9 @@ use crate::ImportError;
 pub(super) fn declared_inputs(graph: &proto::Graph) -> Result<Vec<Port>> {
     let supplied: HashSet<&str> = graph.constant_names().collect();
     let inputs = graph.input.iter().filter(|input| !supplied.contains(input.name.as_str()));
-    let invalid = |name: &str, reason| ImportError::Invalid(format!("input {name:?}: {reason}"));
-    let ports = inputs.map(|input| port(input).map_err(|reason| invalid(&input.name, reason)));
+    let refusal =
+        |name: &str, reason| ImportError::Unsupported(format!("input {name:?}: {reason}"));
+    let ports = inputs.map(|input| port(input).map_err(|reason| refusal(&input.name, reason)));
     let mut ports = ports.collect::<Result<Vec<_>>>()?;
     free_switched_inputs(graph, &mut ports);
     Ok(ports)

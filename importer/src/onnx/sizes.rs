@@ -3,12 +3,12 @@
 //! Such a value is known at import, or once a call gives the sizes and small inputs. A size that
 //! data decides is neither, and is measured while the graph runs.
 
+use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{Dim, ElementType, GraphError, Op, Tensor, ValueId};
 
 use super::Result;
 use super::node::Node;
 use crate::ImportError;
-use crate::formula::{Formula, v};
 use crate::known::{Fact, MAX_TRACKED_ELEMENTS, moved};
 
 /// How many moves are searched for the known elements of a partly known list.
@@ -22,11 +22,11 @@ pub(super) enum Entry {
     Data(ValueId, usize),
 }
 
-impl From<&Entry> for Formula {
+impl From<&Entry> for Expr {
     fn from(entry: &Entry) -> Self {
         match entry {
-            Entry::Known(size) => v(size).to(ElementType::I64).scalar(),
-            Entry::Data(value, place) => v(*value).flat().pick(0, *place).to(ElementType::I64),
+            Entry::Known(size) => v(size).convert(ElementType::I64).scalar(),
+            Entry::Data(value, place) => v(*value).flat().pick(0, *place).convert(ElementType::I64),
         }
     }
 }
@@ -51,7 +51,11 @@ impl Node<'_, '_> {
             Some(Fact::Awaits(_) | Fact::Sizes(_)) if self.has_symbols() => {
                 ("input sizes that are not pinned".to_owned(), Vec::new())
             }
-            _ => return self.error(format!("data decides {what}, which is not supported")).unsupported(),
+            _ => {
+                return self
+                    .error(format!("data decides {what}, which is not supported"))
+                    .unsupported();
+            }
         };
         let cause = GraphError::new(&self.source, format!("{reason} decide {what}"));
         ImportError::Undecided { cause, inputs }
@@ -79,7 +83,7 @@ impl Node<'_, '_> {
 
     /// [`Self::exact`] for one integer.
     pub fn exact_int(&mut self, what: &str, value: ValueId) -> Result<i64> {
-        let scalar = self.make(v(value).scalar().to(ElementType::I64))?;
+        let scalar = self.make(v(value).scalar().convert(ElementType::I64))?;
         Ok(self.exact(what, scalar)?.to_integers()[0] as i64)
     }
 
@@ -111,8 +115,8 @@ impl Node<'_, '_> {
     }
 
     /// [`Self::sizes`] for one number of any type.
-    pub fn size(&mut self, what: &str, value: impl Into<Formula>) -> Result<Dim> {
-        let scalar = self.make(v(value).scalar().to(ElementType::I64))?;
+    pub fn size(&mut self, what: &str, value: impl Into<Expr>) -> Result<Dim> {
+        let scalar = self.make(v(value).scalar().convert(ElementType::I64))?;
         Ok(self.sizes(what, scalar)?.remove(0))
     }
 
@@ -130,8 +134,8 @@ impl Node<'_, '_> {
     }
 
     /// A count as a size. It never waits for the value of an input.
-    pub fn measure(&mut self, count: impl Into<Formula>) -> Result<Dim> {
-        let scalar = self.make(v(count).to(ElementType::I64))?;
+    pub fn measure(&mut self, count: impl Into<Expr>) -> Result<Dim> {
+        let scalar = self.make(v(count).convert(ElementType::I64))?;
         match self.fact(scalar).and_then(|fact| fact.sizes()?.pop()) {
             Some(size) => Ok(size),
             None => Ok(self.b.measure(scalar)?),

@@ -1,11 +1,11 @@
 //! The supported operators.
 
+use knok_run_ir::expr::Expr;
 use knok_run_ir::{BinaryOp, Comparison, Reduction, UnaryOp};
 
 use super::node::{Items, Node, Outputs};
 use super::ops::recurrent::Cell;
 use super::ops::*;
-use crate::formula::Formula;
 use crate::trigonometry;
 
 const MICROSOFT: &str = "com.microsoft";
@@ -162,7 +162,7 @@ const GIVING_TENSORS: &[Row<Outputs>] = &[
     ("", "RandomUniformLike", 1, random::random_uniform),
     ("", "Range", 11, constant::range),
     ("", "Reciprocal", 6, elementwise::reciprocal),
-    ("", "ReduceL1", 1, |n| reduce::sum_of(n, Formula::abs)),
+    ("", "ReduceL1", 1, |n| reduce::sum_of(n, Expr::abs)),
     ("", "ReduceL2", 1, reduce::l2),
     ("", "ReduceLogSum", 1, reduce::log_sum),
     ("", "ReduceLogSumExp", 1, reduce::log_sum_exp),
@@ -171,7 +171,7 @@ const GIVING_TENSORS: &[Row<Outputs>] = &[
     ("", "ReduceMin", 1, |n| reduce::plain(n, Reduction::Min, 18)),
     ("", "ReduceProd", 1, |n| reduce::plain(n, Reduction::Product, 18)),
     ("", "ReduceSum", 1, |n| reduce::plain(n, Reduction::Sum, 13)),
-    ("", "ReduceSumSquare", 1, |n| reduce::sum_of(n, Formula::squared)),
+    ("", "ReduceSumSquare", 1, |n| reduce::sum_of(n, Expr::squared)),
     ("", "Relu", 6, activation::relu),
     ("", "Reshape", 5, shape::reshape),
     ("", "Resize", 10, resize::resize),
@@ -225,13 +225,13 @@ const GIVING_TENSORS: &[Row<Outputs>] = &[
     ("", "Xor", 7, |n| elementwise::binary(n, BinaryOp::Xor)),
     (PREVIEW, "FlexAttention", 1, attention::flex_attention),
     (MICROSOFT, "Attention", 1, microsoft::attention),
-    (MICROSOFT, "BiasGelu", 1, |n| activation::biased(n, Formula::gelu)),
+    (MICROSOFT, "BiasGelu", 1, |n| activation::biased(n, Expr::gelu)),
     (MICROSOFT, "DequantizeLinear", 1, quantize::dequantize),
     (MICROSOFT, "EmbedLayerNormalization", 1, microsoft::embed_layer_normalization),
-    (MICROSOFT, "FastGelu", 1, |n| activation::biased(n, Formula::gelu_tanh)),
+    (MICROSOFT, "FastGelu", 1, |n| activation::biased(n, Expr::gelu_tanh)),
     (MICROSOFT, "FusedMatMul", 1, linear::fused_matmul),
     (MICROSOFT, "GatherBlockQuantized", 1, packed::gather_block_quantized),
-    (MICROSOFT, "Gelu", 1, |n| activation::biased(n, Formula::gelu)),
+    (MICROSOFT, "Gelu", 1, |n| activation::biased(n, Expr::gelu)),
     (MICROSOFT, "GroupQueryAttention", 1, microsoft::group_query_attention),
     (MICROSOFT, "MatMulNBits", 1, packed::matmul_n_bits),
     (MICROSOFT, "MultiHeadAttention", 1, microsoft::multi_head_attention),

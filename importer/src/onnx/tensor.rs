@@ -46,6 +46,11 @@ const ELEMENT_TYPES: &[(i64, ElementType)] = {
 
 const EXTERNAL_LOCATION: i32 = 1;
 
+/// Whether the import of `tensor` fails for its type, which may be a valid one.
+pub(super) fn has_unsupported_type(tensor: &proto::Tensor) -> bool {
+    element_type(tensor.data_type.into()).is_err()
+}
+
 pub(super) fn element_type(code: i64) -> Result<ElementType, String> {
     let row = ELEMENT_TYPES.iter().find(|row| row.0 == code);
     row.map(|row| row.1).ok_or_else(|| {

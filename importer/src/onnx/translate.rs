@@ -6,7 +6,7 @@ use knok_run_ir::{Dim, Graph, GraphBuilder, Limit, Source, Tensor, ValueId};
 
 use super::function::Opsets;
 use super::node::Items;
-use super::tensor::Storage;
+use super::tensor::{Storage, has_unsupported_type};
 use super::{Given, OnnxModel, Result, node, order, ports, proto};
 use crate::ImportError;
 use crate::known::Known;
@@ -96,9 +96,12 @@ pub(super) fn initializers(graph: &proto::Graph, storage: &Storage) -> Result<Ve
     let dense = graph.initializer.iter().map(|tensor| storage.tensor(tensor));
     let tensors = dense.chain(graph.sparse_initializer.iter().map(|sparse| storage.dense(sparse)));
     let invalid = |name: &str, why| ImportError::Invalid(format!("initializer {name:?}: {why}"));
-    tensors
-        .zip(graph.constant_names())
-        .map(|(tensor, name)| tensor.map_err(|why| invalid(name, why)))
+    let is_unsupported = |at: usize| graph.initializer.get(at).is_some_and(has_unsupported_type);
+    let named = tensors.zip(graph.constant_names()).enumerate();
+    named
+        .map(|(at, (tensor, name))| {
+            tensor.map_err(|why| invalid(name, why).unsupported_if(is_unsupported(at)))
+        })
         .collect()
 }
 

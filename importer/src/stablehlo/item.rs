@@ -1,8 +1,7 @@
 //! What a value of the module stands for in the graph.
 
+use knok_run_ir::expr::Expr;
 use knok_run_ir::{GraphBuilder, Result, ValueId};
-
-use crate::formula::Formula;
 
 /// A tensor. A complex one is two of floats, and a quantised one is the numbers that it stands for.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,11 +23,7 @@ impl Array {
     }
 
     /// Does the same to each part.
-    pub fn map(
-        self,
-        b: &mut GraphBuilder,
-        mut step: impl FnMut(ValueId) -> Formula,
-    ) -> Result<Self> {
+    pub fn map(self, b: &mut GraphBuilder, mut step: impl FnMut(ValueId) -> Expr) -> Result<Self> {
         let real = step(self.real).build(b)?;
         Ok(Self { real, imaginary: self.imaginary.map(|part| step(part).build(b)).transpose()? })
     }
@@ -37,7 +32,7 @@ impl Array {
     pub fn zip(
         b: &mut GraphBuilder,
         arrays: &[Self],
-        mut join: impl FnMut(&[ValueId]) -> Formula,
+        mut join: impl FnMut(&[ValueId]) -> Expr,
     ) -> Result<Self> {
         let real: Vec<_> = arrays.iter().map(|array| array.real).collect();
         let imaginary: Vec<_> = arrays.iter().filter_map(|array| array.imaginary).collect();

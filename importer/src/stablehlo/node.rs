@@ -1,5 +1,6 @@
 //! One operation while it is translated: its operands, attributes and declared results.
 
+use knok_run_ir::expr::Expr;
 use knok_run_ir::{Dim, ElementType, GraphBuilder, ValueId};
 
 use super::Result;
@@ -8,7 +9,6 @@ use super::ops::computed_type;
 use super::syntax::{Attribute, Block, Operation, Shaped};
 use super::translate::Translation;
 use crate::ImportError;
-use crate::formula::Formula;
 
 pub(super) type Outputs = Result<Vec<Item>>;
 
@@ -42,7 +42,9 @@ impl<'t, 'p> Node<'t, 'p> {
         };
         let results = translate(&mut node)?;
         match node.unread.first() {
-            Some(name) => Err(node.error(format!("the attribute {name:?} is not supported")).unsupported()),
+            Some(name) => {
+                Err(node.error(format!("the attribute {name:?} is not supported")).unsupported())
+            }
             None => Ok(results),
         }
     }
@@ -59,32 +61,28 @@ impl<'t, 'p> Node<'t, 'p> {
         if holds { Ok(()) } else { Err(self.error(rule)) }
     }
 
-    pub fn make(&mut self, formula: impl Into<Formula>) -> Result<ValueId> {
-        Ok(formula.into().build(self.b())?)
+    pub fn make(&mut self, expr: impl Into<Expr>) -> Result<ValueId> {
+        Ok(expr.into().build(self.b())?)
     }
 
-    pub fn give(&mut self, formula: impl Into<Formula>) -> Outputs {
-        self.make(formula).and_then(|value| give([value.into()]))
+    pub fn give(&mut self, expr: impl Into<Expr>) -> Outputs {
+        self.make(expr).and_then(|value| give([value.into()]))
     }
 
     /// Does the same to each part of `x`.
-    pub fn each(&mut self, x: Array, step: impl FnMut(ValueId) -> Formula) -> Result<Array> {
+    pub fn each(&mut self, x: Array, step: impl FnMut(ValueId) -> Expr) -> Result<Array> {
         Ok(x.map(self.b(), step)?)
     }
 
     pub fn all(
         &mut self,
         arrays: &[Array],
-        mut step: impl FnMut(ValueId) -> Formula,
+        mut step: impl FnMut(ValueId) -> Expr,
     ) -> Result<Vec<Array>> {
         arrays.iter().map(|&x| self.each(x, &mut step)).collect()
     }
 
-    pub fn zip(
-        &mut self,
-        arrays: &[Array],
-        join: impl FnMut(&[ValueId]) -> Formula,
-    ) -> Result<Array> {
+    pub fn zip(&mut self, arrays: &[Array], join: impl FnMut(&[ValueId]) -> Expr) -> Result<Array> {
         Ok(Array::zip(self.b(), arrays, join)?)
     }
 
@@ -122,7 +120,7 @@ impl<'t, 'p> Node<'t, 'p> {
     /// `x` in a type that arithmetic takes, and that is no 16-bit float.
     pub fn widened(&mut self, x: Array) -> Result<Array> {
         let element = computed_type(self.element(x));
-        self.each(x, |part| Formula::from(part).to(element))
+        self.each(x, |part| Expr::from(part).convert(element))
     }
 
     /// That of a tensor among the results, or in a tuple among them.
@@ -130,7 +128,8 @@ impl<'t, 'p> Node<'t, 'p> {
         let ty =
             self.op.results.iter().flat_map(|&value| self.t.declared(value).leaves()).nth(position);
         let ty = ty.ok_or_else(|| self.error("a result is missing"))?;
-        ty.tensor().ok_or_else(|| self.error(format!("the type {ty} is not supported")).unsupported())
+        ty.tensor()
+            .ok_or_else(|| self.error(format!("the type {ty} is not supported")).unsupported())
     }
 
     pub fn region(&self, position: usize) -> Result<&'p Block> {

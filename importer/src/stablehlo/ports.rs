@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use knok_run_ir::expr::{stack, v};
 use knok_run_ir::{
     Bindings, Condition, Dim, Op, Port, SizeLeaf, Source, Tensor, TensorType, ValueId,
 };
@@ -12,7 +13,6 @@ use super::syntax::{Attribute, Block, Shaped, Type};
 use super::translate::Translation;
 use super::{Program, Result};
 use crate::ImportError;
-use crate::formula::{stack, v};
 
 /// A port for each tensor among the arguments. Sizes that the function needs equal share a symbol.
 pub(super) fn inputs(program: &Program) -> Result<Vec<Port>> {
@@ -105,7 +105,7 @@ fn declared_inputs(program: &Program) -> Result<Vec<Port>> {
                 .filter(|&name| !is_numbered(name) && taken.insert(name))
                 .unwrap_or(&numbered);
             let shaped = ty.tensor().ok_or_else(|| {
-                ImportError::Invalid(format!(
+                ImportError::Unsupported(format!(
                     "{}: input {name:?} has the type {ty}, which is not supported",
                     program.file.escape_debug()
                 ))

@@ -1,6 +1,7 @@
 //! Regions that compute on scalars, applied to whole tensors, and the loops that operations expand to.
 
 use knok_run_ir::ElementType::{Bool, I64};
+use knok_run_ir::expr::{Expr, v, zeros};
 use knok_run_ir::{BinaryOp, Dim, Op, ValueId, element_count};
 
 use super::Result;
@@ -11,7 +12,6 @@ use super::ops::index::clamped;
 use super::syntax::Block;
 use super::table::{self, Kind};
 use super::translate::Translation;
-use crate::formula::{Formula, v, zeros};
 
 impl<'p> Translation<'p> {
     /// Whether `block` computes the same if each of its scalars is a whole tensor.
@@ -151,7 +151,7 @@ impl<'p> Node<'_, 'p> {
     pub fn repeat(
         &mut self,
         state: &[Array],
-        condition: impl FnOnce(&mut Self, &[Array]) -> Result<Formula>,
+        condition: impl FnOnce(&mut Self, &[Array]) -> Result<Expr>,
         body: impl FnOnce(&mut Self, &[Array]) -> Result<Vec<Array>>,
     ) -> Result<Vec<Array>> {
         let start = Array::flatten(state);
@@ -175,7 +175,7 @@ impl<'p> Node<'_, 'p> {
         state: &[Array],
         body: impl FnOnce(&mut Self, ValueId, &[Array]) -> Result<Vec<Array>>,
     ) -> Result<Vec<Array>> {
-        let (first, end) = (self.make(v(0).to(I64))?, self.make(count)?);
+        let (first, end) = (self.make(v(0).convert(I64))?, self.make(count)?);
         let mut results = self.repeat(
             &[&[first.into()], state].concat(),
             |_, state| Ok(v(state[0].real).less(end)),
@@ -201,12 +201,12 @@ impl<'p> Node<'_, 'p> {
     /// Each of `then` where `condition` holds, and of `otherwise` elsewhere.
     pub fn choose(
         &mut self,
-        condition: impl Into<Formula>,
+        condition: impl Into<Expr>,
         then: &[Array],
         otherwise: &[Array],
     ) -> Result<Vec<Array>> {
         let condition = self.make(condition)?;
         let pairs = then.iter().zip(otherwise);
-        pairs.map(|(&a, &b)| self.zip(&[a, b], |x| v(condition).choose(x[0], x[1]))).collect()
+        pairs.map(|(&a, &b)| self.zip(&[a, b], |x| v(condition).select(x[0], x[1]))).collect()
     }
 }

@@ -1,12 +1,12 @@
 //! Sizes that a module computes as tensors, as exports with symbolic shapes do.
 
+use knok_run_ir::expr::v;
 use knok_run_ir::{BinaryOp, Comparison, Dim, ElementType, Graph, Op, Tensor, UnaryOp, ValueId};
 
 use super::Result;
 use super::item::Array;
 use super::node::Node;
 use crate::ImportError;
-use crate::formula::v;
 use crate::known::{Fact, MAX_TRACKED_ELEMENTS};
 
 impl Node<'_, '_> {
@@ -56,7 +56,7 @@ impl Node<'_, '_> {
             return Err(self.undecided("a size"));
         }
         let size = |(place, stated): (usize, &Option<usize>)| {
-            let element = self.make(v(x.real).flat().pick(0, place).to(ElementType::I64))?;
+            let element = self.make(v(x.real).flat().pick(0, place).convert(ElementType::I64))?;
             let measured = self.b().measure(element)?;
             let Some(stated) = stated.map(Dim::from) else { return Ok(measured) };
             self.b().assume(&measured, &stated, true)?;

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use knok_run_ir::BinaryOp;
+use knok_run_ir::expr::v;
 
 use super::node::{Node, Outputs};
 use super::ops::elementwise::{arithmetic, floats, floats2, function};
@@ -13,7 +14,6 @@ use super::ops::{
 };
 use super::syntax::Operation;
 use super::{Program, Result};
-use crate::formula::v;
 use crate::{ImportError, UnsupportedOperator, trigonometry};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -105,9 +105,9 @@ const ELEMENTWISE: &[Row] = &[
     ("chlo.erf", |n| floats(n, |x| v(x).erf())),
     ("chlo.erf_inv", |n| floats(n, special::erf_inv)),
     ("chlo.erfc", |n| floats(n, |x| v(x).erfc())),
-    ("chlo.is_inf", |n| floats(n, |x| v(x).abs().equals(f64::INFINITY))),
-    ("chlo.is_neg_inf", |n| floats(n, |x| v(x).equals(f64::NEG_INFINITY))),
-    ("chlo.is_pos_inf", |n| floats(n, |x| v(x).equals(f64::INFINITY))),
+    ("chlo.is_inf", |n| floats(n, |x| v(x).abs().equal(f64::INFINITY))),
+    ("chlo.is_neg_inf", |n| floats(n, |x| v(x).equal(f64::NEG_INFINITY))),
+    ("chlo.is_pos_inf", |n| floats(n, |x| v(x).equal(f64::INFINITY))),
     ("chlo.lgamma", |n| floats(n, special::lgamma)),
     ("chlo.mulhi", bits::high_product),
     ("chlo.next_after", bits::next_after),

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use knok_run_ir::expr::{v, zeros};
 use knok_run_ir::{Dim, GraphBuilder, Limit, Source, ValueId};
 
 use super::item::{Array, Item};
@@ -10,7 +11,6 @@ use super::ops::quantise;
 use super::syntax::{Block, Id, Operation, Shaped, Type};
 use super::{Program, Result, table};
 use crate::ImportError;
-use crate::formula::{v, zeros};
 use crate::known::Known;
 
 /// StableHLO's operations are finer than ONNX's nodes, and each counts as this part of one.
@@ -172,7 +172,9 @@ impl<'p> Translation<'p> {
                     .map(Item::Tuple)
             }
             (item, Type::Unstated) | (item @ Item::Token, Type::Token) => Ok(item),
-            (_, Type::Unsupported(_)) => Err(self.error(format!("the type {ty} is not supported")).unsupported()),
+            (_, Type::Unsupported(_)) => {
+                Err(self.error(format!("the type {ty} is not supported")).unsupported())
+            }
             _ => Err(self.error(format!("a value is not the declared {ty}"))),
         }
     }
@@ -197,7 +199,7 @@ impl<'p> Translation<'p> {
             let kind = if array.imaginary.is_some() { "complex " } else { "" };
             return Err(self.error(format!("a value is {kind}{found}, but is declared as {ty}")));
         }
-        let array = array.map(&mut self.b, |part| v(part).to(element).reshape(&shape))?;
+        let array = array.map(&mut self.b, |part| v(part).convert(element).reshape(&shape))?;
         let Some(codes) = &declared.quantisation else { return Ok(array) };
         let rounded = quantise::to_codes(&mut self.b, array.real, codes)?;
         Ok(quantise::to_numbers(&mut self.b, rounded, codes, element)?.into())

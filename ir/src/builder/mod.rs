@@ -111,7 +111,8 @@ impl GraphBuilder {
         match scope::unbound_symbol(&self.graph) {
             Some(name) => {
                 let message = format!("no input has an axis of size {name:?}");
-                Err(GraphError::new(&Source::default(), message).with_fault(Fault::UnboundSymbol(name.into())))
+                Err(GraphError::new(&Source::default(), message)
+                    .with_fault(Fault::UnboundSymbol(name.into())))
             }
             None => Ok(self.graph),
         }

@@ -12,8 +12,8 @@ use std::collections::HashMap;
 
 use crate::verify::Verifier;
 use crate::{
-    Bindings, Condition, Dim, Graph, GraphBuilder, GraphError, MAX_MEASURED, Op, Region, Result, Source, Tensor,
-    ValueId, composite,
+    Bindings, Condition, Dim, Graph, GraphBuilder, GraphError, MAX_MEASURED, Op, Region, Result,
+    Source, Tensor, ValueId, composite,
 };
 
 /// The evaluator holds 16 bytes for each element, so it refuses what could exhaust the memory.

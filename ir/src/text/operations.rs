@@ -171,7 +171,9 @@ impl<'a> Attributes<'_, 'a> {
             }
             "quantize" => Op::Quantize { rounds_last: self.text.eat("rounds_last") },
             "dequantize" => Op::Dequantize,
-            "integer_gemm" if self.text.at("sizes") => Op::IntegerGemm { window: self.window_axes()? },
+            "integer_gemm" if self.text.at("sizes") => {
+                Op::IntegerGemm { window: self.window_axes()? }
+            }
             "integer_gemm" => Op::IntegerGemm { window: Vec::new() },
             "measure" => Op::Measure(self.attribute("as", Cursor::string)?),
             "call_number" => Op::CallNumber,

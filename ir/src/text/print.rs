@@ -202,7 +202,9 @@ fn operation(op: &Op) -> (&'static str, String) {
         Op::Require { .. } => bare("require"),
         Op::CallNumber => bare("call_number"),
         Op::Bitcast(_) => bare("bitcast"),
-        Op::Quantize { rounds_last } => ("quantize", ["", " rounds_last"][usize::from(*rounds_last)].to_owned()),
+        Op::Quantize { rounds_last } => {
+            ("quantize", ["", " rounds_last"][usize::from(*rounds_last)].to_owned())
+        }
         Op::Dequantize => bare("dequantize"),
         Op::IntegerGemm { window: axes } if axes.is_empty() => bare("integer_gemm"),
         Op::IntegerGemm { window: axes } => ("integer_gemm", window(axes)),

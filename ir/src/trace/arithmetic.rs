@@ -2,67 +2,54 @@
 
 use std::ops;
 
-use super::{Operand, Trace, Var, complex};
-use crate::{
-    BinaryOp, Comparison, ElementType, GraphBuilder, Op, Result, Tensor, UnaryOp, ValueId,
-};
+use super::{Operand, Trace, Var};
+use crate::expr::{Expr, v};
+use crate::{ElementType, Op, Result, Tensor};
 
 impl Trace {
     #[doc(hidden)]
     #[track_caller]
     pub fn elementwise(&self, op: Op, operands: Vec<Operand>) -> Result<Var<'_>> {
-        self.var(|b| {
-            let operands = Operand::build_alike(b, operands)?;
-            apply(b, op, &operands)
-        })
-    }
-}
-
-fn apply(b: &mut GraphBuilder, op: Op, operands: &[ValueId]) -> Result<ValueId> {
-    match complex::elementwise(b, &op, operands)? {
-        Some(value) => Ok(value),
-        None => b.elementwise(op, operands),
+        self.expr(Expr::elementwise(op, operands.into_iter().map(v)))
     }
 }
 
 macro_rules! operators {
-    ($($trait:ident $method:ident $variant:ident,)*) => {$(
+    ($($trait:ident $method:ident,)*) => {$(
         impl<'g, T: Into<Operand>> ops::$trait<T> for Var<'g> {
             type Output = Result<Var<'g>>;
 
             #[track_caller]
             fn $method(self, other: T) -> Self::Output {
-                let operands = vec![self.into(), other.into()];
-                self.trace.elementwise(Op::Binary(BinaryOp::$variant), operands)
+                self.apply(|x| ops::$trait::$method(x, other.into()))
             }
         }
         // With one type for each kind of literal, the result's type is known before a `?`.
-        operators!(@left $trait $method $variant: Result<Var<'g>>, f64, i64, Tensor, &Tensor);
+        operators!(@left $trait $method: Result<Var<'g>>, f64, i64, Tensor, &Tensor);
     )*};
-    (@left $trait:ident $method:ident $variant:ident: $($left:ty),*) => {$(
+    (@left $trait:ident $method:ident: $($left:ty),*) => {$(
         impl<'g> ops::$trait<Var<'g>> for $left {
             type Output = Result<Var<'g>>;
 
             #[track_caller]
             fn $method(self, other: Var<'g>) -> Self::Output {
-                let operands = vec![self.into(), other.into()];
-                other.trace.elementwise(Op::Binary(BinaryOp::$variant), operands)
+                other.apply(|y| ops::$trait::$method(v(Operand::from(self)), y))
             }
         }
     )*};
 }
 
 operators! {
-    Add add Add,
-    Sub sub Sub,
-    Mul mul Mul,
-    Div div Div,
-    Rem rem Rem,
-    BitAnd bitand And,
-    BitOr bitor Or,
-    BitXor bitxor Xor,
-    Shl shl ShiftLeft,
-    Shr shr ShiftRight,
+    Add add,
+    Sub sub,
+    Mul mul,
+    Div div,
+    Rem rem,
+    BitAnd bitand,
+    BitOr bitor,
+    BitXor bitxor,
+    Shl shl,
+    Shr shr,
 }
 
 impl<'g> ops::Neg for Var<'g> {
@@ -70,7 +57,7 @@ impl<'g> ops::Neg for Var<'g> {
 
     #[track_caller]
     fn neg(self) -> Self::Output {
-        self.map_parts(GraphBuilder::neg)
+        self.apply(|x| -x)
     }
 }
 
@@ -79,26 +66,26 @@ impl<'g> ops::Not for Var<'g> {
 
     #[track_caller]
     fn not(self) -> Self::Output {
-        self.map(GraphBuilder::not)
+        self.apply(|x| !x)
     }
 }
 
 macro_rules! unary {
-    ($($(#[$doc:meta])* $method:ident => $variant:ident,)*) => {$(
+    ($($(#[$doc:meta])* $method:ident,)*) => {$(
         $(#[$doc])*
         #[track_caller]
         pub fn $method(self) -> Result<Self> {
-            self.trace.elementwise(Op::Unary(UnaryOp::$variant), vec![self.into()])
+            self.apply(Expr::$method)
         }
     )*};
 }
 
 macro_rules! binary {
-    ($($(#[$doc:meta])* $method:ident => $op:expr,)*) => {$(
+    ($($(#[$doc:meta])* $method:ident,)*) => {$(
         $(#[$doc])*
         #[track_caller]
         pub fn $method(self, other: impl Into<Operand>) -> Result<Self> {
-            self.trace.elementwise($op, vec![self.into(), other.into()])
+            self.apply(|x| x.$method(other.into()))
         }
     )*};
 }
@@ -107,64 +94,64 @@ macro_rules! binary {
 impl Var<'_> {
     unary! {
         /// The magnitude.
-        abs => Abs,
+        abs,
         /// -1, 0 or 1. A NaN stays.
-        sign => Sign,
+        sign,
         /// Rounds down.
-        floor => Floor,
+        floor,
         /// Rounds up.
-        ceil => Ceil,
+        ceil,
         /// Rounds to the nearest integer, and halves to the even one.
-        round => Round,
+        round,
         /// The square root.
-        sqrt => Sqrt,
+        sqrt,
         /// The exponential function.
-        exp => Exp,
+        exp,
         /// `exp(x) - 1`, without losing a small `x`.
-        expm1 => Expm1,
+        expm1,
         /// The natural logarithm.
-        log => Log,
+        log,
         /// `log(1 + x)`, without losing a small `x`.
-        log1p => Log1p,
+        log1p,
         /// The sine.
-        sin => Sin,
+        sin,
         /// The cosine.
-        cos => Cos,
+        cos,
         /// The inverse tangent.
-        atan => Atan,
+        atan,
         /// The hyperbolic tangent.
-        tanh => Tanh,
+        tanh,
         /// The error function.
-        erf => Erf,
+        erf,
         /// `1 - erf(x)`, without losing its tail.
-        erfc => Erfc,
+        erfc,
         /// The logistic function.
-        sigmoid => Sigmoid,
+        sigmoid,
         /// GELU in its exact form.
-        gelu => Gelu,
+        gelu,
         /// GELU in its `tanh` approximation.
-        gelu_tanh => GeluTanh,
+        gelu_tanh,
     }
 
     binary! {
         /// Raises it to the power `other`.
-        pow => Op::Binary(BinaryOp::Pow),
+        pow,
         /// The smaller element, or NaN if either is.
-        minimum => Op::Binary(BinaryOp::Min),
+        minimum,
         /// The larger element, or NaN if either is.
-        maximum => Op::Binary(BinaryOp::Max),
+        maximum,
         /// `==`, as `bool`s.
-        equal => Op::Compare(Comparison::Equal),
+        equal,
         /// `!=`, as `bool`s.
-        not_equal => Op::Compare(Comparison::NotEqual),
+        not_equal,
         /// `<`, as `bool`s.
-        less => Op::Compare(Comparison::Less),
+        less,
         /// `<=`, as `bool`s.
-        less_or_equal => Op::Compare(Comparison::LessOrEqual),
+        less_or_equal,
         /// `>`, as `bool`s.
-        greater => Op::Compare(Comparison::Greater),
+        greater,
         /// `>=`, as `bool`s.
-        greater_or_equal => Op::Compare(Comparison::GreaterOrEqual),
+        greater_or_equal,
     }
 
     /// Zero in place of what is negative.
@@ -182,17 +169,14 @@ impl Var<'_> {
     /// Which elements are NaN.
     #[track_caller]
     pub fn is_nan(self) -> Result<Self> {
-        self.not_equal(self)
+        self.apply(Expr::is_nan)
     }
 
     /// NumPy's `where`: `then` where this is true, and `otherwise` elsewhere.
     #[doc(alias = "where")]
     #[track_caller]
     pub fn select(self, then: impl Into<Operand>, otherwise: impl Into<Operand>) -> Result<Self> {
-        self.map(|b, flags| {
-            let choices = Operand::build_alike(b, vec![then.into(), otherwise.into()])?;
-            apply(b, Op::Select, &[flags, choices[0], choices[1]])
-        })
+        self.apply(|flags| flags.select(then.into(), otherwise.into()))
     }
 
     /// Changes the element type. Integers wrap around. Floats become integers by truncating and
@@ -200,15 +184,12 @@ impl Var<'_> {
     #[doc(alias = "astype", alias = "cast")]
     #[track_caller]
     pub fn convert(self, element: ElementType) -> Result<Self> {
-        self.map(|b, x| match element.part() {
-            Some(part) => complex::convert(b, x, part),
-            None => b.convert(x, element),
-        })
+        self.apply(|x| x.convert(element))
     }
 
     /// The same bits as another type of the same width.
     #[track_caller]
     pub fn bitcast(self, element: ElementType) -> Result<Self> {
-        self.map(|b, x| b.op(Op::Bitcast(element), &[x]))
+        self.apply(|x| x.bitcast(element))
     }
 }

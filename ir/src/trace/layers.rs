@@ -1,7 +1,7 @@
-//! Products, convolutions and normalisations.
+//! Matmuls, convolutions and normalisations.
 
-use super::{Axes, Operand, Var};
-use crate::{Op, Result, Window, composite};
+use super::{Operand, Var};
+use crate::{Result, Window};
 
 /// The layers of networks.
 impl Var<'_> {
@@ -9,15 +9,13 @@ impl Var<'_> {
     /// one column on the right.
     #[track_caller]
     pub fn matmul(self, other: impl Into<Operand>) -> Result<Self> {
-        let other = self.trace.constant(other)?;
-        self.map(|b, x| b.matmul(x, other.id))
+        self.apply(|x| x.matmul(other.into()))
     }
 
     /// Convolves `[batch, channels, spatial..]` with `[out, channels / groups, spatial..]`.
     #[track_caller]
     pub fn conv(self, weights: impl Into<Operand>, window: &Window, groups: usize) -> Result<Self> {
-        let weights = self.trace.constant(weights)?;
-        self.map(|b, x| b.conv(x, weights.id, None, window, groups))
+        self.apply(|x| x.conv(weights.into(), window, groups))
     }
 
     /// Adds one element of `bias` to each channel of `[batch, channels, spatial..]`.
@@ -43,26 +41,25 @@ impl Var<'_> {
     /// Softmax along one axis. Large elements do not overflow.
     #[track_caller]
     pub fn softmax(self, axis: isize) -> Result<Self> {
-        self.map(|b, x| b.softmax(x, axis))
+        self.apply(|x| x.softmax(axis))
     }
 
-    /// The logarithm of [`Self::softmax`], without losing small chances.
+    /// The logarithm of [`Self::softmax`], without losing small probabilities.
     #[track_caller]
     pub fn log_softmax(self, axis: isize) -> Result<Self> {
-        let shifted = (self - self.max(Axes::keep(axis)))?;
-        shifted - shifted.map(|b, x| composite::log_of_sum_of_exp(b, x, &[axis]))
+        self.apply(|x| x.log_softmax(axis))
     }
 
     /// Gives the last axis a mean of zero and a variance of one. `epsilon` is added to the variance.
     #[track_caller]
     pub fn layer_norm(self, epsilon: f64) -> Result<Self> {
-        self.map(|b, x| b.layer_norm(x, epsilon))
+        self.apply(|x| x.layer_norm(epsilon))
     }
 
     /// Divides by the root of `epsilon` plus the mean square of the last axis.
     #[track_caller]
     pub fn rms_norm(self, epsilon: f64) -> Result<Self> {
-        self.map(|b, x| b.op(Op::RmsNorm { epsilon }, &[x]))
+        self.apply(|x| x.rms_norm(epsilon))
     }
 
     /// `softmax(scale * self * keys.t() + mask) * values` over `[batch.., length, depth]`. The mask

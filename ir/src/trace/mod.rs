@@ -13,6 +13,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::panic::Location;
 
+use crate::expr::{Expr, v};
 use crate::{
     Condition, Dim, ElementType, Graph, GraphBuilder, Result, Source, TensorType, ValueId,
 };
@@ -87,20 +88,20 @@ impl Trace {
     /// Makes `value` the next output.
     #[track_caller]
     pub fn output(&self, name: &str, value: impl Into<Operand>) -> Result<()> {
-        self.build(|b| value.into().build(b, None).and_then(|value| b.output(name, value)))
+        self.build(|b| v(value.into()).build(b).and_then(|value| b.output(name, value)))
     }
 
     /// A tensor, or a number in its own Rust type.
     #[track_caller]
     pub fn constant(&self, value: impl Into<Operand>) -> Result<Var<'_>> {
-        self.var(|b| value.into().build(b, None))
+        self.expr(v(value.into()))
     }
 
     /// A number in the type `element`, which must hold it.
     #[track_caller]
     pub fn scalar(&self, element: ElementType, number: impl Into<Operand>) -> Result<Var<'_>> {
         self.var(|b| {
-            let value = number.into().build(b, Some(element))?;
+            let value = v(number.into()).build_like(b, Some(element))?;
             match (b.ty(value)?, TensorType::scalar(element)) {
                 (found, wanted) if *found == wanted => Ok(value),
                 (found, wanted) => Err(b.error(format!("expected {wanted}, but got {found}"))),
@@ -151,6 +152,11 @@ impl Trace {
         Ok(Var { trace: self, id: self.build(work)? })
     }
 
+    #[track_caller]
+    fn expr(&self, expr: Expr) -> Result<Var<'_>> {
+        self.var(|b| expr.build(b))
+    }
+
     fn vars(&self, ids: impl IntoIterator<Item = ValueId>) -> Vec<Var<'_>> {
         ids.into_iter().map(|id| Var { trace: self, id }).collect()
     }
@@ -176,6 +182,11 @@ impl<'g> Var<'g> {
     /// The graph that it is part of.
     pub fn trace(self) -> &'g Trace {
         self.trace
+    }
+
+    #[track_caller]
+    fn apply(self, expr: impl FnOnce(Expr) -> Expr) -> Result<Self> {
+        self.trace.expr(expr(v(self.id)))
     }
 
     #[track_caller]

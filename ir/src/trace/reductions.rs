@@ -2,11 +2,13 @@
 
 use std::ops::RangeFull;
 
-use super::{Operand, Trace, Var, Vars};
-use crate::ElementType::{Bool, I64};
+use super::{Operand, Trace, Var, Vars, ids};
+use crate::ElementType::Bool;
+use crate::expr::{tree, v};
 use crate::text::list;
 use crate::{
-    BinaryOp, Dim, GraphBuilder, Op, Reduction, Result, TensorType, ValueId, element_count,
+    BinaryOp, Dim, GraphBuilder, GraphError, Op, Reduction, Result, TensorType, ValueId,
+    element_count,
 };
 
 /// The axes of a reduction: one, an array of them, or `..` for all.
@@ -62,12 +64,12 @@ impl From<RangeFull> for Axes {
 }
 
 macro_rules! reductions {
-    ($($(#[$doc:meta])* $method:ident => $map:ident $variant:ident,)*) => {$(
+    ($($(#[$doc:meta])* $method:ident => $variant:ident,)*) => {$(
         $(#[$doc])*
         #[track_caller]
         pub fn $method(self, axes: impl Into<Axes>) -> Result<Self> {
             let axes = axes.into();
-            self.$map(|b, x| b.reduce(Reduction::$variant, x, &axes.of(b, x)?, axes.keep))
+            self.map(|b, x| v(x).reduce(Reduction::$variant, axes.of(b, x)?, axes.keep).build(b))
         }
     )*};
 }
@@ -76,15 +78,15 @@ macro_rules! reductions {
 impl<'g> Var<'g> {
     reductions! {
         /// The sum.
-        sum => map_parts Sum,
+        sum => Sum,
         /// The mean of floats.
-        mean => map_parts Mean,
+        mean => Mean,
         /// The product.
-        product => map Product,
+        product => Product,
         /// The least element, or NaN if there is one.
-        min => map Min,
+        min => Min,
         /// The greatest element, or NaN if there is one.
-        max => map Max,
+        max => Max,
     }
 
     /// Whether any element is true, or not zero.
@@ -102,32 +104,27 @@ impl<'g> Var<'g> {
     /// The `i64` position of the first greatest element, or of the first NaN.
     #[track_caller]
     pub fn argmax(self, axis: isize) -> Result<Self> {
-        self.first_place_of(self.max(Axes::keep(axis))?, axis)
+        self.first_position_of(Reduction::Max, axis)
     }
 
     /// The `i64` position of the first least element, or of the first NaN.
     #[track_caller]
     pub fn argmin(self, axis: isize) -> Result<Self> {
-        self.first_place_of(self.min(Axes::keep(axis))?, axis)
+        self.first_position_of(Reduction::Min, axis)
     }
 
     /// Each element plus all before it.
     #[track_caller]
     pub fn cumsum(self, axis: isize) -> Result<Self> {
-        let combiner = BinaryOp::Add;
-        self.map_parts(|b, x| b.op(Op::Cumulate { combiner, axis: b.axis(x, axis)? }, &[x]))
+        self.apply(|x| x.cumulate(BinaryOp::Add, axis))
     }
 
     /// The `count` greatest elements of the last axis in falling order, and their `i64` positions.
     /// Equal ones keep their order, and NaN is the greatest.
     #[track_caller]
     pub fn top_k(self, count: impl Into<Dim>) -> Result<[Self; 2]> {
-        let (mut rows, length, count) = (self.ty().shape, self.size(-1)?, count.into());
-        let places = self.map(|b, x| b.op(Op::Sort { descending: true, count }, &[x]))?;
-        rows.pop();
-        let starts = (self.trace.iota(I64, element_count(&rows))? * length)?;
-        let places_in_all = places + starts.reshape(rows)?.insert_axis(-1);
-        Ok([self.reshape([self.ty().count()])?.gather(0, places_in_all)?, places])
+        let positions = self.apply(|x| x.order(true, count))?;
+        Ok([self.apply(|x| x.gather_in_rows(positions.id))?, positions])
     }
 
     /// [`Trace::reduce`] for one tensor.
@@ -155,13 +152,12 @@ impl<'g> Var<'g> {
     }
 
     #[track_caller]
-    fn first_place_of(self, extremes: Self, axis: isize) -> Result<Self> {
+    fn first_position_of(self, extreme: Reduction, axis: isize) -> Result<Self> {
         let size = self.size(axis)?;
-        let places = self.map(|b, x| {
+        self.map(|b, x| {
             b.assume(&1.into(), &size, false)?;
-            b.op(Op::Iota { ty: b.ty(x)?.with_element(I64), axis: b.axis(x, axis)? }, &[])
-        })?;
-        (self.equal(extremes)? | self.is_nan())?.select(places, size)?.min(axis)
+            v(x).position_of(extreme, axis, false).remove_axis(axis).build(b)
+        })
     }
 }
 
@@ -211,15 +207,13 @@ impl Trace {
             columns.push(flat.pad([(1, 0), (0, 0)], start)?);
         }
         self.check_elementwise(&columns, &combine)?;
-        let firsts = match (&length + 1).as_usize() {
-            Some(count) => self.halve(columns, count, &combine)?,
-            None => self.double(columns, &(length + 1), &combine)?,
-        };
+        let closure = &mut Closure { trace: self, combine: &combine };
+        let totals = self.vars(tree::reduce(closure, ids(&columns), 0)?);
         let one = |(axis, size): (isize, &Dim)| {
             if chosen.contains(&axis) { 1.into() } else { size.clone() }
         };
         let result = if axes.keep { (0..).zip(shape).map(one).collect() } else { kept };
-        self.regroup(each(&firsts, |x| x.slice(0, ..1)?.reshape(&result))?)
+        self.regroup(totals.into_iter().map(|x| x.reshape(&result)).collect::<Result<_>>()?)
     }
 
     #[track_caller]
@@ -244,47 +238,22 @@ impl Trace {
             }
         })
     }
-
-    /// Combines neighbours along the first axis until one row is left.
-    fn halve<'g>(
-        &'g self,
-        mut columns: Vec<Var<'g>>,
-        mut count: usize,
-        combine: Combine<'_, 'g>,
-    ) -> Result<Vec<Var<'g>>> {
-        while count > 1 {
-            let [even, odd] =
-                [0, 1].map(|start| each(&columns, |x| x.strided(0, start, count / 2, 2)));
-            let mut pairs = combine(even?, odd?)?;
-            for (pair, column) in pairs.iter_mut().zip(&columns).filter(|_| count % 2 == 1) {
-                *pair = self.concat([*pair, column.slice(0, -1..)?], 0)?;
-            }
-            (columns, count) = (pairs, count.div_ceil(2));
-        }
-        Ok(columns)
-    }
-
-    /// For a count that only the call tells: each round doubles how many rows the first stands for.
-    fn double<'g>(
-        &'g self,
-        columns: Vec<Var<'g>>,
-        count: &Dim,
-        combine: Combine<'_, 'g>,
-    ) -> Result<Vec<Var<'g>>> {
-        let round = |state: Vec<Var<'g>>| {
-            let (reach, columns) = (state[0], &state[1..]);
-            let places = (self.iota(I64, count)? + reach)?;
-            let later = each(columns, |x| x.gather(0, places.minimum(count - 1)))?;
-            let is_inside = places.less(count)?.insert_axis(1)?;
-            let longer = combine(columns.to_vec(), later)?.into_iter().zip(columns);
-            let columns = longer.map(|(longer, own)| is_inside.select(longer, own));
-            std::iter::once(reach * 2).chain(columns).collect()
-        };
-        let state = [vec![self.constant(1_i64)?], columns].concat();
-        Ok(self.while_loop(state, |state| state[0].less(count), round)?.split_off(1))
-    }
 }
 
-fn each<'g>(vars: &[Var<'g>], work: impl Fn(Var<'g>) -> Result<Var<'g>>) -> Result<Vec<Var<'g>>> {
-    vars.iter().copied().map(work).collect()
+struct Closure<'a, 'g> {
+    trace: &'g Trace,
+    combine: Combine<'a, 'g>,
+}
+
+impl tree::Combiner for Closure<'_, '_> {
+    type Error = GraphError;
+
+    fn with_builder<T>(&mut self, work: impl FnOnce(&mut GraphBuilder) -> Result<T>) -> Result<T> {
+        work(&mut self.trace.builder.borrow_mut())
+    }
+
+    fn combine(&mut self, first: &[ValueId], second: &[ValueId]) -> Result<Vec<ValueId>> {
+        let [first, second] = [first, second].map(|all| self.trace.vars(all.iter().copied()));
+        Ok(ids(&(self.combine)(first, second)?))
+    }
 }

@@ -2,9 +2,9 @@
 
 use std::ops::{Bound, RangeBounds};
 
-use super::complex::on_parts;
 use super::{Operand, Trace, Var};
-use crate::{BinaryOp, Dim, GraphBuilder, Op, Result, ValueId};
+use crate::expr::{self, Expr};
+use crate::{BinaryOp, Dim, Result};
 
 impl Trace {
     /// Joins tensors along an axis.
@@ -14,11 +14,7 @@ impl Trace {
         parts: impl IntoIterator<Item = impl Into<Operand>>,
         axis: isize,
     ) -> Result<Var<'_>> {
-        let parts = parts.into_iter().map(Into::into).collect();
-        self.var(|b| {
-            let parts = Operand::build_alike(b, parts)?;
-            on_parts(b, &parts, |b, parts| b.concat(parts, axis))
-        })
+        self.expr(expr::concat(parts.into_iter().map(Into::<Operand>::into), axis))
     }
 
     /// Joins tensors of one shape along a new axis.
@@ -28,26 +24,8 @@ impl Trace {
         parts: impl IntoIterator<Item = impl Into<Operand>>,
         axis: isize,
     ) -> Result<Var<'_>> {
-        let parts = parts.into_iter().map(Into::into).collect();
-        self.var(|b| {
-            let parts = Operand::build_alike(b, parts)?;
-            on_parts(b, &parts, |b, parts| {
-                let parts = parts.iter().map(|&part| insert_axis(b, part, axis));
-                parts.collect::<Result<Vec<_>>>().and_then(|parts| b.concat(&parts, axis))
-            })
-        })
+        self.expr(expr::stack(parts.into_iter().map(Into::<Operand>::into), axis))
     }
-}
-
-fn insert_axis(b: &mut GraphBuilder, x: ValueId, axis: isize) -> Result<ValueId> {
-    let mut shape = b.ty(x)?.shape.clone();
-    let longer = b.reshape(x, shape.iter().chain([&1.into()]))?;
-    shape.insert(b.axis(longer, axis)?, 1.into());
-    b.reshape(x, shape)
-}
-
-fn sizes(shape: impl IntoIterator<Item = impl Into<Dim>>) -> Vec<Dim> {
-    shape.into_iter().map(Into::into).collect()
 }
 
 /// Changes of shape.
@@ -55,51 +33,40 @@ impl Var<'_> {
     /// The same elements in another shape. One size may be -1, and takes what is left.
     #[track_caller]
     pub fn reshape(self, shape: impl IntoIterator<Item = impl Into<Dim>>) -> Result<Self> {
-        let shape = sizes(shape);
-        self.map_parts(|b, x| b.reshape(x, &shape))
+        self.apply(|x| x.reshape(shape))
     }
 
     /// Adds leading axes and repeats axes of size one, to reach `shape`.
     #[track_caller]
     pub fn broadcast(self, shape: impl IntoIterator<Item = impl Into<Dim>>) -> Result<Self> {
-        let shape = sizes(shape);
-        self.map_parts(|b, x| b.broadcast(x, &shape))
+        self.apply(|x| x.broadcast(shape))
     }
 
     /// Adds an axis of size one, which is `axis` of the result.
     #[doc(alias = "unsqueeze", alias = "expand_dims")]
     #[track_caller]
     pub fn insert_axis(self, axis: isize) -> Result<Self> {
-        self.map_parts(|b, x| insert_axis(b, x, axis))
+        self.apply(|x| x.insert_axis(axis))
     }
 
     /// Removes an axis of size one.
     #[doc(alias = "squeeze")]
     #[track_caller]
     pub fn remove_axis(self, axis: isize) -> Result<Self> {
-        self.map_parts(|b, x| {
-            let mut shape = b.ty(x)?.shape.clone();
-            let size = shape.remove(b.axis(x, axis)?);
-            b.assume(&size, &1.into(), true)?;
-            b.reshape(x, shape)
-        })
+        self.apply(|x| x.remove_axis(axis))
     }
 
     /// Axis `i` of the result is axis `order[i]` of this.
     #[doc(alias = "permute")]
     #[track_caller]
     pub fn transpose(self, order: impl IntoIterator<Item = isize>) -> Result<Self> {
-        let order = Vec::from_iter(order);
-        self.map_parts(|b, x| {
-            let order = order.iter().map(|&axis| b.axis(x, axis)).collect::<Result<Vec<_>>>()?;
-            b.transpose(x, &order)
-        })
+        self.apply(|x| x.transpose(order))
     }
 
     /// Swaps the last two axes.
     #[track_caller]
     pub fn t(self) -> Result<Self> {
-        self.map_parts(GraphBuilder::transpose_matrices)
+        self.apply(Expr::t)
     }
 
     /// A part of one axis. As in NumPy, negative ends count from the back, and both are clamped.
@@ -129,8 +96,7 @@ impl Var<'_> {
         count: impl Into<Dim>,
         step: i64,
     ) -> Result<Self> {
-        let (start, count) = (start.into(), count.into());
-        self.map_parts(|b, x| b.slice(x, axis, &start, &count, step))
+        self.apply(|x| x.strided(axis, start, count, step))
     }
 
     /// Puts the scalar `value` before and after each axis.
@@ -140,13 +106,8 @@ impl Var<'_> {
         padding: impl IntoIterator<Item = (D, D)>,
         value: impl Into<Operand>,
     ) -> Result<Self> {
-        let padding: Vec<(Dim, Dim)> =
-            padding.into_iter().map(|(before, after)| (before.into(), after.into())).collect();
-        let operands = vec![self.into(), value.into()];
-        self.trace.var(|b| {
-            let operands = Operand::build_alike(b, operands)?;
-            on_parts(b, &operands, |b, x| b.pad(x[0], padding.clone(), x[1]))
-        })
+        let padding = padding.into_iter().map(|(before, after)| (before.into(), after.into()));
+        self.apply(|x| x.pad(padding.collect(), value.into()))
     }
 
     /// Picks positions of one axis, whose place the shape of `indices` takes. Negative ones count
@@ -154,14 +115,13 @@ impl Var<'_> {
     #[doc(alias = "take")]
     #[track_caller]
     pub fn gather(self, axis: isize, indices: impl Into<Operand>) -> Result<Self> {
-        let indices = self.trace.constant(indices)?;
-        self.map_parts(|b, x| b.gather(x, indices.id, axis))
+        self.apply(|x| x.gather(indices.into(), axis))
     }
 
     /// Replaces the rows at `indices` of the first axis, in order. `rows` broadcasts.
     #[track_caller]
     pub fn scatter(self, indices: impl Into<Operand>, rows: impl Into<Operand>) -> Result<Self> {
-        self.scatter_with(None, indices.into(), rows.into())
+        self.apply(|x| x.scatter(None, indices.into(), rows.into()))
     }
 
     /// [`Self::scatter`] that adds to the rows.
@@ -171,24 +131,6 @@ impl Var<'_> {
         indices: impl Into<Operand>,
         rows: impl Into<Operand>,
     ) -> Result<Self> {
-        self.scatter_with(Some(BinaryOp::Add), indices.into(), rows.into())
-    }
-
-    #[track_caller]
-    fn scatter_with(
-        self,
-        combiner: Option<BinaryOp>,
-        indices: Operand,
-        rows: Operand,
-    ) -> Result<Self> {
-        self.trace.var(|b| {
-            let indices = indices.build(b, None)?;
-            let operands = Operand::build_alike(b, vec![self.into(), rows])?;
-            on_parts(b, &operands, |b, x| {
-                let replaced = b.gather(x[0], indices, 0)?;
-                let rows = b.broadcast(x[1], b.ty(replaced)?.shape.clone())?;
-                b.op(Op::Scatter(combiner), &[x[0], indices, rows])
-            })
-        })
+        self.apply(|x| x.scatter(Some(BinaryOp::Add), indices.into(), rows.into()))
     }
 }

@@ -67,14 +67,23 @@ impl Context {
             let mut modules = [hal.pointer, module.module.pointer];
             Owned::create(sys::iree_vm_context_release, |out| {
                 let (count, modules) = (modules.len(), modules.as_mut_ptr());
-                hooks::with(&hooked, || sys::iree_vm_context_create_with_modules(instance, 0, count, modules, ALLOCATOR, out))
+                hooks::with(&hooked, || {
+                    sys::iree_vm_context_create_with_modules(
+                        instance, 0, count, modules, ALLOCATOR, out,
+                    )
+                })
             })?
         };
         Ok(Self { context, hooked, _module: Arc::clone(module), device: Arc::clone(device) })
     }
 
     /// After an error, the context serves no further call.
-    pub fn call<'a>(&mut self, function: &str, arguments: impl Iterator<Item = &'a Buffer>, stop: &StopCondition) -> Result<Vec<Buffer>> {
+    pub fn call<'a>(
+        &mut self,
+        function: &str,
+        arguments: impl Iterator<Item = &'a Buffer>,
+        stop: &StopCondition,
+    ) -> Result<Vec<Buffer>> {
         let inputs = new_list(arguments.size_hint().0)?;
         for argument in arguments {
             // SAFETY: The view is alive, and the list takes a reference of its own.
@@ -108,7 +117,8 @@ impl Context {
     pub fn pair(&mut self, function: &str) -> Result<[i64; 2]> {
         let outputs = self.invoke(function, &new_list(0)?)?;
         let integer = |position| {
-            let (ty, mut value) = (sys::iree_vm_value_type_e_IREE_VM_VALUE_TYPE_I64, Default::default());
+            let (ty, mut value) =
+                (sys::iree_vm_value_type_e_IREE_VM_VALUE_TYPE_I64, Default::default());
             // SAFETY: IREE checks the position, and writes a value of the type that is asked for.
             unsafe {
                 check(sys::iree_vm_list_get_value_as(outputs.pointer, position, ty, &raw mut value))
@@ -119,13 +129,26 @@ impl Context {
     }
 
     fn invoke(&mut self, name: &str, inputs: &List) -> Result<List> {
-        let (context, outputs, name) = (self.context.pointer, new_list(0)?, format!("module.{name}"));
+        let (context, outputs, name) =
+            (self.context.pointer, new_list(0)?, format!("module.{name}"));
         let mut function = sys::iree_vm_function_t::default();
         self.device.enter();
         // SAFETY: `&mut self` makes this the context's only user, and both lists are alive.
         hooks::with(&self.hooked, || unsafe {
-            check(sys::iree_vm_context_resolve_function(context, string_view(&name), &raw mut function))?;
-            check(sys::iree_vm_invoke(context, function, 0, null(), inputs.pointer, outputs.pointer, ALLOCATOR))
+            check(sys::iree_vm_context_resolve_function(
+                context,
+                string_view(&name),
+                &raw mut function,
+            ))?;
+            check(sys::iree_vm_invoke(
+                context,
+                function,
+                0,
+                null(),
+                inputs.pointer,
+                outputs.pointer,
+                ALLOCATOR,
+            ))
         })?;
         Ok(outputs)
     }

@@ -30,7 +30,11 @@ impl Device {
     }
 
     /// `wanted` is the number of a device, or a part of its name. Only the CPU's backends take a `pool`.
-    pub fn open_chosen(backend: Backend, wanted: Option<&str>, pool: Option<Arc<WorkerPool>>) -> Result<Self> {
+    pub fn open_chosen(
+        backend: Backend,
+        wanted: Option<&str>,
+        pool: Option<Arc<WorkerPool>>,
+    ) -> Result<Self> {
         let open = || {
             let driver = Driver::open(backend, pool.as_deref())?;
             let found = choose(driver.devices()?, wanted).map_err(RuntimeError::Iree)?;
@@ -83,9 +87,12 @@ impl Device {
         let allocator = if found.info.backend.is_gpu() { ALLOCATOR } else { device_allocator() };
         let own_proactors;
         let proactors = match &pool {
- Some(pool) => &pool.proactors,
- None => { own_proactors = proactor_pool()?; &own_proactors }
- };
+            Some(pool) => &pool.proactors,
+            None => {
+                own_proactors = proactor_pool()?;
+                &own_proactors
+            }
+        };
         // IREE's own default, which is an inline function and so has no binding.
         let tracking = sys::iree_async_frontier_tracker_options_t {
             axis_table_capacity: 256,

@@ -99,17 +99,19 @@ fn cpu_driver(backend: Backend, pool: &WorkerPool) -> Result<Owned<sys::iree_hal
     // SAFETY: Every pointer passed is alive for its call, and the driver retains what it is given.
     unsafe {
         sys::iree_hal_task_device_params_initialize(&raw mut parameters);
-        let mut loader = Owned::create(sys::iree_hal_executable_loader_release, |out| match backend {
-            Backend::Vmvx => {
-                sys::iree_hal_vmvx_module_loader_create(instance, 0, null_mut(), ALLOCATOR, out)
-            }
-            _ => sys::iree_hal_embedded_elf_loader_create(null_mut(), ALLOCATOR, out),
-        })?;
+        let mut loader =
+            Owned::create(sys::iree_hal_executable_loader_release, |out| match backend {
+                Backend::Vmvx => {
+                    sys::iree_hal_vmvx_module_loader_create(instance, 0, null_mut(), ALLOCATOR, out)
+                }
+                _ => sys::iree_hal_embedded_elf_loader_create(null_mut(), ALLOCATOR, out),
+            })?;
         let heap = Owned::create(sys::iree_hal_allocator_release, |out| {
             sys::iree_hal_allocator_create_heap(string_view("local"), ALLOCATOR, ALLOCATOR, out)
         })?;
         Owned::create(sys::iree_hal_driver_release, |out| {
-            let (workers, loader, heap) = (&pool.executor.pointer, &mut loader.pointer, heap.pointer);
+            let (workers, loader, heap) =
+                (&pool.executor.pointer, &mut loader.pointer, heap.pointer);
             sys::iree_hal_task_driver_create(
                 name,
                 &parameters,

@@ -24,7 +24,8 @@ pub(super) unsafe extern "C" fn dispatch(
         if config.workgroup_count.contains(&0) {
             return null_mut();
         }
-        let filler = sys::iree_hal_buffer_ref_t { buffer, length: FILLER_BYTES as _, ..Default::default() };
+        let filler =
+            sys::iree_hal_buffer_ref_t { buffer, length: FILLER_BYTES as _, ..Default::default() };
         // SAFETY: The list has this many bindings.
         let given = (0..bindings.count).map(|index| unsafe { *bindings.values.add(index) });
         filled = given.map(|binding| if binding.length == 0 { filler } else { binding }).collect();
@@ -32,6 +33,8 @@ pub(super) unsafe extern "C" fn dispatch(
     }
     // SAFETY: These are IREE's own arguments, and the context keeps the filler alive.
     unsafe {
-        sys::iree_hal_command_buffer_dispatch(commands, executable, function, config, constants, bindings, flags)
+        sys::iree_hal_command_buffer_dispatch(
+            commands, executable, function, config, constants, bindings, flags,
+        )
     }
 }

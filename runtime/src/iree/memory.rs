@@ -38,7 +38,9 @@ fn prefer_huge_pages(start: *mut c_void, length: usize) {
         let skipped = start.addr().wrapping_neg() % HUGE_PAGE;
         let (first, pages) = (start.wrapping_byte_add(skipped), (length - skipped) / HUGE_PAGE);
         // SAFETY: The range lies in the allocation, and the advice changes none of its content.
-        let _ = unsafe { rustix::mm::madvise(first, pages * HUGE_PAGE, rustix::mm::Advice::LinuxHugepage) };
+        let _ = unsafe {
+            rustix::mm::madvise(first, pages * HUGE_PAGE, rustix::mm::Advice::LinuxHugepage)
+        };
     }
 }
 

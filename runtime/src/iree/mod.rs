@@ -92,7 +92,9 @@ unsafe fn check(status: sys::iree_status_t) -> Result<()> {
     }
     Err(match Requirement::number_in(&message) {
         Some(number) => RuntimeError::Requirement(number),
-        None if code == sys::iree_status_code_e_IREE_STATUS_RESOURCE_EXHAUSTED as usize => RuntimeError::OutOfMemory(message),
+        None if code == sys::iree_status_code_e_IREE_STATUS_RESOURCE_EXHAUSTED as usize => {
+            RuntimeError::OutOfMemory(message)
+        }
         None => RuntimeError::Iree(message),
     })
 }

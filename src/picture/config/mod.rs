@@ -23,7 +23,9 @@ pub fn read(side_files: &SideFiles) -> Result<Option<Recipe>> {
         (PROCESSOR, transformers::read(own, &processor, side_files))
     } else if let Some(own) = side_files.json(PREPROCESSOR)? {
         (PREPROCESSOR, transformers::read(&own, &processor, side_files))
-    } else if let Some(own) = member(&side_files.json(CONFIG)?.unwrap_or_default(), "pretrained_cfg") {
+    } else if let Some(own) =
+        member(&side_files.json(CONFIG)?.unwrap_or_default(), "pretrained_cfg")
+    {
         (CONFIG, timm::read(own))
     } else {
         return Ok(None);

@@ -61,6 +61,12 @@ pub fn filter(value: &Value) -> Option<Filter> {
         Some(1.0) => Some(Filter::Lanczos),
         Some(2.0) => Some(Filter::Bilinear),
         Some(3.0) => Some(Filter::Bicubic),
-        _ => clap::ValueEnum::from_str(value.as_str()?, true).ok(),
+        _ => {
+            let given = value.as_str()?;
+            Filter::ALL
+                .iter()
+                .find(|(_, name, _)| name.eq_ignore_ascii_case(given))
+                .map(|row| row.0)
+        }
     }
 }

@@ -4,10 +4,10 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::settings::{Settings, channels, filter, positive, side};
-use crate::picture::{Filter, Size};
 use crate::picture::geometry::{Fill, Geometry};
 use crate::picture::recipe::{IMAGENET, Values};
 use crate::picture::sizing::{CropMode, Sizing};
+use crate::picture::{Filter, Size};
 
 pub fn read(config: &Value) -> Result<(Geometry, Values)> {
     let settings = Settings::new(config)?;

@@ -6,13 +6,13 @@ use serde_json::Value;
 use super::classes::{Class, Family, UNNAMED};
 use super::settings::{Settings, channels, filter, positive, side, size};
 use super::timm;
-use crate::picture::{Filter, Size};
 use crate::SideFiles;
-use crate::side_files::CONFIG;
 use crate::picture::geometry::{Extent, Fill, Geometry, Padding};
 use crate::picture::recipe::{UNCHANGED, Values};
 use crate::picture::resize::Resampler;
 use crate::picture::sizing::{Multiple, Sizing};
+use crate::picture::{Filter, Size};
+use crate::side_files::CONFIG;
 
 /// Keys that change no pixel, or that count only together with a step of their own.
 const HARMLESS: &str = "apply_ocr auto_map crop_size data_format device disable_grouping \
@@ -29,7 +29,11 @@ const RENAMED: [(&str, &str); 2] =
 const LEAST_STRETCHED_SIDE: u32 = 384;
 
 /// `processor` is what `processor_config.json` holds, or null.
-pub fn read(config: &Value, processor: &Value, side_files: &SideFiles) -> Result<(Geometry, Values)> {
+pub fn read(
+    config: &Value,
+    processor: &Value,
+    side_files: &SideFiles,
+) -> Result<(Geometry, Values)> {
     let stated = Settings::new(config)?;
     if config["image_processor_type"] == "TimmWrapperImageProcessor" {
         return timm::read(config.get("data_config").context("it has no data_config")?);
@@ -44,7 +48,11 @@ pub fn read(config: &Value, processor: &Value, side_files: &SideFiles) -> Result
 }
 
 /// Nothing if no file names a class or a model.
-fn class(config: &Value, processor: &Value, side_files: &SideFiles) -> Result<Option<&'static Class>> {
+fn class(
+    config: &Value,
+    processor: &Value,
+    side_files: &SideFiles,
+) -> Result<Option<&'static Class>> {
     let known = |class: Option<&'static Class>, what: &str, name: &str| {
         class.map(Some).with_context(|| format!("knok-run does not know {what} {name:?}"))
     };

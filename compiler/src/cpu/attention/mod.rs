@@ -15,7 +15,7 @@ use knok_run_runtime::CpuTarget;
 use super::schedule::{self, PRODUCTS_PER_ELEMENT};
 use super::tile::Tile;
 use super::view::{Axes, View};
-use crate::kernel::{Frame, VectorKernel, Mask, Memory};
+use crate::kernel::{Frame, Mask, Memory, VectorKernel};
 use crate::mlir::{Emitter, Index, Number};
 use running::Running;
 pub(super) use select::select;

@@ -115,7 +115,8 @@ impl<'g> Weights<'g> {
     /// The weights of `node` in panels: packed at compile time if they are constant, or else in each
     /// call.
     pub fn packed_input(self, graph: &Graph, node: &Node, pack: Pack) -> Input<'g> {
-        let (sources, ty) = (&node.operands[1..], TensorType::new(pack.element, [self.packed_length(&pack)]));
+        let (sources, ty) =
+            (&node.operands[1..], TensorType::new(pack.element, [self.packed_length(&pack)]));
         if matches!(self, Self::Floats { constant: None, .. }) {
             let inputs = Input::values(sources);
             return Input::Call(Call { code: Code::vector(pack), inputs, result: ty });

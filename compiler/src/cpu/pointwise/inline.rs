@@ -159,8 +159,9 @@ impl Inliner<'_> {
         let id = graph.producer_id(value).filter(|&id| (self.is_open)(id))?;
         let (op, operands) = (&graph.node(id).op, &graph.node(id).operands[..]);
         self.visits += 1;
-        let fits =
-            |&value: &ValueId| is_vectorisable(graph.ty(value).element) && !graph.ty(value).is_empty();
+        let fits = |&value: &ValueId| {
+            is_vectorisable(graph.ty(value).element) && !graph.ty(value).is_empty()
+        };
         if self.visits > MAX_VISITS || !operands.iter().chain([&value]).all(fits) {
             return None;
         }

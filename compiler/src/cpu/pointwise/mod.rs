@@ -41,10 +41,13 @@ impl Pointwise {
         is_open: &dyn Fn(NodeId) -> bool,
         private: &HashSet<NodeId>,
     ) -> Result<(Self, Vec<ValueId>), Miss> {
-        let expression = inline::expression(graph, root, is_open, private).ok_or(Miss::NotApplicable)?;
+        let expression =
+            inline::expression(graph, root, is_open, private).ok_or(Miss::NotApplicable)?;
         let pieces = piece::pieces(&expression, &graph.ty(root).shape)?;
         if expression.inputs.len() > MAX_INPUTS {
-            return Err(Miss::Because(format!("the pointwise kernel takes at most {MAX_INPUTS} inputs")));
+            return Err(Miss::Because(format!(
+                "the pointwise kernel takes at most {MAX_INPUTS} inputs"
+            )));
         }
         Ok((Self { pieces }, expression.inputs))
     }

@@ -22,7 +22,7 @@ use super::gemm::{floats, is_finite};
 use super::schedule::{self, PRODUCTS_PER_ELEMENT};
 use super::tile::Tile;
 use super::{Cpu, subnormals};
-use crate::kernel::{Code, Input, Epilogue, Frame, VectorKernel};
+use crate::kernel::{Code, Epilogue, Frame, Input, VectorKernel};
 use crate::mlir::{Emitter, Index};
 use crate::plan::{Candidate, Miss, Selection};
 use readers::sensitive_values;
@@ -65,15 +65,24 @@ pub(super) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     let (graph, node) = (c.graph, c.node);
     let Op::Conv { window, groups: 1, .. } = &node.op else { return Err(Miss::NotApplicable) };
     let is_allowed = cpu.allows_winograd && c.require_f32("Winograd").is_ok();
-    let weights = graph.constant(node.operands[1]).filter(|_| is_allowed).ok_or(Miss::NotApplicable)?;
-    let is_sensitive = || cpu.sensitive.get_or_init(|| sensitive_values(graph)).contains(&node.results[0]);
+    let weights =
+        graph.constant(node.operands[1]).filter(|_| is_allowed).ok_or(Miss::NotApplicable)?;
+    let is_sensitive =
+        || cpu.sensitive.get_or_init(|| sensitive_values(graph)).contains(&node.results[0]);
     let hint = node.source.schedule(Processor::Cpu);
-    let kernel = Winograd::new(c.shape(0), weights, window, is_sensitive, hint, cpu.target).ok_or(Miss::NotApplicable)?;
+    let kernel = Winograd::new(c.shape(0), weights, window, is_sensitive, hint, cpu.target)
+        .ok_or(Miss::NotApplicable)?;
 
     let (fusion, flushes_subnormals) = subnormals::fuse(c);
     let kernel = Winograd { epilogue: fusion.epilogue.clone(), ..kernel };
     let (sources, transformer) = (&node.operands[1..], kernel.clone());
-    let transformed = Input::prepacked(graph, sources, "winograd", (kernel.transformed_type(), None), move || transformer.transform(weights));
+    let transformed = Input::prepacked(
+        graph,
+        sources,
+        "winograd",
+        (kernel.transformed_type(), None),
+        move || transformer.transform(weights),
+    );
     // Pixels whose range is too wide are recomputed from these.
     let form = (weights.ty(), Some(Winograd::layout(weights)));
     let original = Input::prepacked(graph, sources, "", form, || weights.clone());

@@ -12,7 +12,6 @@ use melior::ir::operation::{OperationLike, OperationMutLike};
 use melior::ir::r#type::{DimSize, RankedTensorType};
 use melior::ir::{Module, ShapedTypeLike, ValueLike};
 
-
 /// How MLIR's own checks print the start and the end of their reasons.
 const REASON: [&str; 2] = ["\\0A^ ", "\\0ALocation"];
 

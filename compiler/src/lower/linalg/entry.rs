@@ -8,10 +8,10 @@ use melior::ir::operation::OperationLike;
 use melior::ir::r#type::FunctionType;
 use melior::ir::{Block, BlockLike, Module, Region, RegionLike, Value};
 
-use knok_run_linalg::operations::{Writer, in_block};
-use knok_run_linalg::{Result, Slot, at, functions, line_and_column, refusal, slots};
 use crate::lower::values::shape_prefix;
 use crate::mlir::{storage_name, types_of};
+use knok_run_linalg::operations::{Writer, in_block};
+use knok_run_linalg::{Result, Slot, at, functions, line_and_column, refusal, slots};
 
 /// The entry point's name for as long as the module may have a `main` of its own.
 const DRAFT: &str = "knok-run entry point";

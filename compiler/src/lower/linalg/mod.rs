@@ -14,46 +14,46 @@ use melior::pass::{Pass, PassManager, linalg, transform};
 use super::Lowered;
 use crate::{CompileError, Target, mlir};
 
-    pub(crate) fn flags(target: &Target) -> Vec<String> {
-        Vec::from_iter(target.cpu().map(|_| "--iree-dispatch-creation-data-tiling".to_owned()))
-    }
+pub(crate) fn flags(target: &Target) -> Vec<String> {
+    Vec::from_iter(target.cpu().map(|_| "--iree-dispatch-creation-data-tiling".to_owned()))
+}
 
-    pub(crate) fn lower(
-        file: &Linalg,
-        target: &Target,
-    ) -> std::result::Result<(String, Lowered<'static>), CompileError> {
-        let (text, requirements, rounds) =
-            with_module(file.stored().text.bytes(), |context, module, diagnostics| {
-                let run = |module: &mut Module, passes: Vec<Pass>| {
-                    let manager = PassManager::new(context);
-                    passes.into_iter().for_each(|pass| manager.add_pass(pass));
-                    manager.run(module).map_err(|_| explained(diagnostics))
-                };
-                entry::add(context, module, &file.stored().function, file.signature())?;
-                // Named operations come and go between releases of MLIR.
-                let general = vec![
-                    transform::create_inliner(),
-                    transform::create_symbol_dce(),
-                    linalg::create_convert_elementwise_to_linalg_pass(),
-                    linalg::create_linalg_generalize_named_ops_pass(),
-                ];
-                run(module, general)?;
-                entry::publish(context, module)?;
-                check_held(module, target)?;
-                let rounds = checks::compare_sizes(context, module, file.signature());
-                run(module, vec![transform::create_generate_runtime_verification()])?;
-                checks::spare_kernels(context, module);
-                faults::replace_index(context, module);
-                run(module, vec![transform::create_canonicalizer(), transform::create_cse()])?;
-                if target.is_gpu() {
-                    faults::keep_reductions_apart(context, module);
-                }
-                let requirements = checks::number(context, module);
-                Ok((mlir::print(module), requirements, rounds))
-            })?;
-        let rounds = if target.is_gpu() { rounds } else { Vec::new() };
-        Ok((text?, Lowered { requirements, rounds, ..Lowered::default() }))
-    }
+pub(crate) fn lower(
+    file: &Linalg,
+    target: &Target,
+) -> std::result::Result<(String, Lowered<'static>), CompileError> {
+    let (text, requirements, rounds) =
+        with_module(file.stored().text.bytes(), |context, module, diagnostics| {
+            let run = |module: &mut Module, passes: Vec<Pass>| {
+                let manager = PassManager::new(context);
+                passes.into_iter().for_each(|pass| manager.add_pass(pass));
+                manager.run(module).map_err(|_| explained(diagnostics))
+            };
+            entry::add(context, module, &file.stored().function, file.signature())?;
+            // Named operations come and go between releases of MLIR.
+            let general = vec![
+                transform::create_inliner(),
+                transform::create_symbol_dce(),
+                linalg::create_convert_elementwise_to_linalg_pass(),
+                linalg::create_linalg_generalize_named_ops_pass(),
+            ];
+            run(module, general)?;
+            entry::publish(context, module)?;
+            check_held(module, target)?;
+            let rounds = checks::compare_sizes(context, module, file.signature());
+            run(module, vec![transform::create_generate_runtime_verification()])?;
+            checks::spare_kernels(context, module);
+            faults::replace_index(context, module);
+            run(module, vec![transform::create_canonicalizer(), transform::create_cse()])?;
+            if target.is_gpu() {
+                faults::keep_reductions_apart(context, module);
+            }
+            let requirements = checks::number(context, module);
+            Ok((mlir::print(module), requirements, rounds))
+        })?;
+    let rounds = if target.is_gpu() { rounds } else { Vec::new() };
+    Ok((text?, Lowered { requirements, rounds, ..Lowered::default() }))
+}
 
 /// No pass of ours narrows a module, and IREE's own way with such types is silent.
 fn check_held(module: &Module, target: &Target) -> Result<()> {

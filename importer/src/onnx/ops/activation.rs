@@ -1,9 +1,9 @@
 //! Activation functions.
 
 use knok_run_ir::ValueId;
+use knok_run_ir::expr::{Expr, v};
 
 use super::elementwise::of_floats;
-use crate::formula::{Formula, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -12,9 +12,9 @@ pub fn relu(n: &mut Node) -> Outputs {
     Ok(vec![n.b.relu(x)?])
 }
 
-fn gelu_form(n: &mut Node) -> Result<fn(Formula) -> Formula> {
+fn gelu_form(n: &mut Node) -> Result<fn(Expr) -> Expr> {
     let exact = n.choice("approximate", &["none", "tanh"])? == "none";
-    Ok(if exact { Formula::gelu } else { Formula::gelu_tanh })
+    Ok(if exact { Expr::gelu } else { Expr::gelu_tanh })
 }
 
 pub fn gelu(n: &mut Node) -> Outputs {
@@ -32,8 +32,8 @@ pub fn prelu(n: &mut Node) -> Outputs {
     n.give(sloped(x, slope))
 }
 
-pub fn sloped(x: ValueId, slope: impl Into<Formula>) -> Formula {
-    v(x).less(0).choose(v(x) * slope, x)
+pub fn sloped(x: ValueId, slope: impl Into<Expr>) -> Expr {
+    v(x).less(0).select(v(x) * slope, x)
 }
 
 pub fn hard_sigmoid(n: &mut Node) -> Outputs {
@@ -45,8 +45,8 @@ pub fn hard_swish(n: &mut Node) -> Outputs {
     of_floats(n, |x| v(x) * ramp(x, 1.0 / 6.0, 0.5))
 }
 
-pub fn ramp(x: ValueId, alpha: f64, beta: f64) -> Formula {
-    (v(x) * alpha + beta).at_least(0).at_most(1)
+pub fn ramp(x: ValueId, alpha: f64, beta: f64) -> Expr {
+    (v(x) * alpha + beta).maximum(0).minimum(1)
 }
 
 pub fn clip_by_attributes(n: &mut Node) -> Outputs {
@@ -74,40 +74,40 @@ fn clamp(n: &mut Node, mut x: ValueId, low: Option<ValueId>, high: Option<ValueI
 
 pub fn elu(n: &mut Node) -> Outputs {
     let alpha = n.float_or("alpha", 1.0)?;
-    of_floats(n, |x| v(x).less(0).choose(v(x).expm1() * alpha, x))
+    of_floats(n, |x| v(x).less(0).select(v(x).expm1() * alpha, x))
 }
 
 pub fn selu(n: &mut Node) -> Outputs {
     let (alpha, gamma) = (n.float_or("alpha", 1.673_263_2)?, n.float_or("gamma", 1.050_701)?);
-    of_floats(n, |x| v(x).less(0).choose(v(x).expm1() * alpha, x) * gamma)
+    of_floats(n, |x| v(x).less(0).select(v(x).expm1() * alpha, x) * gamma)
 }
 
 pub fn celu(n: &mut Node) -> Outputs {
     let alpha = n.float_or("alpha", 1.0)?;
-    of_floats(n, |x| v(x).at_least(0) + ((v(x) / alpha).expm1() * alpha).at_most(0))
+    of_floats(n, |x| v(x).maximum(0) + ((v(x) / alpha).expm1() * alpha).minimum(0))
 }
 
 pub fn thresholded_relu(n: &mut Node) -> Outputs {
     let alpha = n.float_or("alpha", 1.0)?;
-    of_floats(n, |x| v(x).greater(alpha).choose(x, 0))
+    of_floats(n, |x| v(x).greater(alpha).select(x, 0))
 }
 
 pub fn shrink(n: &mut Node) -> Outputs {
     let (bias, bound) = (n.float_or("bias", 0.0)?, n.float_or("lambd", 0.5)?);
     of_floats(n, |x| {
-        v(x).less(-bound).choose(v(x) + bias, v(x).greater(bound).choose(v(x) - bias, 0))
+        v(x).less(-bound).select(v(x) + bias, v(x).greater(bound).select(v(x) - bias, 0))
     })
 }
 
-pub fn softplus(x: ValueId) -> Formula {
-    v(x).at_least(0) + (-v(x).abs()).exp().log1p()
+pub fn softplus(x: ValueId) -> Expr {
+    v(x).maximum(0) + (-v(x).abs()).exp().log1p()
 }
 
-pub fn softsign(x: ValueId) -> Formula {
+pub fn softsign(x: ValueId) -> Expr {
     v(x) / (v(x).abs() + 1)
 }
 
-pub fn mish(x: ValueId) -> Formula {
+pub fn mish(x: ValueId) -> Expr {
     softplus(x).tanh() * x
 }
 
@@ -127,7 +127,7 @@ pub fn geglu(n: &mut Node) -> Outputs {
 }
 
 /// `gelu` of the sum of the input and an optional bias.
-pub fn biased(n: &mut Node, gelu: fn(Formula) -> Formula) -> Outputs {
+pub fn biased(n: &mut Node, gelu: fn(Expr) -> Expr) -> Outputs {
     let bias = n.optional_wide_input(1)?;
     of_floats(n, |x| gelu(v(x).plus(bias)))
 }

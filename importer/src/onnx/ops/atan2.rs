@@ -19,7 +19,7 @@ pub fn select(n: &mut Node) -> Outputs {
     let plain = elementwise::select(n)?[0];
     let Some([y, x]) = operands(n.b.graph(), plain) else { return Ok(vec![plain]) };
     let (ty, y, x) = (n.ty(plain), n.widened(y)?, n.widened(x)?);
-    n.give(atan2(y, x).to(ty.element).broadcast(ty.shape))
+    n.give(atan2(y, x).convert(ty.element).broadcast(ty.shape))
 }
 
 /// `y` and `x`, if `value` has that form.

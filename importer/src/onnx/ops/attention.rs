@@ -1,16 +1,16 @@
 //! Attention, and rotary position embeddings.
 
 use knok_run_ir::ElementType::{self, Bool, F32, F64};
+use knok_run_ir::expr::{Expr, concat, iota, stack, v, zeros};
 use knok_run_ir::{Dim, Reduction, ValueId};
 
 use super::control::on_tensors;
 use super::iterate::{Round, scan};
-use crate::formula::{Formula, concat, iota, stack, v, zeros};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
 /// Turns `[batch, length, heads * size]` into `[batch, heads, length, size]`.
-pub fn split_heads(n: &mut Node, x: impl Into<Formula>, heads: usize) -> Result<ValueId> {
+pub fn split_heads(n: &mut Node, x: impl Into<Expr>, heads: usize) -> Result<ValueId> {
     let x = n.make(x)?;
     let [batch, length, width] = n.dims(x)?;
     n.make(
@@ -18,14 +18,14 @@ pub fn split_heads(n: &mut Node, x: impl Into<Formula>, heads: usize) -> Result<
     )
 }
 
-pub fn join_heads(n: &mut Node, x: impl Into<Formula>) -> Result<ValueId> {
+pub fn join_heads(n: &mut Node, x: impl Into<Expr>) -> Result<ValueId> {
     let x = n.make(x)?;
     let [batch, heads, length, size] = n.dims(x)?;
     n.make(v(x).transpose([0, 2, 1, 3]).reshape([batch, length, heads * size]))
 }
 
 /// Repeats each entry of `axis`, so that there are `count`.
-fn repeated(n: &Node, x: ValueId, axis: usize, count: &Dim) -> Formula {
+fn repeated(n: &Node, x: ValueId, axis: usize, count: &Dim) -> Expr {
     let (mut copies, mut shape) = (n.shape(x), n.shape(x));
     copies.insert(
         axis + 1,
@@ -56,8 +56,9 @@ impl Attention {
             Some(scale) => scale.into(),
             None => (n.fixed("the size of a head", &size)? as f64).sqrt().recip(),
         };
-        let [q, k, values] = [q, k, values]
-            .map(|x| n.dims::<4>(x).and_then(|_| n.make(repeated(n, x, 1, &heads).to(element))));
+        let [q, k, values] = [q, k, values].map(|x| {
+            n.dims::<4>(x).and_then(|_| n.make(repeated(n, x, 1, &heads).convert(element)))
+        });
         Ok(Self {
             operands: [q?, k?, values?],
             element,
@@ -65,24 +66,24 @@ impl Attention {
             softcap: 0.0,
             bias: None,
             sink: None,
-            hidden_score: Some(n.make(v(f64::NEG_INFINITY).to(element))?),
+            hidden_score: Some(n.make(v(f64::NEG_INFINITY).convert(element))?),
         })
     }
 
-    pub fn add_bias(&mut self, n: &mut Node, bias: Formula) -> Result<()> {
-        self.bias = Some(
-            n.make(self.bias.into_iter().fold(bias.to(self.element), |sum, more| sum + more))?,
-        );
+    pub fn add_bias(&mut self, n: &mut Node, bias: Expr) -> Result<()> {
+        self.bias = Some(n.make(
+            self.bias.into_iter().fold(bias.convert(self.element), |sum, more| sum + more),
+        )?);
         Ok(())
     }
 
     /// Hides the keys for which `visible` is false.
-    pub fn restrict(&mut self, n: &mut Node, visible: Formula) -> Result<()> {
-        self.add_bias(n, visible.choose(0, f64::NEG_INFINITY))
+    pub fn restrict(&mut self, n: &mut Node, visible: Expr) -> Result<()> {
+        self.add_bias(n, visible.select(0, f64::NEG_INFINITY))
     }
 
     /// How far each key lies ahead of each query, the first of which is at `first_query`.
-    pub fn distances(&self, n: &mut Node, first_query: Formula) -> Result<ValueId> {
+    pub fn distances(&self, n: &mut Node, first_query: Expr) -> Result<ValueId> {
         let [queries, keys] = [0, 1].map(|i| iota(n.shape(self.operands[i]).swap_remove(2)));
         n.make(keys - (queries.insert_axis(1) + first_query))
     }
@@ -102,19 +103,24 @@ impl Attention {
         }
         let [batch, heads, queries, keys] = n.dims(scores)?;
         let sink = self.sink.map(|sink| {
-            v(sink).to(self.element).flat().along(1, 4).broadcast([batch, heads, queries, 1.into()])
+            v(sink).convert(self.element).flat().along(1, 4).broadcast([
+                batch,
+                heads,
+                queries,
+                1.into(),
+            ])
         });
         let weights = concat([v(scores)].into_iter().chain(sink), 3).softmax(3).slice(3, 0, keys);
         n.make(self.zero_where_blind(weights))
     }
 
-    fn zero_where_blind(&self, rows: Formula) -> Formula {
+    fn zero_where_blind(&self, rows: Expr) -> Expr {
         let Some((bias, hidden)) = self.bias.zip(self.hidden_score) else { return rows };
         let greatest = v(bias).insert_axis(0).reduce(Reduction::Max, [-1], true).pick(0, 0);
-        greatest.less_or_equal(hidden).choose(0, rows)
+        greatest.less_or_equal(hidden).select(0, rows)
     }
 
-    pub fn result(&self, n: &mut Node) -> Result<Formula> {
+    pub fn result(&self, n: &mut Node) -> Result<Expr> {
         if self.softcap > 0.0 || self.sink.is_some() {
             return Ok(v(self.scores(n, 4)?).matmul(self.operands[2]));
         }
@@ -124,7 +130,7 @@ impl Attention {
 
 /// Appends `new` to the optional cache at input `position`.
 pub fn after_past(n: &mut Node, position: usize, new: ValueId) -> Result<ValueId> {
-    let past = n.optional_input(position).map(|past| v(past).to(n.element(new)));
+    let past = n.optional_input(position).map(|past| v(past).convert(n.element(new)));
     n.make(concat(past.into_iter().chain([v(new)]), 2))
 }
 
@@ -141,16 +147,16 @@ pub fn attention(n: &mut Node) -> Outputs {
     let (k, values) = (after_past(n, 4, new_keys)?, after_past(n, 5, values?)?);
     let ([_, _, queries, _], [_, _, keys, _]) = (n.dims(q)?, n.dims(k)?);
     let wide =
-        n.make(v(q).to(precision.filter(|&precision| precision == F64).unwrap_or(element)))?;
+        n.make(v(q).convert(precision.filter(|&precision| precision == F64).unwrap_or(element)))?;
     let mut attention = Attention::new(n, [wide, k, values])?;
     attention.softcap = n.float_or("softcap", 0.0)?;
 
     if let Some(mask) = n.optional_input(3) {
         let missing = &keys - n.shape(mask).pop().unwrap_or(keys.clone());
         let bias = if n.element(mask) == Bool {
-            v(mask).choose(0, f64::NEG_INFINITY)
+            v(mask).select(0, f64::NEG_INFINITY)
         } else {
-            v(mask).to(attention.element)
+            v(mask).convert(attention.element)
         };
         let padded =
             if missing.is(0) { bias } else { bias.padded(-1, 0, missing, f64::NEG_INFINITY) };
@@ -171,25 +177,25 @@ pub fn attention(n: &mut Node) -> Outputs {
     }
 
     let (result, stage) =
-        (attention.result(n)?.to(element), n.int("qk_matmul_output_mode")?.unwrap_or(0));
+        (attention.result(n)?.convert(element), n.int("qk_matmul_output_mode")?.unwrap_or(0));
     let scores = attention.scores(n, stage.saturating_add(1))?;
     let result = if is_packed { join_heads(n, result)? } else { n.make(result)? };
-    Ok(vec![result, k, values, n.make(v(scores).to(element))?])
+    Ok(vec![result, k, values, n.make(v(scores).convert(element))?])
 }
 
 pub fn flex_attention(n: &mut Node) -> Outputs {
     let operands = [n.input(0)?, n.input(1)?, n.input(2)?];
     let attention = Attention::new(n, operands)?;
     let precision = n.element_type("softmax_precision")?.unwrap_or(attention.element);
-    let modified = |n: &mut Node, name: &str, x: Formula| -> Result<ValueId> {
+    let modified = |n: &mut Node, name: &str, x: Expr| -> Result<ValueId> {
         let x = n.make(x)?;
         let Some(graph) = n.optional_graph(name)? else { return Ok(x) };
         on_tensors(n, graph, &[x])?.pop().ok_or_else(|| n.error(format!("{name:?} gives nothing")))
     };
     let scores = attention.scores(n, 1)?;
-    let scores = modified(n, "score_mod", v(scores).to(precision))?;
+    let scores = modified(n, "score_mod", v(scores).convert(precision))?;
     let weights = modified(n, "prob_mod", v(scores).softmax(3))?;
-    n.give_like_input([v(weights).to(attention.element).matmul(attention.operands[2])])
+    n.give_like_input([v(weights).convert(attention.element).matmul(attention.operands[2])])
 }
 
 /// Turns pairs among the first `size` elements of each head of `[batch, heads, length, size]`. The
@@ -197,15 +203,15 @@ pub fn flex_attention(n: &mut Node) -> Outputs {
 pub fn rotated(
     n: &mut Node,
     x: ValueId,
-    angles: [Formula; 2],
+    angles: [Expr; 2],
     size: Option<Dim>,
     interleaved: bool,
 ) -> Result<ValueId> {
     let (wide, [batch, heads, length, whole]) = (n.widened(x)?, n.dims(x)?);
     let size = size.unwrap_or(whole.clone());
     let half = size.floor_div(2);
-    let [cos, sin] =
-        angles.map(|table| n.make(table.slice(-1, 0, &half).insert_axis(1).to(n.element(wide))));
+    let [cos, sin] = angles
+        .map(|table| n.make(table.slice(-1, 0, &half).insert_axis(1).convert(n.element(wide))));
     let (second, step, pair_axis) =
         if interleaved { (1.into(), 2, -1) } else { (half.clone(), 1, -2) };
     let [real, imaginary] =
@@ -214,11 +220,11 @@ pub fn rotated(
     let turned =
         stack([v(real) * cos - v(imaginary) * sin, v(real) * sin + v(imaginary) * cos], pair_axis);
     let rest = v(wide).slice(3, &size, whole - &size);
-    n.make(concat([turned.reshape([batch, heads, length, size]), rest], 3).to(n.element(x)))
+    n.make(concat([turned.reshape([batch, heads, length, size]), rest], 3).convert(n.element(x)))
 }
 
 /// Rotates the first input, whose heads may be packed, by the attributes.
-pub fn rotate_input(n: &mut Node, heads: Option<usize>, angles: [Formula; 2]) -> Outputs {
+pub fn rotate_input(n: &mut Node, heads: Option<usize>, angles: [Expr; 2]) -> Outputs {
     let (x, size, interleaved) =
         (n.input(0)?, n.nonzero("rotary_embedding_dim")?, n.flag("interleaved", false)?);
     if n.ty(x).rank() == 4 {
@@ -250,7 +256,7 @@ pub fn linear_attention(n: &mut Node) -> Outputs {
         let x = n.input(position)?;
         let own =
             if position == 5 && n.shape(x).last().is_some_and(|size| size.is(1)) { 1 } else { own };
-        let x = split_heads(n, v(x).to(F32), own)?;
+        let x = split_heads(n, v(x).convert(F32), own)?;
         n.make(repeated(n, x, 1, &count.into()).move_axis(2, 0))
     };
     let outputs = query_heads.max(heads);
@@ -266,15 +272,15 @@ pub fn linear_attention(n: &mut Node) -> Outputs {
     let ([_, batch, _, depth], [_, _, _, width]) = (n.dims(scanned[1])?, n.dims(scanned[2])?);
     let scale = n.float("scale")?.filter(|&scale| scale != 0.0);
     let scale =
-        n.make(scale.map_or(v(1) / v(&depth).to(F32).sqrt(), |scale| v(f64::from(scale))))?;
+        n.make(scale.map_or(v(1) / v(&depth).convert(F32).sqrt(), |scale| v(f64::from(scale))))?;
     let past = n.optional_input(3);
     let state = n.make(
-        past.map_or(zeros(F32, [batch, heads.into(), depth, width]), |past| v(past).to(F32)),
+        past.map_or(zeros(F32, [batch, heads.into(), depth, width]), |past| v(past).convert(F32)),
     )?;
     let keeps_states = n.wants_output(2);
 
     let end = scan(n, &scanned, &[state], &|n, token, state| {
-        let read = |vector: ValueId, state: Formula| (v(vector).insert_axis(-1) * state).sum([2]);
+        let read = |vector: ValueId, state: Expr| (v(vector).insert_axis(-1) * state).sum([2]);
         let kept =
             n.make(if gated { v(token[3]).exp().insert_axis(-1) * state[0] } else { v(state[0]) })?;
         let update = if corrects {
@@ -295,7 +301,7 @@ pub fn linear_attention(n: &mut Node) -> Outputs {
     for states in
         [v(end.state[0])].into_iter().chain(end.rows.get(1).map(|&all| v(all).move_axis(0, 1)))
     {
-        results.push(n.make(states.to(element))?);
+        results.push(n.make(states.convert(element))?);
     }
     Ok(results)
 }

@@ -1,9 +1,9 @@
 //! Changes of the element type.
 
 use knok_run_ir::ElementType::{self, F8E8M0, F32, I32, I64, U8};
+use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{Minifloat, ValueId};
 
-use crate::formula::{Formula, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -35,35 +35,35 @@ fn convert(n: &mut Node, to: ElementType) -> Outputs {
         _ if to.is_narrow() && n.element(x).is_float() => {
             let (low, high) = to.integer_range();
             let is_outside = move |whole| v(whole).less(low as i32) | v(whole).greater(high as i32);
-            v(x).to(I32).with(move |whole| is_outside(whole).choose(0, whole)).to(to)
+            v(x).convert(I32).with(move |whole| is_outside(whole).select(0, whole)).convert(to)
         }
-        _ if to.is_narrow() => v(x).to(I64).to(to),
-        _ => v(x).to(to),
+        _ if to.is_narrow() => v(x).convert(I64).convert(to),
+        _ => v(x).convert(to),
     })
 }
 
 /// With `saturate`, what is too large becomes the largest finite number.
-pub fn narrow_float(x: Formula, to: ElementType, saturate: bool) -> Formula {
+pub fn narrow_float(x: Expr, to: ElementType, saturate: bool) -> Expr {
     match Minifloat::of(to).filter(|_| saturate).map(|format| format.decode(format.largest)) {
-        Some(largest) => x.to(F32).at_least(-largest).at_most(largest).to(to),
-        None => x.to(to),
+        Some(largest) => x.convert(F32).maximum(-largest).minimum(largest).convert(to),
+        None => x.convert(to),
     }
 }
 
-fn power_of_two(x: ValueId, saturate: bool, rounding: &str) -> Formula {
+fn power_of_two(x: ValueId, saturate: bool, rounding: &str) -> Expr {
     const LEAST: i32 = 1 << 22;
     let carry = match rounding {
         "up" => 2 * LEAST - 1,
         "nearest" => LEAST,
         _ => 0,
     };
-    (v(x).to(F32).bitcast(I32) & i32::MAX).with(move |bits| {
-        let exponent = v(bits).greater(LEAST).choose((v(bits).to(I64) + carry) >> 23, 0);
+    (v(x).convert(F32).bitcast(I32) & i32::MAX).with(move |bits| {
+        let exponent = v(bits).greater(LEAST).select((v(bits).convert(I64) + carry) >> 23, 0);
         let code = if saturate {
-            exponent.at_most(254)
+            exponent.minimum(254)
         } else {
-            v(bits).less(LEAST).choose(255, exponent)
+            v(bits).less(LEAST).select(255, exponent)
         };
-        v(x).to(F32).is_nan().choose(255, code).to(U8).bitcast(F8E8M0)
+        v(x).convert(F32).is_nan().select(255, code).convert(U8).bitcast(F8E8M0)
     })
 }

@@ -1,9 +1,9 @@
 //! Control flow.
 
 use knok_run_ir::ValueId;
+use knok_run_ir::expr::{Expr, stack, v};
 
 use super::iterate::{self, Round};
-use crate::formula::{Formula, stack, v};
 use crate::onnx::node::{Items, Node, Outputs};
 use crate::onnx::translate::Item;
 use crate::onnx::{Result, proto};
@@ -159,7 +159,7 @@ fn scan_inputs(n: &mut Node, first: usize) -> Result<(Vec<ValueId>, Vec<ValueId>
     Ok((state, scanned))
 }
 
-fn directed(x: ValueId, direction: isize) -> Formula {
+fn directed(x: ValueId, direction: isize) -> Expr {
     if direction == 0 { v(x) } else { v(x).reversed(0) }
 }
 

@@ -1,10 +1,10 @@
 //! Convolutions.
 
+use knok_run_ir::expr::{concat, iota, v, zeros};
 use knok_run_ir::{BinaryOp, Dim, ValueId, Window, element_count};
 
 use super::sample::{Taps, sample};
 use super::window::{declared_axes, positions_or_spare, tap_coordinates, window, window_axes};
-use crate::formula::{concat, iota, v, zeros};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -37,7 +37,7 @@ pub fn conv(n: &mut Node) -> Outputs {
 pub fn with_bias(n: &mut Node, result: ValueId, position: usize) -> Result<ValueId> {
     let Some(bias) = n.optional_input(position) else { return Ok(result) };
     let (bias, element) = (n.b.per_channel(bias, result)?, n.element(result));
-    n.make(v(result) + v(bias).to(element))
+    n.make(v(result) + v(bias).convert(element))
 }
 
 pub fn deform_conv(n: &mut Node) -> Outputs {
@@ -57,12 +57,14 @@ pub fn deform_conv(n: &mut Node) -> Outputs {
     ))?;
     let offsets = n.make(v(offsets).reshape([&images, &taps, &axes.len().into(), &windows]))?;
     let along = |(i, size): (usize, &Dim)| {
-        Taps::linear(n, v(offsets).pick(2, i) + v(places[i]).to(element))?.zero_outside(n, size)
+        Taps::linear(n, v(offsets).pick(2, i) + v(places[i]).convert(element))?
+            .zero_outside(n, size)
     };
     let around = spatial.iter().enumerate().map(along).collect::<Result<Vec<_>>>()?;
     let mut values = sample(n, split, iota(&images).along(0, 3), &around)?;
     if let Some(mask) = mask {
-        values = values * v(mask).to(element).reshape([&images, &taps, &windows]).insert_axis(-1);
+        values =
+            values * v(mask).convert(element).reshape([&images, &taps, &windows]).insert_axis(-1);
     }
     let (outputs, depth) = (n.image(weights)?.0, channels.floor_div(groups) * taps);
     let columns = values.move_axis(-1, 1).reshape([&batch, &groups.into(), &depth, &windows]);

@@ -5,12 +5,12 @@
 //! grouped by their number of taps, so no zero is ever inserted into the data or the weights: it would
 //! cost time, and spread a NaN outside its window.
 
+use knok_run_ir::expr::{Expr, concat, v};
 use knok_run_ir::{Dim, GraphBuilder, Reduction, ValueId, Window, WindowAxis, element_count};
 
 use super::conv::{kernel_sizes, with_bias};
 use super::parts::surround;
 use super::window::{auto_pad, declared_axes, list, with_padding};
-use crate::formula::{Formula, concat, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -189,7 +189,7 @@ impl Layer {
         let (rank, shape) = (axes.len(), b.ty(weights)?.shape.clone());
         let (inputs, outputs) = (shape[0].floor_div(self.groups), shape[1].clone());
         let mut split = vec![self.groups.into(), inputs.clone(), outputs.clone()];
-        let mut own: Formula = v(weights);
+        let mut own: Expr = v(weights);
         for (i, group) in chosen.iter().enumerate() {
             own = own.strided(2 + 2 * i, group.taps - 1, group.taps, -1);
             own = own.slice(3 + 2 * i, group.first, &group.phases);

@@ -1,8 +1,8 @@
 //! `Einsum`, as transposes, sums and matrix products.
 
+use knok_run_ir::expr::{Expr, iota, v};
 use knok_run_ir::{Dim, ValueId, element_count};
 
-use crate::formula::{Formula, iota, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -79,7 +79,7 @@ impl Term {
         labels.iter().filter_map(|label| Some(shape[self.axis(label)?].clone())).collect()
     }
 
-    fn ordered(&self, labels: &[Label]) -> Formula {
+    fn ordered(&self, labels: &[Label]) -> Expr {
         v(self.value).transpose(labels.iter().filter_map(|label| self.axis(label)))
     }
 

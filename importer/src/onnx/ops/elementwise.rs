@@ -1,8 +1,8 @@
 //! Arithmetic, comparison and logic.
 
+use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{BinaryOp, Comparison, ElementType, Op, UnaryOp, ValueId};
 
-use crate::formula::{Formula, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -49,11 +49,11 @@ pub fn reciprocal(n: &mut Node) -> Outputs {
 pub fn float_input(n: &mut Node) -> Result<ValueId> {
     let x = n.input(0)?;
     let element = n.element(x);
-    n.make(v(x).to(if element.is_float() { element.accumulator() } else { ElementType::F64 }))
+    n.make(v(x).convert(if element.is_float() { element.accumulator() } else { ElementType::F64 }))
 }
 
 /// Applies `function` to the input, and rounds to its type once.
-pub fn of_floats(n: &mut Node, function: impl FnOnce(ValueId) -> Formula) -> Outputs {
+pub fn of_floats(n: &mut Node, function: impl FnOnce(ValueId) -> Expr) -> Outputs {
     let x = float_input(n)?;
     n.give_like_input([function(x)])
 }
@@ -66,7 +66,7 @@ pub fn is_nan(n: &mut Node) -> Outputs {
 pub fn is_inf(n: &mut Node) -> Outputs {
     let x = n.wide_input(0)?;
     let (negative, positive) = (n.flag("detect_negative", true)?, n.flag("detect_positive", true)?);
-    n.give(v(x).equals(f64::NEG_INFINITY) & negative | v(x).equals(f64::INFINITY) & positive)
+    n.give(v(x).equal(f64::NEG_INFINITY) & negative | v(x).equal(f64::INFINITY) & positive)
 }
 
 pub fn bit_shift(n: &mut Node) -> Outputs {
@@ -84,11 +84,11 @@ pub fn modulo(n: &mut Node) -> Outputs {
 }
 
 /// The remainder that has the sign of the divisor.
-pub fn floored_remainder(a: impl Into<Formula>, b: ValueId) -> Formula {
+pub fn floored_remainder(a: impl Into<Expr>, b: ValueId) -> Expr {
     (v(a) % b).with(move |rest| {
         let wrong_sign = v(rest).less(0) ^ v(b).less(0);
         let signed_zero = v(b).sign() * v(0);
-        v(rest).equals(0).choose(signed_zero, wrong_sign.choose(v(rest) + b, rest))
+        v(rest).equal(0).select(signed_zero, wrong_sign.select(v(rest) + b, rest))
     })
 }
 

@@ -1,10 +1,10 @@
 //! Operators that read or write elements at indices that are data.
 
 use knok_run_ir::ElementType::{Bool, I64};
+use knok_run_ir::expr::{Expr, iota, v, zeros};
 use knok_run_ir::{BinaryOp, Dim, Source, ValueId, element_count, row_major_strides};
 
 use super::elementwise::floored_remainder;
-use crate::formula::{Formula, iota, v, zeros};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -16,12 +16,12 @@ struct Places {
 
 impl Places {
     /// `coordinates` are for the first axes of `x`, and broadcast to `shape`.
-    fn new(n: &mut Node, x: ValueId, coordinates: Vec<Formula>, shape: &[Dim]) -> Result<Self> {
+    fn new(n: &mut Node, x: ValueId, coordinates: Vec<Expr>, shape: &[Dim]) -> Result<Self> {
         let mut indexed = n.shape(x);
         let rest = indexed.split_off(coordinates.len());
         let offsets = coordinates.into_iter().zip(row_major_strides(&indexed));
         let flat =
-            offsets.fold(v(0).to(I64), |sum, (coordinate, stride)| sum + coordinate * stride);
+            offsets.fold(v(0).convert(I64), |sum, (coordinate, stride)| sum + coordinate * stride);
         let rows = v(x).reshape([element_count(&indexed)].into_iter().chain(rest));
         Ok(Self { rows: n.make(rows)?, indices: n.make(flat.broadcast(shape))? })
     }
@@ -60,21 +60,21 @@ impl Places {
         Self::new(n, x, coordinates, &picked)
     }
 
-    fn read(self) -> Formula {
+    fn read(self) -> Expr {
         v(self.rows).gather(self.indices, 0)
     }
 }
 
 /// Indices counted from the start. Gathering them checks each against its own axis.
-pub fn checked(indices: impl Into<Formula>, size: &Dim) -> Formula {
+pub fn checked(indices: impl Into<Expr>, size: &Dim) -> Expr {
     iota(size).gather(indices, 0)
 }
 
 /// `counts` as `i64`. One that is not from 0 to `most` fails the call with a message about `what`.
-pub fn checked_count(n: &mut Node, what: &str, counts: Formula, most: &Dim) -> Result<ValueId> {
-    let (counts, size) = (n.make(counts.to(I64))?, most + 1);
+pub fn checked_count(n: &mut Node, what: &str, counts: Expr, most: &Dim) -> Result<ValueId> {
+    let (counts, size) = (n.make(counts.convert(I64))?, most + 1);
     // A negative index would count from the end.
-    let indices = n.make(v(counts).less(0).choose(v(counts) - &size, counts))?;
+    let indices = n.make(v(counts).less(0).select(v(counts) - &size, counts))?;
     let rule = format!("{}, where {what} must fit its sequence", n.source.operator().unwrap_or(""));
     n.b.set_source(Source::new(n.source.name().unwrap_or(""), Some(&rule)));
     let counts = n.make(checked(indices, &size));
@@ -132,29 +132,24 @@ fn scatter(n: &mut Node, Places { rows, indices }: Places) -> Outputs {
         "mul" | "min" => Some(BinaryOp::Min),
         _ => {
             let means = scatter_mean(n, rows, indices, updates)?;
-            return n.give(means.to(element).reshape(n.shape(x)));
+            return n.give(means.convert(element).reshape(n.shape(x)));
         }
     };
     n.give(v(rows).scatter(combiner, indices, updates).reshape(n.shape(x)))
 }
 
 /// The old value counts once. Integers round down.
-fn scatter_mean(
-    n: &mut Node,
-    rows: ValueId,
-    indices: ValueId,
-    updates: Formula,
-) -> Result<Formula> {
+fn scatter_mean(n: &mut Node, rows: ValueId, indices: ValueId, updates: Expr) -> Result<Expr> {
     let (ty, add) = (n.ty(rows), Some(BinaryOp::Add));
     let wide = if ty.element.is_integer() && ty.element.bits() < 64 {
         I64
     } else {
         ty.element.accumulator()
     };
-    let ones = |shape: &[Dim]| v(1).to(I64).broadcast(shape);
+    let ones = |shape: &[Dim]| v(1).convert(I64).broadcast(shape);
     let counts = ones(&ty.shape[..1]).scatter(add, indices, ones(&n.shape(indices)));
-    let counts = n.make(counts.to(wide).along(0, ty.rank()))?;
-    let sums = n.make(v(rows).to(wide).scatter(add, indices, updates.to(wide)))?;
+    let counts = n.make(counts.convert(wide).along(0, ty.rank()))?;
+    let sums = n.make(v(rows).convert(wide).scatter(add, indices, updates.convert(wide)))?;
     Ok(if wide.is_float() { v(sums) } else { v(sums) - floored_remainder(sums, counts) } / counts)
 }
 
@@ -186,7 +181,7 @@ pub fn reverse_sequence(n: &mut Node) -> Outputs {
     let lengths = n.make(checked(lengths, &(&sizes[time] + 1)).along(1 - time, 2))?;
     let steps = n.make(iota(&sizes[time]).along(time, 2))?;
     let mut coordinates = vec![iota(&sizes[1 - time]).along(1 - time, 2)];
-    coordinates.insert(time, v(steps).less(lengths).choose(v(lengths) - 1 - steps, steps));
+    coordinates.insert(time, v(steps).less(lengths).select(v(lengths) - 1 - steps, steps));
     let places = Places::new(n, x, coordinates, &sizes)?;
     n.give(places.read())
 }

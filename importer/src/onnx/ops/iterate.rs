@@ -1,9 +1,9 @@
 //! The loop that `Loop`, `Scan` and the recurrent operators are built on.
 
 use knok_run_ir::ElementType::{Bool, I64};
+use knok_run_ir::expr::{concat, v, vector, zeros};
 use knok_run_ir::{Dim, Op, TensorType, ValueId};
 
-use crate::formula::{concat, v, vector, zeros};
 use crate::known::Fact;
 use crate::onnx::Result;
 use crate::onnx::node::Node;
@@ -67,13 +67,13 @@ pub fn iterate<'m>(
     state: &[ValueId],
     body: Body<'_, 'm>,
 ) -> Result<Round> {
-    let (own, first) = (state.len(), n.make(v(0).to(I64))?);
+    let (own, first) = (state.len(), n.make(v(0).convert(I64))?);
     let allows = |round: ValueId, flag: Option<ValueId>| {
         flag.map_or(v(true), v) & limit.map_or(v(true), |limit| v(round).less(limit))
     };
     let outline = outline(n, state, body)?;
     let end = limit.filter(|_| outline.runs_to_limit);
-    let end = end.map(|limit| n.make(allows(first, start).choose(limit, 0))).transpose()?;
+    let end = end.map(|limit| n.make(allows(first, start).select(limit, 0))).transpose()?;
     let rounds = end.filter(|_| !outline.rows.is_empty()).map(|end| n.measure(end)).transpose()?;
     let collectors: Vec<Collector> =
         outline.rows.into_iter().map(|row| Collector::new(n, row, &rounds)).collect();

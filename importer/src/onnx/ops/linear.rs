@@ -1,10 +1,9 @@
 //! Matrix products, and the determinant.
 
+use knok_run_ir::expr::{iota, v};
 use knok_run_ir::{Reduction, ValueId};
 
 use super::iterate::{Round, scan};
-use super::search::extreme_position;
-use crate::formula::{iota, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -40,7 +39,9 @@ fn scaled(n: &mut Node, x: ValueId, factor: f64) -> Result<ValueId> {
         return Ok(x);
     }
     if !n.ty(x).element.is_float() && factor.fract() != 0.0 {
-        return Err(n.error(format!("scaling integers by {factor} is not supported")).unsupported());
+        return Err(n
+            .error(format!("scaling integers by {factor} is not supported"))
+            .unsupported());
     }
     let factor = n.b.scalar_like(x, factor)?;
     Ok(n.b.mul(x, factor)?)
@@ -78,20 +79,20 @@ pub fn determinant(n: &mut Node) -> Outputs {
     let (mut batch, row_axis) = (n.shape(x), n.b.axis(x, -2)?);
     let size = batch.split_off(row_axis).remove(0);
     n.b.assume(&size, &n.shape(x)[row_axis + 1], true)?;
-    let (steps, one) = (n.make(iota(&size))?, n.make(v(1).to(n.element(x)).broadcast(batch))?);
+    let (steps, one) = (n.make(iota(&size))?, n.make(v(1).convert(n.element(x)).broadcast(batch))?);
     let end = scan(n, &[steps], &[x, one], &|n, step, state| {
         let (step, matrix, rows) = (step[0], state[0], n.make(v(steps).insert_axis(1))?);
         let column = |x: ValueId| v(x).gather(v(step).reshape([1]), -1);
         let row =
-            |at: ValueId| v(rows).equals(at).choose(matrix, 0).reduce(Reduction::Sum, [-2], true);
-        let sizes = n.make(v(rows).less(step).choose(-1, column(matrix).abs()))?;
-        let best = n.make(extreme_position(n, sizes, Reduction::Max, row_axis, false))?;
+            |at: ValueId| v(rows).equal(at).select(matrix, 0).reduce(Reduction::Sum, [-2], true);
+        let sizes = n.make(v(rows).less(step).select(-1, column(matrix).abs()))?;
+        let best = n.make(v(sizes).position_of(Reduction::Max, row_axis, false))?;
         let (pivot_row, swapped) =
-            (n.make(row(best))?, n.make(v(rows).equals(best).choose(row(step), matrix))?);
+            (n.make(row(best))?, n.make(v(rows).equal(best).select(row(step), matrix))?);
         let pivot = n.make(column(pivot_row))?;
         let factors =
-            (v(pivot).equals(0) | v(rows).less_or_equal(step)).choose(0, column(swapped) / pivot);
-        let signed = v(best).equals(step).choose(pivot, -v(pivot)).pick(-1, 0).pick(-1, 0);
+            (v(pivot).equal(0) | v(rows).less_or_equal(step)).select(0, column(swapped) / pivot);
+        let signed = v(best).equal(step).select(pivot, -v(pivot)).pick(-1, 0).pick(-1, 0);
         Ok(Round::new(
             vec![n.make(v(swapped) - factors * pivot_row)?, n.make(signed * state[1])?],
             Vec::new(),

@@ -1,10 +1,9 @@
 //! Softmax and normalisation.
 
 use knok_run_ir::ElementType::F32;
-use knok_run_ir::composite::log_of_sum_of_exp;
+use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{Dim, Reduction, ValueId, Window, element_count};
 
-use crate::formula::{Formula, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -22,7 +21,7 @@ pub fn along_axis(n: &mut Node, function: AlongAxis) -> Outputs {
     n.give(v(result).reshape(n.shape(x)))
 }
 
-fn merged_from(n: &Node, x: ValueId, axis: usize) -> Formula {
+fn merged_from(n: &Node, x: ValueId, axis: usize) -> Expr {
     let mut shape = n.shape(x);
     let trailing = shape.split_off(axis);
     shape.push(element_count(&trailing));
@@ -35,9 +34,7 @@ pub fn softmax(n: &mut Node, x: ValueId, axis: usize) -> Result<ValueId> {
 
 pub fn log_softmax(n: &mut Node, x: ValueId, axis: usize) -> Result<ValueId> {
     let wide = n.widened(x)?;
-    let shifted = n.make(v(wide) - v(wide).reduce(Reduction::Max, [axis], true))?;
-    let logarithm = log_of_sum_of_exp(n.b, shifted, &[axis as isize])?;
-    n.make((v(shifted) - logarithm).to(n.element(x)))
+    n.make(v(wide).log_softmax(axis).convert(n.element(x)))
 }
 
 /// The mean and the variance over `axes`, which are kept.
@@ -48,7 +45,7 @@ fn moments(n: &mut Node, x: ValueId, axes: &[isize]) -> Result<[ValueId; 2]> {
 
 /// The mean and the reciprocal of the deviation from `axis` on, in `f32`.
 pub fn statistics(n: &mut Node, x: ValueId, axis: usize, epsilon: f64) -> Result<[ValueId; 2]> {
-    let (x, axes) = (n.make(v(x).to(F32))?, axis as isize..n.ty(x).rank() as isize);
+    let (x, axes) = (n.make(v(x).convert(F32))?, axis as isize..n.ty(x).rank() as isize);
     let [mean, variance] = moments(n, x, &axes.collect::<Vec<_>>())?;
     Ok([mean, n.make(v(1) / (v(variance) + epsilon).sqrt())?])
 }
@@ -67,7 +64,7 @@ pub fn layer_normalization(n: &mut Node) -> Outputs {
     Ok(outputs)
 }
 
-fn root_of_mean_square(n: &Node, x: ValueId, axis: usize, epsilon: f64) -> Formula {
+fn root_of_mean_square(n: &Node, x: ValueId, axis: usize, epsilon: f64) -> Expr {
     (v(x).squared().reduce(Reduction::Mean, axis..n.ty(x).rank(), true) + epsilon).sqrt()
 }
 
@@ -80,9 +77,9 @@ pub fn root_mean_square(
     epsilon: f64,
 ) -> Result<ValueId> {
     let (x, element) = (n.widened(x)?, n.element(scale));
-    let normal = (v(x) / root_of_mean_square(n, x, axis, epsilon)).to(element.accumulator());
+    let normal = (v(x) / root_of_mean_square(n, x, axis, epsilon)).convert(element.accumulator());
     let scale = v(n.widened(scale)?).broadcast(n.shape(x));
-    n.make((normal * scale).to(element))
+    n.make((normal * scale).convert(element))
 }
 
 /// The factor that [`root_mean_square`] applies before its scale, in `f32`.
@@ -93,7 +90,7 @@ pub fn reciprocal_root_mean_square(
     epsilon: f64,
 ) -> Result<ValueId> {
     let x = n.widened(x)?;
-    n.make((v(1) / root_of_mean_square(n, x, axis, epsilon)).to(F32))
+    n.make((v(1) / root_of_mean_square(n, x, axis, epsilon)).convert(F32))
 }
 
 /// The second output is that of `SimplifiedLayerNormalization`.
@@ -152,8 +149,9 @@ pub fn batch_normalization(n: &mut Node) -> Outputs {
         )?;
         let element = n.input(3).map(|mean| n.element(mean))?;
         for (old, new) in stored.into_iter().zip(used) {
-            running
-                .push(n.make((v(old) * momentum + v(new) * (1.0 - momentum)).flat().to(element))?);
+            running.push(
+                n.make((v(old) * momentum + v(new) * (1.0 - momentum)).flat().convert(element))?,
+            );
         }
     }
     let factor = v(scale?) / (v(used[1]) + epsilon).sqrt();
@@ -177,7 +175,7 @@ pub fn lp_normalization(n: &mut Node) -> Outputs {
         2 => v(x).squared().reduce(Reduction::Sum, [axis], true).sqrt(),
         _ => return Err(n.error("p must be 1 or 2")),
     };
-    n.give_like_input([norm.with(move |norm| v(norm).equals(0).choose(0, v(x) / norm))])
+    n.give_like_input([norm.with(move |norm| v(norm).equal(0).select(0, v(x) / norm))])
 }
 
 pub fn local_response_normalization(n: &mut Node) -> Outputs {

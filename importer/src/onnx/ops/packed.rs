@@ -1,9 +1,9 @@
 //! Codes of a few bits, packed into bytes or words.
 
 use knok_run_ir::ElementType::{F4E2M1, F8E8M0, F16, F32, I8, I64, U4, U8, U16, U32, U64};
+use knok_run_ir::expr::{Expr, concat, iota, stack, v, zeros};
 use knok_run_ir::{Dim, Op, Tensor, ValueId, element_count};
 
-use crate::formula::{Formula, concat, iota, stack, v, zeros};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -43,7 +43,7 @@ fn powers(radix: u64, count: usize) -> Result<Tensor> {
 fn to_digits(n: &mut Node, x: ValueId, radix: u64, count: usize) -> Result<ValueId> {
     let mut shape = n.shape(x);
     let length = shape.pop().unwrap_or_default() * count;
-    let digits = v(x).to(U64).insert_axis(-1) / powers(radix, count)? % Tensor::scalar(radix);
+    let digits = v(x).convert(U64).insert_axis(-1) / powers(radix, count)? % Tensor::scalar(radix);
     n.make(digits.reshape(shape.into_iter().chain([length])))
 }
 
@@ -58,7 +58,7 @@ fn from_digits(
     let mut shape = n.shape(x);
     let length = shape.pop().unwrap_or_default();
     let numbers = numbers.unwrap_or_else(|| length.ceil_div(count));
-    let runs = v(x).to(U64).padded(-1, 0, &numbers * count - length, 0);
+    let runs = v(x).convert(U64).padded(-1, 0, &numbers * count - length, 0);
     n.make(
         (runs.reshape(shape.into_iter().chain([numbers, count.into()])) * powers(radix, count)?)
             .sum([-1]),
@@ -73,7 +73,7 @@ pub fn pack(n: &mut Node) -> Outputs {
     let groups = from_digits(n, codes, coding.radix, coding.digits, None)?;
     let bits = to_digits(n, groups, 2, coding.width)?;
     let words = from_digits(n, bits, 2, word.bits(), None)?;
-    n.give(v(words).to(word).move_axis(-1, axis))
+    n.give(v(words).convert(word).move_axis(-1, axis))
 }
 
 pub fn unpack(n: &mut Node) -> Outputs {
@@ -86,16 +86,16 @@ pub fn unpack(n: &mut Node) -> Outputs {
     let bits = to_digits(n, words, 2, word.bits())?;
     let groups = from_digits(n, bits, 2, coding.width, Some(groups))?;
     let codes = to_digits(n, groups, coding.radix, coding.digits)?;
-    n.give(v(codes).slice(-1, 0, count).to(U8).move_axis(-1, axis))
+    n.give(v(codes).slice(-1, 0, count).convert(U8).move_axis(-1, axis))
 }
 
 /// The fields of `bits` bits in each byte, lowest first, each as a tensor like `bytes`.
-fn fields(bytes: ValueId, bits: usize) -> impl Iterator<Item = Formula> {
+fn fields(bytes: ValueId, bits: usize) -> impl Iterator<Item = Expr> {
     (0..8 / bits).map(move |place| v(bytes) >> (place * bits) & ((1_usize << bits) - 1))
 }
 
 /// [`fields`] along a new last axis.
-fn unpacked(bytes: ValueId, bits: usize) -> Formula {
+fn unpacked(bytes: ValueId, bits: usize) -> Expr {
     stack(fields(bytes, bits), -1)
 }
 
@@ -113,22 +113,22 @@ pub fn matmul_n_bits(n: &mut Node) -> Outputs {
             .reshape([columns, blocks.next_multiple_of(8 / bits)])
             .slice(1, 0, blocks),
         Some(zero) => v(zero).reshape([columns, blocks]),
-        None => v(1_usize << (bits - 1)).to(F32).broadcast([columns, blocks]),
+        None => v(1_usize << (bits - 1)).convert(F32).broadcast([columns, blocks]),
     };
     let mut shape = n.shape(x);
     n.b.assume(&shape.pop().unwrap_or_default(), &depth.into(), true)?;
     let (codes_in_a_row, rows) = (Dim::from(blocks) * block, element_count(&shape));
     let operands = [
-        v(x).to(F32).reshape([rows, depth.into()]).padded(1, 0, &codes_in_a_row - depth, 0),
+        v(x).convert(F32).reshape([rows, depth.into()]).padded(1, 0, &codes_in_a_row - depth, 0),
         v(packed).reshape([columns.into(), (codes_in_a_row * bits).floor_div(8)]),
-        v(scales).to(F32).reshape([columns, blocks]),
-        zeros.to(F32),
+        v(scales).convert(F32).reshape([columns, blocks]),
+        zeros.convert(F32),
     ];
     let operands = operands.into_iter().map(|operand| n.make(operand)).collect::<Outputs>()?;
     n.ensure((block * bits).is_multiple_of(8), "a block must fill whole bytes")?;
     shape.push(columns.into());
     let product = v(n.b.op(Op::QuantisedMatMul { bits }, &operands)?).reshape(shape);
-    let bias = n.optional_input(5).map(|bias| v(bias).to(F32));
+    let bias = n.optional_input(5).map(|bias| v(bias).convert(F32));
     n.give_like_input([product.plus(bias)])
 }
 
@@ -146,21 +146,22 @@ pub fn gather_block_quantized(n: &mut Node) -> Outputs {
     let in_bytes = n.element(data) == U8;
     n.ensure(n.element(data).is_integer(), "only integer codes are supported")?;
     n.ensure([2, 4, 8].contains(&bits), "only 2, 4 and 8 bits are supported")?;
-    n.ensure(picked != blocked, "gathering along the axis of the blocks is not supported").map_err(crate::ImportError::unsupported)?;
+    n.ensure(picked != blocked, "gathering along the axis of the blocks is not supported")
+        .map_err(crate::ImportError::unsupported)?;
     n.ensure(!in_bytes || blocked == rank - 1, "codes in bytes must have their blocks last")?;
 
     // An index out of range gives zeros.
     let size = n.shape(data).swap_remove(picked);
-    let wide = n.make(v(indices).to(I64))?;
+    let wide = n.make(v(indices).convert(I64))?;
     let inside = n.make(v(wide).less(&size) & v(wide).greater_or_equal(-size.clone()))?;
-    let indices = n.make(v(inside).choose(wide, 0))?;
+    let indices = n.make(v(inside).select(wide, 0))?;
     let mut rows = |x: ValueId, holds_codes: bool| -> Result<ValueId> {
         let rows = n.make(v(x).gather(indices, picked))?;
         let mut shape = n.shape(rows);
         shape.last_mut().into_iter().for_each(|last| *last = &*last * (8 / bits));
         n.make(
             if holds_codes && in_bytes { unpacked(rows, bits).reshape(shape) } else { v(rows) }
-                .to(F32),
+                .convert(F32),
         )
     };
     let (codes, factors) = (rows(data, true)?, rows(scales, false)?);
@@ -177,7 +178,7 @@ pub fn gather_block_quantized(n: &mut Node) -> Outputs {
     let zero = zeros.map_or(v(usize::from(in_bytes) << (bits - 1)), for_each_code);
     let values = (v(codes) - zero) * for_each_code(factors);
     let inside = (picked + 1..rank).fold(v(inside), |flags, _| flags.insert_axis(-1));
-    n.give(inside.choose(values, 0).to(n.element(scales)))
+    n.give(inside.select(values, 0).convert(n.element(scales)))
 }
 
 /// The GGUF formats with blocks of 32 elements, and the bytes of a block.
@@ -203,28 +204,31 @@ pub fn dequantize_packed(n: &mut Node) -> Outputs {
         return n.give(zeros(to, shape));
     }
     let size = BLOCK_FORMATS.iter().find(|row| row.0 == format).map(|row| row.1);
-    let size = size.ok_or_else(|| n.error(format!("the format {format:?} is not supported")).unsupported())?;
+    let size = size
+        .ok_or_else(|| n.error(format!("the format {format:?} is not supported")).unsupported())?;
     let blocks = n.make(v(x).reshape([count / 32, size]))?;
     let bytes = |first: usize, count: usize| v(blocks).slice(1, first, count);
     let half = |first: usize| {
-        (bytes(first, 1).to(U16) | bytes(first + 1, 1).to(U16) << 8).bitcast(F16).to(F32)
+        (bytes(first, 1).convert(U16) | bytes(first + 1, 1).convert(U16) << 8)
+            .bitcast(F16)
+            .convert(F32)
     };
     let nibbles = concat(fields(n.make(bytes(size - 16, 16))?, 4), 1);
-    let mut with_fifth_bits = |nibbles: Formula| -> Result<Formula> {
+    let mut with_fifth_bits = |nibbles: Expr| -> Result<Expr> {
         let high = unpacked(n.make(bytes(size - 20, 4))?, 1).reshape([count / 32, 32]);
-        Ok((nibbles | high << 4).to(F32))
+        Ok((nibbles | high << 4).convert(F32))
     };
     let values = match format.trim_start_matches("gguf:") {
-        "q4_0" => (nibbles.to(F32) - 8) * half(0),
-        "q4_1" => nibbles.to(F32) * half(0) + half(2),
+        "q4_0" => (nibbles.convert(F32) - 8) * half(0),
+        "q4_1" => nibbles.convert(F32) * half(0) + half(2),
         "q5_0" => (with_fifth_bits(nibbles)? - 16) * half(0),
         "q5_1" => with_fifth_bits(nibbles)? * half(0) + half(2),
-        "iq4_nl" => v(Tensor::new([16], IQ4_LEVELS)?).to(F32).gather(nibbles, 0) * half(0),
+        "iq4_nl" => v(Tensor::new([16], IQ4_LEVELS)?).convert(F32).gather(nibbles, 0) * half(0),
         "mxfp4" => {
-            let levels = iota(16).to(U4).bitcast(F4E2M1).to(F32);
-            levels.gather(nibbles, 0) * bytes(0, 1).bitcast(F8E8M0).to(F32)
+            let levels = iota(16).convert(U4).bitcast(F4E2M1).convert(F32);
+            levels.gather(nibbles, 0) * bytes(0, 1).bitcast(F8E8M0).convert(F32)
         }
-        _ => bytes(size - 32, 32).bitcast(I8).to(F32) * half(0),
+        _ => bytes(size - 32, 32).bitcast(I8).convert(F32) * half(0),
     };
-    n.give(values.reshape(shape).to(to))
+    n.give(values.reshape(shape).convert(to))
 }

@@ -1,9 +1,9 @@
 //! Operators that cut, join or surround elements.
 
 use knok_run_ir::ElementType::F32;
+use knok_run_ir::expr::{Expr, iota, v};
 use knok_run_ir::{Dim, GraphBuilder, MAX_ELEMENTS, ValueId};
 
-use crate::formula::{Formula, iota, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 use crate::onnx::sizes::Entry;
@@ -78,8 +78,8 @@ fn backward_end(n: &mut Node, entry: &Entry, size: &Dim) -> Result<Dim> {
         Entry::Known(_) => position(n, entry, size),
         Entry::Data(..) => {
             // Some devices hold no constant as large as the greatest `i64`.
-            let is_open = v(entry).equals(i32::MAX) | v(entry).to(F32).equals(i64::MAX as f64);
-            let end = n.make(is_open.choose(-size.clone() - 1, entry))?;
+            let is_open = v(entry).equal(i32::MAX) | v(entry).convert(F32).equal(i64::MAX as f64);
+            let end = n.make(is_open.select(-size.clone() - 1, entry))?;
             position(n, &Entry::Data(end, 0), size)
         }
     }
@@ -89,8 +89,8 @@ fn backward_end(n: &mut Node, entry: &Entry, size: &Dim) -> Result<Dim> {
 fn position(n: &mut Node, entry: &Entry, size: &Dim) -> Result<Dim> {
     let Entry::Known(bound) = entry else {
         // It may be as low as -1, which is no size.
-        let place = v(entry).less(0).choose(v(entry) + size, entry);
-        return Ok(n.measure(place.at_least(-1).at_most(size) + 1)? - 1);
+        let place = v(entry).less(0).select(v(entry) + size, entry);
+        return Ok(n.measure(place.maximum(-1).minimum(size) + 1)? - 1);
     };
     // Exporters write the ends of an axis as the extremes of i64, which arithmetic would overflow.
     let bound = bound.minimum(2 * MAX_ELEMENTS).maximum(-2 * MAX_ELEMENTS);
@@ -124,7 +124,7 @@ pub fn pad(n: &mut Node) -> Outputs {
     n.ensure(amounts.len() == 2 * axes.len(), &rule)?;
     let value = match n.filled_input(2) {
         Some(value) => v(value).scalar(),
-        None => v(if n.opset < 11 { n.float_or("value", 0.0)? } else { 0.0 }).to(n.element(x)),
+        None => v(if n.opset < 11 { n.float_or("value", 0.0)? } else { 0.0 }).convert(n.element(x)),
     };
     let mut padding = vec![(Dim::from(0), Dim::from(0)); shape.len()];
     for (i, &axis) in axes.iter().enumerate() {
@@ -162,12 +162,12 @@ pub fn surround(
 }
 
 /// The elements of an axis of `size` that `places` outside it stand for.
-fn repeated(places: Formula, mode: &str, size: Dim) -> Formula {
+fn repeated(places: Expr, mode: &str, size: Dim) -> Expr {
     let period = if mode == "wrap" { size.maximum(1) } else { (&size * 2 - 2).maximum(1) };
     match mode {
-        "edge" => places.at_least(0).at_most(size - 1),
+        "edge" => places.maximum(0).minimum(size - 1),
         "wrap" => (places % &period + &period) % period,
-        _ => (places.abs() % &period).with(|place| v(place).at_most(v(period) - place)),
+        _ => (places.abs() % &period).with(|place| v(place).minimum(v(period) - place)),
     }
 }
 

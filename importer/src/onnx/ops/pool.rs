@@ -1,11 +1,11 @@
 //! Pools.
 
 use knok_run_ir::ElementType::{F32, F64, I64};
+use knok_run_ir::expr::{Expr, iota, v, zeros};
 use knok_run_ir::{Dim, Reduction, ValueId, WindowAxis, element_count, row_major_strides};
 
 use super::search::coordinates;
 use super::window::{declared_axes, positions_or_spare, tap_coordinates, window, window_axes};
-use crate::formula::{Formula, iota, v, zeros};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -61,7 +61,7 @@ impl Pool {
         (is_empty && self.extended.iter().zip(&spatial).all(fits)).then_some(shape)
     }
 
-    fn sums(&self, n: &mut Node, x: impl Into<Formula>) -> Result<ValueId> {
+    fn sums(&self, n: &mut Node, x: impl Into<Expr>) -> Result<ValueId> {
         let x = n.make(x)?;
         match self.empty_shape(n, x) {
             Some(shape) => n.make(zeros(n.element(x), shape)),
@@ -83,8 +83,8 @@ pub fn max_pool(n: &mut Node) -> Outputs {
     // A dilated window can hold only padding. ONNX Runtime gives it the lowest `f32` or `f64`.
     let may_miss = pool.extended.iter().any(|axis| axis.dilation > 1 && axis.is_padded());
     let result = n.make(match n.element(x) {
-        F32 if may_miss => v(greatest).at_least(f64::from(f32::MIN)),
-        F64 if may_miss => v(greatest).at_least(f64::MIN),
+        F32 if may_miss => v(greatest).maximum(f64::from(f32::MIN)),
+        F64 if may_miss => v(greatest).maximum(f64::MIN),
         _ => v(greatest),
     })?;
     if !n.wants_output(1) {
@@ -96,8 +96,8 @@ pub fn max_pool(n: &mut Node) -> Outputs {
     let (places, [_, windows]) = (n.make(positions_or_spare(&taps, &spatial))?, n.dims(taps[0])?);
     let values = n.make(v(x).reshape([&planes, &pixels]).padded(1, 0, 1, 0).gather(places, 1))?;
     let wins =
-        v(values).equals(v(greatest).reshape([&planes, &1.into(), &windows])) | v(values).is_nan();
-    let mut first = n.make(wins.choose(places, &pixels).reduce(Reduction::Min, [1], false))?;
+        v(values).equal(v(greatest).reshape([&planes, &1.into(), &windows])) | v(values).is_nan();
+    let mut first = n.make(wins.select(places, &pixels).reduce(Reduction::Min, [1], false))?;
     if column_major {
         let reversed: Vec<Dim> = spatial.iter().rev().cloned().collect();
         let parts =
@@ -131,7 +131,8 @@ pub fn average_pool(n: &mut Node) -> Outputs {
         }
     }
     let counts = if pool.extended.iter().any(WindowAxis::is_padded) {
-        let ones = v(1).to(n.element(x)).broadcast([1.into(), 1.into()].into_iter().chain(spatial));
+        let ones =
+            v(1).convert(n.element(x)).broadcast([1.into(), 1.into()].into_iter().chain(spatial));
         v(pool.sums(n, ones)?)
     } else {
         v(pool.sizes.iter().map(|&size| size as f64).product::<f64>())

@@ -1,11 +1,11 @@
 //! Linear quantisation, and quantised matmuls and convolutions.
 
 use knok_run_ir::ElementType::{self, F32, I32, U8};
+use knok_run_ir::expr::{Expr, iota, v};
 use knok_run_ir::{Reduction, ValueId};
 
 use super::cast::narrow_float;
 use super::conv::convolve;
-use crate::formula::{Formula, iota, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -22,9 +22,9 @@ impl Granularity {
     }
 
     /// A scale or zero point, as `element` and so that it broadcasts to `x`.
-    fn spread(&self, n: &mut Node, parameter: ValueId, element: ElementType) -> Result<Formula> {
+    fn spread(&self, n: &mut Node, parameter: ValueId, element: ElementType) -> Result<Expr> {
         let (own, shape) = (n.ty(parameter), n.shape(self.x));
-        let parameter = v(parameter).to(element);
+        let parameter = v(parameter).convert(element);
         if own.count().is(1) {
             return Ok(parameter.scalar());
         }
@@ -37,9 +37,14 @@ impl Granularity {
 }
 
 /// The codes of `x`, in the type `to` of the zero point. The 8-bit floats are not rounded to integers.
-fn to_codes(x: Formula, [scale, zero]: [Formula; 2], [wide, to]: [ElementType; 2], saturate: bool) -> Formula {
+fn to_codes(
+    x: Expr,
+    [scale, zero]: [Expr; 2],
+    [wide, to]: [ElementType; 2],
+    saturate: bool,
+) -> Expr {
     match to.is_float() {
-        true => narrow_float((x / scale).to(wide) + zero.to(wide), to, saturate),
+        true => narrow_float((x / scale).convert(wide) + zero.convert(wide), to, saturate),
         false => x.quantize(scale, zero),
     }
 }
@@ -51,10 +56,13 @@ pub fn quantize(n: &mut Node) -> Outputs {
     let usual = Some(n.element(scale)).filter(|element| element.is_float() && !element.is_narrow());
     let (precision, granularity) =
         (n.element_type("precision")?.or(usual).unwrap_or(F32), Granularity::read(n, x)?);
-    n.ensure(zero.is_none_or(|zero| n.element(zero) == to), "the zero point must have the output's type")?;
-    let zero = zero.map_or(Ok(v(0).to(to)), |zero| granularity.spread(n, zero, to))?;
+    n.ensure(
+        zero.is_none_or(|zero| n.element(zero) == to),
+        "the zero point must have the output's type",
+    )?;
+    let zero = zero.map_or(Ok(v(0).convert(to)), |zero| granularity.spread(n, zero, to))?;
     let parameters = [granularity.spread(n, scale, precision)?, zero];
-    n.give(to_codes(v(x).to(precision), parameters, [precision.accumulator(), to], saturate))
+    n.give(to_codes(v(x).convert(precision), parameters, [precision.accumulator(), to], saturate))
 }
 
 pub fn dequantize(n: &mut Node) -> Outputs {
@@ -64,21 +72,21 @@ pub fn dequantize(n: &mut Node) -> Outputs {
         (n.element_type("output_dtype")?.or(usual).unwrap_or(F32), Granularity::read(n, x)?);
     let zero = n.optional_input(2).map(|zero| granularity.spread(n, zero, n.element(zero)));
     let values = v(x).dequantize(granularity.spread(n, scale, F32)?, zero.unwrap_or(Ok(v(0)))?);
-    n.give(values.to(to))
+    n.give(values.convert(to))
 }
 
 pub fn dynamic_quantize(n: &mut Node) -> Outputs {
     let x = n.input(0)?;
     let extreme = |reduction| v(x).flat().reduce(reduction, [0], false);
-    let low = n.make(extreme(Reduction::Min).at_most(0))?;
-    let range = extreme(Reduction::Max).at_least(0) - low;
-    let scale = n.make(range.with(|range| v(range).equals(0).choose(1, v(range) / 255)))?;
-    let zero = n.make((-v(low) / scale).round().to(U8))?;
+    let low = n.make(extreme(Reduction::Min).minimum(0))?;
+    let range = extreme(Reduction::Max).maximum(0) - low;
+    let scale = n.make(range.with(|range| v(range).equal(0).select(1, v(range) / 255)))?;
+    let zero = n.make((-v(low) / scale).round().convert(U8))?;
     Ok(vec![n.make(v(x).quantize(scale, zero))?, scale, zero])
 }
 
 /// A parameter for the rows of a matrix.
-fn by_row(n: &Node, parameter: ValueId) -> Formula {
+fn by_row(n: &Node, parameter: ValueId) -> Expr {
     if n.ty(parameter).rank() == 1 && !n.ty(parameter).count().is(1) {
         v(parameter).insert_axis(1)
     } else {
@@ -86,7 +94,7 @@ fn by_row(n: &Node, parameter: ValueId) -> Formula {
     }
 }
 
-fn by_column(n: &Node, parameter: ValueId) -> Formula {
+fn by_column(n: &Node, parameter: ValueId) -> Expr {
     if n.ty(parameter).count().is(1) { v(parameter).scalar() } else { v(parameter) }
 }
 
@@ -94,14 +102,14 @@ fn by_column(n: &Node, parameter: ValueId) -> Formula {
 fn centred(
     n: &mut Node,
     [position, zero]: [usize; 2],
-    shaped: &dyn Fn(&Node, ValueId) -> Formula,
+    shaped: &dyn Fn(&Node, ValueId) -> Expr,
 ) -> Result<ValueId> {
     let (x, zero) = (n.input(position)?, n.optional_input(zero));
     let wide = if n.element(x).is_float() { F32 } else { I32 };
-    n.make(v(x).dequantize(v(1).to(wide), zero.map_or(v(0), |zero| shaped(n, zero))))
+    n.make(v(x).dequantize(v(1).convert(wide), zero.map_or(v(0), |zero| shaped(n, zero))))
 }
 
-fn integer_product(n: &mut Node, left: [usize; 2], right: [usize; 2]) -> Result<Formula> {
+fn integer_product(n: &mut Node, left: [usize; 2], right: [usize; 2]) -> Result<Expr> {
     Ok(v(centred(n, left, &by_row)?).matmul(centred(n, right, &by_column)?))
 }
 
@@ -117,10 +125,11 @@ fn integer_convolution(
 }
 
 /// Requantises accumulators whose scale is the product of two, by the inputs 6 and 7.
-fn requantize(n: &mut Node, sums: Formula, [first, second]: [Formula; 2]) -> Outputs {
+fn requantize(n: &mut Node, sums: Expr, [first, second]: [Expr; 2]) -> Outputs {
     let (scale, zero) = (n.input(6)?, n.input(7)?);
     // One multiplier, as in ONNX Runtime. A separate division would round differently.
-    let steps = sums.dequantize(first.to(F32) * second.to(F32) / by_row(n, scale).to(F32), 0);
+    let steps = sums
+        .dequantize(first.convert(F32) * second.convert(F32) / by_row(n, scale).convert(F32), 0);
     let codes = to_codes(steps, [v(1), by_row(n, zero)], [F32, n.element(zero)], true);
     n.give(codes)
 }

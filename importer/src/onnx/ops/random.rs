@@ -1,9 +1,9 @@
 //! Operators that draw random numbers.
 
 use knok_run_ir::ElementType::{self, Bool, F32, I32};
+use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{BinaryOp, Dim};
 
-use crate::formula::{Formula, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 use crate::random;
@@ -13,7 +13,7 @@ fn key(n: &Node, seed: Option<f64>) -> u64 {
     seed.map_or(n.translation.nodes_translated as u64 | 1 << 63, f64::to_bits)
 }
 
-fn uniform(n: &Node, seed: Option<f64>, shape: &[Dim], element: ElementType) -> Formula {
+fn uniform(n: &Node, seed: Option<f64>, shape: &[Dim], element: ElementType) -> Expr {
     random::uniform(key(n, seed), n.translation.rounds.clone(), shape, element)
 }
 
@@ -38,7 +38,7 @@ pub fn random_uniform(n: &mut Node) -> Outputs {
     let (low, high) = (n.float_or("low", 0.0)?, n.float_or("high", 1.0)?);
     n.ensure(element.is_float(), "the result must be floats")?;
     let numbers = uniform(n, seed, &shape, element) * (high - low) + low;
-    n.give(numbers.to(element))
+    n.give(numbers.convert(element))
 }
 
 pub fn random_normal(n: &mut Node) -> Outputs {
@@ -46,13 +46,13 @@ pub fn random_normal(n: &mut Node) -> Outputs {
     let (mean, scale) = (n.float_or("mean", 0.0)?, n.float_or("scale", 1.0)?);
     n.ensure(element.is_float(), "the result must be floats")?;
     let numbers = random::normal(key(n, seed), n.translation.rounds.clone(), &shape, element);
-    n.give((numbers * scale + mean).to(element))
+    n.give((numbers * scale + mean).convert(element))
 }
 
 pub fn bernoulli(n: &mut Node) -> Outputs {
     let (chances, (element, shape), seed) = (n.wide_input(0)?, wanted(n)?, seed(n)?);
     let numbers = uniform(n, seed, &shape, n.element(chances));
-    n.give(numbers.less(chances).to(element))
+    n.give(numbers.less(chances).convert(element))
 }
 
 pub fn multinomial(n: &mut Node) -> Outputs {
@@ -61,7 +61,7 @@ pub fn multinomial(n: &mut Node) -> Outputs {
     let bounds = n.make(v(scores).softmax(1).cumulate(BinaryOp::Add, 1).insert_axis(1))?;
     let total = v(bounds).reduce(knok_run_ir::Reduction::Max, [2], true);
     let numbers = uniform(n, seed, &[batch, count.into(), 1.into()], n.element(scores)) * total;
-    n.give(v(bounds).less_or_equal(numbers).to(element).sum([2]))
+    n.give(v(bounds).less_or_equal(numbers).convert(element).sum([2]))
 }
 
 pub fn dropout(n: &mut Node) -> Outputs {
@@ -71,15 +71,17 @@ pub fn dropout(n: &mut Node) -> Outputs {
         n.translation.known.constant(n.b, flag).is_some_and(|flag| flag.as_bytes() == [0])
     };
     let Some(training) = n.optional_input(2).filter(|&flag| !is_off(n, flag)) else {
-        let kept = v(1).to(if n.opset < 10 { n.element(x) } else { Bool });
+        let kept = v(1).convert(if n.opset < 10 { n.element(x) } else { Bool });
         return Ok(vec![x, n.make(kept.broadcast(n.shape(x)))?]);
     };
     let wide = n.element(x).accumulator();
     let ratio = n.make(
-        v(training).scalar().choose(ratio.map_or(v(0.5), |ratio| v(ratio).scalar()).to(wide), 0),
+        v(training)
+            .scalar()
+            .select(ratio.map_or(v(0.5), |ratio| v(ratio).scalar()).convert(wide), 0),
     )?;
     let numbers = uniform(n, seed.map(|seed| seed as f64), &n.shape(x), wide);
     let kept = n.make(numbers.greater_or_equal(ratio))?;
-    Ok([n.give_like_input([v(kept).choose(v(x).to(wide) / (v(1) - ratio), 0)])?, vec![kept]]
+    Ok([n.give_like_input([v(kept).select(v(x).convert(wide) / (v(1) - ratio), 0)])?, vec![kept]]
         .concat())
 }

@@ -1,12 +1,12 @@
 //! `RNN`, `GRU` and `LSTM`.
 
 use knok_run_ir::ElementType::I64;
+use knok_run_ir::expr::{Expr, iota, stack, v, zeros};
 use knok_run_ir::{Dim, ValueId};
 
 use super::activation::{ramp, sloped, softplus, softsign};
 use super::gather::checked_count;
 use super::iterate::{Round, scan};
-use crate::formula::{Formula, iota, stack, v, zeros};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -30,20 +30,20 @@ impl Cell {
 
 const PARAMETERS: [&str; 2] = ["activation_alpha", "activation_beta"];
 
-type Function = fn(ValueId, f64, f64) -> Formula;
+type Function = fn(ValueId, f64, f64) -> Expr;
 
 /// Name, defaults of the alpha and beta that it takes, and function. The defaults are ONNX Runtime's,
 /// and a parameter has none where ONNX Runtime's would make the function a constant.
 #[rustfmt::skip]
 const ACTIVATIONS: &[(&str, &[Option<f32>], Function)] = &[
-    ("relu", &[], |x, _, _| v(x).at_least(0)),
+    ("relu", &[], |x, _, _| v(x).maximum(0)),
     ("tanh", &[], |x, _, _| v(x).tanh()),
     ("sigmoid", &[], |x, _, _| v(x).sigmoid()),
     ("softsign", &[], |x, _, _| softsign(x)),
     ("softplus", &[], |x, _, _| softplus(x)),
     ("leakyrelu", &[Some(0.01)], |x, alpha, _| sloped(x, alpha)),
-    ("thresholdedrelu", &[Some(0.0)], |x, alpha, _| v(x).greater(alpha).choose(x, 0)),
-    ("elu", &[Some(1.0)], |x, alpha, _| v(x).less(0).choose(v(x).expm1() * alpha, x)),
+    ("thresholdedrelu", &[Some(0.0)], |x, alpha, _| v(x).greater(alpha).select(x, 0)),
+    ("elu", &[Some(1.0)], |x, alpha, _| v(x).less(0).select(v(x).expm1() * alpha, x)),
     ("affine", &[None, Some(0.0)], |x, alpha, beta| v(x) * alpha + beta),
     ("scaledtanh", &[None, None], |x, alpha, beta| (v(x) * beta).tanh() * alpha),
     ("hardsigmoid", &[Some(0.2), Some(0.5)], ramp),
@@ -56,7 +56,7 @@ struct Activation {
 }
 
 impl Activation {
-    fn of(self, x: Formula) -> Formula {
+    fn of(self, x: Expr) -> Expr {
         x.with(move |x| (self.function)(x, self.parameters[0], self.parameters[1]))
     }
 }
@@ -130,11 +130,13 @@ pub fn recurrent(n: &mut Node, cell: Cell) -> Outputs {
     let mut results = Vec::new();
     for (direction, &reverse) in directions.iter().enumerate() {
         let mut own = |position: usize, axis: i32| {
-            n.optional_input(position).map(|all| v(all).to(element).pick(axis, direction))
+            n.optional_input(position).map(|all| v(all).convert(element).pick(axis, direction))
         };
         let state: Vec<_> = states
             .clone()
-            .map(|i| own(i, 1 - batch_axis).unwrap_or(v(0).to(element)).broadcast([&batch, &size]))
+            .map(|i| {
+                own(i, 1 - batch_axis).unwrap_or(v(0).convert(element)).broadcast([&batch, &size])
+            })
             .collect();
         let (biases, peepholes) = (
             own(3, 0).unwrap_or(zeros(element, [&width * 2])),
@@ -151,7 +153,7 @@ pub fn recurrent(n: &mut Node, cell: Cell) -> Outputs {
             clip,
             variant,
         };
-        let directed = |x: Formula| if reverse { x.reversed(0) } else { x };
+        let directed = |x: Expr| if reverse { x.reversed(0) } else { x };
         let inputs =
             v(x).matmul(v(weights).pick(0, direction).transpose([1, 0])) + v(biases).pick(0, 0);
         let scanned = [inputs]
@@ -165,7 +167,7 @@ pub fn recurrent(n: &mut Node, cell: Cell) -> Outputs {
         for last in end.state {
             // A sequence of length 0 ends in zeros, and not in its initial state.
             let length = lengths.map_or(v(&steps), |lengths| v(lengths).insert_axis(1));
-            outputs.push(n.make(length.to(I64).greater(0).choose(last, 0))?);
+            outputs.push(n.make(length.convert(I64).greater(0).select(last, 0))?);
         }
         results.push(outputs);
     }
@@ -182,25 +184,25 @@ impl Layer<'_> {
     fn round(&self, n: &mut Node, row: &[ValueId], state: &[ValueId]) -> Result<Round> {
         let mut next = self.step(n, row[0], state)?;
         let Some(&running) = row.get(1) else { return Ok(Round::new(next.clone(), vec![next[0]])) };
-        let output = n.give(v(running).choose(next[0], 0))?;
+        let output = n.give(v(running).select(next[0], 0))?;
         for (new, &old) in next.iter_mut().zip(state) {
-            *new = n.make(v(running).choose(*new, old))?;
+            *new = n.make(v(running).select(*new, old))?;
         }
         Ok(Round::new(next, output))
     }
 
-    fn gates(&self, all: ValueId, first: usize, count: usize) -> Formula {
+    fn gates(&self, all: ValueId, first: usize, count: usize) -> Expr {
         v(all).slice(-1, &self.size * first, &self.size * count)
     }
 
-    fn recurrent_part(&self, hidden: Formula, first: usize, count: usize) -> Formula {
+    fn recurrent_part(&self, hidden: Expr, first: usize, count: usize) -> Expr {
         hidden.matmul(self.gates(self.recurrence, first, count))
             + self.gates(self.recurrence_bias, first, count)
     }
 
-    fn activated(&self, which: usize, x: Formula) -> Formula {
+    fn activated(&self, which: usize, x: Expr) -> Expr {
         self.activations[which]
-            .of(self.clip.into_iter().fold(x, |x, clip| x.at_least(-clip).at_most(clip)))
+            .of(self.clip.into_iter().fold(x, |x, clip| x.maximum(-clip).minimum(clip)))
     }
 
     fn step(&self, n: &mut Node, input: ValueId, state: &[ValueId]) -> Outputs {

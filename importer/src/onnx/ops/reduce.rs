@@ -1,10 +1,10 @@
 //! Reductions, and their running forms.
 
+use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{Reduction, ValueId};
 
 use super::elementwise::float_input;
 use super::iterate::{Round, scan};
-use crate::formula::{Formula, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -22,7 +22,7 @@ impl Axes {
         Ok(Self(axes, n.flag("keepdims", true)?))
     }
 
-    fn reduce(&self, reduction: Reduction, x: Formula) -> Formula {
+    fn reduce(&self, reduction: Reduction, x: Expr) -> Expr {
         x.reduce(reduction, self.0.clone(), self.1)
     }
 }
@@ -37,7 +37,7 @@ pub fn plain(n: &mut Node, reduction: Reduction, axes_input_since: i64) -> Outpu
 }
 
 /// The sum of a function of the elements.
-pub fn sum_of(n: &mut Node, term: fn(Formula) -> Formula) -> Outputs {
+pub fn sum_of(n: &mut Node, term: fn(Expr) -> Expr) -> Outputs {
     let x = n.wide_input(0)?;
     let axes = Axes::read(n, x, 18)?;
     n.give_like_input([axes.reduce(Reduction::Sum, term(v(x)))])
@@ -59,7 +59,7 @@ pub fn log_sum_exp(n: &mut Node) -> Outputs {
     let x = float_input(n)?;
     let axes = Axes::read(n, x, 18)?;
     let greatest = v(x).reduce(Reduction::Max, axes.0.clone(), true);
-    let shift = n.make(greatest.with(|x| v(x).abs().less(f64::INFINITY).choose(x, 0)))?;
+    let shift = n.make(greatest.with(|x| v(x).abs().less(f64::INFINITY).select(x, 0)))?;
     let sum = n.make(axes.reduce(Reduction::Sum, (v(x) - shift).exp()))?;
     n.give_like_input([v(sum).log() + v(shift).reshape(n.shape(sum))])
 }
@@ -79,7 +79,7 @@ pub fn cumulative(n: &mut Node, reduction: Reduction) -> Outputs {
     let (x, axis) = (n.input(0)?, n.input(1)?);
     let axis = n.exact_int("its axis", axis)? as isize;
     let reverse = n.flag("reverse", false)?;
-    let directed = |x: Formula| if reverse { x.reversed(axis) } else { x };
+    let directed = |x: Expr| if reverse { x.reversed(axis) } else { x };
     let mut terms = directed(v(x));
     if n.flag("exclusive", false)? {
         terms = terms.padded(axis, 1, -1, reduction.identity(n.element(x)));
@@ -91,12 +91,13 @@ pub fn log_cum_sum_exp(n: &mut Node) -> Outputs {
     let x = n.wide_input(0)?;
     let axis = n.axis_of(x, 0)?;
     let terms = n.make(v(x).move_axis(axis, 0))?;
-    let nothing = n.make(v(f64::NEG_INFINITY).to(n.element(x)).broadcast(&n.shape(terms)[1..]))?;
+    let nothing =
+        n.make(v(f64::NEG_INFINITY).convert(n.element(x)).broadcast(&n.shape(terms)[1..]))?;
     let end = scan(n, &[terms], &[nothing], &|n, term, so_far| {
         let (a, b) = (term[0], so_far[0]);
         // Equal infinities have no difference.
-        let gap = v(a).equals(b).choose(0, (v(a) - b).abs());
-        let sum = n.make(v(a).at_least(b) + (-gap).exp().log1p())?;
+        let gap = v(a).equal(b).select(0, (v(a) - b).abs());
+        let sum = n.make(v(a).maximum(b) + (-gap).exp().log1p())?;
         Ok(Round::new(vec![sum], vec![sum]))
     })?;
     n.give_like_input([v(end.rows[0]).move_axis(0, axis)])

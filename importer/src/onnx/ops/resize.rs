@@ -1,11 +1,11 @@
 //! `Resize` and `Upsample`, one axis at a time.
 
 use knok_run_ir::ElementType::{F32, I64};
+use knok_run_ir::expr::{Expr, iota, v};
 use knok_run_ir::{Dim, Reduction, ValueId};
 
 use super::parts::distinct_axes;
 use super::sample::{Filter, Taps};
-use crate::formula::{Formula, iota, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -79,7 +79,7 @@ pub fn resize(n: &mut Node) -> Outputs {
     let mut x = if method.filter.is_none() {
         input
     } else {
-        n.make(v(input).to(if element.is_float() { element.accumulator() } else { F32 }))?
+        n.make(v(input).convert(if element.is_float() { element.accumulator() } else { F32 }))?
     };
     for axis in axes {
         let unscaled = axis.old == axis.new && axis.scale.is_none_or(|scale| scale == 1.0);
@@ -98,7 +98,7 @@ fn keeps_shape(n: &mut Node, axes: &[Axis]) -> Result<Option<ValueId>> {
         let is_slight = axis.scale.is_some_and(|scale| (1.0..2.0).contains(&scale));
         is_slight && axis.region.is_none() && (&axis.new - &axis.old).as_usize().unwrap_or(0) == 0
     };
-    let all_stay = axes.iter().fold(v(true), |all, axis| all & v(&axis.new).equals(&axis.old));
+    let all_stay = axes.iter().fold(v(true), |all, axis| all & v(&axis.new).equal(&axis.old));
     axes.iter().all(may_stay).then(|| n.make(all_stay)).transpose()
 }
 
@@ -131,8 +131,8 @@ fn axes(n: &mut Node, x: ValueId, method: &Method) -> Result<Vec<Axis>> {
     let region = region.filter(|_| method.coordinates == "tf_crop_and_resize");
     let mut axes = Vec::new();
     for (i, (new, scale)) in targets.into_iter().enumerate() {
-        let ends =
-            region.map(|all| [i, i + old.len()].map(|place| n.make(v(all).pick(0, place).to(F32))));
+        let ends = region
+            .map(|all| [i, i + old.len()].map(|place| n.make(v(all).pick(0, place).convert(F32))));
         let region = ends.map(|[start, end]| -> Result<_> { Ok([start?, end?]) }).transpose()?;
         axes.push(Axis { position: positions[i], old: old[i].clone(), new, scale, region });
     }
@@ -146,7 +146,7 @@ fn scaled(n: &mut Node, size: &Dim, scale: f32, extra: f32) -> Result<Dim> {
     if size.as_constant().is_none() && (scale * PARTS).fract() == 0.0 {
         return Ok((size * (scale * PARTS) as i64 + (extra * PARTS) as i64).floor_div(PARTS as i64));
     }
-    n.size("its shape", (v(size).to(F32) * f64::from(scale) + f64::from(extra)).floor())
+    n.size("its shape", (v(size).convert(F32) * f64::from(scale) + f64::from(extra)).floor())
 }
 
 fn fitted(
@@ -172,25 +172,27 @@ fn ratio(n: &Node, old: &Dim, new: &Dim) -> Result<f32> {
 }
 
 impl Axis {
-    fn scale(&self) -> Formula {
-        self.scale
-            .map_or_else(|| v(&self.new).to(F32) / &self.old, |scale| v(f64::from(scale)).to(F32))
+    fn scale(&self) -> Expr {
+        self.scale.map_or_else(
+            || v(&self.new).convert(F32) / &self.old,
+            |scale| v(f64::from(scale)).convert(F32),
+        )
     }
 
     /// Where in the old axis each new pixel lies.
-    fn sources(&self, mode: &str) -> Formula {
+    fn sources(&self, mode: &str) -> Expr {
         let (places, last, steps) =
-            (iota(&self.new).to(F32), &self.old - 1, (&self.new - 1).maximum(1));
-        let several = v(&self.new).to(I64).greater(1);
+            (iota(&self.new).convert(F32), &self.old - 1, (&self.new - 1).maximum(1));
+        let several = v(&self.new).convert(I64).greater(1);
         match (mode, self.region) {
             (_, Some([start, end])) => {
                 let spread = v(start) * &last + places * (v(end) - start) * &last / steps;
-                several.choose(spread, (v(start) + end) * 0.5 * last)
+                several.select(spread, (v(start) + end) * 0.5 * last)
             }
             ("align_corners" | "tf_crop_and_resize", _) => places * last / steps,
             ("asymmetric", _) => places / self.scale(),
             ("tf_half_pixel_for_nn", _) => (places + 0.5) / self.scale(),
-            ("pytorch_half_pixel", _) => several.choose(self.sources("half_pixel"), 0),
+            ("pytorch_half_pixel", _) => several.select(self.sources("half_pixel"), 0),
             ("half_pixel_symmetric", _) => {
                 let shift = (v(1) - v(&self.new) / (self.scale() * &self.old)) * &self.old * 0.5;
                 shift + (places + 0.5) / self.scale() - 0.5
@@ -209,7 +211,7 @@ fn resize_axis(
 ) -> Result<ValueId> {
     let mut sources = axis.sources(method.coordinates);
     if let Some(keeps_shape) = keeps_shape {
-        sources = v(keeps_shape).choose(iota(&axis.new).to(F32), sources);
+        sources = v(keeps_shape).select(iota(&axis.new).convert(F32), sources);
     }
     let (sources, rank) = (n.make(sources)?, n.ty(x).rank());
     let resized = match method.filter {
@@ -220,16 +222,16 @@ fn resize_axis(
                 "round_prefer_ceil" => (v(sources) + 0.5).floor(),
                 "floor" => v(sources).floor(),
                 "ceil" => v(sources).ceil(),
-                _ => axis.scale().less(1).choose(v(sources).ceil(), v(sources).floor()),
+                _ => axis.scale().less(1).select(v(sources).ceil(), v(sources).floor()),
             };
-            v(x).gather(places.to(I64).at_least(0).at_most(&axis.old - 1), axis.position)
+            v(x).gather(places.convert(I64).maximum(0).minimum(&axis.old - 1), axis.position)
         }
     };
     if axis.region.is_none() {
         return n.make(resized);
     }
     let outside = v(sources).less(0) | v(sources).greater(&axis.old - 1);
-    n.make(outside.along(axis.position, rank).choose(method.fill, resized))
+    n.make(outside.along(axis.position, rank).select(method.fill, resized))
 }
 
 fn filtered(
@@ -239,7 +241,7 @@ fn filtered(
     sources: ValueId,
     filter: Filter,
     method: &Method,
-) -> Result<Formula> {
+) -> Result<Expr> {
     let widening = match axis.scale {
         _ if !method.antialias => 1.0,
         Some(scale) => scale,
@@ -254,7 +256,8 @@ fn filtered(
     if method.exclude_outside || method.antialias {
         weights = weights / v(taps.weights).reduce(Reduction::Sum, [1], true);
     }
-    let (indices, weights) = (n.make(taps.indices(&axis.old))?, n.make(weights.to(n.element(x)))?);
+    let (indices, weights) =
+        (n.make(taps.indices(&axis.old))?, n.make(weights.convert(n.element(x)))?);
     let (position, rank, [_, count]) = (axis.position, n.ty(x).rank(), n.dims(indices)?);
     let term = |tap: usize| {
         v(x).gather(v(indices).pick(1, tap), position)

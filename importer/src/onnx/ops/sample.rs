@@ -1,10 +1,10 @@
 //! Reading an image between its pixels.
 
 use knok_run_ir::ElementType::I64;
+use knok_run_ir::expr::{Expr, iota, stack, v};
 use knok_run_ir::{Dim, ValueId, element_count};
 
 use super::gather::checked;
-use crate::formula::{Formula, iota, stack, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -32,11 +32,11 @@ impl Filter {
         if matches!(self, Self::Linear) { 1.0 } else { 2.0 }
     }
 
-    fn weight(self, d: ValueId) -> Formula {
-        let Self::Cubic(a) = self else { return (v(1) - d).at_least(0) };
+    fn weight(self, d: ValueId) -> Expr {
+        let Self::Cubic(a) = self else { return (v(1) - d).maximum(0) };
         let (near, far) =
             ((v(d) * (a + 2.0) - (a + 3.0)) * d * d + 1, (((v(d) - 5) * d + 8) * d - 4) * a);
-        v(d).less_or_equal(1).choose(near, v(d).greater_or_equal(2).choose(0, far))
+        v(d).less_or_equal(1).select(near, v(d).greater_or_equal(2).select(0, far))
     }
 }
 
@@ -44,42 +44,37 @@ impl Taps {
     /// The pixels around `centres`. A `scale` below one widens the filter.
     pub fn around(
         n: &mut Node,
-        centres: impl Into<Formula>,
+        centres: impl Into<Expr>,
         filter: Filter,
         scale: f64,
     ) -> Result<Self> {
         let (centres, reach) =
             (n.make(v(centres).insert_axis(-1))?, (filter.radius() / scale).ceil());
-        let offsets = iota((2.0 * reach) as usize).to(n.element(centres)) + (1.0 - reach);
+        let offsets = iota((2.0 * reach) as usize).convert(n.element(centres)) + (1.0 - reach);
         let places = n.make(v(centres).floor() + offsets)?;
         let distances = n.make((v(places) - centres).abs() * scale)?;
         Ok(Self { places, weights: n.make(filter.weight(distances))? })
     }
 
-    pub fn linear(n: &mut Node, centres: impl Into<Formula>) -> Result<Self> {
+    pub fn linear(n: &mut Node, centres: impl Into<Expr>) -> Result<Self> {
         Self::around(n, centres, Filter::Linear, 1.0)
     }
 
     /// Gives no weight to pixels outside an axis of `size`.
     pub fn zero_outside(self, n: &mut Node, size: &Dim) -> Result<Self> {
         let outside = v(self.places).less(0) | v(self.places).greater_or_equal(size);
-        Ok(Self { weights: n.make(outside.choose(0, self.weights))?, ..self })
+        Ok(Self { weights: n.make(outside.select(0, self.weights))?, ..self })
     }
 
     /// The nearest pixels inside an axis of `size`.
-    pub fn indices(self, size: &Dim) -> Formula {
-        v(self.places).to(I64).at_least(0).at_most(size - 1)
+    pub fn indices(self, size: &Dim) -> Expr {
+        v(self.places).convert(I64).maximum(0).minimum(size - 1)
     }
 }
 
 /// The weighted pixels of `x` that make up each sample, as `[samples.., channels]` for each
 /// combination of taps. `images` and the taps of each axis broadcast to the samples.
-pub fn weighted_pixels(
-    n: &mut Node,
-    x: ValueId,
-    images: Formula,
-    taps: &[Taps],
-) -> Result<Vec<Formula>> {
+pub fn weighted_pixels(n: &mut Node, x: ValueId, images: Expr, taps: &[Taps]) -> Result<Vec<Expr>> {
     let (batch, channels, spatial) = n.image(x)?;
     let rows =
         n.make(v(x).move_axis(1, -1).reshape([&batch * element_count(&spatial), channels]))?;
@@ -102,13 +97,13 @@ pub fn weighted_pixels(
     let weighted = |(row, weight): (ValueId, ValueId)| {
         v(weight)
             .insert_axis(-1)
-            .with(move |weight| v(weight).equals(0).choose(0, v(rows).gather(row, 0) * weight))
+            .with(move |weight| v(weight).equal(0).select(0, v(rows).gather(row, 0) * weight))
     };
     Ok(corners.into_iter().map(weighted).collect())
 }
 
 /// The sum of the [`weighted_pixels`].
-pub fn sample(n: &mut Node, x: ValueId, images: Formula, taps: &[Taps]) -> Result<Formula> {
+pub fn sample(n: &mut Node, x: ValueId, images: Expr, taps: &[Taps]) -> Result<Expr> {
     Ok(weighted_pixels(n, x, images, taps)?
         .into_iter()
         .reduce(|sum, pixel| sum + pixel)
@@ -128,17 +123,20 @@ pub fn grid_sample(n: &mut Node) -> Outputs {
 
     let mut taps = Vec::new();
     for (axis, size) in spatial.iter().enumerate() {
-        let unit = v(grid).pick(-1, rank - 1 - axis).to(n.element(x)) + 1;
+        let unit = v(grid).pick(-1, rank - 1 - axis).convert(n.element(x)) + 1;
         let centres = if aligned { unit * 0.5 * (size - 1) } else { (unit * size - 1) * 0.5 };
-        let inside = |places: Formula| match padding {
-            "border" => places.at_least(0).at_most(size - 1),
+        let inside = |places: Expr| match padding {
+            "border" => places.maximum(0).minimum(size - 1),
             "reflection" => reflected(places, size.clone(), aligned),
             _ => places,
         };
         let around = match mode {
             "nearest" => {
                 let places = n.make(centres.round().insert_axis(-1))?;
-                Taps { places, weights: n.make(v(1).to(n.element(x)).broadcast(n.shape(places)))? }
+                Taps {
+                    places,
+                    weights: n.make(v(1).convert(n.element(x)).broadcast(n.shape(places)))?,
+                }
             }
             "cubic" | "bicubic" => Taps::around(n, centres, Filter::Cubic(-0.75), 1.0)?,
             _ => Taps::linear(n, inside(centres))?,
@@ -152,11 +150,11 @@ pub fn grid_sample(n: &mut Node) -> Outputs {
 }
 
 /// Mirrors at the centres of the outer pixels if `aligned`, and otherwise at their edges.
-fn reflected(places: Formula, size: Dim, aligned: bool) -> Formula {
+fn reflected(places: Expr, size: Dim, aligned: bool) -> Expr {
     let (edge, period) = if aligned { (0.0, (&size * 2 - 2).maximum(1)) } else { (0.5, &size * 2) };
     let folded =
-        ((places + edge).abs() % &period).with(|place| v(place).at_most(v(period) - place));
-    (folded - edge).at_least(0).at_most(size - 1)
+        ((places + edge).abs() % &period).with(|place| v(place).minimum(v(period) - place));
+    (folded - edge).maximum(0).minimum(size - 1)
 }
 
 pub fn affine_grid(n: &mut Node) -> Outputs {
@@ -167,11 +165,11 @@ pub fn affine_grid(n: &mut Node) -> Outputs {
     let spatial = size.get(2..).filter(|spatial| rank == spatial.len());
     let spatial = spatial.ok_or_else(|| n.error("the size does not fit the matrices"))?;
     let along = |(axis, size): (usize, &Dim)| {
-        let twice = iota(size).to(element) * 2;
+        let twice = iota(size).convert(element) * 2;
         let unit = if aligned { twice / (size - 1).maximum(1) } else { (twice + 1) / size };
         (unit - 1).along(axis, spatial.len()).broadcast(spatial).flat()
     };
-    let ones = v(1).to(element).broadcast([element_count(spatial)]);
+    let ones = v(1).convert(element).broadcast([element_count(spatial)]);
     let points = stack(spatial.iter().enumerate().rev().map(along).chain([ones]), 1);
     let grid = points.matmul(v(theta).transpose([0, 2, 1]));
     n.give_like_input([grid.reshape([&[batch], spatial, &[rank.into()]].concat())])

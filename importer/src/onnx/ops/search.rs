@@ -1,43 +1,26 @@
 //! Operators that find elements: by their order, or by a condition.
 
 use knok_run_ir::ElementType::{Bool, I64};
+use knok_run_ir::expr::{Expr, iota, stack, v, zeros};
 use knok_run_ir::{BinaryOp, Dim, Reduction, ValueId, element_count, row_major_strides};
 
 use super::gather::take_along;
 use super::iterate::{Round, scan};
-use crate::formula::{Formula, iota, stack, v, zeros};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
-
-/// The first or last position of the least or greatest element along `axis`, which is kept. A NaN
-/// wins.
-pub fn extreme_position(
-    n: &Node,
-    x: ValueId,
-    extreme: Reduction,
-    axis: usize,
-    last: bool,
-) -> Formula {
-    let shape = n.shape(x);
-    let wins = v(x).equals(v(x).reduce(extreme, [axis], true)) | v(x).is_nan();
-    let positions = iota(&shape[axis]).along(axis, shape.len());
-    let (none, pick) =
-        if last { (Dim::from(0), Reduction::Max) } else { (&shape[axis] - 1, Reduction::Min) };
-    wins.choose(positions, none).reduce(pick, [axis], true)
-}
 
 pub fn arg_extreme(n: &mut Node, extreme: Reduction) -> Outputs {
     let (x, last, keep_axis) =
         (n.input(0)?, n.flag("select_last_index", false)?, n.flag("keepdims", true)?);
     let axis = n.axis_of(x, 0)?;
     n.b.assume(&n.ty(x).shape[axis].minimum(1), &1.into(), true)?;
-    let positions = extreme_position(n, x, extreme, axis, last);
+    let positions = v(x).position_of(extreme, axis, last);
     n.give(if keep_axis { positions } else { positions.pick(axis, 0) })
 }
 
 pub fn hardmax(n: &mut Node, x: ValueId, axis: usize) -> Result<ValueId> {
-    let (ty, first) = (n.ty(x), extreme_position(n, x, Reduction::Max, axis, false));
-    n.make(first.equals(iota(&ty.shape[axis]).along(axis, ty.rank())).to(ty.element))
+    let (ty, first) = (n.ty(x), v(x).position_of(Reduction::Max, axis, false));
+    n.make(first.equal(iota(&ty.shape[axis]).along(axis, ty.rank())).convert(ty.element))
 }
 
 pub fn top_k(n: &mut Node) -> Outputs {
@@ -54,16 +37,16 @@ pub fn top_k(n: &mut Node) -> Outputs {
 }
 
 /// The row-major positions of the true elements of `flags`.
-pub fn true_positions(n: &mut Node, flags: impl Into<Formula>) -> Result<ValueId> {
-    let flags = n.make(v(flags).to(Bool).flat())?;
-    let (size, count) = (n.ty(flags).count(), n.measure(v(flags).to(I64).sum([0]))?);
+pub fn true_positions(n: &mut Node, flags: impl Into<Expr>) -> Result<ValueId> {
+    let flags = n.make(v(flags).convert(Bool).flat())?;
+    let (size, count) = (n.ty(flags).count(), n.measure(v(flags).convert(I64).sum([0]))?);
     // False elements all land in one more slot at the end.
-    let slots = v(flags).choose(v(flags).to(I64).cumulate(BinaryOp::Add, 0) - 1, &count);
+    let slots = v(flags).select(v(flags).convert(I64).cumulate(BinaryOp::Add, 0) - 1, &count);
     n.make(zeros(I64, [&count + 1]).scatter(None, slots, iota(size)).slice(0, 0, count))
 }
 
 /// The coordinates in `shape` of row-major positions.
-pub fn coordinates(positions: ValueId, shape: &[Dim]) -> Vec<Formula> {
+pub fn coordinates(positions: ValueId, shape: &[Dim]) -> Vec<Expr> {
     let along = |(stride, size): (Dim, &Dim)| v(positions) / stride.maximum(1) % size.maximum(1);
     row_major_strides(shape).into_iter().zip(shape).map(along).collect()
 }
@@ -108,11 +91,11 @@ pub fn unique(n: &mut Node) -> Outputs {
     })?
     .state[0];
     let sorted = n.make(v(rows).gather(order, 0))?;
-    let previous = n.make(v(sorted).gather((iota(&size) - 1).at_least(0), 0))?;
-    let same = v(sorted).equals(previous) | v(sorted).is_nan() & v(previous).is_nan();
-    let starts = n.make(!same.reduce(Reduction::Min, [1], false) | iota(&size).equals(0))?;
+    let previous = n.make(v(sorted).gather((iota(&size) - 1).maximum(0), 0))?;
+    let same = v(sorted).equal(previous) | v(sorted).is_nan() & v(previous).is_nan();
+    let starts = n.make(!same.reduce(Reduction::Min, [1], false) | iota(&size).equal(0))?;
 
-    let groups = v(starts).to(I64).cumulate(BinaryOp::Add, 0) - 1;
+    let groups = v(starts).convert(I64).cumulate(BinaryOp::Add, 0) - 1;
     let mut inverse = n.make(zeros(I64, [&size]).scatter(None, order, groups))?;
     let starts = true_positions(n, starts)?;
     let (count, mut firsts) = (n.ty(starts).count(), n.make(v(order).gather(starts, 0))?);
@@ -121,7 +104,10 @@ pub fn unique(n: &mut Node) -> Outputs {
         firsts = n.make(v(firsts).gather(by_appearance, 0))?;
         inverse = n.make(v(by_appearance).order(false, &count).gather(inverse, 0))?;
     }
-    let counts =
-        zeros(I64, [count]).scatter(Some(BinaryOp::Add), inverse, v(1).to(I64).broadcast([size]));
+    let counts = zeros(I64, [count]).scatter(
+        Some(BinaryOp::Add),
+        inverse,
+        v(1).convert(I64).broadcast([size]),
+    );
     Ok(vec![n.make(v(x).gather(firsts, axis))?, firsts, inverse, n.make(counts)?])
 }

@@ -1,10 +1,10 @@
 //! Sequences and optionals. Their lengths, and whether they hold anything, are known at import.
 
+use knok_run_ir::expr::{concat, stack, v};
 use knok_run_ir::{Dim, ValueId};
 
 use super::control::on_tensors;
 use super::parts::cut;
-use crate::formula::{concat, stack, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Items, Node, Outputs};
 use crate::onnx::translate::Item;

@@ -1,9 +1,9 @@
 //! Operators that read or change a shape and keep every element.
 
+use knok_run_ir::expr::{v, vector};
 use knok_run_ir::{Dim, ElementType, element_count};
 
 use super::constant::diagonals;
-use crate::formula::{v, vector};
 use crate::known::Fact;
 use crate::onnx::node::{Node, Outputs};
 use crate::onnx::sizes::Entry;
@@ -43,14 +43,14 @@ pub fn reshape(n: &mut Node) -> Outputs {
             Entry::Known(size) => size.clone(),
             Entry::Data(..) => {
                 let resolved = |(axis, entry): (usize, &Entry)| match old.get(axis) {
-                    Some(kept) if zero_keeps => v(entry).equals(0).choose(kept, entry),
+                    Some(kept) if zero_keeps => v(entry).equal(0).select(kept, entry),
                     _ => v(entry),
                 };
                 let others = entries.iter().enumerate().filter(|(other, _)| *other != axis);
-                let others =
-                    others.fold(v(1).to(ElementType::I64), |count, other| count * resolved(other));
-                let rest = v(n.ty(x).count()) / others.at_least(1);
-                n.measure(v(entry).equals(-1).choose(rest, resolved((axis, entry))))?
+                let others = others
+                    .fold(v(1).convert(ElementType::I64), |count, other| count * resolved(other));
+                let rest = v(n.ty(x).count()) / others.maximum(1);
+                n.measure(v(entry).equal(-1).select(rest, resolved((axis, entry))))?
             }
         });
     }
@@ -178,5 +178,5 @@ pub fn trilu(n: &mut Node) -> Outputs {
     } else {
         above.less_or_equal(shift)
     };
-    n.give(kept.choose(x, 0))
+    n.give(kept.select(x, 0))
 }

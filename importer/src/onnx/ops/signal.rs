@@ -3,9 +3,9 @@
 use std::f64::consts::TAU;
 
 use knok_run_ir::ElementType::{F32, F64};
+use knok_run_ir::expr::{Expr, iota, v};
 use knok_run_ir::{Dim, ValueId};
 
-use crate::formula::{Formula, iota, v};
 use crate::fourier::Transform;
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
@@ -37,7 +37,7 @@ pub fn dft(n: &mut Node) -> Outputs {
     let (length, transform) =
         (n.fixed("its length", &length)?, Transform { element: n.element(x), inverse });
     let (half, x) = (length / 2 + 1, v(x).move_axis(axis, -2));
-    let fitted = |x: Formula, size: usize| x.padded(-2, 0, Dim::from(size) - &shape[axis], 0);
+    let fitted = |x: Expr, size: usize| x.padded(-2, 0, Dim::from(size) - &shape[axis], 0);
     let result = if inverse && onesided {
         transform.real_signal(n.b, fitted(x, half), length)?
     } else {
@@ -64,7 +64,7 @@ pub fn stft(n: &mut Node) -> Outputs {
     let starts = iota((samples - &length).floor_div(&step) + 1) * step;
     let frames = v(x).gather(starts.insert_axis(1) + iota(&length), 1);
     let frames = window.into_iter().fold(frames, |frames, window| {
-        frames * v(window).to(element).reshape([&length, &1.into()])
+        frames * v(window).convert(element).reshape([&length, &1.into()])
     });
     let length = n.fixed("its length", &length)?;
     let kept = if n.flag("onesided", true)? { length / 2 + 1 } else { length };
@@ -77,9 +77,9 @@ pub fn cosine_window(n: &mut Node, terms: &[f64]) -> Outputs {
     let (size, element) = (n.input(0)?, n.element_type("output_datatype")?.unwrap_or(F32));
     let size = n.size("its size", size)?;
     let period = if n.flag("periodic", true)? { size.clone() } else { &size - 1 };
-    let angles = n.make(iota(size).to(F64) * TAU / period)?;
+    let angles = n.make(iota(size).convert(F64) * TAU / period)?;
     let waves = terms.iter().enumerate().map(|(k, &term)| (v(angles) * k).cos() * term);
-    n.give(waves.fold(v(0), |sum, wave| sum + wave).to(element))
+    n.give(waves.fold(v(0), |sum, wave| sum + wave).convert(element))
 }
 
 pub fn hamming_window(n: &mut Node) -> Outputs {
@@ -95,17 +95,18 @@ pub fn mel_weight_matrix(n: &mut Node) -> Outputs {
     let (bands, length) = (n.size("its bands", bands)?, n.size("its length", length)?);
     // Proportional to the mel scale, whose constant cancels.
     let [low, high] = [3, 4].map(|position| {
-        n.input(position).and_then(|hertz| n.make((v(hertz).to(F64) / 700).log1p()))
+        n.input(position).and_then(|hertz| n.make((v(hertz).convert(F64) / 700).log1p()))
     });
     let (low, high) = (low?, high?);
-    let hertz = (iota(&bands + 2).to(F64) * ((v(high) - low) / (&bands + 2)) + low).expm1() * 700;
-    let edges = n.make((hertz * (&length + 1) / v(rate).to(F64)).floor())?;
+    let hertz =
+        (iota(&bands + 2).convert(F64) * ((v(high) - low) / (&bands + 2)) + low).expm1() * 700;
+    let edges = n.make((hertz * (&length + 1) / v(rate).convert(F64)).floor())?;
     let [left, centre, right] = [0, 1, 2].map(|first| n.make(v(edges).slice(0, first, &bands)));
     let (left, centre, right) = (left?, centre?, right?);
-    let bins = n.make(iota(length.floor_div(2) + 1).to(F64).insert_axis(1))?;
+    let bins = n.make(iota(length.floor_div(2) + 1).convert(F64).insert_axis(1))?;
     let slopes =
-        ((v(bins) - left) / (v(centre) - left)).at_most((v(right) - bins) / (v(right) - centre));
-    let weights = v(bins).equals(centre).choose(1, slopes.at_least(0));
+        ((v(bins) - left) / (v(centre) - left)).minimum((v(right) - bins) / (v(right) - centre));
+    let weights = v(bins).equal(centre).select(1, slopes.maximum(0));
     let element = n.element_type("output_datatype")?.unwrap_or(F32);
-    n.give(weights.to(element))
+    n.give(weights.convert(element))
 }

@@ -1,8 +1,8 @@
 //! The attributes that convolutions and pools share, and the places that their windows cover.
 
+use knok_run_ir::expr::{Expr, iota, v};
 use knok_run_ir::{Dim, ValueId, Window, WindowAxis, element_count, row_major_strides};
 
-use crate::formula::{Formula, iota, v};
 use crate::onnx::Result;
 use crate::onnx::node::Node;
 
@@ -84,19 +84,19 @@ pub fn tap_coordinates(n: &mut Node, axes: &[WindowAxis], spatial: &[Dim]) -> Re
     let [taps, windows] = [&sizes, &counts].map(|shape| {
         n.make(iota(element_count(shape))).map(|all| super::search::coordinates(all, shape))
     });
-    let along = |((tap, window), axis): ((Formula, Formula), &WindowAxis)| {
+    let along = |((tap, window), axis): ((Expr, Expr), &WindowAxis)| {
         n.make((tap * axis.dilation).insert_axis(1) + window * axis.stride - &axis.before)
     };
     taps?.into_iter().zip(windows?).zip(axes).map(along).collect()
 }
 
 /// The row-major positions of `coordinates`, and one past the last for those in the padding.
-pub fn positions_or_spare(coordinates: &[ValueId], spatial: &[Dim]) -> Formula {
+pub fn positions_or_spare(coordinates: &[ValueId], spatial: &[Dim]) -> Expr {
     let (mut inside, mut flat) = (v(true), v(0));
     for ((&place, size), stride) in coordinates.iter().zip(spatial).zip(row_major_strides(spatial))
     {
         inside = inside & v(place).greater_or_equal(0) & v(place).less(size);
         flat = flat + v(place) * stride;
     }
-    inside.choose(flat, element_count(spatial))
+    inside.select(flat, element_count(spatial))
 }

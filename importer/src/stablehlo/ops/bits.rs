@@ -3,20 +3,20 @@
 use knok_run_ir::ElementType::{
     self, Bf16, Bool, F16, F32, F64, I8, I16, I32, I64, U2, U4, U8, U16, U32, U64,
 };
+use knok_run_ir::expr::{Expr, iota, stack, v};
 use knok_run_ir::{BinaryOp, Dim, ElementKind, Tensor, ValueId};
 
 use super::complex::Complex;
 use super::elementwise::{check_shapes, computed_type, operands};
-use crate::formula::{Formula, iota, stack, v};
 use crate::stablehlo::Result;
 use crate::stablehlo::node::{Node, Outputs, give};
 
-/// The low bits of `value`. A number in a formula is a float, and would lose some.
-pub fn word(element: ElementType, value: i128) -> Formula {
-    Formula::of(move |b| Ok(b.constant(Tensor::from_integers(element, &[], [value])?)))
+/// The low bits of `value`. A number in an expression is a float, and would lose some.
+pub fn word(element: ElementType, value: i128) -> Expr {
+    Expr::of(move |b| Ok(b.constant(Tensor::from_integers(element, &[], [value])?)))
 }
 
-pub fn all_ones(element: ElementType) -> Formula {
+pub fn all_ones(element: ElementType) -> Expr {
     word(element, -1)
 }
 
@@ -45,29 +45,29 @@ fn exact_holder(element: ElementType) -> ElementType {
 }
 
 /// The bits of `x` as an unsigned integer.
-fn unsigned(x: impl Into<Formula>, element: ElementType) -> Formula {
-    recast(x.into(), element, exact_holder(element)).to(holders(element)[0])
+fn unsigned(x: impl Into<Expr>, element: ElementType) -> Expr {
+    recast(x.into(), element, exact_holder(element)).convert(holders(element)[0])
 }
 
-pub fn from_unsigned(bits: Formula, element: ElementType) -> Formula {
+pub fn from_unsigned(bits: Expr, element: ElementType) -> Expr {
     let bits = if element == Bool { bits & 1 } else { bits };
-    recast(bits.to(exact_holder(element)), exact_holder(element), element)
+    recast(bits.convert(exact_holder(element)), exact_holder(element), element)
 }
 
-fn recast(x: Formula, from: ElementType, to: ElementType) -> Formula {
-    if from.is_float() || to.is_float() { x.bitcast(to) } else { x.to(to) }
+fn recast(x: Expr, from: ElementType, to: ElementType) -> Expr {
+    if from.is_float() || to.is_float() { x.bitcast(to) } else { x.convert(to) }
 }
 
 /// Integers in the order of IEEE 754's `totalOrder`, from -NaN to NaN. Others than floats stay.
-pub fn total_order(x: ValueId) -> Formula {
-    Formula::of(move |b| {
+pub fn total_order(x: ValueId) -> Expr {
+    Expr::of(move |b| {
         let element = b.ty(x)?.element;
         let element = if element.is_narrow() { computed_type(element) } else { element };
         if !element.is_float() {
             return b.convert(x, element);
         }
         let (signed, last) = (holders(element)[1], element.bits() - 1);
-        v(x).to(element)
+        v(x).convert(element)
             .bitcast(signed)
             .with(move |bits| (v(bits) >> last) & word(signed, (1 << last) - 1) ^ bits)
             .build(b)
@@ -95,7 +95,7 @@ fn reinterpreted(n: &mut Node, x: ValueId, to: ElementType) -> Result<ValueId> {
     let (narrow, wide) = if width(from) < width(to) { (from, to) } else { (to, from) };
     let (pieces, holder) = (width(wide) / width(narrow), holders(wide)[0]);
     n.ensure(pieces * width(narrow) == width(wide), "the widths do not divide")?;
-    let shifts = (iota(pieces) * width(narrow)).to(holder);
+    let shifts = (iota(pieces) * width(narrow)).convert(holder);
     let result = match pieces {
         _ if from == to => v(x),
         1 => recast(v(x), from, to),
@@ -105,7 +105,7 @@ fn reinterpreted(n: &mut Node, x: ValueId, to: ElementType) -> Result<ValueId> {
                 n.shape(x).last() == Some(&Dim::from(pieces)),
                 "the last axis does not make up an element",
             )?;
-            from_unsigned((unsigned(x, from).to(holder) << shifts).sum([-1]), to)
+            from_unsigned((unsigned(x, from).convert(holder) << shifts).sum([-1]), to)
         }
     };
     n.make(result)
@@ -129,13 +129,13 @@ pub fn shift(n: &mut Node, op: BinaryOp, keeps_sign: bool) -> Outputs {
     let ([x, distance], element) = integers(n)?;
     let (holder, spare) =
         (holders(element)[usize::from(keeps_sign)], element.bits() - width(element));
-    let [x, distance] = [x, distance].map(|x| unsigned(x, element).to(holder));
+    let [x, distance] = [x, distance].map(|x| unsigned(x, element).convert(holder));
     let x = if keeps_sign && spare > 0 { x << spare >> spare } else { x };
-    n.give(Formula::binary(op, x, distance).to(element))
+    n.give(Expr::binary(op, x, distance).convert(element))
 }
 
 /// Sums of neighbouring fields, whose width doubles in each step.
-fn count_ones(bits: Formula, element: ElementType) -> Formula {
+fn count_ones(bits: Expr, element: ElementType) -> Expr {
     let holder = holders(element)[0];
     (0..holder.bits().ilog2()).fold(bits, |bits, step| {
         let field = 1_usize << step;
@@ -146,14 +146,14 @@ fn count_ones(bits: Formula, element: ElementType) -> Formula {
 
 pub fn popcnt(n: &mut Node) -> Outputs {
     let ([x], element) = integers(n)?;
-    n.give(count_ones(unsigned(x, element), element).to(element))
+    n.give(count_ones(unsigned(x, element), element).convert(element))
 }
 
 pub fn count_leading_zeros(n: &mut Node) -> Outputs {
     let ([x], element) = integers(n)?;
-    let smear = |bits: Formula, step| bits.with(move |bits| v(bits) | v(bits) >> (1_usize << step));
+    let smear = |bits: Expr, step| bits.with(move |bits| v(bits) | v(bits) >> (1_usize << step));
     let filled = (0..element.bits().ilog2()).fold(unsigned(x, element), smear);
-    n.give((v(width(element)) - count_ones(filled, element)).to(element))
+    n.give((v(width(element)) - count_ones(filled, element)).convert(element))
 }
 
 /// The high half of the whole product.
@@ -162,12 +162,13 @@ pub fn high_product(n: &mut Node) -> Outputs {
     let is_signed = element.kind() == ElementKind::Signed;
     if element.bits() < 64 {
         let wide = if is_signed { I64 } else { U64 };
-        return n.give(((v(a).to(wide) * v(b).to(wide)) >> width(element)).to(element));
+        return n
+            .give(((v(a).convert(wide) * v(b).convert(wide)) >> width(element)).convert(element));
     }
-    let (low, high) = (|x| v(x).to(U32).to(U64), |x| v(x).to(U64) >> 32);
+    let (low, high) = (|x| v(x).convert(U32).convert(U64), |x| v(x).convert(U64) >> 32);
     let middle = n.make(high(a) * low(b) + ((low(a) * low(b)) >> 32))?;
     let other = n.make(low(a) * high(b) + low(middle))?;
-    let product = (high(a) * high(b) + high(middle) + high(other)).to(element);
+    let product = (high(a) * high(b) + high(middle) + high(other)).convert(element);
     n.give(if is_signed { product - ((v(a) >> 63) & b) - ((v(b) >> 63) & a) } else { product })
 }
 
@@ -186,11 +187,11 @@ pub fn next_after(n: &mut Node) -> Outputs {
     let size = |bits| v(bits) & !sign();
     // On the bits, since a CPU may take subnormal numbers for zero.
     let shrinks = size(from).greater(size(to)) | (v(from) ^ to).less(0);
-    let step = shrinks.choose(v(from) - 1, v(from) + 1);
-    let next = size(from).equals(0).choose(v(to) & sign() | 1, step);
-    let is_there = v(from).equals(to) | (size(from) | size(to)).equals(0);
-    let next = is_there.choose(to, next).bitcast(element);
-    n.give((v(x).is_nan() | v(towards).is_nan()).choose(f64::NAN, next))
+    let step = shrinks.select(v(from) - 1, v(from) + 1);
+    let next = size(from).equal(0).select(v(to) & sign() | 1, step);
+    let is_there = v(from).equal(to) | (size(from) | size(to)).equal(0);
+    let next = is_there.select(to, next).bitcast(element);
+    n.give((v(x).is_nan() | v(towards).is_nan()).select(f64::NAN, next))
 }
 
 /// Rounds to fewer bits of fraction. What the exponent cannot hold is infinite, or zero.
@@ -209,7 +210,7 @@ pub fn reduce_precision(n: &mut Node) -> Outputs {
         _ => (F32, 23),
     };
     let (own_exponent, holder) = (element.bits() - 1 - own_fraction, holders(element)[0]);
-    let (x, mask) = (n.make(v(x).to(element))?, move |value: i128| word(holder, value));
+    let (x, mask) = (n.make(v(x).convert(element))?, move |value: i128| word(holder, value));
     let mut bits = n.make(v(x).bitcast(holder))?;
     if let dropped @ 1.. = own_fraction.saturating_sub(fraction_bits) {
         let bias = ((v(bits) >> dropped) & 1) + mask((1 << (dropped - 1)) - 1);
@@ -222,7 +223,7 @@ pub fn reduce_precision(n: &mut Node) -> Outputs {
             (n.make(v(bits) & mask(infinity))?, n.make(v(bits) & mask(1 << (element.bits() - 1)))?);
         let overflows = v(exponent).greater(mask((own_bias + bias) << own_fraction));
         let vanishes = v(exponent).less_or_equal(mask((own_bias - bias) << own_fraction));
-        bits = n.make(overflows.choose(v(zero) | mask(infinity), vanishes.choose(zero, bits)))?;
+        bits = n.make(overflows.select(v(zero) | mask(infinity), vanishes.select(zero, bits)))?;
     }
-    n.give(v(x).is_nan().choose(x, v(bits).bitcast(element)))
+    n.give(v(x).is_nan().select(x, v(bits).bitcast(element)))
 }

@@ -1,19 +1,14 @@
-//! Complex numbers, as pairs of real tensors.
+//! The functions of complex numbers.
 
-use knok_run_ir::{Comparison, GraphBuilder, Result, ValueId};
+pub use knok_run_ir::expr::complex::{Parts as Complex, divide, multiply};
+use knok_run_ir::expr::{Expr, v};
+use knok_run_ir::{GraphBuilder, Result};
 
 use super::elementwise::operands;
 use super::special;
-use crate::formula::{Formula, v};
 use crate::stablehlo::item::Array;
 use crate::stablehlo::node::{Node, Outputs, give};
 use crate::trigonometry::{self, with_sign_of};
-
-#[derive(Clone, Copy)]
-pub struct Complex {
-    x: ValueId,
-    y: ValueId,
-}
 
 impl From<Complex> for Array {
     fn from(z: Complex) -> Self {
@@ -21,49 +16,30 @@ impl From<Complex> for Array {
     }
 }
 
-impl Complex {
-    pub fn new(b: &mut GraphBuilder, x: impl Into<Formula>, y: impl Into<Formula>) -> Result<Self> {
-        Ok(Self { x: x.into().build(b)?, y: y.into().build(b)? })
+impl Array {
+    pub fn as_complex(self) -> Option<Complex> {
+        Some(Complex { x: self.real, y: self.imaginary? })
     }
+}
 
-    pub fn of(array: Array) -> Option<Self> {
-        Some(Self { x: array.real, y: array.imaginary? })
-    }
+fn angle(z: Complex) -> Expr {
+    trigonometry::atan2(z.y, z.x)
+}
 
-    /// Without the squares, which could overflow.
-    pub fn magnitude(self) -> Formula {
-        let (x, y) = (move || v(self.x).abs(), move || v(self.y).abs());
-        let size = x().at_least(y()).with(move |large| {
-            v(large).equals(0).choose(0, ((x().at_most(y()) / large).squared() + 1).sqrt() * large)
-        });
-        (x().equals(f64::INFINITY) | y().equals(f64::INFINITY)).choose(f64::INFINITY, size)
-    }
+fn plus_one(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    Complex::new(b, v(z.x) + 1, z.y)
+}
 
-    /// By the real parts, and then by the imaginary ones.
-    pub fn compare(self, comparison: Comparison, other: Self) -> Formula {
-        let of = |a, b| v(a).compare(comparison, b);
-        v(self.x).equals(other.x).choose(of(self.y, other.y), of(self.x, other.x))
-    }
+fn negated(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    Complex::new(b, -v(z.x), -v(z.y))
+}
 
-    fn angle(self) -> Formula {
-        trigonometry::atan2(self.y, self.x)
-    }
+fn times_i(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    Complex::new(b, -v(z.y), z.x)
+}
 
-    fn plus(self, b: &mut GraphBuilder, real: i32) -> Result<Self> {
-        Self::new(b, v(self.x) + real, self.y)
-    }
-
-    fn negated(self, b: &mut GraphBuilder) -> Result<Self> {
-        Self::new(b, -v(self.x), -v(self.y))
-    }
-
-    fn times_i(self, b: &mut GraphBuilder) -> Result<Self> {
-        Self::new(b, -v(self.y), self.x)
-    }
-
-    fn over_i(self, b: &mut GraphBuilder) -> Result<Self> {
-        Self::new(b, self.y, -v(self.x))
-    }
+fn over_i(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
+    Complex::new(b, z.y, -v(z.x))
 }
 
 pub fn from_parts(n: &mut Node) -> Outputs {
@@ -84,7 +60,7 @@ pub fn real_part(n: &mut Node) -> Outputs {
 
 pub fn imaginary_part(n: &mut Node) -> Outputs {
     let [z] = n.inputs()?;
-    n.give(z.imaginary.map_or_else(|| v(0).to(n.element(z)).broadcast(n.shape(z)), v))
+    n.give(z.imaginary.map_or_else(|| v(0).convert(n.element(z)).broadcast(n.shape(z)), v))
 }
 
 pub fn conjugate(b: &mut GraphBuilder, z: Array) -> Result<Array> {
@@ -95,37 +71,21 @@ pub fn conjugate_operand(n: &mut Node) -> Outputs {
     n.inputs().and_then(|[z]| give([conjugate(n.b(), z)?]))
 }
 
-pub fn multiply(b: &mut GraphBuilder, z: Complex, w: Complex) -> Result<Complex> {
-    Complex::new(b, v(z.x) * w.x - v(z.y) * w.y, v(z.x) * w.y + v(z.y) * w.x)
-}
-
-/// Smith's method, which divides by the larger part first.
-pub fn divide(b: &mut GraphBuilder, z: Complex, w: Complex) -> Result<Complex> {
-    let is_flat = v(w.x).abs().greater_or_equal(v(w.y).abs()).build(b)?;
-    let either = move |flat: Formula, steep: Formula| v(is_flat).choose(flat, steep);
-    let sorted = Complex::new(b, either(v(w.x), v(w.y)), either(v(w.y), v(w.x)))?;
-    let ratio = v(sorted.x).equals(0).choose(0, v(sorted.y) / sorted.x).build(b)?;
-    let divisor = (v(sorted.y) * ratio + sorted.x).build(b)?;
-    let x = either(v(z.y) * ratio + z.x, v(z.x) * ratio + z.y);
-    let y = either(v(z.y) - v(z.x) * ratio, v(z.y) * ratio - z.x);
-    Complex::new(b, x / divisor, y / divisor)
-}
-
 fn reciprocal(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
     let element = b.ty(z.x)?.element;
-    let one = Complex::new(b, v(1).to(element), v(0).to(element))?;
+    let one = Complex::new(b, v(1).convert(element), v(0).convert(element))?;
     divide(b, one, z)
 }
 
 pub fn sign(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
-    let size = z.magnitude().with(|size| v(size).equals(0).choose(1, size)).build(b)?;
+    let size = z.magnitude().with(|size| v(size).equal(0).select(1, size)).build(b)?;
     Complex::new(b, v(z.x) / size, v(z.y) / size)
 }
 
 /// `size * factor`, where a factor of zero outweighs an infinite size.
-fn scaled(size: impl Into<Formula>, factor: Formula) -> Formula {
+fn scaled(size: impl Into<Expr>, factor: Expr) -> Expr {
     let size = size.into();
-    factor.with(move |factor| v(factor).equals(0).choose(factor, size * factor))
+    factor.with(move |factor| v(factor).equal(0).select(factor, size * factor))
 }
 
 pub fn exp(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
@@ -139,38 +99,38 @@ pub fn expm1(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
 }
 
 pub fn log(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
-    Complex::new(b, z.magnitude().log(), z.angle())
+    Complex::new(b, z.magnitude().log(), angle(z))
 }
 
 pub fn log1p(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
-    let far = z.plus(b, 1).and_then(|sum| log(b, sum))?;
+    let far = plus_one(b, z).and_then(|sum| log(b, sum))?;
     let near = ((v(z.x) + 2) * z.x + v(z.y).squared()).log1p() / 2;
-    Complex::new(b, v(z.x).abs().at_least(v(z.y).abs()).less(0.5).choose(near, far.x), far.y)
+    Complex::new(b, v(z.x).abs().maximum(v(z.y).abs()).less(0.5).select(near, far.x), far.y)
 }
 
 pub fn logistic(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
-    let sum = z.negated(b).and_then(|z| exp(b, z))?.plus(b, 1)?;
+    let sum = negated(b, z).and_then(|z| exp(b, z)).and_then(|z| plus_one(b, z))?;
     reciprocal(b, sum)
 }
 
 pub fn power(b: &mut GraphBuilder, z: Complex, w: Complex) -> Result<Complex> {
     let plain =
         log(b, z).and_then(|logarithm| multiply(b, w, logarithm)).and_then(|z| exp(b, z))?;
-    let is_zero = |z: Complex| v(z.x).equals(0) & v(z.y).equals(0);
+    let is_zero = |z: Complex| v(z.x).equal(0) & v(z.y).equal(0);
     let vanishes = (is_zero(z) & v(w.x).greater(0)).build(b)?;
-    let x = is_zero(w).choose(1, v(vanishes).choose(0, plain.x));
-    Complex::new(b, x, (is_zero(w) | vanishes).choose(0, plain.y))
+    let x = is_zero(w).select(1, v(vanishes).select(0, plain.x));
+    Complex::new(b, x, (is_zero(w) | vanishes).select(0, plain.y))
 }
 
 pub fn sqrt(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
     let large = (v(z.x).abs() / 2 + z.magnitude() / 2).sqrt().build(b)?;
-    let is_tall = v(z.y).abs().equals(f64::INFINITY);
-    let small = (is_tall | v(large).equals(0)).choose(large, v(z.y).abs() / large / 2).build(b)?;
+    let is_tall = v(z.y).abs().equal(f64::INFINITY);
+    let small = (is_tall | v(large).equal(0)).select(large, v(z.y).abs() / large / 2).build(b)?;
     let is_left = v(z.x).less(0).build(b)?;
     Complex::new(
         b,
-        v(is_left).choose(small, large),
-        with_sign_of(v(is_left).choose(large, small), z.y),
+        v(is_left).select(small, large),
+        with_sign_of(v(is_left).select(large, small), z.y),
     )
 }
 
@@ -179,7 +139,7 @@ pub fn rsqrt(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
 }
 
 pub fn cbrt(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
-    let polar = Complex::new(b, z.magnitude().with(special::cbrt), z.angle() / 3)?;
+    let polar = Complex::new(b, z.magnitude().with(special::cbrt), angle(z) / 3)?;
     Complex::new(b, v(polar.x) * v(polar.y).cos(), scaled(polar.x, v(polar.y).sin()))
 }
 
@@ -216,7 +176,7 @@ fn turned(
     z: Complex,
     function: fn(&mut GraphBuilder, Complex) -> Result<Complex>,
 ) -> Result<Complex> {
-    z.times_i(b).and_then(|z| function(b, z))?.over_i(b)
+    times_i(b, z).and_then(|z| function(b, z)).and_then(|z| over_i(b, z))
 }
 
 pub fn sin(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
@@ -224,7 +184,7 @@ pub fn sin(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
 }
 
 pub fn cos(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
-    z.times_i(b).and_then(|z| cosh(b, z))
+    times_i(b, z).and_then(|z| cosh(b, z))
 }
 
 pub fn tan(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
@@ -233,7 +193,7 @@ pub fn tan(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
 
 /// `sqrt(1 - z)` and `sqrt(1 + z)`, of which Kahan makes the inverse functions without cancellation.
 fn roots(b: &mut GraphBuilder, z: Complex) -> Result<[Complex; 2]> {
-    let (below, above) = (z.negated(b)?.plus(b, 1)?, z.plus(b, 1)?);
+    let (below, above) = (negated(b, z).and_then(|z| plus_one(b, z))?, plus_one(b, z)?);
     Ok([sqrt(b, below)?, sqrt(b, above)?])
 }
 
@@ -253,8 +213,8 @@ pub fn acos(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
 }
 
 pub fn acosh(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
-    let angle = acos(b, z)?;
-    Complex::new(b, v(angle.y).abs(), with_sign_of(v(angle.x), z.y))
+    let w = acos(b, z)?;
+    Complex::new(b, v(w.y).abs(), with_sign_of(v(w.x), z.y))
 }
 
 pub fn asinh(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
@@ -262,7 +222,7 @@ pub fn asinh(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
 }
 
 pub fn atanh(b: &mut GraphBuilder, z: Complex) -> Result<Complex> {
-    let (above, below) = (log1p(b, z)?, z.negated(b).and_then(|z| log1p(b, z))?);
+    let (above, below) = (log1p(b, z)?, negated(b, z).and_then(|z| log1p(b, z))?);
     Complex::new(b, (v(above.x) - below.x) / 2, (v(above.y) - below.y) / 2)
 }
 
@@ -276,5 +236,5 @@ pub fn atan2(b: &mut GraphBuilder, y: Complex, x: Complex) -> Result<Complex> {
     let radius = Complex::new(b, v(first.x) + second.x, v(first.y) + second.y)
         .and_then(|sum| sqrt(b, sum))?;
     let point = Complex::new(b, v(x.x) - y.y, v(x.y) + y.x)?;
-    divide(b, point, radius).and_then(|unit| log(b, unit))?.over_i(b)
+    divide(b, point, radius).and_then(|unit| log(b, unit)).and_then(|z| over_i(b, z))
 }

@@ -1,10 +1,10 @@
 //! Calls, branches and tuples.
 
 use knok_run_ir::ElementType::{Bool, I64};
+use knok_run_ir::expr::v;
 use knok_run_ir::{Dim, Op, ValueId};
 
 use super::sort::extremes;
-use crate::formula::v;
 use crate::stablehlo::item::{Array, Item};
 use crate::stablehlo::node::{Node, Outputs, give};
 use crate::stablehlo::syntax::{Attribute, Block};
@@ -27,7 +27,7 @@ pub fn token(_: &mut Node) -> Outputs {
 }
 
 pub fn device_number(n: &mut Node) -> Outputs {
-    n.give(v(0).to(n.result_type(0)?.element))
+    n.give(v(0).convert(n.result_type(0)?.element))
 }
 
 pub fn tuple(n: &mut Node) -> Outputs {
@@ -85,7 +85,7 @@ pub fn branch(n: &mut Node) -> Outputs {
         n.op.regions.len() == 2 && n.element(condition) == Bool,
         "it takes a boolean and two regions",
     )?;
-    let index = n.make((!v(condition)).to(I64))?;
+    let index = n.make((!v(condition)).convert(I64))?;
     choose_among(n, index, 0, &n.op.regions)
 }
 
@@ -94,7 +94,7 @@ pub fn case(n: &mut Node) -> Outputs {
     let ([index], count) = (n.reals()?, n.op.regions.len());
     n.ensure(count > 0 && n.element(index).is_integer(), "it takes an integer and some regions")?;
     let index =
-        n.make(v(index).to(I64).with(move |index| v(index).less(0).choose(count, index)))?;
+        n.make(v(index).convert(I64).with(move |index| v(index).less(0).select(count, index)))?;
     choose_among(n, index, 0, &n.op.regions)
 }
 

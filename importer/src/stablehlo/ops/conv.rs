@@ -1,12 +1,12 @@
 //! Convolutions.
 
+use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{Dim, Layout, Op, WindowAxis};
 
 use super::convert;
 use super::linear::{bilinear, factors};
 use super::shape::dilated;
 use super::window::{Movement, without_cropping};
-use crate::formula::{Formula, v};
 use crate::stablehlo::Result;
 use crate::stablehlo::node::{Node, Outputs, are_axes, give, sorting_order};
 
@@ -66,13 +66,13 @@ pub fn convolution(n: &mut Node) -> Outputs {
         padding: framed(0, 4, if is_dynamic { n.sizes(arrays[2], 2 * spatial)? } else { stated }),
     };
     let (gaps, element) = (framed(1, 2, n.dims("lhs_dilation", spatial, Some(1))?), n.element(x));
-    let zero = n.each(x, |_| v(0).to(element))?;
+    let zero = n.each(x, |_| v(0).convert(element))?;
     let x = dilated(n, x, zero, &n.steps("a dilation", &gaps)?)?;
     let (x, window) = without_cropping(n, x, zero, &movement.axes(n)?)?;
 
     let conv = |window: &[WindowAxis], operands| {
         let groups = feature_groups.max(batch_groups);
-        Formula::node(
+        Expr::node(
             Op::Conv { window: window.to_vec(), groups, layout: Layout::ChannelsFirst },
             operands,
         )

@@ -1,6 +1,7 @@
 //! The custom calls that exporters add for what StableHLO lacks.
 
 use knok_run_ir::ElementType::I32;
+use knok_run_ir::expr::v;
 use knok_run_ir::{Comparison, Dim, Op, Reduction};
 
 use super::control::pass_on;
@@ -8,7 +9,6 @@ use super::reduce::Reducer;
 use super::solve::{self, Triangle};
 use super::window::{Movement, reduce_windows};
 use super::{random, sort};
-use crate::formula::v;
 use crate::stablehlo::item::Item;
 use crate::stablehlo::node::{Node, Outputs, give};
 use crate::stablehlo::syntax::{Attribute, Block};
@@ -55,8 +55,8 @@ pub fn call(n: &mut Node) -> Outputs {
         n.attribute("indices_of_shape_operands").and_then(Attribute::integers).unwrap_or_default();
     let mut places = 0..;
     n.operands.retain(|_| places.next().is_some_and(|place| !shapes.contains(&place)));
-    let translate =
-        find(target).ok_or_else(|| n.error(format!("the target {target:?} is not supported")).unsupported())?;
+    let translate = find(target)
+        .ok_or_else(|| n.error(format!("the target {target:?} is not supported")).unsupported())?;
     // What comes from XLA's own form gives several results as one tuple.
     let results = translate(n)?;
     Ok(if n.op.results.len() == 1 && results.len() > 1 {
@@ -143,7 +143,7 @@ fn shape_assertion(n: &mut Node) -> Outputs {
         }
         Some((Comparison::Less, (a, b)) | (Comparison::Greater, (b, a))) => (a + 1, b, false),
         _ => {
-            let flag = n.make(v(holds).to(I32))?;
+            let flag = n.make(v(holds).convert(I32))?;
             (n.sizes(flag.into(), 1)?.remove(0), 1.into(), true)
         }
     };
@@ -171,7 +171,8 @@ fn has_letter(n: &Node, key: &str, letter: u8) -> Result<bool> {
 fn cholesky(n: &mut Node) -> Outputs {
     let [a] = n.inputs()?;
     let factor = solve::factor(n, a, has_letter(n, "uplo", b'L')?)?;
-    let failed = n.make(v(factor.real).is_nan().reduce(Reduction::Max, [-2, -1], false).to(I32))?;
+    let failed =
+        n.make(v(factor.real).is_nan().reduce(Reduction::Max, [-2, -1], false).convert(I32))?;
     give([factor, failed.into()])
 }
 
@@ -201,7 +202,7 @@ fn lu(n: &mut Node) -> Outputs {
     let batch = n.shape(pivots).split_last().map_or(Vec::new(), |(_, batch)| batch.to_vec());
     give([
         factors,
-        n.make((v(pivots) + 1).to(I32))?.into(),
-        n.make(v(0).to(I32).broadcast(batch))?.into(),
+        n.make((v(pivots) + 1).convert(I32))?.into(),
+        n.make(v(0).convert(I32).broadcast(batch))?.into(),
     ])
 }

@@ -3,11 +3,11 @@
 //! An operation may give its result in [`computed_type`], from which it is rounded once.
 
 use knok_run_ir::ElementType::{self, Bool, F32, I8, U8};
+use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{BinaryOp, Comparison, ElementKind, GraphBuilder, ValueId};
 
 use super::bits::{all_ones, total_order};
 use super::complex::{self, Complex};
-use crate::formula::{Formula, v};
 use crate::stablehlo::item::{Array, Item};
 use crate::stablehlo::node::{Node, Outputs, give};
 use crate::stablehlo::{Result, table};
@@ -26,9 +26,9 @@ pub fn computed_type(element: ElementType) -> ElementType {
 
 /// A complex number loses its imaginary part to a type that has none.
 pub fn convert(n: &mut Node, x: Array, to: ElementType) -> Result<Array> {
-    let Some(part) = to.part() else { return n.make(v(x.real).to(to)).map(Array::from) };
-    let imaginary = x.imaginary.map_or_else(|| v(0).to(part).broadcast(n.shape(x)), v);
-    Ok(Complex::new(n.b(), v(x.real).to(part), imaginary.to(part))?.into())
+    let Some(part) = to.part() else { return n.make(v(x.real).convert(to)).map(Array::from) };
+    let imaginary = x.imaginary.map_or_else(|| v(0).convert(part).broadcast(n.shape(x)), v);
+    Ok(Complex::new(n.b(), v(x.real).convert(part), imaginary.convert(part))?.into())
 }
 
 pub fn convert_to_result(n: &mut Node) -> Outputs {
@@ -61,7 +61,7 @@ pub fn check_shapes(n: &mut Node, arrays: &[Array], may_be_scalar: &[bool]) -> R
     shapes.windows(2).try_for_each(|pair| n.assume_equal(&pair[0].0, &pair[1].0))
 }
 
-pub fn floats(n: &mut Node, formula: fn(ValueId) -> Formula) -> Outputs {
+pub fn floats(n: &mut Node, formula: fn(ValueId) -> Expr) -> Outputs {
     n.reals::<1>()?;
     let [x] = operands(n, [false])?;
     n.ensure(n.element(x).is_float(), "its operand must be floats")?;
@@ -70,11 +70,12 @@ pub fn floats(n: &mut Node, formula: fn(ValueId) -> Formula) -> Outputs {
 
 pub fn floats2(
     n: &mut Node,
-    formula: fn(ValueId, ValueId) -> Formula,
+    formula: fn(ValueId, ValueId) -> Expr,
     of_complex: Option<OfComplexPair>,
 ) -> Outputs {
     let [a, b] = operands(n, [false; 2])?;
-    if let Some((function, (a, b))) = of_complex.zip(Complex::of(a).zip(Complex::of(b))) {
+    if let Some((function, (a, b))) = of_complex.zip(Array::as_complex(a).zip(Array::as_complex(b)))
+    {
         return give([function(n.b(), a, b)?.into()]);
     }
     n.reals::<2>()?;
@@ -83,9 +84,9 @@ pub fn floats2(
 }
 
 /// A function of one real or complex number.
-pub fn function(n: &mut Node, formula: fn(ValueId) -> Formula, of_complex: OfComplex) -> Outputs {
+pub fn function(n: &mut Node, formula: fn(ValueId) -> Expr, of_complex: OfComplex) -> Outputs {
     let [x] = operands(n, [false])?;
-    match Complex::of(x) {
+    match Array::as_complex(x) {
         Some(z) => give([of_complex(n.b(), z)?.into()]),
         None => n.give(formula(x.real)),
     }
@@ -93,7 +94,7 @@ pub fn function(n: &mut Node, formula: fn(ValueId) -> Formula, of_complex: OfCom
 
 pub fn abs(n: &mut Node) -> Outputs {
     let [x] = operands(n, [false])?;
-    n.give(Complex::of(x).map_or_else(|| v(x.real).abs(), Complex::magnitude))
+    n.give(Array::as_complex(x).map_or_else(|| v(x.real).abs(), Complex::magnitude))
 }
 
 pub fn negate(n: &mut Node) -> Outputs {
@@ -110,7 +111,7 @@ pub fn arithmetic(n: &mut Node, op: BinaryOp) -> Outputs {
 pub fn binary(n: &mut Node, op: BinaryOp, a: Array, b: Array) -> Result<Array> {
     use BinaryOp::{Add, And, Div, Max, Min, Mul, Or, Pow, Rem, Sub};
     let element = n.element(a);
-    let op = match (op, Complex::of(a).zip(Complex::of(b))) {
+    let op = match (op, Array::as_complex(a).zip(Array::as_complex(b))) {
         (Mul, Some((a, b))) => return Ok(complex::multiply(n.b(), a, b)?.into()),
         (Div, Some((a, b))) => return Ok(complex::divide(n.b(), a, b)?.into()),
         (Pow, Some((a, b))) => return Ok(complex::power(n.b(), a, b)?.into()),
@@ -125,7 +126,7 @@ pub fn binary(n: &mut Node, op: BinaryOp, a: Array, b: Array) -> Result<Array> {
         (Mul, None) if element == Bool => And,
         _ => op,
     };
-    n.zip(&[a, b], |parts| Formula::binary(op, parts[0], parts[1]))
+    n.zip(&[a, b], |parts| Expr::binary(op, parts[0], parts[1]))
 }
 
 /// As XLA does it: by zero, the quotient has all bits set and the remainder is the dividend.
@@ -137,11 +138,11 @@ fn divide_integers(n: &mut Node, op: BinaryOp, a: ValueId, b: ValueId) -> Result
                 size.as_constant().is_none() && n.b().assume(&1.into(), &size, false).is_ok()
             });
     let result = if is_never_zero {
-        Formula::binary(op, a, b)
+        Expr::binary(op, a, b)
     } else {
         let by_zero = if op == BinaryOp::Div { all_ones(n.element(a)) } else { v(a) };
-        v(b).equals(0)
-            .with(move |zero| v(zero).choose(by_zero, Formula::binary(op, a, v(zero).choose(1, b))))
+        v(b).equal(0)
+            .with(move |zero| v(zero).select(by_zero, Expr::binary(op, a, v(zero).select(1, b))))
     };
     n.make(result).map(Array::from)
 }
@@ -156,7 +157,7 @@ pub fn select(n: &mut Node) -> Outputs {
     let arrays @ [condition, a, b] = n.inputs()?;
     check_shapes(n, &arrays, &[true, false, false])?;
     match n.floored(arrays.map(|x| x.real)) {
-        Some(size) => n.give(v(size).to(n.element(a)).reshape(n.shape(a))),
+        Some(size) => n.give(v(size).convert(n.element(a)).reshape(n.shape(a))),
         None => give(n.choose(condition.real, &[a], &[b])?),
     }
 }
@@ -170,11 +171,11 @@ pub fn compare(n: &mut Node) -> Outputs {
     let ([a, b], direction) = (operands(n, [false; 2])?, n.text("comparison_direction", None)?);
     let comparison = comparison(direction).ok_or_else(|| n.error("its direction is not valid"))?;
     let is_total = n.text("compare_type", Some(""))? == "TOTALORDER";
-    if let Some((a, b)) = Complex::of(a).zip(Complex::of(b)) {
+    if let Some((a, b)) = Array::as_complex(a).zip(Array::as_complex(b)) {
         return n.give(a.compare(comparison, b));
     }
     let [x, y] =
-        n.reals::<2>()?.map(|x| if is_total { total_order(x) } else { v(x).to(n.element(a)) });
+        n.reals::<2>()?.map(|x| if is_total { total_order(x) } else { v(x).convert(n.element(a)) });
     n.give(x.compare(comparison, y))
 }
 
@@ -196,5 +197,8 @@ pub fn broadcasting(n: &mut Node) -> Outputs {
     let name = n.op.name.trim_start_matches("chlo.broadcast_");
     let rule =
         ["stablehlo", "chlo"].iter().find_map(|dialect| table::find(&format!("{dialect}.{name}")));
-    rule.map_or_else(|| Err(n.error("it is not supported").unsupported()), |rule| Ok(rule.translate))?(n)
+    rule.map_or_else(
+        || Err(n.error("it is not supported").unsupported()),
+        |rule| Ok(rule.translate),
+    )?(n)
 }

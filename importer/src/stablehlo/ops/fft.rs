@@ -1,7 +1,8 @@
 //! Fourier transforms over the last axes.
 
+use knok_run_ir::expr::{stack, v};
+
 use super::complex::Complex;
-use crate::formula::{stack, v};
 use crate::fourier::Transform;
 use crate::stablehlo::node::{Node, Outputs, give};
 use crate::stablehlo::syntax::Attribute;

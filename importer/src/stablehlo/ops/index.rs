@@ -3,12 +3,12 @@
 //! A read moves its window inside the operand, and a scatter skips the elements outside.
 
 use knok_run_ir::ElementType::{I64, U64};
+use knok_run_ir::expr::{Expr, iota, v};
 use knok_run_ir::{BinaryOp, Dim, Op, SliceAxis, ValueId, element_count, row_major_strides};
 
 use super::bits::word;
 use super::rows::Rows;
 use super::shape::{slice_between, sliced};
-use crate::formula::{Formula, iota, v};
 use crate::stablehlo::Result;
 use crate::stablehlo::item::Array;
 use crate::stablehlo::node::{Node, Outputs, are_axes, give, other_axes, picked, sorting_order};
@@ -31,8 +31,8 @@ struct Axis {
 }
 
 /// Within an axis of `size`. The compiler knows this form, and adds no check for it.
-pub fn clamped(positions: impl Into<Formula>, size: &Dim) -> Formula {
-    v(positions).at_most(size - 1).at_least(0)
+pub fn clamped(positions: impl Into<Expr>, size: &Dim) -> Expr {
+    v(positions).minimum(size - 1).maximum(0)
 }
 
 fn signed(n: &mut Node, indices: Array) -> Result<ValueId> {
@@ -40,7 +40,8 @@ fn signed(n: &mut Node, indices: Array) -> Result<ValueId> {
     n.ensure(element.is_integer(), "its indices must be integers")?;
     let indices = v(indices.real);
     n.make(
-        if element == U64 { indices.at_most(word(U64, i64::MAX.into())) } else { indices }.to(I64),
+        if element == U64 { indices.minimum(word(U64, i64::MAX.into())) } else { indices }
+            .convert(I64),
     )
 }
 
@@ -126,18 +127,20 @@ impl Windows {
             let start = axis.start.map(|start| v(start).along(0, rank + 1));
             let offset = (!axis.length.is(1)).then(|| iota(&axis.length).along(place, rank));
             place += usize::from(axis.is_kept);
-            n.make(start.into_iter().chain(offset).reduce(|a, b| a + b).unwrap_or(v(0).to(I64)))
+            n.make(
+                start.into_iter().chain(offset).reduce(|a, b| a + b).unwrap_or(v(0).convert(I64)),
+            )
         };
         axes.iter().map(coordinate).collect()
     }
 
     /// The row-major positions of `coordinates`, and the count of all.
-    fn flattened(&self, axes: &[Axis], coordinates: &[ValueId]) -> (Formula, Dim) {
+    fn flattened(&self, axes: &[Axis], coordinates: &[ValueId]) -> (Expr, Dim) {
         let sizes: Vec<Dim> = axes.iter().map(|axis| axis.size.clone()).collect();
         let steps = coordinates.iter().zip(row_major_strides(&sizes));
         let steps =
             steps.map(|(&place, stride)| if stride.is(1) { v(place) } else { v(place) * stride });
-        let flat = steps.reduce(|a, b| a + b).unwrap_or(v(0).to(I64));
+        let flat = steps.reduce(|a, b| a + b).unwrap_or(v(0).convert(I64));
         (flat.broadcast([self.batch.clone(), Self::lengths(axes)].concat()), element_count(&sizes))
     }
 
@@ -195,7 +198,7 @@ impl Windows {
         {
             let fits = n.make(v(place).greater_or_equal(0) & v(place).less(&axis.size))?;
             if n.constant(fits).is_none_or(|fits| fits.as_bytes().contains(&0)) {
-                inside = Some(inside.map_or(v(fits), |others: Formula| others & fits));
+                inside = Some(inside.map_or(v(fits), |others: Expr| others & fits));
             }
         }
         let (flat, count) = self.flattened(span, &coordinates);
@@ -311,7 +314,7 @@ pub fn scatter(n: &mut Node) -> Outputs {
         // Far from the ends of `i64`, which an offset could pass.
         let tamed = start
             .filter(|_| !length.is(1))
-            .map(|start| v(start).at_most(&*size).at_least(-length.clone()));
+            .map(|start| v(start).minimum(&*size).maximum(-length.clone()));
         *start = tamed.map(|start| n.make(start)).transpose()?.or(*start);
     }
     let targets = n.fitted_like(&targets, &vec![targets[0]; count])?;

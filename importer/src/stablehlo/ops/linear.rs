@@ -1,11 +1,11 @@
 //! Matrix products.
 
 use knok_run_ir::ElementType::{self, Bool, I32};
+use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{Op, ValueId, element_count};
 
 use super::complex::Complex;
 use super::{computed_type, convert};
-use crate::formula::{Formula, v};
 use crate::stablehlo::Result;
 use crate::stablehlo::item::Array;
 use crate::stablehlo::node::{Node, Outputs, are_axes, give, other_axes, picked};
@@ -39,7 +39,7 @@ pub fn bilinear(
     n: &mut Node,
     a: Array,
     b: Array,
-    product: impl Fn(ValueId, ValueId) -> Formula,
+    product: impl Fn(ValueId, ValueId) -> Expr,
 ) -> Result<Array> {
     let Some((p, q)) = a.imaginary.zip(b.imaginary) else {
         return n.make(product(a.real, b.real)).map(Array::from);
@@ -95,7 +95,7 @@ fn contract(n: &mut Node, a: &Factor, b: &Factor) -> Result<Array> {
         v(part).transpose([&b.batch[..], &b.summed, &b.free].concat()).reshape(matrices)
     })?;
     let shape = [batch, rows, columns].concat();
-    bilinear(n, first, second, |a, b| Formula::node(Op::MatMul, [v(a), v(b)]).reshape(&shape))
+    bilinear(n, first, second, |a, b| Expr::node(Op::MatMul, [v(a), v(b)]).reshape(&shape))
 }
 
 /// `einsum` orders its operands as it likes. Weights belong on the right, and attention's on the left.

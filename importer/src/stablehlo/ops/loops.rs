@@ -2,8 +2,8 @@
 
 use knok_run_ir::ElementType::I64;
 use knok_run_ir::ValueId;
+use knok_run_ir::expr::v;
 
-use crate::formula::v;
 use crate::stablehlo::Result;
 use crate::stablehlo::item::{Array, Item};
 use crate::stablehlo::node::{Node, Outputs};
@@ -41,7 +41,7 @@ pub fn repeat(n: &mut Node) -> Outputs {
     let mut state = changing(start.clone());
     let counts_rounds = n.t.program.draws_numbers;
     if counts_rounds {
-        state.push(n.make(v(0).to(I64))?.into());
+        state.push(n.make(v(0).convert(I64))?.into());
     }
     let results = n.repeat(
         &state,

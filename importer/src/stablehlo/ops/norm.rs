@@ -1,8 +1,8 @@
 //! Batch normalisation.
 
+use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{Reduction, ValueId, element_count};
 
-use crate::formula::{Formula, v};
 use crate::stablehlo::Result;
 use crate::stablehlo::node::{Node, Outputs, give, other_axes};
 
@@ -11,11 +11,11 @@ use crate::stablehlo::node::{Node, Outputs, give, other_axes};
 struct Features(usize, usize);
 
 impl Features {
-    fn spread(self, vector: impl Into<Formula>) -> Formula {
+    fn spread(self, vector: impl Into<Expr>) -> Expr {
         v(vector).along(self.0, self.1)
     }
 
-    fn reduce(self, reduction: Reduction, x: impl Into<Formula>) -> Formula {
+    fn reduce(self, reduction: Reduction, x: impl Into<Expr>) -> Expr {
         v(x).reduce(reduction, other_axes(self.1, &[&[self.0]]), false)
     }
 }
@@ -34,7 +34,7 @@ fn normalised(
     [x, scale, offset, mean, variance]: [ValueId; 5],
     features: Features,
     epsilon: f64,
-) -> Formula {
+) -> Expr {
     let factor = v(scale) / (v(variance) + epsilon).sqrt();
     (v(x) - features.spread(mean)) * features.spread(factor) + features.spread(offset)
 }

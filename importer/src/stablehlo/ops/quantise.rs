@@ -1,9 +1,9 @@
 //! Quantised tensors. They are computed as the floats that they stand for, and rounded to their
 //! codes after each operation, which is how the specification defines them.
 
+use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{ElementType, GraphBuilder, Op, Result, Tensor, ValueId};
 
-use crate::formula::{Formula, v};
 use crate::stablehlo::syntax::Quantisation;
 
 /// The scales as `element`, and the zero points, shaped to broadcast with `x`.
@@ -27,13 +27,13 @@ fn parameters(
 pub fn to_codes(b: &mut GraphBuilder, x: ValueId, codes: &Quantisation) -> Result<ValueId> {
     let element = b.ty(x)?.element.accumulator();
     let ([scales, zeros], (low, high)) = (parameters(b, x, codes, element)?, codes.range);
-    let operands = [v(x).to(element), v(scales), v(zeros)];
-    let saturated = Formula::elementwise(Op::Quantize { rounds_last: true }, operands);
+    let operands = [v(x).convert(element), v(scales), v(zeros)];
+    let saturated = Expr::elementwise(Op::Quantize { rounds_last: true }, operands);
     if codes.range == codes.storage.integer_range() {
         return saturated.build(b);
     }
     let wide = if codes.storage.is_narrow() { ElementType::I32 } else { codes.storage };
-    saturated.to(wide).at_least(low as f64).at_most(high as f64).to(codes.storage).build(b)
+    saturated.convert(wide).maximum(low as f64).minimum(high as f64).convert(codes.storage).build(b)
 }
 
 pub fn to_numbers(
@@ -43,5 +43,5 @@ pub fn to_numbers(
     element: ElementType,
 ) -> Result<ValueId> {
     let [scales, zeros] = parameters(b, x, codes, element.accumulator())?;
-    v(x).dequantize(scales, zeros).to(element).build(b)
+    v(x).dequantize(scales, zeros).convert(element).build(b)
 }

@@ -1,12 +1,12 @@
 //! Random numbers. The generators of bits are Salmon, Moraes, Dror and Shaw's, laid out as in XLA.
 
 use knok_run_ir::ElementType::{F64, I64, U32, U64};
+use knok_run_ir::expr::{Expr, concat, iota, stack, v};
 use knok_run_ir::{Dim, ValueId, element_count};
 
 use super::bits::word;
 use super::computed_type;
 use super::shape::static_result;
-use crate::formula::{Formula, concat, iota, stack, v};
 use crate::random::{normal, uniform};
 use crate::stablehlo::Result;
 use crate::stablehlo::node::{Node, Outputs, give};
@@ -23,28 +23,30 @@ pub fn rng(n: &mut Node) -> Outputs {
     let (seed, rounds) = (n.t.steps as u64, n.t.rounds.clone());
     let numbers = match distribution {
         "NORMAL" if element.is_float() => {
-            normal(seed, rounds, &shape, wide) * v(b).to(wide) + v(a).to(wide)
+            normal(seed, rounds, &shape, wide) * v(b).convert(wide) + v(a).convert(wide)
         }
         "UNIFORM" => {
-            let numbers = uniform(seed, rounds, &shape, wide) * (v(b).to(wide) - v(a).to(wide))
-                + v(a).to(wide);
-            let numbers = if element.is_float() { numbers } else { numbers.floor() }.to(element);
+            let numbers = uniform(seed, rounds, &shape, wide)
+                * (v(b).convert(wide) - v(a).convert(wide))
+                + v(a).convert(wide);
+            let numbers =
+                if element.is_float() { numbers } else { numbers.floor() }.convert(element);
             // Rounding must not reach the upper bound.
-            numbers.with(move |x| v(x).to(wide).less(v(b).to(wide)).choose(x, a))
+            numbers.with(move |x| v(x).convert(wide).less(v(b).convert(wide)).select(x, a))
         }
         _ => return Err(n.error("its distribution does not fit its type")),
     };
-    n.give(numbers.to(element))
+    n.give(numbers.convert(element))
 }
 
 /// The low and the high half.
-fn halves(n: &mut Node, x: impl Into<Formula>) -> Result<[ValueId; 2]> {
+fn halves(n: &mut Node, x: impl Into<Expr>) -> Result<[ValueId; 2]> {
     let x = n.make(x)?;
-    Ok([n.make(v(x).to(U32))?, n.make((v(x) >> 32).to(U32))?])
+    Ok([n.make(v(x).convert(U32))?, n.make((v(x) >> 32).convert(U32))?])
 }
 
-fn joined(low: ValueId, high: ValueId) -> Formula {
-    v(low).to(U64) | v(high).to(U64) << 32
+fn joined(low: ValueId, high: ValueId) -> Expr {
+    v(low).convert(U64) | v(high).convert(U64) << 32
 }
 
 /// Threefry-2x32 with 20 rounds.
@@ -64,8 +66,8 @@ fn threefry(n: &mut Node, key: [ValueId; 2], counter: [ValueId; 2]) -> Result<[V
 /// Philox-4x32 with 10 rounds.
 fn philox(n: &mut Node, key: [ValueId; 2], mut x: [ValueId; 4]) -> Result<[ValueId; 4]> {
     for round in 0..10 {
-        let [first, second] =
-            [0, 1].map(|side| halves(n, v(x[2 * side]).to(U64) * word(U64, PHILOX_FACTORS[side])));
+        let [first, second] = [0, 1]
+            .map(|side| halves(n, v(x[2 * side]).convert(U64) * word(U64, PHILOX_FACTORS[side])));
         let (first, second) = (first?, second?);
         let key = |side: usize| v(key[side]) + word(U32, PHILOX_KEY_STEPS[side] * round);
         x = [
@@ -80,12 +82,7 @@ fn philox(n: &mut Node, key: [ValueId; 2], mut x: [ValueId; 4]) -> Result<[Value
 
 /// The new state and the bits. Two words of 32 bits are neighbours along the first even axis, or
 /// else along the longest.
-fn threefry_bits(
-    n: &mut Node,
-    state: ValueId,
-    shape: &[Dim],
-    is_wide: bool,
-) -> Result<[Formula; 2]> {
+fn threefry_bits(n: &mut Node, state: ValueId, shape: &[Dim], is_wide: bool) -> Result<[Expr; 2]> {
     let (mut blocks, mut axis) =
         (if shape.is_empty() { vec![1.into()] } else { shape.to_vec() }, 0);
     if !is_wide {
@@ -100,7 +97,7 @@ fn threefry_bits(
     let (count, start) = (element_count(&blocks), n.make(v(state).pick(0, 1))?);
     let (key, counter) = (
         halves(n, v(state).pick(0, 0))?,
-        halves(n, (iota(&count).to(U64) + start).reshape(&blocks))?,
+        halves(n, (iota(&count).convert(U64) + start).reshape(&blocks))?,
     );
     let [x, y] = threefry(n, key, counter)?;
     let bits = if is_wide {
@@ -113,14 +110,14 @@ fn threefry_bits(
 }
 
 /// The counter has 128 bits. In a state of two words, its high half is the key.
-fn philox_bits(n: &mut Node, state: ValueId, shape: &[Dim], is_wide: bool) -> Result<[Formula; 2]> {
+fn philox_bits(n: &mut Node, state: ValueId, shape: &[Dim], is_wide: bool) -> Result<[Expr; 2]> {
     let (total, words) = (element_count(shape), element_count(&n.shape(state)));
     let count = total.ceil_div(if is_wide { 2 } else { 4 });
     let (low, high) =
         (n.make(v(state).pick(0, 1))?, n.make(v(state).pick(0, if words.is(3) { 2 } else { 0 }))?);
-    let mut advanced = |steps: Formula| -> Result<_> {
-        let sum = n.make(steps.to(I64).to(U64) + low)?;
-        Ok([sum, n.make(v(sum).less(low).to(U64) + high)?])
+    let mut advanced = |steps: Expr| -> Result<_> {
+        let sum = n.make(steps.convert(I64).convert(U64) + low)?;
+        Ok([sum, n.make(v(sum).less(low).convert(U64) + high)?])
     };
     let (counters, end) = (advanced(iota(&count))?, advanced(v(&count))?);
     let (key, [a, b], [c, d]) =

@@ -1,10 +1,9 @@
 //! Reductions. A region that is one of the IR's becomes that, and any other a tree of steps.
 
-use knok_run_ir::ElementType::I64;
-use knok_run_ir::{BinaryOp, Dim, Graph, Op, Reduction, ValueId, element_count};
+use knok_run_ir::expr::{Expr, tree, v};
+use knok_run_ir::{BinaryOp, Graph, GraphBuilder, Op, Reduction, ValueId, element_count};
 
-use super::index::clamped;
-use crate::formula::{Formula, concat, iota, v};
+use crate::ImportError;
 use crate::stablehlo::Result;
 use crate::stablehlo::item::Array;
 use crate::stablehlo::node::{Node, Outputs, give, other_axes, picked};
@@ -78,54 +77,49 @@ pub fn reduce(n: &mut Node) -> Outputs {
     give(reducer.finish(n, results)?)
 }
 
-/// Reduces the last axis, which is not empty. Neighbours are combined, so the order is kept.
+/// Reduces the last axis, which is not empty.
 pub fn fold_rows<'t, 'p>(
     n: &mut Node<'t, 'p>,
-    mut rows: Vec<Array>,
+    rows: Vec<Array>,
     combine: Combine<'_, 't, 'p>,
 ) -> Result<Vec<Array>> {
-    let size = n.shape(rows[0]).pop().unwrap_or_default();
-    let Some(mut count) = size.as_usize() else {
-        let running = scan_rows(n, &rows, combine)?;
-        return n.all(&running, |part| v(part).pick(-1, &size - 1));
-    };
-    while count > 1 {
-        let [first, second] =
-            [0, 1].map(|start| n.all(&rows, |part| v(part).strided(-1, start, count / 2, 2)));
-        let mut pairs = combine(n, &first?, &second?)?;
-        for (pair, &row) in pairs.iter_mut().zip(&rows).filter(|_| count % 2 == 1) {
-            *pair =
-                n.zip(&[*pair, row], |x| concat([v(x[0]), v(x[1]).slice(-1, count - 1, 1)], -1))?;
-        }
-        (rows, count) = (pairs, count.div_ceil(2));
-    }
-    n.all(&rows, |part| v(part).pick(-1, 0))
+    let results =
+        tree::reduce(&mut OnArrays { n, combine, like: &rows }, Array::flatten(&rows), -1)?;
+    Ok(Array::regroup(&rows, &results))
 }
 
-/// Combines each element of the last axis with all before it. Each round doubles how far that reaches.
+/// Combines each element of the last axis with all before it.
 pub fn scan_rows<'t, 'p>(
     n: &mut Node<'t, 'p>,
     rows: &[Array],
     combine: Combine<'_, 't, 'p>,
 ) -> Result<Vec<Array>> {
-    let size: Dim = n.shape(rows[0]).pop().unwrap_or_default();
-    let state = [&[n.make(v(1).to(I64))?.into()], rows].concat();
-    let mut results = n.repeat(
-        &state,
-        |_, state| Ok(v(state[0].real).less(&size)),
-        |n, state| {
-            let (reach, rows) = (state[0].real, &state[1..]);
-            let places = n.make(clamped(iota(&size) - reach, &size))?;
-            let earlier = n.all(rows, |part| v(part).gather(places, -1))?;
-            let longer = combine(n, &earlier, rows)?;
-            Ok([
-                vec![n.make(v(reach) * 2)?.into()],
-                n.choose(iota(&size).less(reach), rows, &longer)?,
-            ]
-            .concat())
-        },
-    )?;
-    Ok(results.split_off(1))
+    let results = tree::scan(&mut OnArrays { n, combine, like: rows }, &Array::flatten(rows), -1)?;
+    Ok(Array::regroup(rows, &results))
+}
+
+/// A combiner of arrays, some of which are `like` complex ones and so have two parts.
+struct OnArrays<'a, 't, 'p> {
+    n: &'a mut Node<'t, 'p>,
+    combine: Combine<'a, 't, 'p>,
+    like: &'a [Array],
+}
+
+impl tree::Combiner for OnArrays<'_, '_, '_> {
+    type Error = ImportError;
+
+    fn with_builder<T>(
+        &mut self,
+        work: impl FnOnce(&mut GraphBuilder) -> knok_run_ir::Result<T>,
+    ) -> Result<T> {
+        Ok(work(self.n.b())?)
+    }
+
+    fn combine(&mut self, first: &[ValueId], second: &[ValueId]) -> Result<Vec<ValueId>> {
+        let [first, second] = [first, second].map(|parts| Array::regroup(self.like, parts));
+        let results = (self.combine)(self.n, &first, &second)?;
+        Ok(Array::flatten(&self.n.fitted_like(&results, &first)?))
+    }
 }
 
 /// The greatest or least element and its first position, if the reduction is JAX's `argmax` or `argmin`.
@@ -149,9 +143,9 @@ fn first_extreme(n: &mut Node, reducer: &Reducer, axes: &[usize]) -> Result<Opti
         && counts_along(n.t.b.graph(), positions.real, axis);
     let Some((_, reduction)) = reduction.filter(|_| is_plain) else { return Ok(None) };
     let best = n.make(v(values.real).reduce(reduction, [axis], false))?;
-    let wins = v(values.real).equals(v(best).insert_axis(axis)) | v(values.real).is_nan();
-    let first: Formula =
-        wins.choose(positions.real, f64::INFINITY).reduce(Reduction::Min, [axis], false);
+    let wins = v(values.real).equal(v(best).insert_axis(axis)) | v(values.real).is_nan();
+    let first: Expr =
+        wins.select(positions.real, f64::INFINITY).reduce(Reduction::Min, [axis], false);
     Ok(Some(vec![best.into(), n.make(first)?.into()]))
 }
 

@@ -1,8 +1,8 @@
 //! Writes rows at indices, and combines them with what is there by any region.
 
+use knok_run_ir::expr::{Expr, iota, v};
 use knok_run_ir::{BinaryOp, Op, Reduction, ValueId, element_count};
 
-use crate::formula::{Formula, iota, v};
 use crate::stablehlo::Result;
 use crate::stablehlo::item::Array;
 use crate::stablehlo::node::Node;
@@ -43,7 +43,7 @@ impl Rows {
         let scatter = |pair: &[ValueId]| {
             let operands =
                 Vec::from_iter([pair[0], self.indices, pair[1]].into_iter().chain(self.flags));
-            Formula::of(move |b| b.op(Op::Scatter(combiner), &operands))
+            Expr::of(move |b| b.op(Op::Scatter(combiner), &operands))
         };
         targets
             .iter()
@@ -66,7 +66,7 @@ impl Rows {
         let total = element_count(&shape);
         let numbers = flags
             .into_iter()
-            .fold(iota(&total).reshape(&shape), |all, flags| v(flags).choose(all, &total));
+            .fold(iota(&total).reshape(&shape), |all, flags| v(flags).select(all, &total));
         let state = [targets, &[n.make(numbers)?.into()]].concat();
         let mut results = n.repeat(
             &state,
@@ -78,11 +78,11 @@ impl Rows {
                 let firsts =
                     v(&total).broadcast([&rows]).scatter(Some(BinaryOp::Min), indices, waiting);
                 let is_due =
-                    n.make(firsts.gather(indices, 0).equals(waiting) & v(waiting).less(&total))?;
+                    n.make(firsts.gather(indices, 0).equal(waiting) & v(waiting).less(&total))?;
                 let old = n.all(current, |part| v(part).gather(indices, 0))?;
                 let new = n.combine(region, &old, updates)?;
                 let mut next = Self { indices, flags: Some(is_due) }.put(n, current, &new, None)?;
-                next.push(n.make(v(is_due).choose(&total, waiting))?.into());
+                next.push(n.make(v(is_due).select(&total, waiting))?.into());
                 Ok(next)
             },
         )?;

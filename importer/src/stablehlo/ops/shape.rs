@@ -1,10 +1,10 @@
 //! Constants, and operations that move elements in ways that no data decides.
 
 use knok_run_ir::ElementType::{I32, I64};
+use knok_run_ir::expr::{Expr, concat, stack, v, vector};
 use knok_run_ir::{Dim, Op, SliceAxis, Tensor, TensorType, element_count};
 
 use super::{computed_type, convert};
-use crate::formula::{Formula, concat, stack, v, vector};
 use crate::stablehlo::item::Array;
 use crate::stablehlo::node::{Node, Outputs, give, sorting_order};
 use crate::stablehlo::syntax::Attribute;
@@ -40,7 +40,7 @@ pub fn constant(n: &mut Node) -> Outputs {
     )?;
     let mut values = n.b().constant(values);
     if ty.quantisation.is_some() {
-        values = n.make(v(values).broadcast(shape.clone()).to(ty.stored()))?;
+        values = n.make(v(values).broadcast(shape.clone()).convert(ty.stored()))?;
     }
     let values = n.t.unpacked(values, ty)?;
     give([n.each(values, |part| v(part).broadcast(shape.clone()))?])
@@ -140,7 +140,7 @@ pub fn sliced(n: &mut Node, x: Array, axes: Vec<SliceAxis>) -> Result<Array> {
     if axes.iter().cloned().eq(n.shape(x).iter().map(SliceAxis::whole)) {
         return Ok(x);
     }
-    n.each(x, |part| Formula::node(Op::Slice(axes.clone()), [v(part)]))
+    n.each(x, |part| Expr::node(Op::Slice(axes.clone()), [v(part)]))
 }
 
 pub fn slice_between(n: &mut Node, x: Array, [starts, limits, steps]: [Vec<Dim>; 3]) -> Outputs {
@@ -205,7 +205,7 @@ pub fn padded(n: &mut Node, x: Array, filler: Array, padding: &[(Dim, Dim)]) -> 
     let x = match added.iter().all(|(before, after)| before.is(0) && after.is(0)) {
         true => x,
         false => n.zip(&[x, filler], |parts| {
-            Formula::node(Op::Pad(added.clone()), [v(parts[0]), v(parts[1])])
+            Expr::node(Op::Pad(added.clone()), [v(parts[0]), v(parts[1])])
         })?,
     };
     sliced(n, x, kept)
@@ -231,7 +231,7 @@ pub fn pad(n: &mut Node) -> Outputs {
 pub fn get_dimension_size(n: &mut Node) -> Outputs {
     let shape = n.inputs().map(|[x]| n.shape(x))?;
     let axis = n.axis("dimension", shape.len())?;
-    n.give(v(&shape[axis]).to(I32))
+    n.give(v(&shape[axis]).convert(I32))
 }
 
 pub fn set_dimension_size(n: &mut Node) -> Outputs {
@@ -246,7 +246,7 @@ pub fn shape_of(n: &mut Node) -> Outputs {
 
 pub fn dim(n: &mut Node) -> Outputs {
     let [x, axis] = n.inputs()?;
-    n.give(vector(&n.shape(x)).to(I64).gather(axis.real, 0))
+    n.give(vector(&n.shape(x)).convert(I64).gather(axis.real, 0))
 }
 
 pub fn from_elements(n: &mut Node) -> Outputs {

@@ -2,12 +2,12 @@
 
 use knok_run_ir::BinaryOp::{Div, Mul, Sub};
 use knok_run_ir::ElementType::I64;
+use knok_run_ir::expr::{Expr, iota, v, zeros};
 use knok_run_ir::{Dim, Reduction, ValueId};
 
 use super::complex::conjugate;
 use super::elementwise::binary;
 use super::index::clamped;
-use crate::formula::{Formula, iota, v, zeros};
 use crate::stablehlo::Result;
 use crate::stablehlo::item::Array;
 use crate::stablehlo::node::{Node, Outputs, give};
@@ -46,21 +46,16 @@ fn line(n: &mut Node, a: Array, axis: isize, place: ValueId) -> Result<Array> {
     n.each(a, |part| v(part).gather(clamped(v(place).reshape([1]), &size), axis))
 }
 
-fn row_numbers(rows: &Dim) -> Formula {
+fn row_numbers(rows: &Dim) -> Expr {
     iota(rows).insert_axis(-1)
 }
 
-fn either(n: &mut Node, condition: Formula, then: Array, otherwise: Array) -> Result<Array> {
+fn either(n: &mut Node, condition: Expr, then: Array, otherwise: Array) -> Result<Array> {
     Ok(n.choose(condition, &[then], &[otherwise])?[0])
 }
 
 /// `a - column * row` where `applies`. The rest of `a` stays, whatever the product is there.
-fn eliminated(
-    n: &mut Node,
-    a: Array,
-    [column, row]: [Array; 2],
-    applies: Formula,
-) -> Result<Array> {
+fn eliminated(n: &mut Node, a: Array, [column, row]: [Array; 2], applies: Expr) -> Result<Array> {
     let rest = binary(n, Mul, column, row).and_then(|product| binary(n, Sub, a, product))?;
     either(n, applies, rest, a)
 }
@@ -72,15 +67,15 @@ pub fn factor(n: &mut Node, a: Array, is_lower: bool) -> Result<Array> {
     let factor = n.count_up(&size, &[a], |n, step, state| {
         let column = line(n, state[0], -1, step)?;
         let pivot = line(n, column, -2, step)?.real;
-        let root = n.make(v(pivot).greater(0).choose(pivot, f64::NAN).sqrt())?;
+        let root = n.make(v(pivot).greater(0).select(pivot, f64::NAN).sqrt())?;
         let column = n.each(column, |part| v(part) / root)?;
         let row = transposed(n, column).and_then(|row| Ok(conjugate(n.b(), row)?))?;
         let rest = eliminated(n, state[0], [column, row], iota(&size).greater(step))?;
-        Ok(vec![either(n, iota(&size).equals(step), column, rest)?])
+        Ok(vec![either(n, iota(&size).equal(step), column, rest)?])
     })?;
-    let lower = n.each(factor[0], |part| row_numbers(&size).less(iota(&size)).choose(0, part))?;
+    let lower = n.each(factor[0], |part| row_numbers(&size).less(iota(&size)).select(0, part))?;
     let imaginary =
-        lower.imaginary.map(|part| n.make(row_numbers(&size).equals(iota(&size)).choose(0, part)));
+        lower.imaginary.map(|part| n.make(row_numbers(&size).equal(iota(&size)).select(0, part)));
     let lower = Array { imaginary: imaginary.transpose()?, ..lower };
     if is_lower { Ok(lower) } else { transposed(n, lower) }
 }
@@ -120,7 +115,7 @@ impl Triangle {
                 row_numbers(&size).less(step)
             };
             let rest = eliminated(n, state[0], [column, row], is_open)?;
-            Ok(vec![either(n, row_numbers(&size).equals(step), row, rest)?])
+            Ok(vec![either(n, row_numbers(&size).equal(step), row, rest)?])
         })?;
         if self.is_left { Ok(x[0]) } else { transposed(n, x[0]) }
     }
@@ -152,25 +147,25 @@ pub fn lu(n: &mut Node, a: Array) -> Result<(Array, ValueId)> {
     let results = n.count_up(&steps, &[a, pivots.into()], |n, step, state| {
         let (a, numbers) = (state[0], n.make(row_numbers(&rows))?);
         let sizes = line(n, a, -1, step)?.parts().map(|part| v(part).abs()).reduce(|a, b| a + b);
-        let sizes = n.make(v(numbers).less(step).choose(-1, sizes.unwrap_or(v(0))))?;
-        let wins = v(sizes).equals(v(sizes).reduce(Reduction::Max, [-2], true)) | v(sizes).is_nan();
-        let chosen = n.make(wins.choose(numbers, &rows).reduce(Reduction::Min, [-2], true))?;
-        let is_chosen = n.make(v(numbers).equals(chosen))?;
+        let sizes = n.make(v(numbers).less(step).select(-1, sizes.unwrap_or(v(0))))?;
+        let wins = v(sizes).equal(v(sizes).reduce(Reduction::Max, [-2], true)) | v(sizes).is_nan();
+        let chosen = n.make(wins.select(numbers, &rows).reduce(Reduction::Min, [-2], true))?;
+        let is_chosen = n.make(v(numbers).equal(chosen))?;
         let (own, row) = (
             line(n, a, -2, step)?,
-            n.each(a, |part| v(is_chosen).choose(part, 0).reduce(Reduction::Sum, [-2], true))?,
+            n.each(a, |part| v(is_chosen).select(part, 0).reduce(Reduction::Sum, [-2], true))?,
         );
         let a = either(n, v(is_chosen), own, a)
-            .and_then(|a| either(n, v(numbers).equals(step), row, a))?;
+            .and_then(|a| either(n, v(numbers).equal(step), row, a))?;
         let (column, pivot) = (line(n, a, -1, step)?, line(n, row, -1, step)?);
-        let is_singular = pivot.parts().map(|part| v(part).equals(0)).fold(v(true), |a, b| a & b);
+        let is_singular = pivot.parts().map(|part| v(part).equal(0)).fold(v(true), |a, b| a & b);
         let column = binary(n, Div, column, pivot)
             .and_then(|scaled| either(n, is_singular, column, scaled))?;
         let below = || v(numbers).greater(step);
         let rest = eliminated(n, a, [column, row], below() & iota(&columns).greater(step))?;
         let pivots =
-            n.make(iota(&steps).equals(step).choose(v(chosen).pick(-1, 0), state[1].real))?;
-        Ok(vec![either(n, below() & iota(&columns).equals(step), column, rest)?, pivots.into()])
+            n.make(iota(&steps).equal(step).select(v(chosen).pick(-1, 0), state[1].real))?;
+        Ok(vec![either(n, below() & iota(&columns).equal(step), column, rest)?, pivots.into()])
     })?;
     Ok((results[0], results[1].real))
 }

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use knok_run_ir::ElementType::I64;
+use knok_run_ir::expr::{iota, v};
 use knok_run_ir::{Dim, ValueId, element_count};
 
 use super::bits::total_order;
 use super::index::clamped;
-use crate::formula::{iota, v};
 use crate::stablehlo::Result;
 use crate::stablehlo::item::{Array, Item};
 use crate::stablehlo::node::{Node, Outputs, give};
@@ -163,7 +163,7 @@ fn sort_by_network<'p>(
     let shape = n.shape(rows[0]);
     let size = &shape[shape.len() - 1];
     let (one, positions) =
-        (Array::from(n.make(v(1).to(I64))?), n.make(iota(size).broadcast(&shape))?);
+        (Array::from(n.make(v(1).convert(I64))?), n.make(iota(size).broadcast(&shape))?);
     let mut results = n.repeat(
         &[&[one, one, positions.into()], rows].concat(),
         |_, state| Ok(v(state[0].real).less(size)),
@@ -171,19 +171,19 @@ fn sort_by_network<'p>(
             // Runs of `run` elements are merged in pairs, first mirrored and then at halving distances.
             let (run, distance, own) = (state[0].real, state[1].real, &state[2..]);
             let partners =
-                n.make(iota(size) ^ v(distance).equals(run).choose(v(run) * 2 - 1, distance))?;
+                n.make(iota(size) ^ v(distance).equal(run).select(v(run) * 2 - 1, distance))?;
             let partners =
-                n.make(clamped(v(partners).less(size).choose(partners, iota(size)), size))?;
+                n.make(clamped(v(partners).less(size).select(partners, iota(size)), size))?;
             let other = n.all(own, |part| v(part).gather(partners, -1))?;
             let is_lower = n.make(iota(size).less(partners))?;
             let (low, high) = (n.choose(is_lower, own, &other)?, n.choose(is_lower, &other, own)?);
             let wrong = n.decide(region, &interleaved(&high[1..], &low[1..]))?;
             let right = n.decide(region, &interleaved(&low[1..], &high[1..]))?;
-            let swaps = v(wrong).equals(right).choose(v(high[0].real).less(low[0].real), wrong);
-            let is_merged = n.make(v(distance).equals(1))?;
+            let swaps = v(wrong).equal(right).select(v(high[0].real).less(low[0].real), wrong);
+            let is_merged = n.make(v(distance).equal(1))?;
             let next = [
-                v(is_merged).choose(v(run) * 2, run),
-                v(is_merged).choose(v(run) * 2, v(distance) >> 1),
+                v(is_merged).select(v(run) * 2, run),
+                v(is_merged).select(v(run) * 2, v(distance) >> 1),
             ];
             let next = next
                 .into_iter()
@@ -222,7 +222,7 @@ pub fn sort(n: &mut Node) -> Outputs {
 pub fn extremes(n: &mut Node, x: Array, count: Dim, greatest: bool) -> Outputs {
     n.ensure(x.imaginary.is_none(), "it takes no complex numbers")?;
     let places = n.make(total_order(x.real).order(greatest, count))?;
-    let typed = n.make(v(places).to(n.result_type(1)?.element))?;
+    let typed = n.make(v(places).convert(n.result_type(1)?.element))?;
     give([take(n, &[x], places)?[0], typed.into()])
 }
 

@@ -1,13 +1,13 @@
 //! Reductions of windows, and their gradient.
 
 use knok_run_ir::ElementType::{Bool, I64, U8};
+use knok_run_ir::expr::{Expr, iota, v};
 use knok_run_ir::{Dim, Layout, Op, Reduction, ValueId, WindowAxis, element_count};
 
 use super::index::clamped;
 use super::reduce::{Reducer, fold_rows, is_choice, scan_rows};
 use super::rows::Rows;
 use super::shape::{cropped, dilated, padded};
-use crate::formula::{Formula, iota, v};
 use crate::stablehlo::Result;
 use crate::stablehlo::item::Array;
 use crate::stablehlo::node::{Node, Outputs, give, other_axes};
@@ -108,7 +108,7 @@ pub fn reduce_windows<'p>(
                 let (shape, element) = (n.shape(x), n.element(x));
                 let numbers = if element == Bool { U8 } else { element };
                 vec![n.each(x, |part| {
-                    pool(v(part).to(numbers), &shape, reduction, &window).to(element)
+                    pool(v(part).convert(numbers), &shape, reduction, &window).convert(element)
                 })?]
             }
             None => {
@@ -149,7 +149,7 @@ fn running<'p>(
     axis: usize,
     backwards: bool,
 ) -> Result<Vec<Array>> {
-    let turned = |x: Formula| if backwards { x.reversed(axis) } else { x };
+    let turned = |x: Expr| if backwards { x.reversed(axis) } else { x };
     if let Some(reduction) = reducer.reduction(n) {
         return n.all(&reducer.inputs, |part| {
             turned(turned(v(part)).cumulate(reduction.combiner(), axis))
@@ -164,11 +164,11 @@ fn running<'p>(
 }
 
 /// The IR's pool has a batch and channels, which are axes that the window does not move along.
-fn pool(x: Formula, shape: &[Dim], reduction: Reduction, window: &[WindowAxis]) -> Formula {
+fn pool(x: Expr, shape: &[Dim], reduction: Reduction, window: &[WindowAxis]) -> Expr {
     let Some(first) = window.iter().position(|axis| !is_idle(axis)) else { return x };
     let end = window.iter().rposition(|axis| !is_idle(axis)).map_or(first, |last| last + 1);
     let pool = |x, layout, axes: &[WindowAxis]| {
-        Formula::node(Op::Pool { reduction, window: axes.to_vec(), layout }, [x])
+        Expr::node(Op::Pool { reduction, window: axes.to_vec(), layout }, [x])
     };
     if first >= 2 && end == shape.len() {
         return pool(x, Layout::ChannelsFirst, &window[2..]);
@@ -216,8 +216,9 @@ pub fn select_and_scatter(n: &mut Node) -> Outputs {
         return give([n.each(start, |part| v(part).broadcast(&shape))?]);
     }
     // Padding has the place after the last element, and is never chosen over one.
-    let (element, spare) = (n.element(x), n.make(v(&count).to(I64))?);
-    let (zero, places) = (n.each(x, |_| v(0).to(element))?, n.make(iota(&count).reshape(&shape))?);
+    let (element, spare) = (n.element(x), n.make(v(&count).convert(I64))?);
+    let (zero, places) =
+        (n.each(x, |_| v(0).convert(element))?, n.make(iota(&count).reshape(&shape))?);
     let unpadded: Vec<_> = window.iter().map(WindowAxis::unpadded).collect();
     let rows = [(x, zero), (places.into(), spare.into())].map(|(x, filler)| {
         padded(n, x, filler, &padding(&window)).and_then(|x| taps(n, x, &unpadded))
@@ -225,13 +226,13 @@ pub fn select_and_scatter(n: &mut Node) -> Outputs {
     let chosen = fold_rows(n, rows.into_iter().collect::<Result<_>>()?, &|n, first, second| {
         let stays = n.decide(select, &[first[0], second[0]])?;
         n.choose(
-            v(second[1].real).equals(spare) | (v(first[1].real).differs(spare) & stays),
+            v(second[1].real).equal(spare) | (v(first[1].real).not_equal(spare) & stays),
             first,
             second,
         )
     })?;
     let source = n.fitted(source, &n.shape(chosen[1]))?;
-    let (indices, flags) = (clamped(chosen[1].real, &count), v(chosen[1].real).differs(spare));
+    let (indices, flags) = (clamped(chosen[1].real, &count), v(chosen[1].real).not_equal(spare));
     let rows = Rows { indices: n.make(indices)?, flags: Some(n.make(flags)?) };
     let empty = n.each(start, |part| v(part).broadcast([&count]))?;
     let results = rows.scatter(n, &[empty], &[source], Some(scatter))?;

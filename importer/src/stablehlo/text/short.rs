@@ -65,10 +65,9 @@ impl<'t> Parser<'t> {
                 self.items(op)?;
                 self.trailing_types(op, count)
             }
-            name if name.contains('.') => {
-                Err(start
-                    .error(format!("the operation {name} is not StableHLO, and is not supported")))
-            }
+            name if name.contains('.') => Err(start
+                .error(format!("the operation {name} is not StableHLO, and is not supported"))
+                .unsupported()),
             _ => Err(start.expected("an operation of an MLIR module")),
         }
     }

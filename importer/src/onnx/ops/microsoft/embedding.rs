@@ -2,8 +2,8 @@
 
 use knok_run_ir::ElementType::I32;
 use knok_run_ir::ValueId;
+use knok_run_ir::expr::{iota, v, zeros};
 
-use crate::formula::{iota, v, zeros};
 use crate::onnx::node::{Node, Outputs};
 use crate::onnx::ops::attention::rotate_input;
 
@@ -19,12 +19,13 @@ pub fn embed_layer_normalization(n: &mut Node) -> Outputs {
         .optional_input(4)
         .map(|table| n.optional_input(1).map_or(v(table).pick(0, 0), |at| v(table).gather(at, 0)));
     let wide = element.accumulator();
-    let sum = v(words).gather(ids, 0).to(wide) + places.to(wide);
-    let sum = n.make(sum.plus(segments.map(|segments| segments.to(wide))))?;
-    let lengths =
-        n.optional_input(7).map_or(zeros(I32, [batch]), |mask| v(mask).equals(1).to(I32).sum([1]));
+    let sum = v(words).gather(ids, 0).convert(wide) + places.convert(wide);
+    let sum = n.make(sum.plus(segments.map(|segments| segments.convert(wide))))?;
+    let lengths = n
+        .optional_input(7)
+        .map_or(zeros(I32, [batch]), |mask| v(mask).equal(1).convert(I32).sum([1]));
     let normal = v(sum).layer_norm(epsilon) * scale + bias;
-    Ok(vec![n.make(normal.to(element))?, n.make(lengths)?, n.make(v(sum).to(element))?])
+    Ok(vec![n.make(normal.convert(element))?, n.make(lengths)?, n.make(v(sum).convert(element))?])
 }
 
 pub fn rotary_embedding(n: &mut Node) -> Outputs {

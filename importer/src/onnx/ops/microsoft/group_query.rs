@@ -1,10 +1,10 @@
 //! `GroupQueryAttention`.
 
 use knok_run_ir::ElementType::{F32, I64};
+use knok_run_ir::expr::{iota, v};
 use knok_run_ir::{Dim, ValueId};
 
 use super::is_one;
-use crate::formula::{iota, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 use crate::onnx::ops::attention::{Attention, join_heads, rotated, split_heads};
@@ -41,20 +41,17 @@ impl Step {
         // A decoder counts the lengths in its mask, so they stay within `total` with no more work.
         let graph = n.b.graph();
         let is_counted = graph.producer(last).is_some() && graph.constant(last).is_none();
-        let mut lengths = n.make(v(last).flat().to(I64) + 1)?;
+        let mut lengths = n.make(v(last).flat().convert(I64) + 1)?;
         if !is_counted {
             lengths = checked_count(n, "seqlens_k + 1", v(lengths), &capacity)?;
         }
         // Queries end their sequence, but a first prompt starts at 0 and may end in padding.
-        let past = (v(lengths) - &queries).at_least(0);
+        let past = (v(lengths) - &queries).maximum(0);
         let past =
-            n.make(if is_counted { past } else { v(&total).equals(&queries).choose(0, past) })?;
+            n.make(if is_counted { past } else { v(&total).equal(&queries).select(0, past) })?;
         // A layer with no keys of its own reads the cache that another layer has filled.
-        let kept = if added == queries {
-            v(past)
-        } else {
-            v(added).equals(&queries).choose(past, lengths)
-        };
+        let kept =
+            if added == queries { v(past) } else { v(added).equal(&queries).select(past, lengths) };
         Ok(Self { kept: n.make(kept)?, past, queries, total, capacity, lengths })
     }
 
@@ -64,10 +61,10 @@ impl Step {
             return n.make(v(self.past).insert_axis(1) + iota(&self.queries));
         };
         // ONNX Runtime reads them as one list, and in a first prompt only the first of that.
-        let ([batch, _], list) = (n.dims(given)?, n.make(v(given).flat().to(I64))?);
+        let ([batch, _], list) = (n.dims(given)?, n.make(v(given).flat().convert(I64))?);
         let each = v(list).slice(0, 0, &batch * &self.queries).reshape([&batch, &self.queries]);
         let counted = v(list).slice(0, 0, 1) + iota(&self.queries);
-        n.make(v(&self.total).equals(&self.queries).choose(counted, each))
+        n.make(v(&self.total).equal(&self.queries).select(counted, each))
     }
 }
 
@@ -94,7 +91,7 @@ pub fn group_query_attention(n: &mut Node) -> Outputs {
     attention.sink = n.optional_input(11).or(smooth);
     apply_masks(n, &mut attention, &step)?;
     let result = attention.result(n)?;
-    Ok(vec![join_heads(n, result.to(n.element(q)))?, k, values])
+    Ok(vec![join_heads(n, result.convert(n.element(q)))?, k, values])
 }
 
 /// ONNX Runtime has a tiled kernel and a general one. They differ for a query that is padding, and
@@ -111,7 +108,7 @@ fn apply_masks(n: &mut Node, attention: &mut Attention, step: &Step) -> Result<(
     }
     if let Some(window @ 0..) = window {
         // The general kernel gives padding the window of the last token.
-        let ahead = if is_tiled { v(ahead) } else { v(ahead).at_least(iota(keys) - lengths() + 1) };
+        let ahead = if is_tiled { v(ahead) } else { v(ahead).maximum(iota(keys) - lengths() + 1) };
         visible = visible & ahead.greater(Dim::from(-window));
     }
     attention.restrict(n, visible)?;
@@ -119,7 +116,8 @@ fn apply_masks(n: &mut Node, attention: &mut Attention, step: &Step) -> Result<(
     attention.add_bias(n, v(bias).padded(3, 0, keys - &n.dims::<4>(bias)?[3], 0))?;
     if window != Some(0) {
         // No score is at most a NaN. A single key always goes to the general kernel.
-        let lowest = || v(&step.total).to(I64).greater(1).choose(f64::from(f32::MIN), f64::NAN);
+        let lowest =
+            || v(&step.total).convert(I64).greater(1).select(f64::from(f32::MIN), f64::NAN);
         attention.hidden_score = is_tiled.then(|| n.make(lowest())).transpose()?;
     }
     Ok(())
@@ -173,15 +171,15 @@ fn updated_cache(n: &mut Node, position: usize, new: ValueId, step: &Step) -> Re
     let ([batch, heads, added, size], length) = (n.dims(new)?, &step.capacity);
     let (planes, fresh) = (&batch * &heads, n.make(iota(length) - v(step.kept).along(0, 3))?);
     let first_rows = (iota(&planes) * &added).reshape([batch, heads, 1.into()]);
-    let sources = first_rows + v(fresh).at_most(&added - 1).at_least(0);
+    let sources = first_rows + v(fresh).minimum(&added - 1).maximum(0);
     let entries = v(new).reshape([planes * &added, size]).gather(sources, 0);
-    let entries = v(fresh).less(added).insert_axis(-1).choose(entries, 0);
+    let entries = v(fresh).less(added).insert_axis(-1).select(entries, 0);
     let Some(old) = n.optional_input(position) else { return n.make(entries) };
-    let (zero, cached) = (n.make(v(0).to(n.element(old)))?, cached_length(n, position)?);
+    let (zero, cached) = (n.make(v(0).convert(n.element(old)))?, cached_length(n, position)?);
     for axis in [0, 1, 3] {
         n.b.assume(&n.shape(old)[axis], &n.shape(new)[axis], true)?;
     }
     let growth = [0.into(), 0.into(), length - cached, 0.into()].map(|after| (Dim::from(0), after));
     let old = n.b.pad(old, growth, zero)?;
-    n.make(v(fresh).less(0).insert_axis(-1).choose(old, entries))
+    n.make(v(fresh).less(0).insert_axis(-1).select(old, entries))
 }

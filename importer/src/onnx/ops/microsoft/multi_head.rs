@@ -1,17 +1,17 @@
 //! `Attention` and `MultiHeadAttention`, which share their masks.
 
 use knok_run_ir::ElementType::I64;
+use knok_run_ir::expr::{Expr, concat, iota, stack, v};
 use knok_run_ir::{Dim, ValueId};
 
 use super::is_one;
-use crate::formula::{Formula, concat, iota, stack, v};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 use crate::onnx::ops::attention::{Attention, after_past, join_heads, split_heads};
 use crate::onnx::ops::parts::cut;
 
 /// Which keys the padding mask leaves visible, if it can hide any.
-fn unpadded(n: &mut Node, mask: ValueId, batch: &Dim, keys: &Dim) -> Result<Option<Formula>> {
+fn unpadded(n: &mut Node, mask: ValueId, batch: &Dim, keys: &Dim) -> Result<Option<Expr>> {
     Ok(Some(match &n.shape(mask)[..] {
         // The ends come first. After them may follow the starts, or offsets that only GPUs use.
         [size] => {
@@ -19,8 +19,8 @@ fn unpadded(n: &mut Node, mask: ValueId, batch: &Dim, keys: &Dim) -> Result<Opti
             n.b.assume(&misfit, &0.into(), true).map_err(|_| {
                 n.error("a 1-D mask must have batch, 2 * batch or 3 * batch + 2 elements")
             })?;
-            let column = |first: Dim| v(mask).slice(0, first, batch).to(I64).along(0, 4);
-            let starts = v(size).equals(batch * 2).choose(column((size - batch).minimum(batch)), 0);
+            let column = |first: Dim| v(mask).slice(0, first, batch).convert(I64).along(0, 4);
+            let starts = v(size).equal(batch * 2).select(column((size - batch).minimum(batch)), 0);
             iota(keys).less(column(0.into())) & iota(keys).greater_or_equal(starts)
         }
         [_, columns] if columns.is(1) && !keys.is(1) => return Ok(None),
@@ -36,18 +36,18 @@ fn masked_attention(
     operands: [ValueId; 3],
     past: Dim,
     [mask, bias]: [usize; 2],
-) -> Result<Formula> {
+) -> Result<Expr> {
     let mut attention = Attention::new(n, operands)?;
     attention.hidden_score = None;
     let ([batch, _, queries, _], [_, _, keys, _]) = (n.dims(operands[0])?, n.dims(operands[1])?);
     let filter = n.float_or("mask_filter_value", -10000.0)?;
     let visible = n.optional_input(mask).map(|mask| unpadded(n, mask, &batch, &keys));
-    let mut mask = visible.transpose()?.flatten().map(|visible| visible.choose(0, filter));
+    let mut mask = visible.transpose()?.flatten().map(|visible| visible.select(0, filter));
     if is_one(n, "unidirectional")? {
         // The last query sees every key, also where there are more new keys than queries.
         let ahead = v(attention.distances(n, v(past))?).greater(0);
         let hidden = ahead & iota(&queries).less(&queries - 1).insert_axis(1);
-        mask = Some(hidden.choose(f64::from(f32::MIN), mask.unwrap_or(v(0))));
+        mask = Some(hidden.select(f64::from(f32::MIN), mask.unwrap_or(v(0))));
     }
     for term in mask.into_iter().chain(n.optional_input(bias).map(v)) {
         attention.add_bias(n, term)?;

@@ -1,8 +1,8 @@
 //! `SkipLayerNormalization` and its simplified form.
 
 use knok_run_ir::ElementType::F32;
+use knok_run_ir::expr::{v, zeros};
 
-use crate::formula::{v, zeros};
 use crate::onnx::node::{Node, Outputs};
 use crate::onnx::ops::norm::{reciprocal_root_mean_square, root_mean_square, statistics};
 
