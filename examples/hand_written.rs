@@ -36,10 +36,10 @@ fn main() -> Result<()> {
                 let [small] = g.call(&stretch_contrast, [page.gather(1, place)?.convert(F32)])?;
                 let doubled = small.reshape([8, 1, 8, 1])?.broadcast([8, 2, 8, 2])?;
 
-                let [chances] = g.call(&classifier, [doubled.reshape([1, 1, 16, 16])])?;
+                let [probabilities] = g.call(&classifier, [doubled.reshape([1, 1, 16, 16])])?;
 
-                let digit = chances.remove_axis(0)?.argmax(0)?;
-                Ok([(place + 1)?, (number * 10 + digit)?, (confidence * chances.max(..))?])
+                let digit = probabilities.remove_axis(0)?.argmax(0)?;
+                Ok([(place + 1)?, (number * 10 + digit)?, (confidence * probabilities.max(..))?])
             },
         )?;
         g.output("number", number)?;
@@ -57,6 +57,6 @@ fn main() -> Result<()> {
     println!("{}", PAGE.join("\n"));
     let (number, confidence) =
         (outputs["number"].as_slice::<i64>()?, outputs["confidence"].as_slice::<f32>()?);
-    println!("That is {}, with a chance of {:.2}.", number[0], confidence[0]);
+    println!("That is {}, with a probability of {:.2}.", number[0], confidence[0]);
     Ok(())
 }

@@ -73,8 +73,8 @@ pub use knok_run_macros::graphs;
 /// knok_run::onnx_model!("models/digits.onnx", target = "x86-64-v2");
 ///
 /// let picture = knok_run::Tensor4::<f32, 1, 1, 16, 16>::new([0.0; 256])?;
-/// let chances = Digits::load()?.run(picture)?;
-/// assert_eq!(chances.shape(), [1, 10]);
+/// let probabilities = Digits::load()?.run(picture)?;
+/// assert_eq!(probabilities.shape(), [1, 10]);
 /// # Ok::<(), knok_run::Error>(())
 /// ```
 pub use knok_run_macros::onnx_model;

@@ -28,6 +28,7 @@ pub struct Model(pub(crate) Arc<Origin>, SideFiles, pub(crate) Option<SourceFile
 pub(crate) struct SourceFile {
     pub path: Arc<Path>,
     /// Whether the model is all that a bundle holds, so that saving it there loses nothing.
+    #[cfg_attr(not(feature = "compile"), expect(dead_code))]
     pub is_whole_bundle: bool,
 }
 

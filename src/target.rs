@@ -22,7 +22,7 @@ pub(crate) fn all(
     let mut machines =
         Machine::listed(backend, options.target.as_deref()).map_err(Error::Options)?;
     if machines.is_empty() {
-        let own = device.and_then(Device::vulkan_narrowing).map(Machine::vulkan);
+        let own = device.and_then(Device::vulkan_emulation).map(Machine::vulkan);
         machines.push(own.or_else(|| Machine::usual(backend)).ok_or_else(|| {
             Error::Device(format!("this CPU is none of {:?}", Machine::examples(backend)))
         })?);

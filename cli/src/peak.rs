@@ -4,7 +4,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-/// Enough independent sums to fill the pipelines, and few enough for sixteen registers.
+/// Enough independent accumulators to fill the pipelines, and few enough for sixteen registers.
 const SUMS: usize = 12;
 const ROUNDS: usize = 200_000;
 const ATTEMPTS: usize = 40;

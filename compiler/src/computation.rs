@@ -7,7 +7,7 @@ use knok_run_ir::schedule::{Processor, Schedule};
 use knok_run_ir::{Graph, GraphError, Limit, Op, Signature, Tensor};
 use knok_run_linalg::Linalg;
 use knok_run_runtime::bundle::Original;
-use knok_run_runtime::{Narrowing, Program};
+use knok_run_runtime::{Program, TypeEmulation};
 use knok_run_toolchain::IreeCompiler;
 
 use crate::lower::{Lowered, linalg, lower};
@@ -36,7 +36,7 @@ struct Job<'g> {
     mlir: String,
     flags: Vec<String>,
     signature: Signature,
-    narrowing: Narrowing,
+    emulation: TypeEmulation,
     lowered: Lowered<'g>,
 }
 
@@ -80,7 +80,7 @@ impl Computation {
         meanwhile: impl FnOnce(&[Tensor]) -> T,
     ) -> Result<(Program, T), CompileError> {
         let compiler = IreeCompiler::find_within(time_limit)?;
-        self.with_job(target, |Job { mlir, flags, signature, narrowing, lowered }| {
+        self.with_job(target, |Job { mlir, flags, signature, emulation, lowered }| {
             let flags = [flags, target.iree_flags()].concat();
             let (code, weights, result) = std::thread::scope(|scope| {
                 let code = scope.spawn(|| compiler.compile(&mlir, &flags, time_limit));
@@ -95,7 +95,7 @@ impl Computation {
             let program = Program {
                 backend: target.backend(),
                 cpu: target.cpu().map(|cpu| cpu.name.to_owned()),
-                narrowing,
+                emulation,
                 rounds: lowered.rounds,
                 signature,
                 checks: lowered.checks,
@@ -121,7 +121,13 @@ impl Computation {
             Self::Linalg(module) => {
                 let ((mlir, lowered), flags) =
                     (linalg::lower(module, target)?, linalg::flags(target));
-                return work(Job { mlir, flags, signature, narrowing: Narrowing::NONE, lowered });
+                return work(Job {
+                    mlir,
+                    flags,
+                    signature,
+                    emulation: TypeEmulation::NONE,
+                    lowered,
+                });
             }
         };
         let optimised = optimise(graph, target)?;
@@ -139,7 +145,7 @@ impl Computation {
         {
             flags.push("--iree-hal-link-executables=false".to_owned());
         }
-        work(Job { mlir, flags, signature, narrowing: target.machine.narrowing(), lowered })
+        work(Job { mlir, flags, signature, emulation: target.machine.emulation(), lowered })
     }
 }
 

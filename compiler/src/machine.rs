@@ -1,8 +1,8 @@
 //! The architectures of each backend, and the types that they lack.
 
-use knok_run_runtime::{Backend, CpuTarget, Narrowing};
+use knok_run_runtime::{Backend, CpuTarget, TypeEmulation};
 
-const APPLE: Narrowing = Narrowing { f64: true, ..Narrowing::NONE };
+const APPLE: TypeEmulation = TypeEmulation { f64: true, ..TypeEmulation::NONE };
 
 /// How the names of IREE's descriptions of GPUs begin.
 const NVIDIA: &[&str] = &["sm_", "pascal", "volta", "turing", "ampere", "ada", "rtx", "a100"];
@@ -15,15 +15,15 @@ pub enum Machine {
     Cpu(&'static CpuTarget),
     Vmvx,
     Metal,
-    /// Any Vulkan device that has all types but those of `narrowing`.
+    /// Any Vulkan device that has all types but those of `emulation`.
     Vulkan {
         architecture: &'static str,
-        narrowing: Narrowing,
+        emulation: TypeEmulation,
     },
     /// A GPU that IREE has a description of.
     KnownVulkan {
         name: String,
-        narrowing: Narrowing,
+        emulation: TypeEmulation,
     },
     Cuda(String),
 }
@@ -33,7 +33,7 @@ impl Machine {
     pub fn usual(backend: Backend) -> Option<Self> {
         match backend {
             Backend::MetalSpirv => Some(Self::Metal),
-            Backend::VulkanSpirv => Some(Self::vulkan(Narrowing::ALL)),
+            Backend::VulkanSpirv => Some(Self::vulkan(TypeEmulation::ALL)),
             // The driver compiles PTX for the card at hand, so the oldest serves them all.
             Backend::Cuda => Some(Self::Cuda("sm_60".to_owned())),
             Backend::Vmvx => Some(Self::Vmvx),
@@ -41,8 +41,8 @@ impl Machine {
         }
     }
 
-    pub fn vulkan(narrowing: Narrowing) -> Self {
-        Self::Vulkan { architecture: "", narrowing }
+    pub fn vulkan(emulation: TypeEmulation) -> Self {
+        Self::Vulkan { architecture: "", emulation }
     }
 
     /// The machine of `backend` that has this name, if one has.
@@ -50,19 +50,19 @@ impl Machine {
         let is_word =
             name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
         let is_of = |family: &[&str]| is_word && family.iter().any(|start| name.starts_with(start));
-        let known = |narrowing| Self::KnownVulkan { name: nearest_known(name), narrowing };
+        let known = |emulation| Self::KnownVulkan { name: nearest_known(name), emulation };
         match (backend, name) {
             (Backend::LlvmCpu, _) => CpuTarget::named(name).map(Self::Cpu),
             (Backend::MetalSpirv, "apple") => Some(Self::Metal),
             (Backend::Cuda, _) if is_of(NVIDIA) => Some(Self::Cuda(nearest_known(name))),
             (Backend::VulkanSpirv, "portable") => Self::usual(backend),
             (Backend::VulkanSpirv, "apple") => {
-                Some(Self::Vulkan { architecture: "apple", narrowing: APPLE })
+                Some(Self::Vulkan { architecture: "apple", emulation: APPLE })
             }
             (Backend::VulkanSpirv, _) if is_of(NVIDIA) || is_of(OTHERS_WITH_ALL_TYPES) => {
-                Some(known(Narrowing::NONE))
+                Some(known(TypeEmulation::NONE))
             }
-            (Backend::VulkanSpirv, _) if is_of(MOBILE) => Some(known(Narrowing::ALL)),
+            (Backend::VulkanSpirv, _) if is_of(MOBILE) => Some(known(TypeEmulation::ALL)),
             _ => None,
         }
     }
@@ -90,13 +90,13 @@ impl Machine {
         }
     }
 
-    pub(crate) fn narrowing(&self) -> Narrowing {
+    pub(crate) fn emulation(&self) -> TypeEmulation {
         match self {
-            Self::Cpu(_) | Self::Cuda(_) => Narrowing::NONE,
+            Self::Cpu(_) | Self::Cuda(_) => TypeEmulation::NONE,
             // It does not wrap short integers around, and converts nothing to or from `f64`.
-            Self::Vmvx => Narrowing { i64: false, ..Narrowing::ALL },
+            Self::Vmvx => TypeEmulation { i64: false, ..TypeEmulation::ALL },
             Self::Metal => APPLE,
-            Self::Vulkan { narrowing, .. } | Self::KnownVulkan { narrowing, .. } => *narrowing,
+            Self::Vulkan { emulation, .. } | Self::KnownVulkan { emulation, .. } => *emulation,
         }
     }
 }

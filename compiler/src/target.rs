@@ -1,6 +1,6 @@
 //! What code is generated for, and what IREE's compiler is told of it.
 
-use knok_run_runtime::{Backend, CpuTarget, MAX_SCRATCH_BYTES, Narrowing};
+use knok_run_runtime::{Backend, CpuTarget, MAX_SCRATCH_BYTES, TypeEmulation};
 
 use crate::Machine;
 
@@ -56,7 +56,7 @@ impl Target {
         ];
         let mut flags = Vec::from(common.map(String::from));
         let mut add = |more: &[&str]| flags.extend(more.iter().map(|&flag| flag.to_owned()));
-        let narrowing = self.machine.narrowing();
+        let emulation = self.machine.emulation();
         match &self.machine {
             Machine::Cpu(cpu) => add(&[
                 "--iree-hal-target-device=local",
@@ -74,14 +74,14 @@ impl Target {
                 "--iree-hal-local-target-device-backends=vmvx",
             ]),
             Machine::Metal => add(&[
-                &spirv_device(["metal", "metal-spirv", "metal-msl-fb"], "apple", narrowing),
+                &spirv_device(["metal", "metal-spirv", "metal-msl-fb"], "apple", emulation),
                 // Apple's offline compiler exists only on macOS. The driver compiles the source.
                 "--iree-metal-compile-to-metallib=false",
             ]),
             Machine::Vulkan { architecture, .. } => add(&[&spirv_device(
                 ["vulkan", "vulkan-spirv", "vulkan-spirv-fb"],
                 architecture,
-                narrowing,
+                emulation,
             )]),
             Machine::KnownVulkan { name, .. } => {
                 add(&["--iree-hal-target-device=vulkan", &format!("--iree-vulkan-target={name}")])
@@ -102,7 +102,7 @@ impl Target {
 fn spirv_device(
     [device, backend, format]: [&str; 3],
     architecture: &str,
-    lacks: Narrowing,
+    lacks: TypeEmulation,
 ) -> String {
     let present = |parts: &[(bool, &str)]| {
         let kept = parts.iter().filter(|(is_lacking, _)| !is_lacking);

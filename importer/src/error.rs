@@ -123,7 +123,7 @@ pub fn mistaken_file(bytes: &[u8]) -> Option<&'static str> {
 
 /// The text of a file, or why it is none.
 pub fn as_text(bytes: &[u8]) -> Result<Cow<'_, str>, &'static str> {
-    let unknown = "the file is neither text nor of a known binary form, or is truncated";
+    let unknown = "the file is not UTF-8 text or a known binary form, or is truncated";
     mistaken_file(bytes).map_or_else(|| decode_text(bytes).or(Err(unknown)), Err)
 }
 

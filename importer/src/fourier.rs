@@ -1,11 +1,11 @@
-//! Discrete Fourier transforms, as matrix products. An inverse one is not divided by its length.
+//! Discrete Fourier transforms, as matmuls. An inverse one is not divided by its length.
 
 use std::f64::consts::TAU;
 
 use knok_run_ir::expr::{Expr, iota, v};
 use knok_run_ir::{ElementType, GraphBuilder, Result, Tensor};
 
-/// A transform up to this length is one matrix product. A longer one is split by its factors.
+/// A transform up to this length is one matmul. A longer one is split by its factors.
 /// A complex signal is halved first, which halves the work. NumPy's transform starts so too, and
 /// ONNX's tests expect the rounding error of that step.
 const DIRECT_LENGTH: usize = 512;

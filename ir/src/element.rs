@@ -131,6 +131,8 @@ impl ElementType {
         Self::COMPLEX.iter().copied().find(|complex| complex.part() == Some(self))
     }
 
+    /// Whether it is a low-precision type that has no arithmetic: a float of up to 8 bits, or an integer
+    /// of up to 4.
     pub fn is_narrow(self) -> bool {
         Self::NARROW.contains(&self)
     }
@@ -152,7 +154,7 @@ impl ElementType {
         self.bits() / 8
     }
 
-    /// The type in which sums of this type are formed.
+    /// The accumulator type for sums of this type.
     pub fn accumulator(self) -> Self {
         if self.is_float() && self.bits() < 32 { Self::F32 } else { self }
     }

@@ -67,7 +67,7 @@ pub(crate) fn inline(
             sizes.entry(name).or_insert_with(|| given.shape[axis].clone());
         }
     }
-    // The caller, or another call, may have the names of the sizes that data decides.
+    // The caller, or another call, may have the names of the data-dependent sizes.
     for node in graph.walk(graph.body()) {
         for name in &node.binds {
             sizes.entry(name).or_insert_with(|| b.new_symbol());

@@ -10,7 +10,7 @@ pub const MAX_RANK: usize = 16;
 /// The most elements that a tensor may have, and so the largest size of one axis.
 pub const MAX_ELEMENTS: i64 = 1 << 36;
 
-/// The largest size that data may decide. The product of two still fits an `i64`.
+/// The largest data-dependent size. The product of two still fits an `i64`.
 pub const MAX_MEASURED: i64 = i32::MAX as i64;
 
 /// An element type and a shape, printed as `f32[batch,3,224,224]`.

@@ -6,7 +6,7 @@
 use knok_run_ir::{Bindings, Dim, GraphError, Source};
 use serde::{Deserialize, Serialize};
 
-use crate::Narrowing;
+use crate::TypeEmulation;
 
 /// A node that the compiled code watches.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,31 +29,31 @@ pub enum Hazard {
 
 /// The bits of the offending value, and the rank of the first check. Earlier checks rank higher,
 /// since later faults may only follow from theirs.
-fn layout(narrowing: Narrowing) -> (u32, i64) {
-    if narrowing.i64 { (19, (1 << 12) - 1) } else { (40, (1 << 22) - 1) }
+fn layout(emulation: TypeEmulation) -> (u32, i64) {
+    if emulation.i64 { (19, (1 << 12) - 1) } else { (40, (1 << 22) - 1) }
 }
 
 impl Check {
     /// Offending values are clamped to this magnitude.
-    pub fn largest_value(narrowing: Narrowing) -> i64 {
-        (1 << (layout(narrowing).0 - 1)) - 1
+    pub fn largest_value(emulation: TypeEmulation) -> i64 {
+        (1 << (layout(emulation).0 - 1)) - 1
     }
 
     /// The code of check number `position`, to which the offending value is added.
-    pub fn code(position: usize, narrowing: Narrowing) -> i64 {
-        let (value_bits, first_rank) = layout(narrowing);
-        ((first_rank - position as i64).max(1) << value_bits) + Self::largest_value(narrowing)
+    pub fn code(position: usize, emulation: TypeEmulation) -> i64 {
+        let (value_bits, first_rank) = layout(emulation);
+        ((first_rank - position as i64).max(1) << value_bits) + Self::largest_value(emulation)
     }
 
     /// The error that a status word other than zero stands for.
     pub(crate) fn explain(
         checks: &[Check],
         status: i64,
-        narrowing: Narrowing,
+        emulation: TypeEmulation,
         bindings: &Bindings,
     ) -> GraphError {
         let ((value_bits, first_rank), largest) =
-            (layout(narrowing), Self::largest_value(narrowing));
+            (layout(emulation), Self::largest_value(emulation));
         // All checks past the last rank share it.
         let rank = Some(status >> value_bits).filter(|&rank| rank > 1);
         let position = rank.and_then(|rank| usize::try_from(first_rank - rank).ok());

@@ -8,8 +8,8 @@ use knok_run_ir::{
 
 use crate::iree::{Buffer, Context, Device, Module, trace};
 use crate::{
-    Check, CpuTarget, ENTRY_POINT, Narrowing, Placed, Profile, Program, Requirement, RuntimeError,
-    Site, StopCondition,
+    Check, CpuTarget, ENTRY_POINT, Placed, Profile, Program, Requirement, RuntimeError, Site,
+    StopCondition, TypeEmulation,
 };
 
 /// Mesa's software Vulkan silently ends a thread's loops after 65,535 rounds in all, and IREE may
@@ -19,7 +19,7 @@ const MOST_EMULATED_ROUNDS: i64 = 20_000;
 /// A program with its weights on a device. Any number of threads may call it at once.
 pub struct Executable {
     signature: Signature,
-    narrowing: Narrowing,
+    emulation: TypeEmulation,
     /// Empty unless the device is emulated.
     rounds: Vec<(Dim, Source)>,
     checks: Vec<Check>,
@@ -50,7 +50,7 @@ impl Executable {
             weights: weights.collect::<Result<_, _>>()?,
             idle: Mutex::new(vec![Context::new(device, &module)?]),
             signature: program.signature,
-            narrowing: program.narrowing,
+            emulation: program.emulation,
             rounds: if device.info().is_software { program.rounds } else { Vec::new() },
             checks: program.checks,
             requirements: program.requirements,
@@ -81,7 +81,7 @@ impl Executable {
         let tensors = passed.map(|(tensor, port)| (tensor, &*port.name));
         let buffers = tensors
             .chain(number.iter().map(|number| (number, "the number of the call")))
-            .map(|(tensor, name)| tensor.buffer_on(&self.device, self.narrowing, name));
+            .map(|(tensor, name)| tensor.buffer_on(&self.device, self.emulation, name));
         let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
         let mut results = self.call(&buffers, stop)?;
 
@@ -92,7 +92,7 @@ impl Executable {
                 0 => {}
                 status => {
                     return Err(
-                        Check::explain(&self.checks, status, self.narrowing, &bindings).into()
+                        Check::explain(&self.checks, status, self.emulation, &bindings).into()
                     );
                 }
             }
@@ -164,7 +164,7 @@ impl Executable {
             (ty.element, ty.rank()) == (element, shape.len())
                 && sizes.all(|(wanted, &size)| wanted.as_usize().is_none_or(|own| own == size))
         };
-        2 * shape.iter().product::<usize>() * self.narrowing.held(element).bytes() >= total_bytes
+        2 * shape.iter().product::<usize>() * self.emulation.held(element).bytes() >= total_bytes
             || self.signature.inputs.iter().any(|port| fits(&port.ty))
     }
 
@@ -186,15 +186,15 @@ impl Executable {
         bindings: &Bindings,
     ) -> Result<Placed, RuntimeError> {
         let ty = ty.substitute(bindings);
-        // Where data decides a size, only the buffer knows it.
+        // Only the buffer knows a data-dependent size.
         let own_axes = |buffer: &Buffer| buffer.shape().into_iter().take(ty.rank()).collect();
         let shape = ty.static_shape().or_else(|| buffer.as_ref().map(own_axes));
         let tensor = shape.and_then(|shape| match buffer {
             Some(buffer) => {
                 let length =
-                    Tensor::checked_len(&shape).ok()? * self.narrowing.held(ty.element).bytes();
+                    Tensor::checked_len(&shape).ok()? * self.emulation.held(ty.element).bytes();
                 (length == buffer.byte_length())
-                    .then(|| Placed::on_device(ty.element, shape, buffer, self.narrowing))
+                    .then(|| Placed::on_device(ty.element, shape, buffer, self.emulation))
             }
             None => Tensor::from_bytes(ty.element, shape, Vec::new()).ok().map(Placed::Host),
         });

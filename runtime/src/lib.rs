@@ -10,6 +10,7 @@ mod check;
 mod cpu;
 #[cfg(feature = "iree")]
 mod devices;
+mod emulation;
 mod error;
 #[cfg(feature = "iree")]
 mod executable;
@@ -18,7 +19,6 @@ mod hashes;
 mod interrupt;
 #[cfg(feature = "iree")]
 mod iree;
-mod narrowing;
 #[cfg(feature = "iree")]
 mod placed;
 #[cfg(feature = "iree")]
@@ -30,6 +30,7 @@ pub use check::{Check, Hazard, Requirement};
 pub use cpu::{CpuTarget, DotProduct, MAX_SCRATCH_BYTES, MAX_THREADS};
 #[cfg(feature = "iree")]
 pub use devices::{DeviceInfo, devices};
+pub use emulation::TypeEmulation;
 pub use error::RuntimeError;
 #[cfg(feature = "iree")]
 pub use executable::Executable;
@@ -38,7 +39,6 @@ pub use hashes::{recorded_hash, with_known_hashes};
 pub use interrupt::{CancelToken, Interruption, StopCondition};
 #[cfg(feature = "iree")]
 pub use iree::{Device, WorkerPool};
-pub use narrowing::Narrowing;
 #[cfg(feature = "iree")]
 pub use placed::Placed;
 #[cfg(feature = "iree")]

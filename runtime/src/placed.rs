@@ -7,7 +7,7 @@ use knok_run_ir::archive::Blob;
 use knok_run_ir::{Element, ElementType, InputError, Tensor, TensorType};
 
 use crate::iree::{Buffer, Device};
-use crate::{Narrowing, RuntimeError};
+use crate::{RuntimeError, TypeEmulation};
 
 /// An immutable tensor, wherever it is. Clones share it.
 #[derive(Clone)]
@@ -21,7 +21,7 @@ pub struct DeviceTensor {
     shape: Vec<usize>,
     buffer: Buffer,
     /// How the buffer holds the elements.
-    narrowing: Narrowing,
+    emulation: TypeEmulation,
     /// Made when it is first asked for.
     host_copy: OnceLock<Tensor>,
 }
@@ -29,20 +29,25 @@ pub struct DeviceTensor {
 impl Placed {
     pub fn upload(device: &Arc<Device>, tensor: &Tensor) -> Result<Self, RuntimeError> {
         let buffer = Buffer::upload(device, tensor)?;
-        Ok(Self::on_device(tensor.element_type(), tensor.shape().to_vec(), buffer, Narrowing::NONE))
+        Ok(Self::on_device(
+            tensor.element_type(),
+            tensor.shape().to_vec(),
+            buffer,
+            TypeEmulation::NONE,
+        ))
     }
 
     pub(crate) fn on_device(
         element: ElementType,
         shape: Vec<usize>,
         buffer: Buffer,
-        narrowing: Narrowing,
+        emulation: TypeEmulation,
     ) -> Self {
         Self::Device(Arc::new(DeviceTensor {
             element,
             shape,
             buffer,
-            narrowing,
+            emulation,
             host_copy: OnceLock::new(),
         }))
     }
@@ -92,25 +97,25 @@ impl Placed {
     pub(crate) fn buffer_on(
         &self,
         device: &Arc<Device>,
-        narrowing: Narrowing,
+        emulation: TypeEmulation,
         name: &str,
     ) -> Result<Buffer, RuntimeError> {
-        let held = narrowing.held(self.element_type());
+        let held = emulation.held(self.element_type());
         match self {
             Self::Device(tensor) if tensor.buffer.is_on(device) && tensor.held() == held => {
                 Ok(tensor.buffer.share())
             }
-            _ if let Some(value) = narrowing.misfit(self.to_host()?) => {
+            _ if let Some(value) = emulation.misfit(self.to_host()?) => {
                 Err(InputError::out_of_range(name, value, held).into())
             }
-            _ => Buffer::upload(device, &narrowing.hold(self.to_host()?)),
+            _ => Buffer::upload(device, &emulation.hold(self.to_host()?)),
         }
     }
 }
 
 impl DeviceTensor {
     fn held(&self) -> ElementType {
-        self.narrowing.held(self.element)
+        self.emulation.held(self.element)
     }
 
     fn mapped(&self) -> Option<&[u8]> {
@@ -123,7 +128,7 @@ impl DeviceTensor {
         }
         let bytes = Blob::new(self.buffer.download()?);
         let tensor = self
-            .narrowing
+            .emulation
             .restore(self.element, &self.shape, bytes)
             .map_err(|error| RuntimeError::Iree(error.to_string()))?;
         Ok(self.host_copy.get_or_init(|| tensor))

@@ -14,7 +14,7 @@ use crate::iree::Span;
 pub struct Profile {
     /// In the order of the program. What IREE compiled from plain linalg comes last.
     pub steps: Vec<ProfileStep>,
-    /// Those of all matrix products, convolutions and attentions, by their plain definitions.
+    /// Those of all matmuls, convolutions and attentions, by their plain definitions.
     pub flops: f64,
 }
 
@@ -33,7 +33,7 @@ pub struct ProfileStep {
 }
 
 impl Site {
-    /// Zero where data decides a size.
+    /// Zero if a size is data-dependent.
     fn flops(&self, bindings: &Bindings) -> f64 {
         let size = |size: &Dim| size.evaluate(bindings).unwrap_or(0) as f64;
         self.products

@@ -7,7 +7,7 @@ use knok_run_ir::{Dim, Signature, Source, Tensor, TensorType};
 use serde::{Deserialize, Serialize};
 
 use crate::bundle::Panels;
-use crate::{Backend, Check, Narrowing, Requirement};
+use crate::{Backend, Check, Requirement, TypeEmulation};
 
 /// The release of IREE whose runtime is linked.
 pub const IREE_VERSION: &str = "3.13.0";
@@ -24,7 +24,7 @@ pub struct Program {
     pub backend: Backend,
     /// The name of the [`CpuTarget`](crate::CpuTarget), for CPU code.
     pub cpu: Option<String>,
-    pub narrowing: Narrowing,
+    pub emulation: TypeEmulation,
     /// The most rounds that the loops of one GPU thread run, for the nodes that may run many.
     pub rounds: Vec<(Dim, Source)>,
     pub signature: Signature,
@@ -38,7 +38,7 @@ pub struct Program {
     pub sites: Vec<Site>,
 }
 
-/// A place in a program that launches a generated kernel, or a product that IREE computes itself.
+/// A launch site of a generated kernel, or a matmul that IREE computes itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Site {
     pub kernel: Option<String>,
@@ -53,8 +53,8 @@ pub struct Manifest {
     pub backend: Backend,
     pub iree: String,
     pub cpu: Option<String>,
-    #[serde(default)]
-    narrowing: Narrowing,
+    #[serde(default, rename = "narrowing")]
+    emulation: TypeEmulation,
     #[serde(default)]
     rounds: Vec<(Dim, Source)>,
     signature: Signature,
@@ -89,7 +89,7 @@ impl Program {
             backend: self.backend,
             iree: IREE_VERSION.to_owned(),
             cpu: self.cpu.clone(),
-            narrowing: self.narrowing,
+            emulation: self.emulation,
             rounds: self.rounds.clone(),
             signature: self.signature.clone(),
             checks: self.checks.clone(),
@@ -137,7 +137,7 @@ impl Manifest {
             sites: self.sites,
             backend: self.backend,
             cpu: self.cpu,
-            narrowing: self.narrowing,
+            emulation: self.emulation,
             rounds: self.rounds,
             signature: self.signature,
             checks: self.checks,

@@ -20,7 +20,7 @@ pub struct Geometry {
     pub resampler: Resampler,
     pub thumbnail: Option<Size>,
     pub crop: Option<Size>,
-    /// Without a crop of its own, it keeps as much as the input takes.
+    /// Without a crop, it keeps as much as the input takes.
     pub crops_to_input: bool,
     /// Hugging Face rounds half a margin down, and torchvision to the even number.
     pub floors_margin: bool,
@@ -137,12 +137,12 @@ impl Geometry {
         let steps = vec![format!("a {} picture", size_of(&picture))];
         let mut shaped =
             Shaped { picture, blank_around: None, steps }.padded(self.first_padding)?;
-        let (own, mut crop) = (shaped.size(), self.crop);
+        let (current, mut crop) = (shaped.size(), self.crop);
         let target = match self.sizing {
             Sizing::Share(..) => *crop.get_or_insert(fixed.or(Size::square(USUAL_SIDE))),
-            _ => fixed.or(own),
+            _ => fixed.or(current),
         };
-        let size = self.sizing.of(own, target);
+        let size = self.sizing.of(current, target);
         shaped = shaped.resized(self.multiple.map_or(size, |multiple| multiple.of(size)), self)?;
         if let Some(size) = self.thumbnail.map(|most| thumbnail(shaped.size(), most)) {
             shaped = shaped.resized(size, self)?;
@@ -172,11 +172,13 @@ impl Shaped {
     }
 
     fn resized(mut self, size: Size, geometry: &Geometry) -> Result<Self> {
-        let own = self.size();
-        if size != own {
+        let current = self.size();
+        if size != current {
             within_limit(size)
-                .and_then(|()| within_limit(Size { height: own.height, ..size }))
-                .with_context(|| format!("cannot resize {own} to {size}: give another --resize"))?;
+                .and_then(|()| within_limit(Size { height: current.height, ..size }))
+                .with_context(|| {
+                    format!("cannot resize {current} to {size}: give another --resize")
+                })?;
             self.picture = resize(self.picture, size, geometry.filter, geometry.resampler);
             self.steps.push(format!("resized to {size} ({})", geometry.filter));
         }
@@ -184,48 +186,51 @@ impl Shaped {
     }
 
     fn cropped(self, crop: Size, geometry: &Geometry) -> Result<Self> {
-        let own = self.size();
+        let current = self.size();
         ensure!(
-            geometry.crop_fill.is_some() || fits(crop, own),
-            "{crop} cannot be cropped from {own}: give another --resize or --crop"
+            geometry.crop_fill.is_some() || fits(crop, current),
+            "{crop} cannot be cropped from {current}: give another --resize or --crop"
         );
         let start = |room: i64| match room {
             ..0 if !geometry.floors_margin => (room as f64 / 2.0).round_ties_even() as i64,
             _ => room / 2,
         };
         let fill = geometry.crop_fill.unwrap_or(Fill::BLACK);
-        self.placed(crop, room(own, crop).map(start), fill, "cropped")
+        self.placed(crop, room(current, crop).map(start), fill, "cropped")
     }
 
     fn padded(self, padding: Option<Padding>) -> Result<Self> {
         let Some(Padding { extent, is_centred, fill }) = padding else { return Ok(self) };
-        let own = self.size();
+        let current = self.size();
         let size = match extent {
-            Extent::Square => Size::square(own.width.max(own.height)),
+            Extent::Square => Size::square(current.width.max(current.height)),
             Extent::Size(size) => size,
-            Extent::Multiple(multiple) => multiple.of(own),
+            Extent::Multiple(multiple) => multiple.of(current),
         };
         let outgrows_mirror = fill == Fill::Mirror
             && !fits(
                 size,
-                Size { width: own.width.saturating_mul(2), height: own.height.saturating_mul(2) },
+                Size {
+                    width: current.width.saturating_mul(2),
+                    height: current.height.saturating_mul(2),
+                },
             );
         ensure!(
-            fits(own, size) && !outgrows_mirror,
-            "{own} cannot be padded to {size}: give a --resize"
+            fits(current, size) && !outgrows_mirror,
+            "{current} cannot be padded to {size}: give a --resize"
         );
-        let corner = room(own, size).map(|room| if is_centred { room / 2 } else { 0 });
+        let corner = room(current, size).map(|room| if is_centred { room / 2 } else { 0 });
         self.placed(size, corner, fill, "padded")
     }
 
     /// The picture on a canvas of `size`, with its top left at `corner`.
     fn placed(mut self, size: Size, corner: [i64; 2], fill: Fill, verb: &str) -> Result<Self> {
-        let own = self.size();
-        if size == own {
+        let current = self.size();
+        if size == current {
             return Ok(self);
         }
         within_limit(size)?;
-        let content = Content { corner, size: own, whole: size };
+        let content = Content { corner, size: current, whole: size };
         let mirrored = |place: u32, axis: usize, side: u32| {
             let period = 2 * i64::from(side);
             let place = (i64::from(place) - corner[axis]).rem_euclid(period);
@@ -235,7 +240,7 @@ impl Shaped {
             Fill::Colour(colour) if !content.has(x, y) => {
                 Rgb(colour.map(|value| u16::from_be_bytes([value; 2])))
             }
-            _ => self.picture[(mirrored(x, 0, own.width), mirrored(y, 1, own.height))],
+            _ => self.picture[(mirrored(x, 0, current.width), mirrored(y, 1, current.height))],
         });
         self.blank_around = (fill == Fill::Blank).then_some(content);
         self.steps.push(format!("{verb} to {size}"));

@@ -76,15 +76,15 @@ fn whole([width, height]: [f64; 2]) -> Size {
 }
 
 impl Sizing {
-    /// `target` is the crop for [`Self::Share`], and else the size that the input would give `own`.
-    pub fn of(self, own: Size, target: Size) -> Size {
-        let both @ [width, height] = sides(own);
+    /// `target` is the crop for [`Self::Share`], and else the size that the input would give `original`.
+    pub fn of(self, original: Size, target: Size) -> Size {
+        let both @ [width, height] = sides(original);
         let (shorter, longer) = (width.min(height), width.max(height));
         let oriented = |short: f64, long: f64| {
             whole(if width < height { [short, long] } else { [long, short] })
         };
         match self {
-            Self::Keep => own,
+            Self::Keep => original,
             Self::Fit => target,
             Self::Stretch(size) => size,
             Self::Shorter(side) => oriented(side.into(), f64::from(side) * longer / shorter),
@@ -94,7 +94,7 @@ impl Sizing {
                     side = most * shorter / longer;
                 }
                 match side.round_ties_even() {
-                    short if short == shorter && !(rescales_upright && width < height) => own,
+                    short if short == shorter && !(rescales_upright && width < height) => original,
                     short => oriented(short, side * longer / shorter),
                 }
             }
@@ -107,12 +107,14 @@ impl Sizing {
             Self::Within(size) => {
                 let [across, down] = sides(size);
                 let scale = (across / width).min(down / height);
-                whole(both.map(|own| own * scale))
+                whole(both.map(|side| side * scale))
             }
-            Self::Longer(side) => whole(both.map(|own| own * (f64::from(side) / longer) + 0.5)),
+            Self::Longer(length) => {
+                whole(both.map(|side| side * (f64::from(length) / longer) + 0.5))
+            }
             Self::LongerWithLeast { side, least } => {
                 let scale = f64::from(side) / longer;
-                whole(both.map(|own| (own * scale).round_ties_even().max(least.into())))
+                whole(both.map(|side| (side * scale).round_ties_even().max(least.into())))
             }
             Self::Nearest { size, keeps_aspect, multiple } => {
                 let ([across, down], step) = (sides(size), f64::from(multiple));
@@ -131,24 +133,25 @@ impl Sizing {
                 let ratio = match mode {
                     CropMode::Squash => return outer,
                     CropMode::Centre if across == down => {
-                        return Self::Shorter(outer.width).of(own, target);
+                        return Self::Shorter(outer.width).of(original, target);
                     }
                     CropMode::Centre => (width / across).min(height / down),
                     CropMode::Border => (width / across).max(height / down),
                 };
-                whole(both.map(|own| (own / ratio).round_ties_even()))
+                whole(both.map(|side| (side / ratio).round_ties_even()))
             }
         }
     }
 }
 
 /// Donut's second resize, for a picture that passes `size`.
-pub fn thumbnail(own: Size, size: Size) -> Size {
-    let cut = Size { width: own.width.min(size.width), height: own.height.min(size.height) };
-    let ([width, height], [across, down]) = (sides(own), sides(cut));
-    match own.height.cmp(&own.width) {
-        std::cmp::Ordering::Greater if cut != own => whole([width * down / height, down]),
-        std::cmp::Ordering::Less if cut != own => whole([across, height * across / width]),
+pub fn thumbnail(original: Size, size: Size) -> Size {
+    let cut =
+        Size { width: original.width.min(size.width), height: original.height.min(size.height) };
+    let ([width, height], [across, down]) = (sides(original), sides(cut));
+    match original.height.cmp(&original.width) {
+        std::cmp::Ordering::Greater if cut != original => whole([width * down / height, down]),
+        std::cmp::Ordering::Less if cut != original => whole([across, height * across / width]),
         _ => cut,
     }
 }

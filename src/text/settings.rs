@@ -40,16 +40,16 @@ fn set_splitting(tokenizer: &mut Tokenizer, settings: &Value) -> Result<()> {
     if PLAIN_CLASSES.iter().any(|class| settings["tokenizer_class"] == *class) {
         return Ok(());
     }
-    if let Some(&NormalizerWrapper::BertNormalizer(mut own)) = tokenizer.get_normalizer() {
-        own.lowercase = stated("do_lower_case").unwrap_or(own.lowercase);
-        own.strip_accents = stated("strip_accents").or(own.strip_accents);
-        own.handle_chinese_chars =
-            stated("tokenize_chinese_chars").unwrap_or(own.handle_chinese_chars);
-        tokenizer.with_normalizer(Some(own)).map_err(|error| anyhow!("{error}"))?;
+    if let Some(&NormalizerWrapper::BertNormalizer(mut step)) = tokenizer.get_normalizer() {
+        step.lowercase = stated("do_lower_case").unwrap_or(step.lowercase);
+        step.strip_accents = stated("strip_accents").or(step.strip_accents);
+        step.handle_chinese_chars =
+            stated("tokenize_chinese_chars").unwrap_or(step.handle_chinese_chars);
+        tokenizer.with_normalizer(Some(step)).map_err(|error| anyhow!("{error}"))?;
     }
-    if let Some(&PreTokenizerWrapper::ByteLevel(mut own)) = tokenizer.get_pre_tokenizer() {
-        own.add_prefix_space = stated("add_prefix_space").unwrap_or(own.add_prefix_space);
-        tokenizer.with_pre_tokenizer(Some(own));
+    if let Some(&PreTokenizerWrapper::ByteLevel(mut step)) = tokenizer.get_pre_tokenizer() {
+        step.add_prefix_space = stated("add_prefix_space").unwrap_or(step.add_prefix_space);
+        tokenizer.with_pre_tokenizer(Some(step));
     }
     Ok(())
 }

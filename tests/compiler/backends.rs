@@ -66,7 +66,7 @@ fn a_bundle_holds_variants_for_other_machines() {
 }
 
 #[test]
-fn a_stored_bundle_with_narrowed_variants_runs() {
+fn a_stored_bundle_with_emulated_types_runs() {
     let path = repository().join("tests/data/stored/variants-v1.knok");
     let vulkan = cfg!(not(target_os = "macos")).then_some(Backend::VulkanSpirv);
     for backend in vulkan.into_iter().chain([Backend::Vmvx]) {

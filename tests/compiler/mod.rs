@@ -2,7 +2,7 @@
 
 mod backends;
 #[cfg(not(target_os = "macos"))]
-mod narrowing;
+mod emulated_types;
 mod passes;
 mod plan;
 mod random_graphs;

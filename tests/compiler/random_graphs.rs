@@ -154,7 +154,11 @@ const EXTRAS: &str = "kir 1
     input \"x\" %x: f32[rows,depth]
     %codes: u8[2,2] = constant() [33, 200, 7, 91]
     %scales: f32[2,1] = constant() [0.25, -0.125]
-    %y = quantised_matmul(%x, %codes, %scales, %scales) bits=4
+    %step: f32[] = constant() [0.125]
+    %zero: u8[] = constant() [120]
+    %bytes = quantize(%x, %step, %zero)
+    %rounded = dequantize(%bytes, %step, %zero)
+    %y = quantised_matmul(%rounded, %codes, %scales, %scales) bits=4
     output \"y\" %y";
 
 /// Each kind of step is in it at least once.
@@ -194,7 +198,7 @@ fn every_pass_keeps_the_results_on_the_evaluator_and_on_iree() {
     let target =
         Target { optimises: false, ..Target::new(Machine::usual(Backend::LlvmCpu).unwrap()) };
     let mut idle = Vec::from_iter(
-        PASSES.iter().map(|pass| pass.name).filter(|name| !["narrow", "stages"].contains(name)),
+        PASSES.iter().map(|pass| pass.name).filter(|name| !["demote", "stages"].contains(name)),
     );
     for seed in base * 100..base * 100 + 12 {
         let (mut graph, inputs) = random_graph(&mut Rng::with_seed(seed));

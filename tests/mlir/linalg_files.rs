@@ -104,7 +104,7 @@ fn it_is_bundled_pinned_and_compiled_again_for_other_backends() {
     shell.fails(
         "compile model.mlir --function kinds --backend vulkan-spirv",
         2,
-        &["line 44", "lacks i8", "not narrowed"],
+        &["line 44", "lacks i8", "no type is emulated"],
     );
 
     shell.succeeds("compile model.mlir --dim arg0.0=2 -o model.knok");

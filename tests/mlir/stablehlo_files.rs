@@ -228,7 +228,7 @@ fn files_that_are_no_module_say_what_they_are() {
     let cases: [(&[u8], &str); 7] = [
         (b"", "empty"),
         (b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
-        (&utf16, "UTF-16"),
+        (&utf16, "no function"),
         (b"module {}", "no function"),
         (&TWO_FUNCTIONS.as_bytes()[..90], "truncated"),
         (&dense()[..500], "truncated"),

@@ -13,11 +13,14 @@ fn draw(model: Onnx, inputs: &[Tensor]) -> Vec<Vec<f64>> {
 }
 
 #[track_caller]
-fn assert_share(numbers: &[f64], holds: impl Fn(f64) -> bool, chance: f64) {
+fn assert_share(numbers: &[f64], holds: impl Fn(f64) -> bool, probability: f64) {
     let count = numbers.len() as f64;
     let share = numbers.iter().filter(|&&number| holds(number)).count() as f64 / count;
-    let allowed = 5.0 * (chance * (1.0 - chance) / count).sqrt();
-    assert!((share - chance).abs() <= allowed, "{share} is not within {allowed} of {chance}");
+    let allowed = 5.0 * (probability * (1.0 - probability) / count).sqrt();
+    assert!(
+        (share - probability).abs() <= allowed,
+        "{share} is not within {allowed} of {probability}"
+    );
 }
 
 #[track_caller]
@@ -33,14 +36,14 @@ fn assert_unrelated(a: &[f64], b: &[f64]) {
 
 #[test]
 fn bernoulli_gives_ones_with_each_element_s_chance() {
-    let chances = [0.0, 0.001, 0.3, 0.5, 0.9, 1.0];
-    let x = row(&chances.map(|chance| [chance; COUNT].to_vec()).concat());
+    let probabilities = [0.0, 0.001, 0.3, 0.5, 0.9, 1.0];
+    let x = row(&probabilities.map(|probability| [probability; COUNT].to_vec()).concat());
     // The codes of `f32`, `f16` and `f64`.
     for code in [1, 10, 11] {
         let model = Onnx::new(22).input("x", "f32[n]").node("p = Cast(x)", &[("to", Int(code))]);
         let y = &draw(model.nodes("y = Bernoulli(p)").output("y"), std::slice::from_ref(&x))[0];
-        for (part, chance) in y.chunks(COUNT).zip(chances) {
-            assert_share(part, |y| y == 1.0, chance.into());
+        for (part, probability) in y.chunks(COUNT).zip(probabilities) {
+            assert_share(part, |y| y == 1.0, probability.into());
             assert_share(part, |y| y == 0.0 || y == 1.0, 1.0);
         }
         let even = &y[3 * COUNT..][..COUNT];
@@ -71,25 +74,28 @@ fn uniform_and_normal_numbers_have_their_quantiles() {
         .node("flat = RandomUniform()", &[shape(), ("low", Float(-1.0)), ("high", Float(3.0))])
         .node("bell = RandomNormal()", &[shape(), ("mean", Float(5.0)), ("scale", Float(2.0))]);
     let [flat, bell] = &draw(model.output("flat, bell"), &[])[..] else { panic!() };
-    for chance in [0.0, 0.01, 0.25, 0.5, 0.9, 1.0] {
-        assert_share(flat, |x| x < 4.0 * chance - 1.0, chance);
+    for probability in [0.0, 0.01, 0.25, 0.5, 0.9, 1.0] {
+        assert_share(flat, |x| x < 4.0 * probability - 1.0, probability);
     }
-    for (deviations, chance) in [(-3.0, 0.00135), (-1.0, 0.15866), (0.0, 0.5), (2.0, 0.97725)] {
-        assert_share(bell, |x| x < 5.0 + 2.0 * deviations, chance);
+    for (deviations, probability) in [(-3.0, 0.00135), (-1.0, 0.15866), (0.0, 0.5), (2.0, 0.97725)]
+    {
+        assert_share(bell, |x| x < 5.0 + 2.0 * deviations, probability);
     }
     assert_unrelated(flat, bell);
 }
 
 #[test]
 fn multinomial_follows_the_softmax_of_its_scores() {
-    let chances = [0.1_f32, 0.0, 0.6, 0.3, 0.0];
+    let probabilities = [0.1_f32, 0.0, 0.6, 0.3, 0.0];
     let model = Onnx::new(22)
         .input("x", "f32[1,5]")
         .node("y = Multinomial(x)", &[("sample_size", Int(COUNT as i64))]);
-    let y =
-        &draw(model.output("y"), &[floats(&[1, 5], &chances.map(|chance| chance.ln() + 2.0))])[0];
-    for (class, chance) in chances.into_iter().enumerate() {
-        assert_share(y, |y| y == class as f64, chance.into());
+    let y = &draw(
+        model.output("y"),
+        &[floats(&[1, 5], &probabilities.map(|probability| probability.ln() + 2.0))],
+    )[0];
+    for (class, probability) in probabilities.into_iter().enumerate() {
+        assert_share(y, |y| y == class as f64, probability.into());
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use knok_run::{Backend, Tensor};
 use knok_run_compiler::{Machine, Target};
-use knok_run_runtime::{CpuTarget, Device, Executable, Narrowing, Placed, Program};
+use knok_run_runtime::{CpuTarget, Device, Executable, Placed, Program, TypeEmulation};
 
 use super::arm;
 
@@ -131,11 +131,11 @@ impl Route {
 
     pub fn lacks_f64(self, device: &Device) -> bool {
         [Backend::Vmvx, Backend::MetalSpirv].contains(&self.backend())
-            || device.vulkan_narrowing().is_some_and(|lacks| lacks.f64)
+            || device.vulkan_emulation().is_some_and(|lacks| lacks.f64)
     }
 
     pub fn target(self, device: &Device) -> Target {
-        let lacks = || device.vulkan_narrowing().unwrap();
+        let lacks = || device.vulkan_emulation().unwrap();
         let machine = match self {
             Route::Kernels(name) => Machine::Cpu(cpu(name)),
             Route::TilesOnly(name) => {
@@ -144,7 +144,7 @@ impl Route {
             }
             Route::Vulkan => Machine::vulkan(lacks()),
             Route::SymbolicVulkan => {
-                Machine::vulkan(Narrowing { bits_8: true, bits_16: true, ..lacks() })
+                Machine::vulkan(TypeEmulation { bits_8: true, bits_16: true, ..lacks() })
             }
             _ => Machine::usual(self.backend()).unwrap(),
         };

@@ -138,14 +138,14 @@ impl Expansion {
             let next = start + self.inputs * width;
             let lookahead =
                 Lookahead { weights, next, depth, width, rows: pixels, usual_tiles: USUAL_TILES };
-            let sums = tile.accumulate(
-                vec![frame.splat(0.0); tile.sums()],
+            let accumulators = tile.accumulate(
+                vec![frame.splat(0.0); tile.accumulators()],
                 depth,
                 |row, k| data.load_spread(rows[row] * self.inputs + k),
                 |k, column| weights.load(start + k * width + column),
                 lookahead.by(tile, rows[0], depth),
             );
-            for (position, sum) in sums.into_iter().enumerate() {
+            for (position, sum) in accumulators.into_iter().enumerate() {
                 let (pixel, offset) =
                     (rows[position / tile.vectors], position % tile.vectors * tile.lanes);
                 match self.epilogue.is_light() {

@@ -35,7 +35,7 @@ pub(crate) fn estimate_with(size: &Dim, typical: i64) -> usize {
     size.substitute(&sizes).as_usize().unwrap_or(typical as usize).max(1)
 }
 
-/// The register tile that is wished for, or else the one that covers `rows` by `columns` in the
+/// The hinted register tile, or else the one that covers `rows` by `columns` in the
 /// fewest cycles.
 pub(super) fn tile(rows: &Dim, columns: &Dim, hint: Schedule, cpu: &CpuTarget) -> Tile {
     if let Some([rows, vectors]) = hint.tile {
@@ -59,7 +59,7 @@ pub(super) fn tile(rows: &Dim, columns: &Dim, hint: Schedule, cpu: &CpuTarget) -
     tiles.min_by_key(cost).unwrap_or(Tile { rows: 1, vectors: 1, lanes: cpu.lanes })
 }
 
-/// How a matrix product is cut up. A panel is as many columns as a tile is wide.
+/// The blocking of a GEMM. A panel is as many columns as a tile is wide.
 #[derive(Clone, Debug)]
 pub(super) struct GemmSchedule {
     pub tile: Tile,

@@ -13,7 +13,7 @@ use crate::kernel::{Code, Epilogue, Frame, Input, Mask, Range, VectorKernel};
 use crate::mlir::{self, Emitter, Index, Number};
 use crate::plan::{Candidate, Miss, Selection};
 
-/// Their sums and a row of weights fit sixteen registers.
+/// Their accumulators and a row of weights fit sixteen registers.
 const MOST_PIXELS: usize = 7;
 
 /// Longer rows of a window are not written out.
@@ -157,8 +157,8 @@ impl Sliding {
         frame.vectors_in(vectors, self.channels(), |channel, mask| {
             let run = Run { frame, data, reaches: &reaches, origin, channel, mask };
             let start = vec![self.identity(frame); together];
-            let sums = self.add_taps(&run, 0, (positions[0], e.index(0)), start);
-            for (offset, sum) in sums.into_iter().enumerate() {
+            let accumulators = self.add_taps(&run, 0, (positions[0], e.index(0)), start);
+            for (offset, sum) in accumulators.into_iter().enumerate() {
                 let row = (pixel + offset) * self.channels();
                 let store = || self.epilogue.store(frame, row, channel, mask, sum);
                 e.by_count(e.index(&line), offset, || (), store);
@@ -172,23 +172,23 @@ impl Sliding {
         run: &Run<'_, 'c>,
         axis: usize,
         (line, tap): (Index<'c>, Index<'c>),
-        sums: Vec<Number<'c>>,
+        accumulators: Vec<Number<'c>>,
     ) -> Vec<Number<'c>> {
         let (e, window, size) = (run.frame.e, &self.window[axis], &self.shape[axis + 1]);
         let (start, tap) = (line * size, tap * &window.size);
         if let Some(reach) = run.reaches.get(axis) {
-            return e.fold(reach.taps, 1, sums, |step, sums| {
+            return e.fold(reach.taps, 1, accumulators, |step, accumulators| {
                 let line = start + reach.origin + step * window.dilation;
-                self.add_taps(run, axis + 1, (line, tap + step), sums)
+                self.add_taps(run, axis + 1, (line, tap + step), accumulators)
             });
         }
         let unrolled = window.size.as_usize().filter(|&taps| taps <= MOST_UNROLLED_TAPS);
         // An empty line has no element that could stand in for those outside it.
         let taps = e.index(&window.size) * e.index(size).min(1);
         let together = unrolled.unwrap_or(1).max(1);
-        e.fold((0, taps), together, sums, |step, sums| {
+        e.fold((0, taps), together, accumulators, |step, accumulators| {
             let first = if unrolled.is_some() { e.index(0) } else { step };
-            self.add_row(run, (start, tap), first, together, sums)
+            self.add_row(run, (start, tap), first, together, accumulators)
         })
     }
 
@@ -199,7 +199,7 @@ impl Sliding {
         (line_start, row_start): (Index<'c>, Index<'c>),
         first: Index<'c>,
         count: usize,
-        mut sums: Vec<Number<'c>>,
+        mut accumulators: Vec<Number<'c>>,
     ) -> Vec<Number<'c>> {
         let (frame, (window, size)) = (run.frame, self.last_axis());
         let load = |input: usize, row: Index<'c>| {
@@ -211,7 +211,7 @@ impl Sliding {
             (0..taps).map(|tap| load(1, (row_start + first + tap) * self.channels())).collect();
         let mut readers = BTreeMap::<_, Vec<_>>::new();
         for (pixel, tap) in
-            (0..sums.len()).flat_map(|pixel| (0..count).map(move |tap| (pixel, tap)))
+            (0..accumulators.len()).flat_map(|pixel| (0..count).map(move |tap| (pixel, tap)))
         {
             let offset = pixel * window.stride + tap * window.dilation;
             readers.entry(offset).or_default().push((pixel, tap));
@@ -225,15 +225,16 @@ impl Sliding {
                 self.identity(frame).unless(inside, pixel_at(nearest))
             };
             for (pixel, tap) in readers {
-                sums[pixel] = match self.op {
-                    SlidingOp::Pool(reduction) => {
-                        mlir::apply(&Op::Binary(reduction.combiner()), &[sums[pixel], element])
-                    }
-                    SlidingOp::Depthwise => element.mul_add(weights[tap], sums[pixel]),
+                accumulators[pixel] = match self.op {
+                    SlidingOp::Pool(reduction) => mlir::apply(
+                        &Op::Binary(reduction.combiner()),
+                        &[accumulators[pixel], element],
+                    ),
+                    SlidingOp::Depthwise => element.mul_add(weights[tap], accumulators[pixel]),
                 };
             }
         }
-        sums
+        accumulators
     }
 
     /// Whether every run finds an element of the input at `offset` from its tap `first`.

@@ -1,4 +1,4 @@
-//! The inner loop of every matrix product: a tile of sums that stays in registers.
+//! The microkernel of every GEMM: a tile of accumulators that stays in registers.
 
 use knok_run_ir::schedule::{Algorithm, Schedule};
 
@@ -13,7 +13,7 @@ const MOST_PAIRED_ROWS: usize = 6;
 /// So many multiply-adds make the loop around them cheap.
 const LONG_STEP: usize = 20;
 
-/// Sums for `rows` rows of `vectors` vectors each, kept row by row.
+/// Accumulators for `rows` rows of `vectors` vectors each, kept row by row.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tile {
     pub rows: usize,
@@ -30,7 +30,7 @@ impl Tile {
         Schedule { algorithm: Some(algorithm), tile: Some([self.rows, self.vectors]) }
     }
 
-    pub fn sums(self) -> usize {
+    pub fn accumulators(self) -> usize {
         self.rows * self.vectors
     }
 
@@ -60,42 +60,42 @@ impl Tile {
     /// Steps of the depth loop that are written out.
     fn unroll(self, depth: Index) -> usize {
         match depth.as_constant() {
-            _ if self.sums() >= LONG_STEP && self.rows > MOST_PAIRED_ROWS => 1,
-            _ if self.sums() >= LONG_STEP => 2,
+            _ if self.accumulators() >= LONG_STEP && self.rows > MOST_PAIRED_ROWS => 1,
+            _ if self.accumulators() >= LONG_STEP => 2,
             Some(depth) if depth % MOST_UNROLLED as i64 != 0 && depth % 3 == 0 => 3,
             _ => MOST_UNROLLED,
         }
     }
 
-    /// Adds `left(row, k) * right(k, column)` to `sums`, for each `k` below `depth`.
+    /// Adds `left(row, k) * right(k, column)` to `accumulators`, for each `k` below `depth`.
     ///
     /// `left` gives one element in every lane. `each_round` is called once in the unrolled loop.
     pub fn accumulate<'c>(
         self,
-        sums: Vec<Number<'c>>,
+        accumulators: Vec<Number<'c>>,
         depth: Index<'c>,
         left: impl Fn(usize, Index<'c>) -> Number<'c>,
         right: impl Fn(Index<'c>, usize) -> Number<'c>,
         each_round: impl FnOnce(Index<'c>),
     ) -> Vec<Number<'c>> {
-        let step = |k: Index<'c>, mut sums: Vec<Number<'c>>| {
+        let step = |k: Index<'c>, mut accumulators: Vec<Number<'c>>| {
             let columns: Vec<_> =
                 (0..self.vectors).map(|vector| right(k, vector * self.lanes)).collect();
-            for (row, sums) in sums.chunks_mut(self.vectors).enumerate() {
+            for (row, accumulators) in accumulators.chunks_mut(self.vectors).enumerate() {
                 let factor = left(row, k);
-                for (sum, &column) in sums.iter_mut().zip(&columns) {
+                for (sum, &column) in accumulators.iter_mut().zip(&columns) {
                     *sum = sum.add_product(factor, column);
                 }
             }
-            sums
+            accumulators
         };
         let (e, unroll) = (depth.e, self.unroll(depth));
         let unrolled_end = depth - depth % unroll;
-        let sums = e.fold((0, unrolled_end), unroll, sums, |k, sums| {
+        let accumulators = e.fold((0, unrolled_end), unroll, accumulators, |k, accumulators| {
             each_round(k);
-            (0..unroll).fold(sums, |sums, offset| step(k + offset, sums))
+            (0..unroll).fold(accumulators, |accumulators, offset| step(k + offset, accumulators))
         });
-        e.fold((unrolled_end, depth), 1, sums, step)
+        e.fold((unrolled_end, depth), 1, accumulators, step)
     }
 }
 

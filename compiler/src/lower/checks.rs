@@ -110,7 +110,7 @@ impl Fault {
     fn code<'c>(&self, element: Number<'c>) -> Number<'c> {
         let (e, value) = (element.e, element.convert(ElementType::I64));
         let (code, largest) =
-            (Check::code(self.number, e.narrowing), Check::largest_value(e.narrowing));
+            (Check::code(self.number, e.emulation), Check::largest_value(e.emulation));
         let wrapped = element.element.kind() == ElementKind::Unsigned;
         let value = if wrapped { value.unless(value.less(0), i64::MAX) } else { value };
         let is_faulty = match &self.hazard {

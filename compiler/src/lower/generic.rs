@@ -119,7 +119,7 @@ impl<'c> Lowering<'c, '_, '_> {
             .result(mlir::types_of(&[output.tensor])[0]);
         // For SPIR-V, IREE puts a reduction or a widening into the kernel of what follows, gives
         // the two to different threads, and does not make one wait for the other.
-        let bits = |access: &Access| e.narrowing.held(access.element).bits();
+        let bits = |access: &Access| e.emulation.held(access.element).bits();
         let widens = inputs.iter().any(|input| bits(input) < bits(&output));
         if e.is_gpu && (widens || output.map.len() < count) { self.apart(result) } else { result }
     }

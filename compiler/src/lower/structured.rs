@@ -1,4 +1,4 @@
-//! The plain lowering of reductions, pools, products and convolutions. Channels are last here.
+//! The plain lowering of reductions, pools, matmuls and convolutions. Channels are last here.
 
 use knok_run_ir::{
     Dim, ElementType, Layout, Op, Reduction, Tensor, TensorType, ValueId, WindowAxis,
@@ -49,7 +49,7 @@ impl<'c> Lowering<'c, '_, '_> {
         repeats_count.then(|| Access { tensor: self.weight(&neutral), element, map: Vec::new() })
     }
 
-    /// It would hide a product from IREE's tiling, so only one of two uniform factors gets it.
+    /// It would hide a matmul from IREE's tiling, so only one of two uniform factors gets it.
     fn anchor_of_product(&mut self, factors: [ValueId; 2]) -> Option<Access<'c>> {
         let graph = self.graph;
         let is_uniform = |factor| graph.ty(graph.before_broadcast(factor)).count().is(1);

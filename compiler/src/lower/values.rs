@@ -59,7 +59,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
             _ if ty.is_empty() => self.uninitialised(ty),
             Some((Op::Constant(tensor), _)) if tensor.len() > most_inline => self.weight(tensor),
             Some((Op::Constant(tensor), _)) => {
-                let (ty, tensor) = (self.tensor_type(ty), self.e.narrowing.hold(tensor));
+                let (ty, tensor) = (self.tensor_type(ty), self.e.emulation.hold(tensor));
                 let data = || DenseElementsAttribute::raw_buffer(ty, tensor.as_bytes()).into();
                 self.e.constant_with(format!("{ty} {:?}", tensor.as_bytes()), ty, data)
             }
@@ -70,9 +70,9 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
 
     /// The argument that holds `tensor`.
     pub(super) fn weight(&mut self, tensor: &Tensor) -> Value<'c> {
-        let (tensor, narrowing) = (tensor.clone(), self.e.narrowing);
+        let (tensor, emulation) = (tensor.clone(), self.e.emulation);
         let origin = format!("{} {}", tensor.element_type(), tensor.blob().digest());
-        self.derived_weight(&tensor.ty(), origin, move || narrowing.hold(&tensor))
+        self.derived_weight(&tensor.ty(), origin, move || emulation.hold(&tensor))
     }
 
     /// The argument that holds what `make` gives. Those with one type and `origin` are equal.

@@ -117,7 +117,7 @@ impl Number<'_> {
             return self;
         }
         let is_only_bits = |element: ElementType| {
-            element.is_narrow() || (element == ElementType::F16 && self.e.narrowing.bits_16)
+            element.is_narrow() || (element == ElementType::F16 && self.e.emulation.bits_16)
         };
         if is_only_bits(from) {
             return self.widened().convert(to);

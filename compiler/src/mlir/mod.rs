@@ -16,7 +16,7 @@ use std::collections::HashMap;
 
 use knok_run_ir::{ElementKind, ElementType, Fault, GraphError, Source};
 use knok_run_linalg::{Diagnostic, in_context};
-use knok_run_runtime::{CpuTarget, Narrowing};
+use knok_run_runtime::{CpuTarget, TypeEmulation};
 use melior::Context;
 use melior::ir::operation::{OperationBuilder, OperationLike, OperationPrintingFlags};
 use melior::ir::{
@@ -63,7 +63,7 @@ fn module_in<T>(
         cpu: target.cpu(),
         is_gpu: target.is_gpu(),
         is_algebraic: target.cpu().is_none(),
-        narrowing: target.machine.narrowing(),
+        emulation: target.machine.emulation(),
         context,
         top: module.body(),
         block: Cell::new(module.body()),
@@ -99,7 +99,7 @@ pub(crate) struct Emitter<'c> {
     /// Whether floats are simplified as if they were real numbers, as by GPU drivers and IREE's
     /// interpreter. `(x + c) - c` is then `x`, and every float equals itself.
     is_algebraic: bool,
-    pub narrowing: Narrowing,
+    pub emulation: TypeEmulation,
     context: &'c Context,
     top: BlockRef<'c, 'c>,
     block: Cell<BlockRef<'c, 'c>>,
@@ -236,15 +236,15 @@ impl<'c> Emitter<'c> {
 
     /// [`storage_name`] on this device.
     pub fn storage(&self, element: ElementType) -> String {
-        storage_name(self.narrowing.held(element))
+        storage_name(self.emulation.held(element))
     }
 
     /// The type in which this device does the arithmetic of `element`.
     pub fn computed(&self, element: ElementType) -> ElementType {
         match element.kind() {
-            ElementKind::Signed if self.narrowing.pads(element) => ElementType::I32,
+            ElementKind::Signed if self.emulation.pads(element) => ElementType::I32,
             ElementKind::Bool => element,
-            _ => self.narrowing.held(element.accumulator()),
+            _ => self.emulation.held(element.accumulator()),
         }
     }
 

@@ -71,7 +71,7 @@ impl<'c> Emitter<'c> {
     pub fn literal(&'c self, tensor: &Tensor, lanes: usize) -> Number<'c> {
         let element = tensor.element_type();
         let digits: String = self
-            .narrowing
+            .emulation
             .hold(tensor)
             .as_bytes()
             .iter()
@@ -135,7 +135,7 @@ impl<'c> Number<'c> {
         }
         // A padded type can be wider on the device than one that has more bits.
         let is_shorter =
-            self.e.narrowing.held(element).bits() < self.e.narrowing.held(self.element).bits();
+            self.e.emulation.held(element).bits() < self.e.emulation.held(self.element).bits();
         let name = match name {
             "arith.extsi" | "arith.extui" if is_shorter && self.element != ElementType::Bool => {
                 "arith.trunci"
@@ -148,7 +148,7 @@ impl<'c> Number<'c> {
 
     /// If this is the low bits of a word, it gives the other bits its sign or zeros.
     fn without_padding(self, is_signed: bool) -> Self {
-        if self.element == ElementType::Bool || !self.e.narrowing.pads(self.element) {
+        if self.element == ElementType::Bool || !self.e.emulation.pads(self.element) {
             return self;
         }
         let (word, spare) =
@@ -242,7 +242,7 @@ impl<'c> Number<'c> {
     }
 
     pub fn is_nan(self) -> Self {
-        let (word, greatest) = match self.e.narrowing.held(self.element) {
+        let (word, greatest) = match self.e.emulation.held(self.element) {
             ElementType::F32 if self.e.is_algebraic => (ElementType::I32, i32::MAX.into()),
             ElementType::F64 if self.e.is_algebraic => (ElementType::I64, i64::MAX),
             _ => return self.compare(Comparison::NotEqual, self),

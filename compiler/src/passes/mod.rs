@@ -2,13 +2,13 @@
 
 mod attention;
 mod cse;
+mod demote;
 mod expand;
 mod gelu;
 mod integers;
 mod layer_norm;
 mod layout;
 mod mean;
-mod narrow;
 mod pattern;
 mod pin;
 mod simplify;
@@ -54,7 +54,7 @@ pub const PASSES: &[Pass] = &[
     needed("expand_qdq", expand::qdq),
     optional("cse", |graph, _| cse::run(&graph)),
     needed("expand_packed", expand::packed_weights),
-    needed("narrow", narrow::run),
+    needed("demote", demote::run),
     optional("stages", |graph, target| match target.is_gpu() {
         true => rewrite(&graph, &mut stages::rule),
         false => Ok(graph),

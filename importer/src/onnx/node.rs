@@ -102,7 +102,7 @@ impl Node<'_, '_> {
         }
     }
 
-    /// An input in the type that sums are formed in.
+    /// An input in its accumulator type.
     pub fn wide_input(&mut self, position: usize) -> Result<ValueId> {
         self.input(position).and_then(|value| self.widened(value))
     }
@@ -148,7 +148,7 @@ impl Node<'_, '_> {
         }
     }
 
-    /// `value` in the type that sums are formed in.
+    /// `value` in its accumulator type.
     pub fn widened(&mut self, value: ValueId) -> Result<ValueId> {
         Ok(self.b.convert(value, self.element(value).accumulator())?)
     }

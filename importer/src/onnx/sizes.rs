@@ -1,7 +1,7 @@
 //! The values that decide shapes, axes and modes.
 //!
 //! Such a value is known at import, or once a call gives the sizes and small inputs. A size that
-//! data decides is neither, and is measured while the graph runs.
+//! is data-dependent is neither, and is read at run time.
 
 use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{Dim, ElementType, GraphError, Op, Tensor, ValueId};

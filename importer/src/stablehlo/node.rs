@@ -12,7 +12,7 @@ use crate::ImportError;
 
 pub(super) type Outputs = Result<Vec<Item>>;
 
-/// Promises and wishes that change no result here. Products are never less exact than they ask for.
+/// Hints that change no result here. Dot products are never less precise than they ask for.
 const HINTS: &str = "accumulation_type algorithm allow_imprecise_accumulation indices_are_sorted \
     is_stable known_expanding_dimensions known_nonexpanding_dimensions lhs_component_count \
     lhs_precision_type num_primitive_operations precision_config result_accuracy \

@@ -34,7 +34,7 @@ impl Node<'_, '_> {
         self.known_sizes(value).filter(|sizes| sizes.len() == 1)?.pop()
     }
 
-    /// The `count` elements of `x` as sizes. Those that data decides cannot be negative.
+    /// The `count` elements of `x` as sizes. Data-dependent ones cannot be negative.
     pub fn sizes(&mut self, x: Array, count: usize) -> Result<Vec<Dim>> {
         self.sizes_or(x, &vec![None; count])
     }

@@ -1,4 +1,4 @@
-//! Reductions, products, convolutions and normalisations.
+//! Reductions, matmuls, convolutions and normalisations.
 
 use crate::{Dim, GraphBuilder, Layout, Op, Reduction, Result, ValueId, Window};
 

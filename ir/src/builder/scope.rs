@@ -123,7 +123,7 @@ impl GraphBuilder {
         self.scope.measured_in_order[known..].to_vec()
     }
 
-    /// A condition is checked before the call, unless data decides it or whether it is reached.
+    /// A condition is checked before the call, unless it is data-dependent or inside a region.
     pub(super) fn remember(&mut self, conditions: Vec<Condition>) {
         for condition in conditions {
             let Condition { left, right, equal, .. } = condition.clone();

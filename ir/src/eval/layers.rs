@@ -16,7 +16,7 @@ impl<T: Copy> Array<'_, T> {
     }
 }
 
-/// Computes a reduction, pool, matrix product or convolution.
+/// Computes a reduction, pool, matmul or convolution.
 pub(super) fn accumulate(op: &Op, operands: &[Tensor], shape: &[usize]) -> Result<Tensor> {
     let element = operands[0].element_type();
     let reduction = match op {

@@ -7,7 +7,7 @@ use super::slabs::{SpareGuard, device_allocator};
 use super::workers::proactor_pool;
 use super::{ALLOCATOR, Driver, Owned, Result, WorkerPool, check, string_view, sys};
 use crate::devices::{Found, choose};
-use crate::{Backend, DeviceInfo, Narrowing, RuntimeError};
+use crate::{Backend, DeviceInfo, RuntimeError, TypeEmulation};
 
 /// An opened device. On the CPU it is a queue and a memory pool, over shared workers.
 pub struct Device {
@@ -52,9 +52,9 @@ impl Device {
     }
 
     /// The types that it lacks, if it is a Vulkan device.
-    pub fn vulkan_narrowing(&self) -> Option<Narrowing> {
+    pub fn vulkan_emulation(&self) -> Option<TypeEmulation> {
         let lacks = |features: &[&str]| !features.iter().all(|feature| self.has(feature));
-        (self.backend() == Backend::VulkanSpirv).then(|| Narrowing {
+        (self.backend() == Backend::VulkanSpirv).then(|| TypeEmulation {
             bits_8: lacks(&["storage_buffer_8bit_access", "shader_int8"]),
             bits_16: lacks(&["storage_buffer_16bit_access", "shader_int16", "shader_float16"]),
             i64: lacks(&["shader_int64"]),

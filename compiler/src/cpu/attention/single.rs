@@ -3,7 +3,7 @@
 use super::{Operands, Running};
 use crate::mlir::Index;
 
-/// Independent sums hide the latency of each.
+/// Independent accumulators hide the latency of each.
 const VECTORS: usize = 4;
 
 pub(super) fn emit<'c>(running: &Running<'_, 'c>, operands: &Operands<'c>, query: Index<'c>) {
@@ -24,15 +24,15 @@ pub(super) fn emit<'c>(running: &Running<'_, 'c>, operands: &Operands<'c>, query
             let columns: Vec<_> = (0..vectors).map(|vector| at + vector * frame.lanes).collect();
             let so_far =
                 columns.iter().map(|&column| running.mixed(slot, column) * decay).collect();
-            let sums = e.fold((0, count), 1, so_far, |key, sums| {
+            let accumulators = e.fold((0, count), 1, so_far, |key, accumulators| {
                 let weight = running.weight(0, key);
                 let add =
                     |(&column, sum)| weight.mul_add(v.run(first_key + key, column, mask), sum);
-                columns.iter().zip(sums).map(add).collect()
+                columns.iter().zip(accumulators).map(add).collect()
             });
             columns
                 .iter()
-                .zip(sums)
+                .zip(accumulators)
                 .for_each(|(&column, sum)| running.set_mixed(slot, column, sum));
             nothing
         });

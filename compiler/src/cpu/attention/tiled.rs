@@ -1,4 +1,4 @@
-//! Attention for many queries: two matrix products with a packed block of keys and values.
+//! Attention for many queries: two GEMMs with a packed block of keys and values.
 
 use super::{Attention, Matrix, Operands, Running};
 use crate::cpu::tile::Tile;
@@ -115,14 +115,14 @@ impl<'a, 'c> Packed<'a, 'c> {
         let products = |range: Range<'c>, tile: Tile| {
             e.each(range, tile.width(), |key| {
                 let start = self.key_start(key);
-                let sums = tile.accumulate(
-                    vec![frame.splat(0.0); tile.sums()],
+                let accumulators = tile.accumulate(
+                    vec![frame.splat(0.0); tile.accumulators()],
                     e.index(self.kernel.key_size),
                     |row, k| q.memory.load_spread(q.at(rows[row], k)),
                     |k, lane| self.keys.load(start + k * whole.width() + lane),
                     |_| (),
                 );
-                for (position, sum) in sums.into_iter().enumerate() {
+                for (position, sum) in accumulators.into_iter().enumerate() {
                     let (row, vector) = (position / tile.vectors, position % tile.vectors);
                     running.set_product(row, key + vector * tile.lanes, sum);
                 }
@@ -133,7 +133,7 @@ impl<'a, 'c> Packed<'a, 'c> {
         products((panels_end, count), Tile { vectors: 1, ..whole });
     }
 
-    /// Adds the values of `count` keys, by their weights, to the decayed sums of the earlier ones.
+    /// Adds the values of `count` keys, by their weights, to the decayed accumulators of the earlier ones.
     fn mix(
         &self,
         running: &Running<'_, 'c>,
@@ -149,18 +149,18 @@ impl<'a, 'c> Packed<'a, 'c> {
                 let place = |position: usize| {
                     (slot + position / tile.vectors, column + position % tile.vectors * tile.lanes)
                 };
-                let so_far = (0..tile.sums()).map(|position| {
+                let so_far = (0..tile.accumulators()).map(|position| {
                     let (slot, column) = place(position);
                     running.mixed(slot, column) * decays[position / tile.vectors]
                 });
-                let sums = tile.accumulate(
+                let accumulators = tile.accumulate(
                     so_far.collect(),
                     count,
                     |row, key| running.weight(row, key),
                     |key, lane| self.values.load(key * size + column + lane),
                     |_| (),
                 );
-                for (position, sum) in sums.into_iter().enumerate() {
+                for (position, sum) in accumulators.into_iter().enumerate() {
                     let (slot, column) = place(position);
                     running.set_mixed(slot, column, sum);
                 }

@@ -1,4 +1,4 @@
-//! The work of one workgroup of a product: some rows with some panels.
+//! The work of one workgroup of a GEMM: a block of rows times a block of panels.
 
 use knok_run_ir::ElementType;
 
@@ -15,7 +15,7 @@ pub(super) struct Block<'a, 'c> {
     pub frame: &'a Frame<'c>,
     batch: Index<'c>,
     pub rows: Range<'c>,
-    /// Holds the sums between passes, and those that are finished in a loop.
+    /// Holds the accumulators between passes, and those that are finished in a loop.
     pub spill: Memory<'c>,
     /// The current pass of weights that are stored more compactly than as `f32`.
     widened: Option<Memory<'c>>,
@@ -26,7 +26,8 @@ pub(super) fn emit<'c>(gemm: &Gemm, frame: &Frame<'c>) {
     let (e, rows, strips) = (frame.e, frame.e.index(&gemm.rows), frame.e.index(&gemm.strips()));
     let spilled_tiles = if gemm.schedule.passes.is(1) { 1 } else { MOST_BLOCK_TILES };
     let pass_depth = gemm.run.as_usize().filter(|_| gemm.storage.widened_in().is_some());
-    let spill = frame.scratch_of(gemm.storage.sums(), spilled_tiles * tile.rows * tile.width());
+    let spill =
+        frame.scratch_of(gemm.storage.accumulators(), spilled_tiles * tile.rows * tile.width());
     let widened = pass_depth.map(|depth| frame.scratch(depth * tile.width()));
     let block = |batch: Index<'c>, (first, end): Range<'c>| {
         let rows = (batch * rows + first * tile.rows, batch * rows + (end * tile.rows).min(rows));
@@ -72,7 +73,7 @@ impl<'c> Block<'_, 'c> {
     }
 
     pub fn zero(&self) -> Number<'c> {
-        self.frame.e.splat(0.0, self.gemm.storage.sums(), self.frame.lanes)
+        self.frame.e.splat(0.0, self.gemm.storage.accumulators(), self.frame.lanes)
     }
 
     /// The group of a strip, and its first column within that.
@@ -120,32 +121,33 @@ impl<'c> Block<'_, 'c> {
         let (passes, first_row) = (&gemm.schedule.passes, rows[0]);
         let spilled =
             if passes.is(1) { e.index(0) } else { (first_row - self.rows.0) * tile.width() };
-        let slots = || (0..tile.sums()).map(|position| spilled + position * tile.lanes);
+        let slots = || (0..tile.accumulators()).map(|position| spilled + position * tile.lanes);
         let so_far = |slot| {
             if passes.is(1) { zero } else { self.spill.load(slot).unless(pass.is_below(1), zero) }
         };
         let (count, is_early) =
             ((self.rows.1 - first_row).min(tile.rows), pass.is_below(&(passes - 1)));
-        let sums = self.add_products(tile, slots().map(so_far).collect(), rows, strip, pass);
+        let accumulators =
+            self.add_products(tile, slots().map(so_far).collect(), rows, strip, pass);
 
         if passes.is(1) && gemm.packing().has_whole_panels() && gemm.epilogue.is_light() {
-            for (position, &sum) in sums.iter().enumerate() {
+            for (position, &sum) in accumulators.iter().enumerate() {
                 let offset = position % tile.vectors * tile.lanes;
                 self.store(rows[position / tile.vectors], strip, offset, None, sum);
             }
             return;
         }
-        for (slot, sum) in slots().zip(sums) {
+        for (slot, sum) in slots().zip(accumulators) {
             self.spill.store(slot, sum);
         }
         e.branch(is_early, || (), || self.finish_in_loop(spilled, first_row, count, strip));
     }
 
-    /// Adds one pass's part of the depth to `sums`.
+    /// Adds one pass's part of the depth to `accumulators`.
     fn add_products(
         &self,
         tile: Tile,
-        sums: Vec<Number<'c>>,
+        accumulators: Vec<Number<'c>>,
         rows: &[Index<'c>],
         strip: Index<'c>,
         pass: Index<'c>,
@@ -166,12 +168,12 @@ impl<'c> Block<'_, 'c> {
         };
         let prefetch = (!gemm.schedule.rows_outermost).then(|| lookahead.by(tile, rows[0], run));
 
-        e.fold((0, taps), 1, sums, |tap, sums| {
+        e.fold((0, taps), 1, accumulators, |tap, accumulators| {
             let tap_offset = gemm.taps.offset(pass * taps + tap);
             let starts: Vec<_> = row_starts.iter().map(|&start| start + tap_offset).collect();
             let tap_weights = start + tap * run * tile.width();
             tile.accumulate(
-                sums,
+                accumulators,
                 run,
                 |row, k| input.load_word_spread(starts[row] + k),
                 |k, column| weights.load(tap_weights + k * tile.width() + column),

@@ -122,30 +122,30 @@ impl Codes {
         let data_sum = data_sum[0].lane_sum().spread(tile.lanes);
         let add = |(vector, total): (usize, Number<'c>)| {
             let at = start + vector * tile.lanes;
-            let sums = e.fold(
+            let accumulators = e.fold(
                 (0, self.code_words()),
                 1,
                 vec![frame.splat(0.0); places],
-                |word, mut sums| {
+                |word, mut accumulators| {
                     let low = frame.inputs[1].load(at + (word + self.header_words()) * width);
                     for (half, codes) in
                         [low, low.binary("arith.shrui", 16)].into_iter().enumerate()
                     {
-                        for (place, sum) in sums.iter_mut().enumerate() {
+                        for (place, sum) in accumulators.iter_mut().enumerate() {
                             let field = codes & (((1 << self.bits) - 1) << (place * self.bits));
                             let factor = data
                                 .load_spread(row + word * (2 * places) + (half * places + place));
                             *sum = field.convert(F32).mul_add(factor, *sum);
                         }
                     }
-                    sums
+                    accumulators
                 },
             );
             let step = 0.5_f64.powi(self.bits as i32);
-            let sum = sums[..places - 1]
+            let sum = accumulators[..places - 1]
                 .iter()
                 .rev()
-                .fold(sums[places - 1], |higher, &sum| higher.mul_add(step, sum));
+                .fold(accumulators[places - 1], |higher, &sum| higher.mul_add(step, sum));
             let [scale, zero] = self.header(frame, at, width);
             (-zero).mul_add(data_sum, sum).mul_add(scale, total)
         };

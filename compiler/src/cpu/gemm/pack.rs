@@ -1,4 +1,4 @@
-//! Lays the right-hand side of a matrix product out in the order in which the kernel reads it.
+//! Packs the right-hand side of a GEMM in the order in which the kernel reads it.
 
 use knok_run_ir::{Dim, ElementType, Tensor, TensorType, f16};
 use knok_run_runtime::bundle::Panels;

@@ -57,7 +57,7 @@ impl Storage {
     }
 
     /// The type of the accumulators.
-    pub(super) fn sums(self) -> ElementType {
+    pub(super) fn accumulators(self) -> ElementType {
         if matches!(self, Self::Integers) { ElementType::I32 } else { ElementType::F32 }
     }
 }

@@ -151,14 +151,14 @@ impl<'c> Block<'_, 'c> {
                 rows: slots,
                 usual_tiles: usual_rows.min(kernel.block_patches).div_ceil(tile.rows),
             };
-            let sums = tile.accumulate(
-                vec![frame.splat(0.0); tile.sums()],
+            let accumulators = tile.accumulate(
+                vec![frame.splat(0.0); tile.accumulators()],
                 depth,
                 |row, k| data.memory.load_spread(point * data.plane + rows[row] * data.row + k),
                 |k, column| weights.load(start + k * width + column),
                 lookahead.by(tile, rows[0], depth),
             );
-            for (position, sum) in sums.into_iter().enumerate() {
+            for (position, sum) in accumulators.into_iter().enumerate() {
                 let row = point * products.plane + rows[position / tile.vectors] * width;
                 products.memory.store(row + position % tile.vectors * tile.lanes, sum);
             }

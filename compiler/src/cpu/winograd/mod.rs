@@ -1,8 +1,8 @@
 //! 3x3 convolutions with a stride of one, by Winograd's method.
 //!
 //! The result is cut into square patches. At each point of the transform, the patches times the
-//! transformed weights are one matrix product. A block of patches goes through the transform, the
-//! products and the way back without leaving the stack.
+//! transformed weights are one GEMM. A block of patches goes through the transform, the
+//! GEMMs and the inverse transform without leaving the stack.
 //!
 //! Its rounding error is kept from showing in three ways: `weights` and `readers` rule out layers when
 //! they are compiled, and `finish` recomputes pixels during the call.

@@ -55,17 +55,18 @@ pub(crate) fn lower(
     Ok((text?, Lowered { requirements, rounds, ..Lowered::default() }))
 }
 
-/// No pass of ours narrows a module, and IREE's own way with such types is silent.
+/// No pass emulates types in a module, and IREE's own way with such types is silent.
 fn check_held(module: &Module, target: &Target) -> Result<()> {
-    let narrowing = target.machine.narrowing();
+    let emulation = target.machine.emulation();
     for found in everywhere(module.body()) {
         let values = found.op.operands().chain(found.op.results().map(Into::into));
         for slot in values.filter_map(|value| Slot::new(value.r#type())) {
             let is_stored = slot.shape.is_some() || slot.element == F64;
-            if is_stored && narrowing.held(slot.element) != slot.element {
+            if is_stored && emulation.held(slot.element) != slot.element {
                 let (backend, name) = (target.backend(), slot.name);
-                let message =
-                    format!("this {backend} target lacks {name}, and linalg is not narrowed");
+                let message = format!(
+                    "this {backend} target lacks {name}, and no type is emulated in linalg"
+                );
                 return Err(refusal(at(line_and_column(found.op.location()), &message)));
             }
         }

@@ -72,9 +72,9 @@ impl Phases {
     ) -> knok_run_ir::Result<ValueId> {
         let (WindowAxis { stride, dilation, .. }, count) = (self.axis.clone(), &self.count);
         let shape = b.ty(x)?.shape.clone();
-        let shaped = |own: &[&Dim]| {
-            let own = own.iter().copied();
-            Vec::from_iter(shape[..at].iter().chain(own).chain(&shape[at + 2..]).cloned())
+        let shaped = |middle: &[&Dim]| {
+            let middle = middle.iter().copied();
+            Vec::from_iter(shape[..at].iter().chain(middle).chain(&shape[at + 2..]).cloned())
         };
         let length = &shape[at] * stride;
         if count.is(1) || (dilation == 1 && count.always_at_most(&stride.into())) {
@@ -116,7 +116,9 @@ pub fn conv_transpose(n: &mut Node) -> Outputs {
         [Phases::fewest, Phases::single_taps].map(|deal| Vec::from_iter(axes.iter().map(deal)));
     let is_finite = match n.b.graph().constant(stored) {
         _ if fast.iter().all(|phases| phases.most_taps() == 1) => Some(true),
-        constant => constant.map(|own| own.to_floats().iter().all(|weight| weight.is_finite())),
+        constant => {
+            constant.map(|weights| weights.to_floats().iter().all(|weight| weight.is_finite()))
+        }
     };
     let result = match is_finite {
         Some(is_finite) => layer.build(n.b, if is_finite { &fast } else { &safe })?,
@@ -189,10 +191,10 @@ impl Layer {
         let (rank, shape) = (axes.len(), b.ty(weights)?.shape.clone());
         let (inputs, outputs) = (shape[0].floor_div(self.groups), shape[1].clone());
         let mut split = vec![self.groups.into(), inputs.clone(), outputs.clone()];
-        let mut own: Expr = v(weights);
+        let mut kernel: Expr = v(weights);
         for (i, group) in chosen.iter().enumerate() {
-            own = own.strided(2 + 2 * i, group.taps - 1, group.taps, -1);
-            own = own.slice(3 + 2 * i, group.first, &group.phases);
+            kernel = kernel.strided(2 + 2 * i, group.taps - 1, group.taps, -1);
+            kernel = kernel.slice(3 + 2 * i, group.first, &group.phases);
             split.extend([group.taps.into(), group.phases.clone()]);
         }
         let phases = chosen.iter().map(|group| group.phases.clone());
@@ -201,16 +203,16 @@ impl Layer {
         let taps = chosen.iter().map(|group| Dim::from(group.taps));
         let [tap_axes, phase_axes] = [3, 4].map(|first| (0..rank).map(move |i| first + 2 * i));
         let order = [0].into_iter().chain(phase_axes).chain([2, 1]).chain(tap_axes);
-        let own = own.reshape(split).transpose(order);
-        let own =
-            own.reshape([element_count(&channels), inputs].into_iter().chain(taps)).build(b)?;
+        let kernel = kernel.reshape(split).transpose(order);
+        let kernel =
+            kernel.reshape([element_count(&channels), inputs].into_iter().chain(taps)).build(b)?;
 
         let padding = axes.iter().zip(chosen).map(|(axis, group)| {
             ((group.taps - 1) * axis.dilation, (axis.most_taps() - 1) * axis.dilation)
         });
         let dilations = Vec::from_iter(axes.iter().map(|axis| axis.dilation));
         let window = Window::new().dilations(dilations).padding(padding);
-        let sums = b.conv(self.x, own, None, &window, self.groups)?;
+        let sums = b.conv(self.x, kernel, None, &window, self.groups)?;
         let sums = v(sums).move_axis(1, -1).build(b)?;
         b.reshape(sums, [&b.ty(sums)?.shape[..=rank], &channels].concat())
     }

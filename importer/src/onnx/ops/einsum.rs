@@ -1,4 +1,4 @@
-//! `Einsum`, as transposes, sums and matrix products.
+//! `Einsum`, as transposes, sums and matmuls.
 
 use knok_run_ir::expr::{Expr, iota, v};
 use knok_run_ir::{Dim, ValueId, element_count};

@@ -1,4 +1,4 @@
-//! Matrix products, and the determinant.
+//! Matmuls, and the determinant.
 
 use knok_run_ir::expr::{iota, v};
 use knok_run_ir::{Reduction, ValueId};

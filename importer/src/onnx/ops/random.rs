@@ -50,9 +50,9 @@ pub fn random_normal(n: &mut Node) -> Outputs {
 }
 
 pub fn bernoulli(n: &mut Node) -> Outputs {
-    let (chances, (element, shape), seed) = (n.wide_input(0)?, wanted(n)?, seed(n)?);
-    let numbers = uniform(n, seed, &shape, n.element(chances));
-    n.give(numbers.less(chances).convert(element))
+    let (probabilities, (element, shape), seed) = (n.wide_input(0)?, wanted(n)?, seed(n)?);
+    let numbers = uniform(n, seed, &shape, n.element(probabilities));
+    n.give(numbers.less(probabilities).convert(element))
 }
 
 pub fn multinomial(n: &mut Node) -> Outputs {

@@ -122,7 +122,7 @@ const ATTRIBUTES: &[(&str, &str)] = &[
     ("triangular_solve_v1", "left_side lower transpose_a unit_diagonal"),
 ];
 
-/// Their second version adds a wish for accuracy.
+/// Their second version adds an accuracy hint.
 const WITH_ACCURACY: &str = "cbrt cosine exponential_minus_one exponential log_plus_one logistic \
     log rsqrt sine sqrt tan tanh";
 

@@ -1,4 +1,4 @@
-//! Matrix products.
+//! Dot products.
 
 use knok_run_ir::ElementType::{self, Bool, I32};
 use knok_run_ir::expr::{Expr, v};
@@ -18,7 +18,7 @@ struct Factor {
     free: Vec<usize>,
 }
 
-/// The operands in the type in which their products are summed, and the type of the result.
+/// The operands in their accumulator type, and the type of the result.
 pub fn factors(n: &mut Node, a: Array, b: Array) -> Result<([Array; 2], ElementType)> {
     let result = n.result_type(0)?.element;
     let own = n.element(a);

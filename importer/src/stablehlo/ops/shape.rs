@@ -1,4 +1,4 @@
-//! Constants, and operations that move elements in ways that no data decides.
+//! Constants, and data movement with static indices.
 
 use knok_run_ir::ElementType::{I32, I64};
 use knok_run_ir::expr::{Expr, concat, stack, v, vector};

@@ -125,11 +125,11 @@ fn doubles_become_floats_only_on_request() {
 }
 
 #[test]
-fn a_narrowed_value_passes_between_calls_and_devices() {
+fn a_demoted_value_passes_between_calls_and_devices() {
     let negate = graph(&["i64[2]"], |b, x| b.neg(x[0])).unwrap();
-    let (narrow, cpu) = (session(&negate, &portable()), session(&negate, &options()));
-    let mut value = narrow.to_device(&list(&[7, -8])).unwrap();
-    for session in [&narrow, &narrow, &cpu] {
+    let (demoting, cpu) = (session(&negate, &portable()), session(&negate, &options()));
+    let mut value = demoting.to_device(&list(&[7, -8])).unwrap();
+    for session in [&demoting, &demoting, &cpu] {
         value = session.run_in_order([&value]).unwrap()[0].clone();
         assert!(value.is_on_device());
     }

@@ -1,6 +1,6 @@
 //! Makes a graph safe for a device that holds 64-bit types in 32 bits, or has 32-bit addresses.
 //!
-//! The lowering does the narrowing itself. This refuses what cannot be narrowed, and guards each
+//! The lowering does the demotion itself. This refuses what cannot be demoted, and guards each
 //! integer that may outgrow its word, by computing it roughly in `f32` as well.
 
 use knok_run_ir::ElementType::{F32, F64};
@@ -9,7 +9,7 @@ use knok_run_ir::{
     BinaryOp, Comparison, ElementType, Graph, GraphBuilder, GraphError, Op, Reduction, Result,
     Source, UnaryOp, ValueId,
 };
-use knok_run_runtime::{Backend, Narrowing};
+use knok_run_runtime::{Backend, TypeEmulation};
 
 use crate::Target;
 
@@ -21,31 +21,31 @@ const NEARLY_ALL: f64 = 1.0 - 1e-5;
 const HALF: f64 = 0.5;
 
 pub(super) fn run(graph: Graph, target: &Target) -> Result<Graph> {
-    let narrowing = target.machine.narrowing();
+    let emulation = target.machine.emulation();
     if matches!(target.backend(), Backend::LlvmCpu | Backend::Cuda) {
         return Ok(graph);
     }
-    if narrowing.f64 && !target.demotes_f64 {
+    if emulation.f64 && !target.demotes_f64 {
         refuse_f64(&graph, target.backend())?;
     }
-    refuse_large_constants(&graph, narrowing)?;
+    refuse_large_constants(&graph, emulation)?;
     rewrite(&graph, &mut |b, op, operands| {
         let value = b.op(op.clone(), operands)?;
         let ty = b.ty(value)?.clone();
         if !matches!(op, Op::Constant(_) | Op::Broadcast(_)) {
-            let most = MAX_TENSOR_BYTES / narrowing.held(ty.element).bytes();
+            let most = MAX_TENSOR_BYTES / emulation.held(ty.element).bytes();
             b.assume(&ty.count(), &most.into(), false)
                 .map_err(|_| b.error(format!("{ty} is past this backend's limit of 1 GB")))?;
         }
-        let is_short = narrowing.shortens(ty.element);
+        let is_short = emulation.shortens(ty.element);
         match op {
             Op::Bitcast(to)
-                if narrowing.f64 && [*to, b.ty(operands[0])?.element].contains(&F64) =>
+                if emulation.f64 && [*to, b.ty(operands[0])?.element].contains(&F64) =>
             {
                 Err(b.error("the bits of an f64 are not at hand where it is held in 32"))
             }
             _ if is_short && ty.element.is_integer() => {
-                guarded(b, op, operands, value, narrowing).map(Some)
+                guarded(b, op, operands, value, emulation).map(Some)
             }
             _ => Ok(Some(value)),
         }
@@ -73,7 +73,7 @@ fn refuse_f64(graph: &Graph, backend: Backend) -> Result<()> {
     ))
 }
 
-fn refuse_large_constants(graph: &Graph, narrowing: Narrowing) -> Result<()> {
+fn refuse_large_constants(graph: &Graph, emulation: TypeEmulation) -> Result<()> {
     let nodes = graph.walk(graph.body());
     let regions = nodes.iter().flat_map(|node| &node.regions).chain([graph.body()]);
     let results = regions.flat_map(|region| &region.results).map(|&value| (value, None));
@@ -81,7 +81,7 @@ fn refuse_large_constants(graph: &Graph, narrowing: Narrowing) -> Result<()> {
         nodes.iter().flat_map(|&node| node.operands.iter().map(move |&value| (value, Some(node))));
     for (value, user) in operands.chain(results) {
         let Some(tensor) = graph.constant(graph.before_broadcast(value)) else { continue };
-        let Some(misfit) = narrowing.misfit(tensor) else { continue };
+        let Some(misfit) = emulation.misfit(tensor) else { continue };
         // A bound that no value reaches does the same when it saturates.
         let is_harmless = match (user.map(|node| &node.op), graph.splat(value)) {
             (Some(Op::Broadcast(_)), _) => true,
@@ -91,7 +91,7 @@ fn refuse_large_constants(graph: &Graph, narrowing: Narrowing) -> Result<()> {
         };
         if !is_harmless {
             let source = user.map(|node| node.source.clone()).unwrap_or_default();
-            let held = narrowing.held(tensor.element_type());
+            let held = emulation.held(tensor.element_type());
             let message = format!(
                 "the constant {misfit} does not fit the {held} that this target computes with"
             );
@@ -107,9 +107,9 @@ fn guarded(
     op: &Op,
     operands: &[ValueId],
     value: ValueId,
-    narrowing: Narrowing,
+    emulation: TypeEmulation,
 ) -> Result<ValueId> {
-    let (low, high) = narrowing.held(b.ty(value)?.element).integer_range();
+    let (low, high) = emulation.held(b.ty(value)?.element).integer_range();
     let holds_all_of = |from: ElementType| {
         let (least, greatest) = from.integer_range();
         !from.is_float() && low <= least && greatest <= high

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// The types that a program holds in 32 bits. Its signature keeps the model's own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Narrowing {
+pub struct TypeEmulation {
     /// Types of 8 bits, `bool` among them, are the low bits of a word.
     pub bits_8: bool,
     /// So are types of 16 bits.
@@ -17,7 +17,7 @@ pub struct Narrowing {
     pub f64: bool,
 }
 
-impl Narrowing {
+impl TypeEmulation {
     pub const NONE: Self = Self { bits_8: false, bits_16: false, i64: false, f64: false };
     pub const ALL: Self = Self { bits_8: true, bits_16: true, i64: true, f64: true };
 
