@@ -41,7 +41,10 @@ MESSAGES = {
     "StringStringEntryProto": ("Entry", "key value"),
     "SparseTensorProto": ("SparseTensor", "values indices dims"),
     # OptionalProto has the same numbers.
-    "SequenceProto": ("Collection", "name kind=elem_type tensors=tensor_values sequences=sequence_values"),
+    "SequenceProto": (
+        "Collection",
+        "name kind=elem_type tensors=tensor_values sequences=sequence_values",
+    ),
 }
 
 # Scalars whose absence differs from their default, and messages whose absence does not.
@@ -69,7 +72,9 @@ def field_lines(name: str, field: Any) -> list[str]:
         options, rust = [SCALARS[field.type][0]], SCALARS[field.type][1]
     if field.is_repeated:
         is_number = not is_message and rust not in ("String", "Bytes")
-        options += ["repeated"] + (['packed = "false"'] if is_number and not field.is_packed else [])
+        options += ["repeated"] + (
+            ['packed = "false"'] if is_number and not field.is_packed else []
+        )
         rust = f"Vec<{rust}>"
     elif field.name in REQUIRED:
         options.append("required")
@@ -77,7 +82,10 @@ def field_lines(name: str, field: Any) -> list[str]:
         options, rust = [*options, "optional", "boxed"], f"Option<Box<{rust}>>"
     elif is_message or field.name in OPTIONAL:
         options, rust = [*options, "optional"], f"Option<{rust}>"
-    return [f'    #[prost({", ".join(options)}, tag = "{field.number}")]', f"    pub {name}: {rust},"]
+    return [
+        f'    #[prost({", ".join(options)}, tag = "{field.number}")]',
+        f"    pub {name}: {rust},",
+    ]
 
 
 def generate() -> str:
@@ -86,12 +94,32 @@ def generate() -> str:
     lines += ["use bytes::Bytes;", "use prost::Message;"]
     for message, (rust, fields) in MESSAGES.items():
         known = pool.FindMessageTypeByName(f"onnx.{message}").fields_by_name
-        lines += ["", f"/// `{message}`.", "#[derive(Clone, PartialEq, Message)]", f"pub struct {rust} {{"]
+        lines += [
+            "",
+            f"/// `{message}`.",
+            "#[derive(Clone, PartialEq, Message)]",
+            f"pub struct {rust} {{",
+        ]
         for entry in fields.split():
             lines += field_lines(entry.split("=")[0], known[entry.split("=")[-1]])
         lines.append("}")
-    lines += ["", "/// `AttributeProto.AttributeType`.", "#[derive(Clone, Copy, Debug)]", "pub enum AttributeKind {"]
-    for kind in ["Float", "Int", "String", "Tensor", "Graph", "Floats", "Ints", "Strings", "Sparse_Tensor"]:
+    lines += [
+        "",
+        "/// `AttributeProto.AttributeType`.",
+        "#[derive(Clone, Copy, Debug)]",
+        "pub enum AttributeKind {",
+    ]
+    for kind in [
+        "Float",
+        "Int",
+        "String",
+        "Tensor",
+        "Graph",
+        "Floats",
+        "Ints",
+        "Strings",
+        "Sparse_Tensor",
+    ]:
         lines.append(f"    {kind.replace('_', '')} = {getattr(onnx.AttributeProto, kind.upper())},")
     return "\n".join([*lines, "}", ""])
 

@@ -21,7 +21,7 @@ fn sines_are_accurate_at_every_magnitude() {
         let known = [1.7e12, f64::MAX, 16_367_173.0 * 2_f64.powi(72)];
         let draw = |random: &mut fastrand::Rng, i: usize| match known.get(i) {
             Some(&angle) => angle,
-            None if i % 5 == 0 => 8.0 * random.f64(),
+            None if i.is_multiple_of(5) => 8.0 * random.f64(),
             None => (random.f64() - 0.5) * 2.0 * 2_f64.powi(i as i32 / 3 % exponents),
         };
         let x = t.input_of(element, &[3100.into()], draw)?;

@@ -108,8 +108,8 @@ fn large_values_cost_their_neighbours_no_accuracy() {
             let found = run(&session, std::slice::from_ref(x))[0].to_floats();
             let expected = graph.evaluate(std::slice::from_ref(x)).unwrap()[0].to_floats();
             let scale = magnitudes.evaluate(&[changed(x, |_, x| x.abs())]).unwrap()[0].to_floats();
-            let wrong =
-                (0..found.len()).find(|&i| !((found[i] - expected[i]).abs() <= 4e-6 * scale[i]));
+            let is_close = |i: usize| (found[i] - expected[i]).abs() <= 4e-6 * scale[i];
+            let wrong = (0..found.len()).find(|&i| !is_close(i));
             assert_eq!(
                 wrong.map(|i| (found[i], expected[i])),
                 None,

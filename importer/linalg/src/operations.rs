@@ -108,7 +108,7 @@ impl<'c: 'a, 'a> Writer<'c, 'a> {
         OperationBuilder::new(name, self.location).add_attributes(&Vec::from_iter(named))
     }
 
-    pub fn add(self, described: OperationBuilder<'c>) -> Vec<Value<'c, 'a>> {
+    pub fn insert(self, described: OperationBuilder<'c>) -> Vec<Value<'c, 'a>> {
         let op: Operation = described.build().expect("only type inference can fail");
         let added = match self.anchor {
             Some(anchor) => self.block.insert_operation_before(anchor, op),
@@ -131,7 +131,7 @@ impl<'c: 'a, 'a> Writer<'c, 'a> {
         let parse =
             |text| Attribute::parse(self.context, text).expect("the attributes are our own");
         let attributes = Vec::from_iter(attributes.iter().map(|&(name, text)| (name, parse(text))));
-        self.add(
+        self.insert(
             self.describe(name, &attributes).add_operands(operands).add_results(&[self.ty(ty)]),
         )[0]
     }

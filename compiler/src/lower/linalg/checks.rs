@@ -63,7 +63,7 @@ pub(super) fn compare_sizes<'c>(
                     context,
                     &format!("{first_name} and {name} must have one size"),
                 );
-                w.add(w.describe("cf.assert", &[("msg", rule.into())]).add_operands(&[equal]));
+                w.insert(w.describe("cf.assert", &[("msg", rule.into())]).add_operands(&[equal]));
             }
         }
         let kinds = found.items("iterator_types").into_iter().enumerate();

@@ -77,7 +77,7 @@ pub(super) fn add<'c>(
         &[("callee", FlatSymbolRefAttribute::new(context, callee.value()).into())],
     );
     let types = Vec::from_iter(outputs.iter().map(|(ty, _)| *ty));
-    let results = w.add(call.add_operands(&arguments).add_results(&types));
+    let results = w.insert(call.add_operands(&arguments).add_results(&types));
 
     let mut returned: Vec<Value> = Vec::new();
     for ((port, (_, slot)), mut value) in signature.outputs.iter().zip(&outputs).zip(results) {
@@ -99,13 +99,13 @@ pub(super) fn add<'c>(
     }
     // IREE writes into an argument at its last use. After this one it has to copy first.
     for &argument in &passed {
-        w.add(
+        w.insert(
             w.describe("util.optimization_barrier", &[])
                 .add_operands(&[argument])
                 .add_results(&types_of(&[argument])),
         );
     }
-    w.add(w.describe("func.return", &[]).add_operands(&returned));
+    w.insert(w.describe("func.return", &[]).add_operands(&returned));
 
     let ty = FunctionType::new(context, &types_of(&passed), &types_of(&returned));
     let attributes = [
@@ -113,7 +113,7 @@ pub(super) fn add<'c>(
         ("function_type", TypeAttribute::new(ty.into()).into()),
     ];
     let top = Writer { context, location, block: module.body(), anchor: None };
-    top.add(top.describe("func.func", &attributes).add_regions([region]));
+    top.insert(top.describe("func.func", &attributes).add_regions([region]));
     Ok(())
 }
 

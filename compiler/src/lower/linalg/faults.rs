@@ -59,7 +59,8 @@ fn copy<'c: 'a, 'a>(w: Writer<'c, 'a>, tensor: Value<'c, 'a>) -> Value<'c, 'a> {
     };
     let open = (0..ty.rank()).filter(|&axis| matches!(ty.dim_size(axis), Ok(DimSize::Dynamic)));
     let operands = Vec::from_iter([tensor].into_iter().chain(open.map(size)));
-    w.add(w.describe("flow.tensor.clone", &[]).add_operands(&operands).add_results(&[ty.into()]))[0]
+    w.insert(w.describe("flow.tensor.clone", &[]).add_operands(&operands).add_results(&[ty.into()]))
+        [0]
 }
 
 /// Uses `arith` in place of the dialect `index`, some of whose operations IREE takes for others.
