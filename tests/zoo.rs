@@ -87,7 +87,20 @@ fn a_quantised_model_that_rounds_down_is_too_far_from_the_float_one() {
     let path = scratch.path().join("model.kir");
     model(name).save_ir(&path, &options()).unwrap();
     let text = std::fs::read_to_string(&path).unwrap();
-    std::fs::write(&path, text.replace("= round(", "= floor(")).unwrap();
+    let rounding_down = |(number, line): (usize, &str)| {
+        let Some((result, operands)) = line.split_once("= quantize(") else {
+            return format!("{line}\n");
+        };
+        let [x, scale, rest] = operands.splitn(3, ", ").collect::<Vec<_>>()[..] else {
+            panic!("{line}");
+        };
+        format!(
+            "%steps{number} = div({x}, {scale})\n%whole{number} = floor(%steps{number})\n\
+             %down{number} = mul(%whole{number}, {scale})\n\
+             {result}= quantize(%down{number}, {scale}, {rest}\n"
+        )
+    };
+    std::fs::write(&path, String::from_iter(text.lines().enumerate().map(rounding_down))).unwrap();
     let session = Model::open(&path).unwrap().compile_with(&options()).unwrap();
     for group in 0..3 {
         let ratio = distance_ratio(name, &session, group);

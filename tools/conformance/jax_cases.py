@@ -18,7 +18,8 @@ from tools.zoo.jax_networks import Network, bert, resnet
 
 jax.config.update("jax_enable_x64", True)
 RANDOM = np.random.default_rng(0)
-SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 1e-20, 1e20, np.inf, -np.inf, np.nan]
+# No product or quotient of two is subnormal: XLA would flush it, and knok-run does not.
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 1e-17, 1e20, np.inf, -np.inf, np.nan]
 
 
 class Varying(NamedTuple):

@@ -51,9 +51,9 @@ impl<'c> Lowering<'c, '_, '_> {
         let (holds, variables) = (sizes[0].is_at_most(sizes[1], equal), self.side_variables());
         let remember = || {
             for (variable, size) in variables.iter().zip(sizes) {
-                e.op("util.global.store", &[size.to_i64().value])
-                    .attribute("global", variable)
-                    .done();
+                // The host has `i64` even where the device does not.
+                let size = e.op("arith.index_cast", &[size.value()]).result(e.ty("i64"));
+                e.op("util.global.store", &[size]).attribute("global", variable).done();
             }
         };
         e.branch(holds, || (), remember);
