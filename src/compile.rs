@@ -13,6 +13,7 @@ use knok_run_toolchain::{IreeCompiler, ToolchainError};
 
 use crate::fallback::on_first_device;
 use crate::model::Origin;
+use crate::overrides::Overrides;
 use crate::specialise::Specialiser;
 use crate::{Error, Fallback, Model, Options, Result, Session, Value, kir, target};
 
@@ -58,13 +59,22 @@ impl Model {
     }
 
     fn compile_on(&self, device: Arc<Device>, options: &Options) -> Result<Session> {
+        let on_this_backend = options.clone().backend(device.backend());
+        let mut session = self.compile_with_defaults(device, options)?;
+        session.overrides = Overrides::new(self, on_this_backend);
+        Ok(session)
+    }
+
+    fn compile_with_defaults(&self, device: Arc<Device>, options: &Options) -> Result<Session> {
         let target = target::one(device.backend(), Some(&device), options)?;
         let has_symbols =
             Port::symbols(self.inputs()).iter().any(|&name| !options.dims.contains_key(name));
         let is_strict = options.symbolic == Some(true) || matches!(*self.0, Origin::Linalg(_));
         let is_general = options.symbolic.unwrap_or(has_symbols);
         let general = match self.computation(options, is_general) {
-            Err(Error::Import(ImportError::Undecided { .. })) if !is_strict => Ok(None),
+            Err(cause @ Error::Import(ImportError::Undecided { .. })) if !is_strict => {
+                if options.symbolic == Some(false) { Ok(None) } else { Err(cause) }
+            }
             computation if is_strict || !has_symbols => {
                 return Session::from_program(
                     program(&computation?, &target, options)?,
@@ -153,6 +163,51 @@ impl Model {
         options: &Options,
     ) -> Result<(Graph, Vec<Tensor>)> {
         Specialiser::new(self, written_target(&Options::new())?, options, None).graph(values)
+    }
+
+    /// Why calls of a session with `options` would compile: nothing if one compile serves them all. This
+    /// runs no compiler, so it cannot foresee a failure of IREE's.
+    pub fn reasons_to_recompile(&self, options: &Options) -> Result<Vec<String>> {
+        let has_symbols =
+            Port::symbols(self.inputs()).iter().any(|&name| !options.dims.contains_key(name));
+        let each_shape = |cause: Error| vec![Fallback::PerShape { cause }.to_string()];
+        let mut reasons = match self.computation(options, options.symbolic.unwrap_or(has_symbols)) {
+            Err(cause @ Error::Import(ImportError::Undecided { .. })) => each_shape(cause),
+            Ok(_) if !has_symbols => Vec::new(),
+            Ok(_) if options.symbolic == Some(false) => {
+                vec!["each new shape will be compiled, as asked".to_owned()]
+            }
+            computation => {
+                let (computation, target) = (computation?, written_target(options)?);
+                match options.engine.scope(|| computation.emit_mlir(&target)) {
+                    Err(error) if may_need_constant_sizes(&error) => each_shape(convert(error)),
+                    // Other conditions fail for good, but a size of one may broadcast.
+                    _ => (computation.signature().conditions.iter())
+                        .filter(|own| {
+                            own.equal && own.left.as_symbol().and(own.right.as_symbol()).is_some()
+                        })
+                        .map(|own| {
+                            format!(
+                                "a call in which {} and {} differ compiles, if the model allows it",
+                                own.left, own.right
+                            )
+                        })
+                        .collect(),
+                }
+            }
+        };
+        if let [first, rest @ ..] = self.overridable_inputs() {
+            let others = if rest.is_empty() {
+                String::new()
+            } else {
+                format!(" or of {} other inputs", rest.len())
+            };
+            reasons.push(format!(
+                "a call that overrides the initializer of {:?}{others} compiles",
+                first.name
+            ));
+        }
+        Ok(reasons)
     }
 
     /// The outputs, if they can be told before a call.

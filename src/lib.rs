@@ -53,6 +53,9 @@ mod macros;
 mod mlir;
 mod model;
 mod options;
+mod outputs;
+#[cfg(feature = "compile")]
+mod overrides;
 #[cfg(feature = "picture")]
 pub mod picture;
 mod run_options;
@@ -61,6 +64,7 @@ mod side_files;
 mod sources;
 #[cfg(feature = "compile")]
 mod specialise;
+mod strings;
 #[cfg(feature = "compile")]
 mod target;
 #[cfg(feature = "text")]
@@ -78,8 +82,8 @@ pub use knok_run_compiler::{KernelPlan, PlanStep, StepKind};
 pub use knok_run_importer::{ImportError, UnsupportedOperator};
 pub use knok_run_ir::{
     Axes, Callable, Complex, Dim, Element, ElementType, Function, Graph, GraphBuilder, GraphError,
-    InputError, Limit, Operand, Port, Tensor, TensorError, TensorType, Trace, ValueId, Var, Vars,
-    Window, bf16, f16,
+    InputError, Limit, MapKeys, Operand, Port, Tensor, TensorError, TensorType, Trace, ValueId,
+    Var, Vars, Window, bf16, f16,
 };
 #[cfg(feature = "macros")]
 #[doc(hidden)]
@@ -90,10 +94,11 @@ pub use macros::{graph, graphs, mlir_model, onnx_model};
 pub use mlir::{import_stablehlo, import_stablehlo_bytes, import_stablehlo_function};
 pub use model::{Model, import_onnx, import_onnx_bytes};
 pub use options::Options;
+pub use outputs::Outputs;
 pub use run_options::RunOptions;
 pub use session::Session;
 pub use side_files::SideFiles;
 #[doc(hidden)]
 pub use sources::Sources;
 pub use typed::{ANY, Tensor0, Tensor1, Tensor2, Tensor3, Tensor4, Tensor5, Tensor6};
-pub use value::{Outputs, Value};
+pub use value::Value;

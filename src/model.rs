@@ -88,6 +88,27 @@ impl Model {
         }
     }
 
+    /// The inputs of an ONNX model that have an initializer. They are constants unless a call
+    /// [gives them](crate::Session::overridable_inputs).
+    pub fn overridable_inputs(&self) -> &[Port] {
+        match self.imported().map(|model| &model.format) {
+            Ok(Format::Onnx(model)) => model.overridable_inputs(),
+            _ => &[],
+        }
+    }
+
+    /// The model with some of its [overridable inputs](Self::overridable_inputs) as ordinary ones, which
+    /// follow the others. A bundle of it takes them too.
+    pub fn with_inputs(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        let Ok(Format::Onnx(model)) = self.imported().map(|model| &model.format) else {
+            return Err(Error::Options(
+                "only an ONNX model has initializers to override".to_owned(),
+            ));
+        };
+        let names = Vec::from_iter(names.into_iter().map(|name| name.as_ref().to_owned()));
+        Ok(Self::checked(Format::Onnx(Box::new(model.with_inputs(&names)?)))?.derived_from(self))
+    }
+
     /// The side files that were found when the model was read from a path.
     pub fn side_files(&self) -> &SideFiles {
         &self.1

@@ -14,7 +14,10 @@ use knok_run_runtime::{
 use crate::fallback::on_first_device;
 use crate::model::open_bundle;
 #[cfg(feature = "compile")]
+use crate::overrides::Overrides;
+#[cfg(feature = "compile")]
 use crate::specialise::Specialiser;
+use crate::strings::StringFunctions;
 use crate::{Engine, Error, Fallback, Options, Outputs, Result, RunOptions, Value};
 
 /// A compiled model on its device. Any number of threads may call it at once.
@@ -25,7 +28,14 @@ pub struct Session {
     threads: usize,
     fallbacks: Vec<Fallback>,
     calls: AtomicU64,
+    strings: StringFunctions,
+    on_compile: Option<OnCompile>,
+    #[cfg(feature = "compile")]
+    pub(crate) overrides: Option<Overrides>,
 }
+
+/// It is told why a call is about to compile.
+pub(crate) type OnCompile = Arc<dyn Fn(&str) + Send + Sync>;
 
 enum Code {
     Loaded(Box<Executable>),
@@ -81,7 +91,17 @@ impl Session {
 
     /// The names and types of the inputs.
     pub fn inputs(&self) -> &[Port] {
-        &self.signature().inputs
+        self.signature().given_inputs()
+    }
+
+    /// The inputs that have an initializer. A call may give them by name, or in this order after
+    /// [`Self::inputs`]. The first call with each set of them compiles. A bundle has none.
+    pub fn overridable_inputs(&self) -> &[Port] {
+        #[cfg(feature = "compile")]
+        if let Some(overrides) = &self.overrides {
+            return overrides.ports();
+        }
+        &[]
     }
 
     /// What the model runs on.
@@ -104,6 +124,13 @@ impl Session {
         &self.fallbacks
     }
 
+    /// The session with `report`, which is given the reason whenever a call needs code of its own. The call
+    /// then compiles that code, or finds it in the cache.
+    pub fn on_compile(mut self, report: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.on_compile = Some(Arc::new(report));
+        self
+    }
+
     /// Checks the named inputs against the signature, and runs the model. Optional inputs may be
     /// left out.
     pub fn run(
@@ -119,7 +146,11 @@ impl Session {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
         options: &RunOptions,
     ) -> Result<Outputs> {
-        self.run_in_order_with(self.arrange(inputs)?, options)
+        let inputs = Vec::from_iter(inputs.into_iter().map(|(name, value)| (name, value.into())));
+        let stop = options.stop_condition();
+        let overriding = self.overriding(inputs.iter().map(|(name, _)| name.as_ref()), &stop)?;
+        let session = overriding.as_deref().unwrap_or(self);
+        session.run_values(&session.arrange(inputs)?, &stop)
     }
 
     /// [`Self::run`] with inputs in the order of [`Self::inputs`].
@@ -138,10 +169,32 @@ impl Session {
     ) -> Result<Outputs> {
         let (values, stop) =
             (Vec::from_iter(inputs.into_iter().map(Into::into)), options.stop_condition());
-        self.call(&values, &stop, |executable, inputs, call| {
+        let extra =
+            self.overridable_inputs().iter().take(values.len().saturating_sub(self.inputs().len()));
+        let overriding = self.overriding(extra.map(|port| port.name.as_str()), &stop)?;
+        overriding.as_deref().unwrap_or(self).run_values(&values, &stop)
+    }
+
+    fn run_values(&self, values: &[Value], stop: &StopCondition) -> Result<Outputs> {
+        let (strings, values) = self.strings.encode(self.signature(), values)?;
+        self.call(&values, stop, |executable, inputs, call| {
             stop.check()?;
-            Ok(Outputs::new(executable.signature(), executable.run(inputs, call, &stop)?))
+            Ok(Outputs::new(executable.signature(), executable.run(inputs, call, stop)?, &strings))
         })?
+    }
+
+    /// The session for a call with the inputs `names`, if it is not this one.
+    #[cfg_attr(not(feature = "compile"), expect(unused_variables))]
+    fn overriding<'a>(
+        &self,
+        names: impl Iterator<Item = &'a str>,
+        stop: &StopCondition,
+    ) -> Result<Option<Arc<Self>>> {
+        #[cfg(feature = "compile")]
+        if let Some(overrides) = &self.overrides {
+            return overrides.session(names, stop, &self.on_compile);
+        }
+        Ok(None)
     }
 
     /// [`Self::run`] that gives the time of each kernel, in place of the outputs. A GPU gives none.
@@ -149,7 +202,9 @@ impl Session {
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,
     ) -> Result<Profile> {
-        self.call(&self.arrange(inputs)?, &StopCondition::default(), Executable::profile)
+        let values = self.arrange(inputs)?;
+        let (_, values) = self.strings.encode(self.signature(), &values)?;
+        self.call(&values, &StopCondition::default(), Executable::profile)
     }
 
     /// Puts a tensor on the session's device, so that any number of calls take it without a copy.
@@ -177,7 +232,18 @@ impl Session {
 
     fn new(code: Code, options: &Options, device: Arc<Device>) -> Result<Self> {
         let (engine, threads) = (options.engine.clone(), options.engine.threads(options.threads)?);
-        Ok(Self { code, device, engine, threads, fallbacks: Vec::new(), calls: 0.into() })
+        Ok(Self {
+            strings: StringFunctions::new(code.signature())?,
+            on_compile: None,
+            code,
+            device,
+            engine,
+            threads,
+            fallbacks: Vec::new(),
+            calls: 0.into(),
+            #[cfg(feature = "compile")]
+            overrides: None,
+        })
     }
 
     /// Notes what failed before this session was made.
@@ -209,15 +275,23 @@ impl Session {
                 work(executable, &Value::tensors(values)?).map_err(Error::from_runtime)
             }
             #[cfg(feature = "compile")]
-            Code::PerCall(specialiser) => specialiser.call(values, &self.device, stop, work),
+            Code::PerCall(specialiser) => {
+                specialiser.call(values, &self.device, stop, &self.on_compile, work)
+            }
         })
     }
 
     fn signature(&self) -> &Signature {
-        match &self.code {
-            Code::Loaded(executable) => executable.signature(),
+        self.code.signature()
+    }
+}
+
+impl Code {
+    fn signature(&self) -> &Signature {
+        match self {
+            Self::Loaded(executable) => executable.signature(),
             #[cfg(feature = "compile")]
-            Code::PerCall(specialiser) => &specialiser.signature,
+            Self::PerCall(specialiser) => &specialiser.signature,
         }
     }
 }

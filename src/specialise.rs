@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 use knok_run_compiler::{Computation, DEFAULT_TIME_LIMIT, Target};
 use knok_run_importer::ImportError;
 use knok_run_importer::onnx::Given;
-use knok_run_ir::{Graph, InputError, Port, Signature, Tensor};
+use knok_run_ir::{Graph, InputError, Port, Signature, StringFunction, Tensor};
 use knok_run_runtime::{Device, Executable, Placed, RuntimeError, StopCondition};
 
+use crate::session::OnCompile;
+use crate::strings::StringFunctions;
 use crate::value::on_host;
 use crate::{Error, Model, Options, Result, Value, compile};
 
@@ -45,12 +47,15 @@ impl Specialiser {
         let mut inputs = model.inputs().to_vec();
         inputs.iter_mut().for_each(|port| port.ty = port.ty.substitute(&options.dims));
         let plain = inputs.iter().filter(|port| port.is_plain()).cloned().collect();
+        let strings = model.imported().map(|model| model.strings()).unwrap_or_default();
+        let (vocabulary, string_functions) = (strings.vocabulary, strings.functions);
+        inputs.extend((0..string_functions.len()).flat_map(StringFunction::tables));
         Self {
             model: model.clone(),
             target,
             options: options.clone(),
             general,
-            signature: Signature { inputs, ..Signature::default() },
+            signature: Signature { inputs, vocabulary, string_functions, ..Signature::default() },
             plain: Signature { inputs: plain, ..Signature::default() },
             loaded: Mutex::default(),
             compiling: Mutex::default(),
@@ -63,18 +68,44 @@ impl Specialiser {
         values: &[Value],
         device: &Arc<Device>,
         stop: &StopCondition,
+        on_compile: &Option<OnCompile>,
         work: impl Fn(&Executable, &[Placed]) -> Result<T, RuntimeError>,
     ) -> Result<T> {
+        let mut broken = None;
         if let Some(general) = &self.general {
             match work(general, &Value::tensors(values)?) {
                 // ONNX may allow what the importer had to rule out, such as a symbol of size one
                 // that broadcasts. An import for these very sizes decides.
-                Err(RuntimeError::Input(InputError::Condition(_)) | RuntimeError::Size(_)) => {}
+                Err(
+                    error @ (RuntimeError::Input(InputError::Condition(_)) | RuntimeError::Size(_)),
+                ) => broken = Some(error),
                 result => return result.map_err(Error::from_runtime),
             }
         }
-        let (executable, inputs) = self.prepare(values, device, stop)?;
+        let report = |given: &Given| {
+            on_compile.iter().for_each(|report| report(&self.reason(given, broken.as_ref())));
+        };
+        let (executable, inputs) = self.prepare(values, device, stop, &report)?;
         work(&executable, &inputs).map_err(Error::from_runtime)
+    }
+
+    /// Why `given` needs code of its own. `broken` is what the general code made of it.
+    fn reason(&self, given: &Given, broken: Option<&RuntimeError>) -> String {
+        let sizes = Vec::from_iter(
+            given.sizes.iter().map(|(name, size)| format!("{} = {size}", name.escape_debug())),
+        );
+        match broken {
+            Some(error) => {
+                format!("its sizes break an assumption of the code for all sizes: {error}")
+            }
+            None if !given.values.is_empty() => {
+                "the values of its inputs decide shapes or axes".to_owned()
+            }
+            None if !given.contents.is_empty() => {
+                "it has a new kind of sequence, optional or rank".to_owned()
+            }
+            None => format!("there is no code yet for {}", sizes.join(", ")),
+        }
     }
 
     /// The code for a call, and the tensors that it takes.
@@ -83,6 +114,7 @@ impl Specialiser {
         values: &[Value],
         device: &Arc<Device>,
         stop: &StopCondition,
+        report: &dyn Fn(&Given),
     ) -> Result<(Arc<Executable>, Vec<Placed>)> {
         let (given, inputs) = self.take_apart(values)?;
         if let Some(executable) = self.find(&given, &inputs) {
@@ -100,7 +132,7 @@ impl Specialiser {
             }
         };
         let compile = || {
-            self.compile(given.clone(), &inputs, device, stop)
+            self.compile(given.clone(), &inputs, device, stop, report)
                 .or_else(|error| check().and(Err(error)))
         };
         let executable = self.find(&given, &inputs).map_or_else(compile, Ok)?;
@@ -110,6 +142,7 @@ impl Specialiser {
     fn take_apart(&self, values: &[Value]) -> Result<(Given, Vec<Placed>)> {
         self.signature.check_count(values.len())?;
         let (mut given, mut plain, mut inputs) = (Given::default(), Vec::new(), Vec::new());
+        let (values, tables) = values.split_at(self.signature.given_inputs().len());
         for (port, value) in self.signature.inputs.iter().zip(values) {
             let tensors = tensors_of(port, value)?;
             let types =
@@ -122,6 +155,7 @@ impl Specialiser {
             }
             inputs.extend(tensors.into_iter().flatten());
         }
+        inputs.extend(Value::tensors(tables)?);
         given.sizes = self.plain.bind(&plain)?;
         given.sizes.extend(self.options.dims.clone());
         Ok((given, inputs))
@@ -139,11 +173,12 @@ impl Specialiser {
         Some(Arc::clone(&loaded[0].1))
     }
 
-    /// The graph for a call, and the tensors that it takes.
+    /// The graph for a call, and the tensors that it takes. Strings are ids in both.
     pub fn graph(&self, values: &[Value]) -> Result<(Graph, Vec<Tensor>)> {
-        let (mut given, inputs) = self.take_apart(values)?;
+        let (_, values) = StringFunctions::new(&self.signature)?.encode(&self.signature, values)?;
+        let (mut given, inputs) = self.take_apart(&values)?;
         let tensors = inputs.iter().map(|input| on_host(input).cloned()).collect::<Result<_>>()?;
-        Ok((self.settle(&mut given, &inputs)?, tensors))
+        Ok((self.settle(&mut given, &inputs)?.with_string_ids(), tensors))
     }
 
     /// Imports the model, and adds to `given` the values of the inputs that decide its shapes.
@@ -168,8 +203,10 @@ impl Specialiser {
         inputs: &[Placed],
         device: &Arc<Device>,
         stop: &StopCondition,
+        report: &dyn Fn(&Given),
     ) -> Result<Arc<Executable>> {
         let graph = self.settle(&mut given, inputs)?;
+        report(&given);
         let limit = self.options.compile_time_limit.unwrap_or(DEFAULT_TIME_LIMIT);
         let left = stop
             .deadline

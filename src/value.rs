@@ -1,13 +1,14 @@
 //! What a call takes and returns.
 
-use std::ops::Index;
+use std::sync::Arc;
 
-use knok_run_ir::{Element, OutputGroup, Signature, Tensor, TensorError};
+use knok_run_ir::{Element, MapKeys, Tensor, TensorError};
 use knok_run_runtime::Placed;
 
 use crate::{Error, Result};
 
-/// An input or output of a call: a tensor, a sequence of tensors, or an optional that holds nothing.
+/// An input or output of a call: a tensor of numbers or strings, a sequence of tensors or of maps, or an
+/// optional that holds nothing.
 ///
 /// An optional that holds something is that thing. A tensor that a call returns may stay on the
 /// session's device, and then enters the next call without a copy. Clones share it.
@@ -20,7 +21,9 @@ pub struct Value {
 #[derive(Clone, Debug)]
 enum Content {
     Tensor(Placed),
+    Strings { shape: Vec<usize>, strings: Arc<[String]> },
     Sequence(Vec<Tensor>),
+    Maps(Arc<MapKeys>, Placed),
     Nothing,
 }
 
@@ -30,6 +33,37 @@ impl Value {
         Self { content: Content::Sequence(tensors.into_iter().collect()), optional: false }
     }
 
+    /// A tensor of strings, in row-major order.
+    pub fn strings(
+        shape: impl Into<Vec<usize>>,
+        strings: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Self> {
+        let (shape, strings) = (shape.into(), Arc::from_iter(strings.into_iter().map(Into::into)));
+        if Tensor::checked_len(&shape)? != strings.len() {
+            return Err(TensorError::shape(format!("{} strings", strings.len()), &shape).into());
+        }
+        Ok(Self { content: Content::Strings { shape, strings }, optional: false })
+    }
+
+    /// The strings in row-major order, if this is a tensor of them.
+    pub fn as_strings(&self) -> Option<&[String]> {
+        if let Content::Strings { strings, .. } = &self.content { Some(strings) } else { None }
+    }
+
+    /// The keys, if this is a sequence of maps, as ONNX's `ZipMap` gives. The value then reads as a
+    /// matrix, with a row for each map and a column for each key.
+    pub fn map_keys(&self) -> Option<&MapKeys> {
+        if let Content::Maps(keys, _) = &self.content { Some(keys) } else { None }
+    }
+
+    pub(crate) fn maps(keys: MapKeys, rows: &Self) -> Result<Self> {
+        Ok(Self { content: Content::Maps(keys.into(), rows.tensor()?.clone()), optional: false })
+    }
+
+    pub(crate) fn optional(self, optional: bool) -> Self {
+        Self { optional, ..self }
+    }
+
     /// An optional that holds nothing.
     pub fn none() -> Self {
         Self { content: Content::Nothing, optional: true }
@@ -37,7 +71,10 @@ impl Value {
 
     /// The size of each axis of a tensor. Other values have no axes.
     pub fn shape(&self) -> &[usize] {
-        self.tensor().map_or(&[], Placed::shape)
+        match &self.content {
+            Content::Strings { shape, .. } => shape,
+            _ => self.tensor().map_or(&[], Placed::shape),
+        }
     }
 
     /// The elements of a tensor in row-major order. `T` must be their own type.
@@ -60,7 +97,7 @@ impl Value {
 
     /// Whether this is a tensor that a device holds.
     pub fn is_on_device(&self) -> bool {
-        matches!(self.content, Content::Tensor(Placed::Device(_)))
+        matches!(self.tensor(), Ok(Placed::Device(_)))
     }
 
     /// The tensors, if this is a sequence.
@@ -89,7 +126,8 @@ impl Value {
 
     pub(crate) fn tensor(&self) -> Result<&Placed, TensorError> {
         match &self.content {
-            Content::Tensor(tensor) => Ok(tensor),
+            Content::Tensor(tensor) | Content::Maps(_, tensor) => Ok(tensor),
+            Content::Strings { .. } => Err(TensorError::NotATensor("strings")),
             Content::Sequence(_) => Err(TensorError::NotATensor("a sequence")),
             Content::Nothing => Err(TensorError::NotATensor("an optional that holds nothing")),
         }
@@ -115,68 +153,5 @@ impl From<&Tensor> for Value {
 impl From<&Value> for Value {
     fn from(value: &Value) -> Self {
         value.clone()
-    }
-}
-
-/// The results of a call, in the model's order. Index it by position or by name.
-#[derive(Clone, Debug)]
-pub struct Outputs(Vec<(String, Value)>);
-
-impl Outputs {
-    pub(crate) fn new(signature: &Signature, tensors: Vec<Placed>) -> Result<Self> {
-        let mut tensors = tensors.into_iter();
-        if signature.groups.is_empty() {
-            let names = signature.outputs.iter().map(|port| port.name.clone());
-            return Ok(Self(names.zip(tensors.map(Value::placed)).collect()));
-        }
-        let value = |group: &OutputGroup| {
-            let mut own = tensors.by_ref().take(group.length);
-            let content = match group.sequence {
-                true => {
-                    Content::Sequence(own.map(|own| on_host(&own).cloned()).collect::<Result<_>>()?)
-                }
-                false => own.next().map_or(Content::Nothing, Content::Tensor),
-            };
-            Ok((group.name.clone(), Value { content, optional: group.optional }))
-        };
-        signature.groups.iter().map(value).collect::<Result<_>>().map(Self)
-    }
-
-    /// The first output of this name. Names can repeat.
-    pub fn get(&self, name: &str) -> Option<&Value> {
-        self.iter().find(|(own, _)| *own == name).map(|(_, value)| value)
-    }
-
-    /// The names and values.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
-        self.0.iter().map(|(name, value)| (name.as_str(), value))
-    }
-
-    /// The number of outputs.
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    /// Whether there are no outputs.
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-/// Like a slice, this panics past the end.
-impl Index<usize> for Outputs {
-    type Output = Value;
-
-    fn index(&self, position: usize) -> &Value {
-        &self.0[position].1
-    }
-}
-
-/// Like a map, this panics for a name that is not there. [`Outputs::get`] does not.
-impl Index<&str> for Outputs {
-    type Output = Value;
-
-    fn index(&self, name: &str) -> &Value {
-        self.get(name).unwrap_or_else(|| panic!("the model has no output {name:?}"))
     }
 }

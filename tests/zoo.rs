@@ -30,10 +30,16 @@ fn manifest() -> toml::Table {
 }
 
 /// Those that `scripts/test` has fetched.
-fn names() -> Vec<String> {
+fn fetched(are_families: bool) -> Vec<String> {
     let (mut models, all) = (manifest(), std::env::var_os("KNOK_ZOO_ALL").is_some());
-    models.retain(|_, entry| all || entry.get("in_ci").is_some());
+    models.retain(|_, entry| {
+        (all || entry.get("in_ci").is_some()) && entry.get("family").is_some() == are_families
+    });
     models.keys().cloned().collect()
+}
+
+fn names() -> Vec<String> {
+    fetched(false)
 }
 
 /// A broken manifest would pass for a missing network, and the other tests would be left out.
@@ -59,6 +65,18 @@ fn distance_ratio(name: &str, session: &Session, group: usize) -> f64 {
     (own / peer).sqrt()
 }
 
+/// The mean difference in loudness, over tenths of a second of the shorter of two voices.
+fn decibels_apart(found: &Tensor, expected: &Tensor) -> f64 {
+    assert!(found.len().abs_diff(expected.len()) * 10 < expected.len());
+    let [found, expected] = [found, expected].map(|voice| {
+        let loudness =
+            |part: &[f64]| 10.0 * (part.iter().map(|x| x * x).sum::<f64>() / 2400.0 + 1e-6).log10();
+        Vec::from_iter(voice.to_floats().chunks_exact(2400).map(loudness))
+    });
+    let gaps = found.iter().zip(&expected).map(|(a, b)| (a - b).abs());
+    gaps.sum::<f64>() / found.len().min(expected.len()) as f64
+}
+
 /// For a quantised model, `chosen` are groups of passages.
 fn assert_cases_match(name: &str, session: &Session, chosen: Range<usize>) {
     let entry = &manifest()[name];
@@ -74,8 +92,14 @@ fn assert_cases_match(name: &str, session: &Session, chosen: Range<usize>) {
         let set = folder(name).join(format!("test_data_set_{number}"));
         let (outputs, expected) = (run(session, &tensors(&set, "input")), tensors(&set, "output"));
         assert_eq!(outputs.len(), expected.len());
+        let setting = |key: &str| entry.get(key).map(|value| value.as_float().unwrap());
         for (found, expected) in outputs.iter().zip(&expected) {
-            assert_eq!(difference(found, expected, Tolerance::OfLargest(1e-3)), None, "{set:?}");
+            if let Some(most) = setting("decibels") {
+                assert!(decibels_apart(found, expected) <= most, "{set:?}");
+                continue;
+            }
+            let tolerance = Tolerance::OfLargest(setting("error").unwrap_or(1e-3));
+            assert_eq!(difference(found, expected, tolerance), None, "{set:?}");
         }
     }
 }
@@ -125,6 +149,21 @@ fn every_model_matches_onnx_runtime_and_so_does_its_text() {
         parsed.save_ir(&second, &options()).unwrap();
         assert!(std::fs::read(first).unwrap() == std::fs::read(second).unwrap(), "{name}");
         assert_cases_match(name, &parsed.compile_with(&options().symbolic(true)).unwrap(), 0..1);
+    }
+}
+
+#[test]
+#[ignore = "needs the zoo: run scripts/test with a network"]
+fn every_model_of_a_family_matches_onnx_runtime_from_a_bundle() {
+    for name in fetched(true) {
+        let shell = shell::Shell::new();
+        let script = format!(
+            "set -e; cp -r '{}' cases; for case in cases/*/; do \
+             $knok compile $case/model.onnx -o $case/model.knok; rm $case/model.onnx; done; $knok test cases",
+            folder(&name).display()
+        );
+        let finished = shell.script(&script);
+        assert_eq!(finished.code, Some(0), "{name}: {}{}", finished.out, finished.err);
     }
 }
 
@@ -223,7 +262,7 @@ fn plain_linalg_and_code_for_one_shape_match_too() {
 fn the_models_compile_for_every_gpu() {
     let all = std::env::var_os("KNOK_ZOO_ALL").is_some();
     let usual = ["resnet18", "minilm", "whisper_encoder"];
-    for name in manifest().keys().filter(|name| all || usual.contains(&name.as_str())) {
+    for name in names().iter().filter(|name| all || usual.contains(&name.as_str())) {
         let model = model(name);
         let codes = [
             (Backend::MetalSpirv, "kernel void"),

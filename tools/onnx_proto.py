@@ -14,7 +14,7 @@ OUTPUT = Path(__file__).parent.parent / "importer/src/onnx/proto/generated.rs"
 
 # The Rust name of each message and its fields. `a=b` gives the field `b` the name `a`.
 MESSAGES = {
-    "ModelProto": ("Model", "graph opset_import functions"),
+    "ModelProto": ("Model", "ir_version graph opset_import functions"),
     "OperatorSetIdProto": ("Opset", "domain version"),
     "FunctionProto": (
         "Function",
@@ -36,15 +36,16 @@ MESSAGES = {
     "TensorProto": (
         "Tensor",
         "dims data_type float_data int32_data int64_data name raw_data double_data uint64_data"
-        " external_data data_location",
+        " string_data external_data data_location",
     ),
     "StringStringEntryProto": ("Entry", "key value"),
     "SparseTensorProto": ("SparseTensor", "values indices dims"),
     # OptionalProto has the same numbers.
     "SequenceProto": (
         "Collection",
-        "name kind=elem_type tensors=tensor_values sequences=sequence_values",
+        "name kind=elem_type tensors=tensor_values sequences=sequence_values maps=map_values",
     ),
+    "MapProto": ("Map", "key_type keys string_keys values"),
 }
 
 # Scalars whose absence differs from their default, and messages whose absence does not.

@@ -1,5 +1,7 @@
 //! Whether a result is the expected one.
 
+use std::collections::BTreeMap;
+
 use knok_run::{ElementType, Tensor, Value};
 
 #[derive(Clone, Copy)]
@@ -46,13 +48,33 @@ pub fn tensors(value: &Value) -> Vec<Tensor> {
     value.as_sequence().map_or_else(|| Vec::from_iter(value.to_tensor()), <[_]>::to_vec)
 }
 
+/// The entries of a sequence of maps, each in the order of its keys.
+fn entries(value: &Value) -> Option<Vec<(String, f64)>> {
+    let (keys, rows) = (value.map_keys()?.names(), value.to_tensor().ok()?.to_floats());
+    let sorted = |row: &[f64]| BTreeMap::from_iter(keys.iter().cloned().zip(row.iter().copied()));
+    Some(rows.chunks(keys.len().max(1)).flat_map(sorted).collect())
+}
+
 pub fn value_difference(found: &Value, expected: &Value, tolerance: Tolerance) -> Option<String> {
     let form = |value: &Value| match value.as_sequence() {
         Some(tensors) => format!("a sequence of {}", tensors.len()),
+        None if value.as_strings().is_some() => format!("strings of shape {:?}", value.shape()),
+        None if value.map_keys().is_some() => format!("{} maps", value.shape()[0]),
         None => if value.is_none() { "nothing" } else { "a tensor" }.to_owned(),
     };
     if form(found) != form(expected) {
         return Some(format!("expected {}, but got {}", form(expected), form(found)));
+    }
+    if let (Some(found), Some(expected)) = (found.as_strings(), expected.as_strings()) {
+        return describe(&Vec::from_iter(found), &Vec::from_iter(expected), |a, b| a == b);
+    }
+    if let (Some(found), Some(expected)) = (entries(found), entries(expected)) {
+        return match found.len() == expected.len() {
+            true => describe(&Vec::from_iter(&found), &Vec::from_iter(&expected), |a, b| {
+                a.0 == b.0 && tolerance.admits(a.1, b.1)
+            }),
+            false => Some("the maps have other keys".to_owned()),
+        };
     }
     tensors(found).iter().zip(&tensors(expected)).find_map(|(a, b)| difference(a, b, tolerance))
 }

@@ -18,6 +18,7 @@ impl Report {
     }
 }
 
+#[derive(Clone)]
 pub struct Console {
     json: bool,
 }

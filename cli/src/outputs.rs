@@ -40,7 +40,7 @@ fn encoded(
     name: &str,
     value: &Value,
 ) -> Result<(&'static str, (Vec<u8>, String))> {
-    let tensor = || value.to_tensor().context("it needs --output-format pb");
+    let tensor = || value.to_tensor().context("it needs --output-format pb or json");
     let plain = |bytes: Vec<u8>| (bytes, String::new());
     Ok(match format {
         OutputFormat::Npy => ("npy", plain(arrays::to_npy(&tensor()?)?)),

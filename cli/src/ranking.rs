@@ -35,6 +35,11 @@ impl Ranking {
         Ok(Self { labels, labels_are_given: run.labels.is_some(), count })
     }
 
+    /// With these labels, unless `--labels` gave some.
+    pub fn or_labels(&self, labels: Vec<String>) -> Self {
+        Self { labels: if self.labels_are_given { self.labels.clone() } else { labels }, ..*self }
+    }
+
     /// Labels for another number of classes would be off by one, or worse.
     pub fn check(&self, outputs: &Outputs) -> Result<()> {
         let shapes = Vec::from_iter(outputs.iter().map(|(_, value)| value.shape()));

@@ -13,8 +13,21 @@ const PART_ELEMENTS: usize = 1 << 16;
 
 /// The summary as text and as JSON.
 pub fn summarise(name: &str, value: &knok_run::Value, ranking: &Ranking) -> (String, Value) {
+    if let Some(strings) = value.as_strings() {
+        let (shape, first) = (value.shape(), &strings[..strings.len().min(FIRST_SHOWN)]);
+        let shown =
+            Vec::from_iter(first.iter().map(|string| format!("\"{}\"", legible(string)))).join(" ");
+        let more = if first.len() < strings.len() { " .." } else { "" };
+        let sizes = Vec::from_iter(shape.iter().map(usize::to_string)).join(",");
+        let text = format!("{name:?}: string[{sizes}]\n  values  {shown}{more}\n");
+        return (
+            text,
+            json!({ "name": name, "element_type": "string", "shape": shape, "first": first }),
+        );
+    }
     if let Ok(tensor) = value.to_tensor() {
-        return of_tensor(name, &tensor, ranking);
+        let by_keys = value.map_keys().map(|keys| ranking.or_labels(keys.names()));
+        return of_tensor(name, &tensor, by_keys.as_ref().unwrap_or(ranking));
     }
     let Some(tensors) = value.as_sequence() else {
         return (format!("{name:?}: nothing\n"), json!({ "name": name, "none": true }));

@@ -40,6 +40,8 @@ pub(crate) struct Known {
     /// Values whose facts rest on an input's value. They must not become constants.
     from_inputs: BTreeSet<ValueId>,
     nodes_seen: usize,
+    /// A size whose formula has more leaves is left to the running graph.
+    pub most_leaves: Option<usize>,
 }
 
 impl Known {
@@ -81,7 +83,12 @@ impl Known {
     fn derive(&self, b: &GraphBuilder, node: &Node) -> Option<Fact> {
         match &node.op {
             Op::Constant(tensor) => return Some(Fact::Exact(tensor.clone())),
-            Op::If(_) | Op::While(_) | Op::Measure(_) | Op::Require { .. } | Op::CallNumber => {
+            Op::If(_)
+            | Op::While(_)
+            | Op::Measure(_)
+            | Op::Require { .. }
+            | Op::CallNumber
+            | Op::Forest { .. } => {
                 return None;
             }
             _ => {}
@@ -96,6 +103,9 @@ impl Known {
             && node.op.taps() <= MAX_OPERAND_ELEMENTS
             && types.iter().all(|ty| within(ty, MAX_OPERAND_ELEMENTS));
         let computed = small.then(|| compute(&node.op, &facts, &types, ty)).flatten();
+        let is_simple = |size: &Dim| self.most_leaves.is_none_or(|most| size.leaves() <= most);
+        let computed = computed
+            .filter(|fact| !matches!(fact, Fact::Sizes(sizes) if !sizes.iter().all(is_simple)));
         computed.or_else(|| {
             let awaited = facts.iter().filter_map(|fact| match fact {
                 Fact::Awaits(inputs) => Some(inputs),

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::panic::Location;
 
-use knok_run_ir::{Bindings, Callable, Graph, GraphError, Port, Source, Trace, Var, rewrite};
+use knok_run_ir::{
+    Bindings, Callable, Graph, GraphError, Port, Source, StringPorts, Trace, Var, rewrite,
+};
 
 use crate::ImportError;
 use crate::onnx::{Given, OnnxModel};
@@ -28,7 +30,7 @@ impl Format {
         match self {
             Self::Onnx(model) => model.inputs(),
             Self::StableHlo(model) => model.inputs(),
-            Self::Graph(graph) => graph.inputs(),
+            Self::Graph(graph) => graph.signature().given_inputs(),
         }
     }
 
@@ -57,6 +59,15 @@ impl Imported {
 
     pub fn inputs(&self) -> &[Port] {
         self.format.inputs()
+    }
+
+    /// Its vocabulary and its functions of strings.
+    pub fn strings(&self) -> StringPorts {
+        match &self.format {
+            Format::Onnx(model) => model.strings().clone(),
+            Format::StableHlo(_) => StringPorts::default(),
+            Format::Graph(graph) => graph.signature().string_ports(),
+        }
     }
 
     /// The files of external data that have been read.

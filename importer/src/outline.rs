@@ -45,7 +45,7 @@ impl Outline {
             constants.iter().map(|tensor| measure(tensor) as u64).sum()
         };
         let mut outline = Self {
-            inputs: graph.inputs().to_vec(),
+            inputs: graph.signature().given_inputs().to_vec(),
             outputs: outputs.map(|(port, value)| (port.name.clone(), name(value))).collect(),
             parameters: total(Tensor::len),
             parameter_bytes: total(|tensor| tensor.as_bytes().len()),

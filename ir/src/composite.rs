@@ -15,6 +15,7 @@ pub fn is_composite(op: &Op) -> bool {
             | QuantisedMatMul { .. }
             | Quantize { .. }
             | Dequantize
+            | Op::Forest { .. }
             | IntegerGemm { .. }
     )
 }
@@ -41,6 +42,9 @@ pub fn expand(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Result<Opt
         (Op::IntegerGemm { window }, &[data, weights]) => {
             let data = b.convert(data, ElementType::I32)?;
             b.op(quantise::widened_gemm(window), &[data, weights])
+        }
+        (Op::Forest { depth }, &[keys, nodes, roots, weights]) => {
+            crate::forest::expand(b, [keys, nodes, roots, weights], *depth)
         }
         _ => return Ok(None),
     }

@@ -136,6 +136,11 @@ impl Dim {
         self.is(1) || (self.as_constant().is_none() && [1 << 16, 100_003].map(at) == [Some(1); 2])
     }
 
+    /// How many constants and symbols spell it.
+    pub fn leaves(&self) -> usize {
+        self.fold(&|_| 1, &|_, left, right| left + right)
+    }
+
     pub fn overflowed(&self) -> bool {
         self.overflowed
     }
@@ -265,7 +270,7 @@ impl Dim {
             }
         }
         sum.terms.retain(|_, coefficient| *coefficient != 0);
-        if sum.fold(&|_| 1, &|_, left, right| left + right) > MAX_LEAVES {
+        if sum.leaves() > MAX_LEAVES {
             return Self::overflow();
         }
         sum

@@ -128,6 +128,16 @@ impl Graph {
         &self.signature
     }
 
+    /// The graph that takes and gives the ids of its strings.
+    #[doc(hidden)]
+    pub fn with_string_ids(mut self) -> Self {
+        let Signature { inputs, outputs, vocabulary, string_functions, .. } = &mut self.signature;
+        inputs.iter_mut().chain(outputs).for_each(|port| port.strings = false);
+        vocabulary.clear();
+        string_functions.clear();
+        self
+    }
+
     pub fn body(&self) -> &Region {
         &self.body
     }

@@ -307,6 +307,14 @@ pub enum Op {
         /// Whether a softmax that is NaN counts as zero, as for a query that sees no key.
         guarded: bool,
     },
+    /// Walks decision trees for `depth` steps, and sums the weights of their leaves into
+    /// `[rows, groups, width]`.
+    ///
+    /// Operands: integer keys `[rows, features]`, [nodes](crate::forest) `[count, 4]`, the roots
+    /// `[groups, trees]`, and float weights `[leaves, width]`.
+    Forest {
+        depth: usize,
+    },
     /// Runs its first region if the scalar operand is true, and otherwise its second.
     ///
     /// It holds the types of its results. A new symbol in them takes the size that turns out.

@@ -39,6 +39,7 @@ fn copy(graph: &Graph, bindings: &Bindings, rule: &mut Rule) -> Result<Graph> {
     for (port, value) in graph.outputs().iter().zip(results) {
         b.output(&port.name, value)?;
     }
+    b.declare_strings(graph.signature().string_ports())?;
     b.group_outputs(graph.signature().groups.clone())?;
     b.finish()
 }
@@ -60,6 +61,9 @@ pub(crate) fn inline(
     arguments: &[ValueId],
 ) -> Result<Vec<ValueId>> {
     graph.signature().check_count(arguments.len()).map_err(|error| b.error(error.to_string()))?;
+    if graph.signature().has_strings() {
+        return Err(b.error("a graph cannot call a model that takes or gives strings"));
+    }
     let mut sizes: HashMap<&str, Dim> = HashMap::new();
     for (port, &argument) in graph.inputs().iter().zip(arguments) {
         let given = b.ty(argument)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bindings, Dim, ElementType, Source, TensorType};
+use crate::{Bindings, Dim, ElementType, OutputForm, Source, TensorType};
 
 /// An input or output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,9 @@ pub struct Port {
     #[serde(skip)]
     #[doc(hidden)]
     pub structure: Structure,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[doc(hidden)]
+    pub strings: bool,
 }
 
 /// How an input differs from one tensor of a declared rank. A graph's own ports never do.
@@ -25,6 +28,7 @@ pub struct Structure {
     pub sequence: bool,
     pub optional: bool,
     pub any_rank: bool,
+    pub has_default: bool,
 }
 
 impl Port {
@@ -38,6 +42,23 @@ impl Port {
         self.structure.optional
     }
 
+    /// Whether it holds strings. [`Self::ty`] then has their shape, and the `i32` of their ids.
+    pub fn is_strings(&self) -> bool {
+        self.strings
+    }
+
+    /// Whether the input has an initializer, which a call may override.
+    pub fn has_default(&self) -> bool {
+        self.structure.has_default
+    }
+
+    /// The type as users know it.
+    #[doc(hidden)]
+    pub fn spelled_type(&self) -> String {
+        let ty = self.ty.to_string();
+        if self.strings { ty.replacen(self.ty.element.name(), "string", 1) } else { ty }
+    }
+
     /// Whether the input is always one tensor of the type [`Self::ty`].
     pub fn is_plain(&self) -> bool {
         self.structure == Structure::default()
@@ -45,7 +66,7 @@ impl Port {
 
     #[doc(hidden)]
     pub fn new(name: &str, ty: TensorType) -> Self {
-        Self { name: name.to_owned(), ty, structure: Structure::default() }
+        Self { name: name.to_owned(), ty, structure: Structure::default(), strings: false }
     }
 
     /// Checks a tensor for a port that is not plain. Its symbols are its own, and the tensors of
@@ -60,7 +81,11 @@ impl Port {
 
     #[doc(hidden)]
     pub fn wrong_kind(&self) -> InputError {
-        let expected = if self.is_sequence() { "a sequence" } else { "a tensor" };
+        let expected = match self {
+            _ if self.strings => "strings",
+            _ if self.is_sequence() => "a sequence",
+            _ => "a tensor",
+        };
         InputError::Kind { name: self.name.clone(), expected }
     }
 
@@ -137,9 +162,17 @@ impl Port {
         symbol.starts_with("past_") && !symbol.contains('+')
     }
 
+    #[doc(hidden)]
+    pub fn check_count(inputs: &[Self], found: usize) -> Result<(), InputError> {
+        let fits = found == inputs.len();
+        fits.then_some(()).ok_or_else(|| InputError::Count { expected: inputs.to_vec(), found })
+    }
+
     /// `the model takes "x" f32[n], ..`.
     pub fn describe(inputs: &[Self]) -> String {
-        let each = Vec::from_iter(inputs.iter().map(|port| format!("{:?} {}", port.name, port.ty)));
+        let each = inputs.iter().filter(|port| !port.has_default());
+        let each =
+            Vec::from_iter(each.map(|port| format!("{:?} {}", port.name, port.spelled_type())));
         format!(
             "the model takes {}",
             if each.is_empty() { "no inputs".into() } else { each.join(", ") }
@@ -199,6 +232,11 @@ pub struct Signature {
     /// The model's outputs, which take the graph's in order. Empty if they are all plain tensors.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<OutputGroup>,
+    /// See [`crate::StringPorts`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub vocabulary: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub string_functions: Vec<crate::StringFunction>,
 }
 
 /// An output of a model, as the graph's outputs that make it up.
@@ -209,6 +247,8 @@ pub struct OutputGroup {
     pub sequence: bool,
     /// How many tensors it has. An optional that holds nothing is no sequence, and has none.
     pub length: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub form: Option<OutputForm>,
 }
 
 impl Signature {
@@ -218,11 +258,12 @@ impl Signature {
         named: impl IntoIterator<Item = (impl AsRef<str>, T)>,
         absent: fn() -> T,
     ) -> Result<Vec<T>, InputError> {
-        let mut slots: Vec<Option<T>> = self.inputs.iter().map(|_| None).collect();
+        let inputs = self.given_inputs();
+        let mut slots: Vec<Option<T>> = inputs.iter().map(|_| None).collect();
         for (name, value) in named {
             let name = name.as_ref().to_owned();
-            let Some(position) = self.inputs.iter().position(|port| port.name == name) else {
-                return Err(InputError::Unknown { name, expected: self.inputs.clone() });
+            let Some(position) = inputs.iter().position(|port| port.name == name) else {
+                return Err(InputError::Unknown { name, expected: inputs.to_vec() });
             };
             if slots[position].replace(value).is_some() {
                 return Err(InputError::Repeated { name });
@@ -234,7 +275,7 @@ impl Signature {
         };
         slots
             .into_iter()
-            .zip(&self.inputs)
+            .zip(inputs)
             .map(|(slot, port)| {
                 slot.or_else(|| port.is_optional().then(absent)).ok_or_else(|| missing(port))
             })
@@ -242,8 +283,7 @@ impl Signature {
     }
 
     pub fn check_count(&self, found: usize) -> Result<(), InputError> {
-        let fits = found == self.inputs.len();
-        fits.then_some(()).ok_or_else(|| InputError::Count { expected: self.inputs.clone(), found })
+        Port::check_count(&self.inputs, found)
     }
 
     /// Checks the static types of a call's inputs, and returns the size of each symbol.

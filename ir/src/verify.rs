@@ -227,6 +227,9 @@ impl<'a> Verifier<'a> {
             (Op::Conv { window, groups, layout }, &[x, weights]) => {
                 self.conv(x, weights, window, *groups, *layout)?
             }
+            (Op::Forest { depth }, &[keys, nodes, roots, weights]) => {
+                forest([keys, nodes, roots, weights], *depth)?
+            }
             (Op::Softmax { axis }, &[x]) => {
                 has_axis(x, *axis)?;
                 float(x)?
@@ -535,4 +538,24 @@ fn repeat(
         require!(agree, "the loop's state is {}, not {}", list(state), list(types));
     }
     Ok(state.to_vec())
+}
+
+fn forest(
+    operands @ [keys, nodes, roots, weights]: [&TensorType; 4],
+    depth: usize,
+) -> Verdict<TensorType> {
+    use ElementType::{F32, F64, I32, I64};
+    require!(operands.iter().all(|own| own.rank() == 2), "the operands must be matrices");
+    let is_alike = [nodes, roots].iter().all(|own| own.element == keys.element);
+    require!(
+        is_alike && [I32, I64].contains(&keys.element),
+        "the keys, nodes and roots must all be i32 or i64"
+    );
+    require!([F32, F64].contains(&weights.element), "the weights must be f32 or f64");
+    require!(nodes.shape[1].is(crate::forest::COLUMNS as i64), "{nodes} is no table of nodes");
+    require!(
+        nodes.shape[0].as_usize().is_some_and(|count| depth <= count),
+        "{nodes} cannot be {depth} deep"
+    );
+    Ok(TensorType::new(weights.element, [&keys.shape[0], &roots.shape[0], &weights.shape[1]]))
 }

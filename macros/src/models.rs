@@ -98,9 +98,12 @@ fn identifiers(names: impl Iterator<Item = String>, prefix: &str) -> Vec<Ident> 
 
 /// What no tensor type can describe is a `Value`.
 fn signature_of(graph: &Graph) -> Signature {
-    let is_typed =
-        |port: &&Port| port.ty.rank() <= MOST_AXES && spell_element(port.ty.element).is_some();
-    let typed = Vec::from_iter(graph.inputs().iter().filter(is_typed).cloned());
+    let is_typed = |port: &&Port| {
+        !port.is_strings()
+            && port.ty.rank() <= MOST_AXES
+            && spell_element(port.ty.element).is_some()
+    };
+    let typed = Vec::from_iter(graph.signature().given_inputs().iter().filter(is_typed).cloned());
     let symbols = Port::symbols(&typed);
     // The prefix keeps them from hiding a type or `ANY`.
     let sizes =
@@ -126,14 +129,17 @@ fn signature_of(graph: &Graph) -> Signature {
         [] => ports.map(spell).collect(),
         groups => Vec::from_iter(groups.iter().map(|group| {
             match Vec::from_iter(ports.by_ref().take(group.length))[..] {
-                [port] if !group.sequence => spell(port),
+                [port] if !group.sequence && group.form.is_none() => spell(port),
                 _ => quote!(::knok_run::Value),
             }
         })),
     };
     let output = if let [only] = &outputs[..] { only.clone() } else { quote!((#(#outputs),*)) };
-    let names = identifiers(graph.inputs().iter().map(|port| port.name.to_snake_case()), "input_");
-    let types = graph.inputs().iter().map(spell);
+    let names = identifiers(
+        graph.signature().given_inputs().iter().map(|port| port.name.to_snake_case()),
+        "input_",
+    );
+    let types = graph.signature().given_inputs().iter().map(spell);
     parse_quote!(fn run<#(const #sizes: usize),*>(#(#names: #types),*) -> #output)
 }
 

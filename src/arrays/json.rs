@@ -14,12 +14,19 @@ pub fn decode(json: &Value, port: &Port) -> Result<crate::Value> {
             let tensors = items.iter().map(|item| tensor(item, &port.ty));
             crate::Value::sequence(tensors.collect::<Result<Vec<_>>>()?)
         }
+        _ if port.is_strings() => {
+            let (shape, leaves) = flatten(json, &port.ty)?;
+            let misfit = |leaf| format!("expected a string, but got {leaf}");
+            let strings =
+                leaves.into_iter().map(|leaf| leaf.as_str().with_context(|| misfit(leaf)));
+            crate::Value::strings(shape, strings.collect::<Result<Vec<_>>>()?)?
+        }
         _ => tensor(json, &port.ty)?.into(),
     })
 }
 
-/// The numbers have no type of their own, and so take the input's.
-fn tensor(json: &Value, ty: &TensorType) -> Result<Tensor> {
+/// The shape of nested lists, and their items.
+fn flatten<'a>(json: &'a Value, ty: &TensorType) -> Result<(Vec<usize>, Vec<&'a Value>)> {
     let (mut shape, mut leaves) = (Vec::new(), vec![json]);
     while let Some(Value::Array(first)) = leaves.first() {
         let length = first.len();
@@ -34,11 +41,17 @@ fn tensor(json: &Value, ty: &TensorType) -> Result<Tensor> {
         shape.push(length);
         leaves = inner;
     }
-    let element = ty.element;
     if leaves.is_empty() {
         // Empty lists hide the sizes below them.
         shape.extend(ty.shape.iter().skip(shape.len()).map(|size| size.as_usize().unwrap_or(0)));
-    } else if element.part().is_some() {
+    }
+    Ok((shape, leaves))
+}
+
+/// The numbers have no type of their own, and so take the input's.
+fn tensor(json: &Value, ty: &TensorType) -> Result<Tensor> {
+    let ((mut shape, leaves), element) = (flatten(json, ty)?, ty.element);
+    if element.part().is_some() && !leaves.is_empty() {
         ensure!(shape.pop() == Some(2), "a complex number is a list of two parts");
     }
     let misfit = |leaf: &Value| match leaf {
@@ -83,8 +96,28 @@ pub fn encode(value: &crate::Value) -> Result<String> {
     Ok(match value.as_sequence() {
         Some(tensors) => format!("[{}]", Vec::from_iter(tensors.iter().map(lists)).join(",")),
         None if value.is_none() => "null".to_owned(),
+        None if let Some(strings) = value.as_strings() => {
+            let mut text = String::new();
+            nest(
+                &mut text,
+                value.shape(),
+                &mut strings.iter().map(|string| Value::from(&**string)),
+            );
+            text
+        }
+        None if let Some(keys) = value.map_keys() => objects(&keys.names(), value.as_slice()?),
         None => lists(&value.to_tensor()?),
     } + "\n")
+}
+
+/// An object for each row.
+fn objects(keys: &[String], rows: &[f32]) -> String {
+    let member = |(key, &value): (&String, &f32)| {
+        format!("{}:{}", Value::from(&**key), lists(&Tensor::scalar(value)))
+    };
+    let object =
+        |row: &[f32]| format!("{{{}}}", Vec::from_iter(keys.iter().zip(row).map(member)).join(","));
+    format!("[{}]", Vec::from_iter(rows.chunks(keys.len().max(1)).map(object)).join(","))
 }
 
 fn lists(tensor: &Tensor) -> String {

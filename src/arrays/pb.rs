@@ -16,6 +16,8 @@ pub enum PbMessage {
     Sequence,
     /// `OptionalProto`.
     Optional,
+    /// `SequenceProto` of `MapProto`s.
+    Maps,
 }
 
 impl PbMessage {
@@ -34,14 +36,24 @@ impl PbMessage {
 
     /// The one that holds an output such as `value`.
     pub fn of_output(value: &Value) -> Self {
-        Self::new(value.is_optional(), value.as_sequence().is_some())
+        match value.map_keys() {
+            Some(_) => Self::Maps,
+            None => Self::new(value.is_optional(), value.as_sequence().is_some()),
+        }
     }
 }
 
 pub fn read(path: &Path, message: PbMessage) -> Result<Value> {
-    let bytes = std::fs::read(path)?.into();
+    let bytes = files::Bytes::from(std::fs::read(path)?);
     Ok(match message {
-        PbMessage::Tensor => files::decode_tensor(bytes)?.into(),
+        PbMessage::Tensor => match files::decode_strings(bytes.clone())? {
+            Some((shape, strings)) => Value::strings(shape, strings)?,
+            None => files::decode_tensor(bytes)?.into(),
+        },
+        PbMessage::Maps => {
+            let (keys, rows) = files::decode_maps(bytes)?;
+            Value::maps(keys, &rows.into())?
+        }
         PbMessage::Sequence => Value::sequence(files::decode_sequence(bytes)?),
         PbMessage::Optional => match files::decode_optional(bytes)? {
             Optional::Nothing => Value::none(),
@@ -53,6 +65,10 @@ pub fn read(path: &Path, message: PbMessage) -> Result<Value> {
 
 pub fn encode(name: &str, value: &Value) -> Result<Vec<u8>> {
     Ok(match (value.is_optional(), value.as_sequence()) {
+        _ if let Some(strings) = value.as_strings() => {
+            files::encode_strings(name, value.shape(), strings)
+        }
+        _ if let Some(keys) = value.map_keys() => files::encode_maps(name, keys, value.as_slice()?),
         (false, None) => files::encode_tensor(name, &value.to_tensor()?),
         (false, Some(tensors)) => files::encode_sequence(name, tensors),
         (true, Some(tensors)) => {

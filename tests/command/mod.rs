@@ -6,4 +6,5 @@ mod hub;
 mod inspection;
 mod pictures;
 mod recipes;
+mod recompiles;
 pub(crate) mod sentences;

@@ -3,6 +3,7 @@
 mod angles;
 mod decoding;
 mod elementwise;
+mod forest;
 mod layers;
 mod movement;
 mod ordering;

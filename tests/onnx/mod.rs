@@ -3,6 +3,7 @@
 mod bad_models;
 mod control_flow;
 mod conv_transpose;
+mod data_shapes;
 mod data_sizes;
 pub(crate) mod external_data;
 mod importer;
@@ -11,3 +12,4 @@ mod operators;
 mod random;
 mod sequences;
 mod structure;
+mod tabular;

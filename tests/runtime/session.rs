@@ -195,11 +195,9 @@ fn pools_that_round_up_stay_symbolic() {
 }
 
 #[test]
-fn sizes_too_complex_to_stay_symbolic_are_pinned_by_the_call() {
-    let model = twelve_pools(&[2]).import().unwrap();
-    assert_mentions(model.graph().unwrap_err(), &["too complex"]);
+fn sizes_whose_formulas_grow_too_long_are_computed_by_the_call() {
     let ones = floats(&[1, 1, 5000], &[1.0; 5000]);
-    let outputs = model.compile_with(&options()).unwrap().run_in_order([ones]).unwrap();
+    let outputs = twelve_pools(&[2]).bundled().run_in_order([ones]).unwrap();
     assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [1.0; 2]);
 }
 

@@ -15,6 +15,7 @@ pub enum Attribute<'a> {
     Int(i64),
     Ints(&'a [i64]),
     Float(f32),
+    Floats(&'a [f32]),
     Text(&'a str),
     Texts(&'a [&'a str]),
     Graph(&'a Onnx),
@@ -76,6 +77,13 @@ impl Onnx {
 
     pub fn optional(self) -> Self {
         self.wrap_input(|outer, inner| outer.mut_optional_type().elem_type = Some(inner).into())
+    }
+
+    pub fn of_strings(self) -> Self {
+        self.wrap_input(|outer, inner| {
+            *outer = inner;
+            outer.mut_tensor_type().elem_type = 8;
+        })
     }
 
     pub fn of_any_rank(self) -> Self {
@@ -196,6 +204,15 @@ impl Onnx {
         self.import().unwrap().compile_with(&super::options()).unwrap()
     }
 
+    /// A session that cannot compile again.
+    #[track_caller]
+    pub fn bundled(&self) -> Session {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, backends) = (folder.path().join("model.knok"), [knok_run::Backend::LlvmCpu]);
+        self.import().unwrap().save_bundle(&path, &backends, &super::options()).unwrap();
+        Session::load_with(path, &super::options()).unwrap()
+    }
+
     /// Checks the compiled model, by default and as it is compiled for each shape.
     #[track_caller]
     pub fn assert_runs(&self, inputs: &[Tensor], expected: &[Tensor]) {
@@ -236,6 +253,9 @@ fn attribute(name: &str, value: &Attribute) -> AttributeProto {
         Attribute::Int(i) => AttributeProto { i, ..of(AttributeType::INT) },
         Attribute::Ints(ints) => AttributeProto { ints: ints.to_vec(), ..of(AttributeType::INTS) },
         Attribute::Float(f) => AttributeProto { f, ..of(AttributeType::FLOAT) },
+        Attribute::Floats(floats) => {
+            AttributeProto { floats: floats.to_vec(), ..of(AttributeType::FLOATS) }
+        }
         Attribute::Text(text) => AttributeProto { s: text.into(), ..of(AttributeType::STRING) },
         Attribute::Texts(texts) => {
             let strings = texts.iter().map(|&text| text.into()).collect();

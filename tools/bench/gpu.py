@@ -73,7 +73,8 @@ def add_row(table: Table, name: str, backend: str, case: Case, rounds: int, call
 
 
 def main() -> None:
-    floats = {name: entry for name, entry in read_manifest().items() if "float" not in entry}
+    others = {"float", "decibels", "family"}
+    floats = {name: entry for name, entry in read_manifest().items() if not others & set(entry)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", required=True, help="the knok-run program")
     parser.add_argument("--zoo", type=Path, required=True, help="the cache folder")

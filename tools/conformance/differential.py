@@ -21,19 +21,23 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from tools.conformance.layout import run_cases, write_case
-from tools.conformance.random_nodes import common, microsoft, other
+from tools.conformance.random_nodes import common, microsoft, ml, other, quantised
 from tools.conformance.random_nodes.draw import Array, Constant, Draw, Node
 
 SUITES: dict[str, Sequence[Callable[[Draw], Node]]] = {
     "common": common.FAMILIES,
     "other": other.FAMILIES,
     "microsoft": microsoft.FAMILIES,
+    "quantised": quantised.FAMILIES,
+    "ml": ml.FAMILIES,
 }
 # The newest is the last that ONNX Runtime reads.
 OPSETS = [7, 9, 10, 11, 12, 13, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25]
 TOLERANCE = {"rtol": 1e-4, "atol": 1e-4}
 # Results that agree in f32 may round to neighbouring numbers of f16.
 F16_TOLERANCE = {"rtol": 1e-3, "atol": 1e-4}
+
+LONGEST_SHOWN = 100
 
 # One compile serves this many nodes. Those of a model that fails are then run one by one.
 NODES_IN_A_MODEL = 10
@@ -74,7 +78,8 @@ def assemble(cases: Sequence[Case], symbolic: bool) -> tuple[onnx.ModelProto, di
             helper.make_node(node.operator, inputs, outputs, domain=node.domain, **node.attributes)
         )
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name)
-    opsets = [helper.make_opsetid("", cases[0].opset), helper.make_opsetid("com.microsoft", 1)]
+    versions = {"": cases[0].opset, "com.microsoft": 1, "ai.onnx.ml": 4}
+    opsets = list(itertools.starmap(helper.make_opsetid, versions.items()))
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
 
 
@@ -91,6 +96,10 @@ def by_runtime(case: Case) -> Case | None:
 
 
 def by_reference(case: Case) -> Case | None:
+    if case.node.domain or case.node.operator == "TfIdfVectorizer":
+        return (
+            None  # ONNX Runtime defines these, and the reference departs from their specification.
+        )
     model, feeds = assemble([case], symbolic=False)
     try:
         return replace(case, expected=ReferenceEvaluator(model).run(None, feeds))
@@ -176,6 +185,7 @@ def compare(runner: Runner, cases: Sequence[Case]) -> tuple[Counter[str], list[s
             explained[f"{operator}: {caveat.reason}, so it is refused"] += 1
         else:
             given = {k: v for k, v in case.node.attributes.items() if v is not None}
+            given = {k: v for k, v in given.items() if len(str(v)) < LONGEST_SHOWN}
             faults.append(f"{case.name}, opset {case.opset}, {given}: {alone[case.name]}")
     return explained, faults
 
@@ -200,6 +210,7 @@ def main() -> None:
     shutil.rmtree(folder, ignore_errors=True)
     cases = list(itertools.islice(accepted_cases(arguments.suite, arguments.seed), arguments.cases))
     explained, faults = compare(Runner(arguments.binary, folder, arguments.sizes), cases)
+    print("operators:", dict(sorted(Counter(case.node.operator for case in cases).items())))
     for reason, count in sorted(explained.items()):
         print(f"{count:5} explained: {reason}")
     print(*faults, f"{len(cases)} {arguments.suite} cases: {len(faults)} unexplained", sep="\n")

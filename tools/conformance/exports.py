@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from onnx import numpy_helper
 
+from tools.conformance import jax_factors
 from tools.conformance.jax_cases import Case, Varying, cases
 from tools.conformance.jax_random import random_cases
 from tools.conformance.layout import run_cases, write_data
@@ -52,6 +53,9 @@ def write(case: Case, scratch: Path) -> list[Path]:
     }
     if case.is_also_serialised:
         forms["whole"] = ("model.mlirbc", exported.serialize())
+    if case.is_also_lowered:
+        lowered = function.trace(*specs).lower(lowering_platforms=(case.platform,))
+        forms["lowered"] = ("model.mlir", lowered.as_text().encode())
     folders = [scratch / f"{case.name}.{form}" for form in forms]
     for folder, (name, contents) in zip(folders, forms.values(), strict=True):
         write_data(folder, data_sets, {"rtol": case.rtol, "atol": case.atol})
@@ -93,7 +97,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as temporary:
         scratch, drawn = Path(temporary), random_cases(arguments.cases, arguments.seed)
-        chosen = [case for case in [*cases(), *drawn] if is_chosen(case.name)]
+        chosen = [case for case in [*cases(), *jax_factors.cases(), *drawn] if is_chosen(case.name)]
         folders = [folder for case in chosen for folder in write(case, arguments.keep or scratch)]
         outcomes = run_cases(arguments.binary, folders, ["--symbolic"])
         faults = [

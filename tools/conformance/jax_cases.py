@@ -37,6 +37,8 @@ class Case(NamedTuple):
     rtol: float = 1e-4
     atol: float = 1e-5
     is_also_serialised: bool = False
+    # Also as `jax.jit` lowers it, where CHLO is not wrapped in composites.
+    is_also_lowered: bool = False
 
 
 def floats(*shape: int, dtype: Any = np.float32) -> NDArray[Any]:

@@ -26,6 +26,9 @@ class Outcome(NamedTuple):
 
 def to_message(value: Any, port: onnx.ValueInfoProto) -> Any:
     match port.type.WhichOneof("value"):
+        case "sequence_type" if port.type.sequence_type.elem_type.HasField("map_type"):
+            rows = [{key: np.float32(score) for key, score in row.items()} for row in value]
+            return numpy_helper.from_list(rows, port.name)
         case "sequence_type":
             return numpy_helper.from_list(value, port.name)
         case "optional_type":

@@ -46,6 +46,9 @@ pub struct Compilation {
     /// An .npz or .safetensors file whose tensors are bound to a StableHLO function's arguments
     #[arg(long, value_name = "FILE")]
     pub weights: Vec<PathBuf>,
+    /// Keep an ONNX input that has an initializer as an input, so that a bundle takes it
+    #[arg(long = "keep-input", value_name = "NAME")]
+    pub kept_inputs: Vec<String>,
     /// Pin a symbolic dimension
     #[arg(long = "dim", value_name = "NAME=N", value_parser = pinned_size)]
     pub dims: Vec<(String, usize)>,

@@ -93,6 +93,9 @@ pub fn open_model(path: &Path, compilation: &Compilation, console: &Console) -> 
         None => Model::open(path),
     };
     let model = model.with_context(|| format!("cannot import {path:?}"))?;
+    if !compilation.kept_inputs.is_empty() {
+        return Ok(model.with_inputs(&compilation.kept_inputs)?);
+    }
     if compilation.weights.is_empty() {
         return Ok(model);
     }

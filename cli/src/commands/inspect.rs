@@ -27,8 +27,10 @@ struct Findings {
     flops: Option<u64>,
     backends: Vec<&'static str>,
     operators: Vec<UnsupportedOperator>,
-    /// The first other thing that is not supported.
-    feature: Option<String>,
+    /// The attributes, types, inputs and outputs that are not supported.
+    features: Vec<String>,
+    /// Why calls would compile. Nothing for a model that cannot be imported.
+    recompiles: Option<Vec<String>>,
 }
 
 pub fn inspect(inspect: &Inspect, console: &Console) -> Result<Report> {
@@ -62,9 +64,14 @@ fn find(path: &Path, inspect: &Inspect, console: &Console) -> Result<Findings> {
                     findings.operators.clone_from(all)
                 }
                 Some(Error::Import(own)) if own.is_unsupported() => {
-                    findings.feature = Some(own.to_string());
+                    findings.features.push(own.to_string());
                 }
                 _ => return Err(error),
+            }
+            if let Some(all) = has_outline.then(|| onnx::unsupported_features(path).ok()).flatten()
+                && !all.is_empty()
+            {
+                findings.features = all;
             }
             return Ok(findings);
         }
@@ -75,6 +82,8 @@ fn find(path: &Path, inspect: &Inspect, console: &Console) -> Result<Findings> {
         findings.backends =
             Bundle::open(file, &mapped)?.backends().iter().map(|own| own.name()).collect();
         findings.backends.dedup();
+    } else {
+        findings.recompiles = Some(model.reasons_to_recompile(&inspect.compilation.options())?);
     }
     let pinned = &inspect.compilation.dims;
     let graph = match model.outputs_and_graph(&inspect.compilation.options()) {
@@ -123,7 +132,7 @@ impl Findings {
         let port = |port: &Port| {
             let kinds = [(port.is_optional(), "optional "), (port.is_sequence(), "sequence of ")];
             let kind = String::from_iter(kinds.iter().filter(|own| own.0).map(|own| own.1));
-            format!("{:?} {kind}{}", port.name, port.ty)
+            format!("{:?} {kind}{}", port.name, port.spelled_type())
         };
         let outputs = match &self.outputs {
             Some(ports) => ports.iter().map(port).collect(),
@@ -143,8 +152,8 @@ impl Findings {
             (!outline.operators.is_empty()).then(|| format!("{} ({size})", outline.parameters));
         let flops = self.flops.map(|count| format!("{count} ({:.3} G)", count as f64 / 1e9));
         let unsupported =
-            self.operators.iter().map(ToString::to_string).chain(self.feature.clone());
-        let rows: [(&str, Vec<String>); 9] = [
+            self.operators.iter().map(ToString::to_string).chain(self.features.clone());
+        let rows: [(&str, Vec<String>); 10] = [
             ("inputs", outline.inputs.iter().map(port).collect()),
             ("outputs", outputs),
             ("opsets", outline.opsets.iter().map(opset).collect()),
@@ -152,6 +161,13 @@ impl Findings {
             ("parameters", Vec::from_iter(parameters)),
             ("data files", outline.external_files.iter().map(|name| format!("{name:?}")).collect()),
             ("FLOPs", Vec::from_iter(flops)),
+            (
+                "compiles",
+                match &self.recompiles {
+                    Some(reasons) if reasons.is_empty() => vec!["once".to_owned()],
+                    reasons => reasons.clone().unwrap_or_default(),
+                },
+            ),
             ("code for", self.backends.iter().map(ToString::to_string).collect()),
             (
                 "unsupported",
@@ -175,7 +191,7 @@ impl Findings {
             };
             json!({
                 "name": port.name,
-                "element_type": port.ty.element.name(),
+                "element_type": if port.is_strings() { "string" } else { port.ty.element.name() },
                 "shape": Value::from_iter(port.ty.shape.iter().map(size)),
                 "is_sequence": port.is_sequence(),
                 "is_optional": port.is_optional(),
@@ -186,7 +202,7 @@ impl Findings {
             None => outline.outputs.iter().map(|(name, _)| json!({ "name": name })).collect(),
         };
         let operator = |own: &UnsupportedOperator| json!({ "operator": full_name(own), "opset": own.opset, "count": own.count, "message": own.to_string() });
-        let feature = self.feature.iter().map(|message| json!({ "message": message }));
+        let feature = self.features.iter().map(|message| json!({ "message": message }));
         json!({
             "model": model.to_string_lossy(),
             "inputs": Value::from_iter(outline.inputs.iter().map(port)),
@@ -198,6 +214,7 @@ impl Findings {
             "external_data": outline.external_files,
             "flops": self.flops,
             "backends": self.backends,
+            "recompiles": self.recompiles,
             "unsupported": Value::from_iter(self.operators.iter().map(operator).chain(feature)),
         })
     }

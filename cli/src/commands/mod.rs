@@ -88,7 +88,10 @@ fn announced(session: Session, execution: &Execution, console: &Console) -> Sess
     if execution.backend == Some(Choice::Best) {
         console.note(&format!("chose {} on {}", session.backend(), session.device().name));
     }
-    session
+    let console = console.clone();
+    session.on_compile(move |reason| {
+        console.note(&format!("this call needs its own compile: {reason}"))
+    })
 }
 
 fn load_session(path: &Path, execution: &Execution) -> Result<Session> {
@@ -101,6 +104,7 @@ fn load_session(path: &Path, execution: &Execution) -> Result<Session> {
         ("--compiler-flag", !fixed.compiler_flags.is_empty()),
         ("--function", fixed.function.is_some()),
         ("--weights", !fixed.weights.is_empty()),
+        ("--keep-input", !fixed.kept_inputs.is_empty()),
     ];
     if let Some((flag, _)) = given.iter().find(|(_, is_given)| *is_given) {
         bail!("a bundle is already compiled: give {flag} to `knok-run compile`");

@@ -23,7 +23,8 @@ pub fn run(run: &Run, console: &Console) -> Result<Report> {
         super::open_session(&path, &run.execution, &run.outputs, console)
     })?;
     let pinned = &run.execution.compilation.dims;
-    let gatherer = Gatherer::new(&run.inputs, pinned, session.inputs(), &side_files);
+    let ports = [session.inputs(), session.overridable_inputs()].concat();
+    let gatherer = Gatherer::new(&run.inputs, pinned, &ports, &side_files);
     let sources = match run.output_dir {
         Some(_) => sources(run, &path, &gatherer)?,
         None => Sources::default(),

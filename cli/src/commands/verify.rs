@@ -42,9 +42,10 @@ pub fn verify(verify: &Verify, console: &Console) -> Result<Report> {
         graph: &graph,
         inputs: &inputs,
     };
-    let difference = match graph.signature().groups.is_empty() {
+    let has_strings = outputs.iter().any(|(_, value)| value.as_strings().is_some());
+    let difference = match graph.signature().groups.is_empty() && !has_strings {
         true => trial.compare(&graph.body().results, &outputs),
-        // The evaluator gives the tensors that sequences and optionals are made of.
+        // The evaluator gives the tensors that such values are made of.
         false => trial.run(&graph.body().results)?,
     };
 

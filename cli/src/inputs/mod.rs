@@ -37,7 +37,7 @@ impl Gathered {
     }
 
     fn add(&mut self, port: &Port, mut value: Value) -> Result<()> {
-        if let Ok(tensor) = value.to_tensor() {
+        if let (Ok(tensor), false) = (value.to_tensor(), port.is_strings()) {
             let (from, tensor) = (tensor.element_type(), arrays::convert_for(tensor, port)?);
             if tensor.element_type() != from {
                 self.note(port, &format!("converted from {from} to {}", port.ty.element));
@@ -151,7 +151,9 @@ impl<'a> Gatherer<'a> {
     }
 
     fn next_port(&self, argument: &Argument<'a>, gathered: &Gathered) -> Result<&'a Port> {
-        let port = argument.port.or_else(|| self.ports.iter().find(|port| !gathered.has(port)));
+        let port = argument
+            .port
+            .or_else(|| self.ports.iter().find(|port| !port.has_default() && !gathered.has(port)));
         port.with_context(|| {
             format!("no input is left for {:?}: {}", argument.path, Port::describe(self.ports))
         })

@@ -35,6 +35,10 @@ pub fn make(ports: &[Port], sizes: &Bindings, seed: u64) -> Result<Vec<(String, 
         let count = Tensor::checked_len(&shape)? * ty.element.part().map_or(1, |_| 2);
         let limit = Limit::FoldedElements;
         ensure!(count <= limit.get(), "a seeded input {:?} of {ty} is past {limit}", port.name);
+        if port.is_strings() {
+            let strings = (0..count).map(|_| random.u8(0..2).to_string());
+            return Ok((port.name.clone(), Value::strings(shape, strings)?));
+        }
         // Zero and one are valid for nearly any index, mask or flag.
         let draw = |_| {
             if ty.in_parts().element.is_float() {
@@ -50,5 +54,5 @@ pub fn make(ports: &[Port], sizes: &Bindings, seed: u64) -> Result<Vec<(String, 
             if port.is_sequence() { Value::sequence([tensor]) } else { tensor.into() },
         ))
     };
-    ports.iter().map(make).collect()
+    ports.iter().filter(|port| !port.has_default()).map(make).collect()
 }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod expansion;
+mod forest;
 mod gemm;
 mod pad;
 mod pointwise;
@@ -38,6 +39,7 @@ const KERNELS: &[Rule<Cpu>] = &[
     attention::select,
     rows::select,
     reduce::select,
+    forest::select,
 ];
 
 /// For the nodes that none of those has fused.

@@ -51,15 +51,30 @@ impl<'c> Emitter<'c> {
         state: Index<'c>,
         body: impl FnOnce(Index<'c>) -> (Number<'c>, Index<'c>),
     ) -> Index<'c> {
-        let index = [self.ty("index")];
-        let work = self.region(&index, |state| {
-            let (again, next) = body(self.index(state[0]));
-            self.op("scf.condition", &[again.value, next.value()]).done();
+        self.repeat_all(&[state], |state| {
+            let (again, next) = body(state[0]);
+            (again, vec![next])
+        })[0]
+    }
+
+    /// [`Self::repeat`] with several indices.
+    pub fn repeat_all(
+        &'c self,
+        state: &[Index<'c>],
+        body: impl FnOnce(&[Index<'c>]) -> (Number<'c>, Vec<Index<'c>>),
+    ) -> Vec<Index<'c>> {
+        let types = vec![self.ty("index"); state.len()];
+        let indices = |values: &[_]| {
+            Vec::from_iter(values.iter().map(|&value: &super::Value<'c>| self.index(value)))
+        };
+        let values =
+            |indices: &[Index<'c>]| Vec::from_iter(indices.iter().map(|index| index.value()));
+        let work = self.region(&types, |state| {
+            let (again, next) = body(&indices(state));
+            self.op("scf.condition", &[vec![again.value], values(&next)].concat()).done();
         });
-        let pass_on = self.region(&index, |state| self.op("scf.yield", state).done());
-        self.index(
-            self.op("scf.while", &[state.value()]).region(work).region(pass_on).result(index[0]),
-        )
+        let pass_on = self.region(&types, |state| self.op("scf.yield", state).done());
+        indices(&self.op("scf.while", &values(state)).region(work).region(pass_on).results(&types))
     }
 
     /// Runs `small` if `count` is at most `limit`, and otherwise `large`. A constant gets only one.

@@ -219,6 +219,7 @@ fn fold(graph: &Graph, op: &Op, operands: &[ValueId], ty: &TensorType) -> Option
         Op::MatMul | Op::QuantisedMatMul { .. } => {
             count(ty)?.saturating_mul(graph.ty(operands[0]).shape.last()?.as_usize()?)
         }
+        Op::Forest { .. } => return None,
         Op::Pool { .. } => count(ty)?.saturating_mul(op.taps()),
         Op::Conv { .. } | Op::IntegerGemm { .. } | Op::Attention { .. } => {
             count(ty)?.saturating_mul(count(graph.ty(operands[1]))?)

@@ -6,7 +6,7 @@ use knok_run_ir::{ElementType, Fault, GraphError, Source, Tensor, ValueId};
 
 use super::node::Node;
 use super::proto::{self, AttributeKind};
-use super::{Result, tensor};
+use super::{Result, strings, tensor};
 
 /// Each with its name, and whether it was read.
 pub(super) struct Attributes<'m>(Vec<(&'m str, &'m proto::Attribute, bool)>);
@@ -36,8 +36,8 @@ impl<'m> Attributes<'m> {
         Ok(Self(attributes))
     }
 
-    pub fn first_unread(&self) -> Option<&str> {
-        self.0.iter().find(|(_, _, read)| !read).map(|(name, ..)| *name)
+    pub fn unread(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|(_, _, read)| !read).map(|(name, ..)| *name)
     }
 
     fn read(&mut self, name: &str) -> Option<&'m proto::Attribute> {
@@ -73,9 +73,10 @@ impl<'m> Node<'_, 'm> {
 
     /// Accepts a flag only while it is off.
     pub fn require_unset(&mut self, name: &str) -> Result<()> {
-        let set = self.flag(name, false)?;
-        self.ensure(!set, &format!("setting {name:?} is not supported"))
-            .map_err(crate::ImportError::unsupported)
+        match self.flag(name, false)? {
+            true => self.refuse(format!("setting {name:?} is not supported")),
+            false => Ok(()),
+        }
     }
 
     pub fn required<T>(&self, name: &str, value: Option<T>) -> Result<T> {
@@ -119,13 +120,13 @@ impl<'m> Node<'_, 'm> {
         let code = self.int(name)?.filter(|&code| code != 0);
         code.map(tensor::element_type)
             .transpose()
-            .map_err(|reason| self.error(reason).unsupported())
+            .or_else(|reason| self.refuse(reason).map(|()| None))
     }
 
     /// Reads `stash_type`, the type of intermediate results.
     pub fn require_float_stash(&mut self) -> Result<()> {
         if self.int("stash_type")?.is_some_and(|code| code != 1) {
-            return Err(self.error("only a stash_type of float is supported"));
+            self.refuse("only a stash_type of float is supported")?;
         }
         Ok(())
     }
@@ -165,21 +166,42 @@ impl<'m> Node<'_, 'm> {
         let Some(attribute) = self.attribute(name, AttributeKind::String)? else {
             return Ok(choices[0]);
         };
-        choices.iter().copied().find(|choice| choice.as_bytes() == attribute.s).ok_or_else(|| {
-            let value = String::from_utf8_lossy(&attribute.s);
-            self.error(format!("{name} {value:?} is not supported, only {choices:?}")).unsupported()
-        })
+        choices.iter().copied().find(|choice| choice.as_bytes() == attribute.s).map_or_else(
+            || {
+                let value = String::from_utf8_lossy(&attribute.s);
+                self.refuse(format!("{name} {value:?} is not supported, only {choices:?}"))
+                    .map(|()| choices[0])
+            },
+            Ok,
+        )
+    }
+
+    pub fn optional_text(&mut self, name: &str) -> Result<Option<String>> {
+        let text = self.attribute(name, AttributeKind::String)?.map(|own| own.s.clone());
+        strings::decoded(text.as_slice())
+            .map(|mut texts| texts.pop())
+            .map_err(|reason| self.error(format!("{name:?}: {reason}")))
     }
 
     pub fn text(&mut self, name: &str) -> Result<String> {
-        let attribute = self.attribute(name, AttributeKind::String)?;
-        Ok(String::from_utf8_lossy(&self.required(name, attribute)?.s).into_owned())
+        self.optional_text(name).and_then(|text| self.required(name, text))
     }
 
     pub fn texts(&mut self, name: &str) -> Result<Vec<String>> {
-        let strings =
-            self.attribute(name, AttributeKind::Strings)?.into_iter().flat_map(|a| &a.strings);
-        Ok(strings.map(|text| String::from_utf8_lossy(text).into_owned()).collect())
+        let texts =
+            self.attribute(name, AttributeKind::Strings)?.map_or(&[][..], |own| &own.strings);
+        strings::decoded(texts).map_err(|reason| self.error(format!("{name:?}: {reason}")))
+    }
+
+    /// The ids of a tensor attribute, if it holds strings.
+    pub fn string_tensor(&mut self, name: &str) -> Result<Option<Tensor>> {
+        let tensor = self.attribute(name, AttributeKind::Tensor)?.and_then(|a| a.t.as_ref());
+        let Some(tensor) = tensor.filter(|tensor| tensor.data_type == tensor::STRING) else {
+            return Ok(None);
+        };
+        let (shape, texts) = strings::of_tensor(tensor)
+            .map_err(|reason| self.error(format!("{name:?}: {reason}")))?;
+        self.ids(&shape, &texts).map(Some)
     }
 
     pub fn sparse_tensor(&mut self, name: &str) -> Result<Option<Tensor>> {

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use knok_run_ir::Limit;
 
+use super::item::Item;
 use super::node::{Items, Node};
-use super::translate::{Frame, Item};
+use super::translate::Frame;
 use super::{Result, order, proto, table};
 use crate::{ImportError, UnsupportedOperator};
 

@@ -1,8 +1,11 @@
 //! ONNX models.
 
 mod attributes;
+mod branches;
 pub mod files;
 mod function;
+mod item;
+mod list;
 mod node;
 mod ops;
 mod order;
@@ -11,6 +14,8 @@ mod ports;
 mod proto;
 mod sink;
 mod sizes;
+mod strings;
+mod survey;
 mod table;
 mod tensor;
 mod translate;
@@ -21,14 +26,18 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use knok_run_ir::mapped::Mapped;
-use knok_run_ir::{Bindings, Graph, Port, Tensor, TensorType};
+use knok_run_ir::{Bindings, Graph, Port, StringPorts, Tensor, TensorType};
 use prost::Message;
 
 use crate::ImportError;
 use function::{Functions, Opsets};
 pub use outline::outline;
+pub use survey::unsupported_features;
 pub use table::supported_operators;
 use tensor::Storage;
+
+/// Before it, every initializer had to be listed as an input, and none could be overridden.
+const FIRST_VERSION_WITH_DEFAULTS: i64 = 4;
 
 type Result<T, E = ImportError> = std::result::Result<T, E>;
 
@@ -40,6 +49,12 @@ pub struct OnnxModel {
     functions: Arc<Functions>,
     storage: Arc<Storage>,
     inputs: Vec<Port>,
+    /// The inputs that have an initializer.
+    overridable: Vec<Port>,
+    /// Only its vocabulary and its functions.
+    strings: StringPorts,
+    /// For each function of strings, the first output of its node.
+    function_outputs: Vec<String>,
     /// Decoded once, so that every graph made from this model shares their data and hashes.
     initializers: Vec<Tensor>,
 }
@@ -70,13 +85,68 @@ impl OnnxModel {
     /// `folder` is where external data is looked for.
     fn read(file: Mapped, folder: Option<&Path>) -> Result<Self> {
         let (model, graph) = decode(&file.bytes)?;
-        let opsets = function::opsets(&model.opset_import);
+        Self::new(model, graph, file, folder, Functions::check_operators)
+    }
+
+    fn new(
+        model: proto::Model,
+        graph: proto::Graph,
+        file: Mapped,
+        folder: Option<&Path>,
+        check: fn(&Functions, &proto::Graph, &Opsets) -> Result<()>,
+    ) -> Result<Self> {
+        let mut opsets = Opsets::from_iter(
+            table::IMPLIED_OPSETS.map(|(domain, version)| (domain.to_owned(), version)),
+        );
+        opsets.extend(function::opsets(&model.opset_import));
+        let vocabulary = strings::vocabulary(&graph, &model.functions);
         let functions = Arc::new(Functions::new(model.functions, &opsets));
-        functions.check_operators(&graph, &opsets)?;
+        check(&functions, &graph, &opsets)?;
         let storage = Arc::new(Storage::new(file, folder));
-        let initializers = translate::initializers(&graph, &storage)?;
+        let initializers = translate::initializers(&graph, &storage, &vocabulary)?;
         let inputs = ports::declared_inputs(&graph)?;
-        Ok(Self { graph, opsets, functions, storage, inputs, initializers })
+        let overridable = match model.ir_version {
+            FIRST_VERSION_WITH_DEFAULTS.. => ports::inputs_with_defaults(&graph, &initializers),
+            _ => Vec::new(),
+        };
+        let (function_outputs, of_strings) = ops::text::host_functions(&graph)?.into_iter().unzip();
+        let strings = StringPorts { vocabulary, functions: of_strings, ..StringPorts::default() };
+        Ok(Self {
+            graph,
+            opsets,
+            functions,
+            storage,
+            inputs,
+            overridable,
+            strings,
+            function_outputs,
+            initializers,
+        })
+    }
+
+    /// The inputs that have an initializer, which is folded.
+    pub fn overridable_inputs(&self) -> &[Port] {
+        &self.overridable
+    }
+
+    /// The model with these of its overridable inputs as ordinary ones.
+    pub fn with_inputs(&self, names: &[String]) -> Result<Self> {
+        let known = Vec::from_iter(self.overridable.iter().map(|port| &port.name));
+        if let Some(name) = names.iter().find(|name| !known.contains(name)) {
+            return Err(ImportError::Invalid(format!(
+                "the model has no input {name:?} with an initializer, only {known:?}"
+            )));
+        }
+        let mut model = self.clone();
+        for mut port in model.overridable.extract_if(.., |port| names.contains(&port.name)) {
+            port.structure.has_default = false;
+            model.inputs.push(port);
+        }
+        Ok(model)
+    }
+
+    pub(crate) fn strings(&self) -> &StringPorts {
+        &self.strings
     }
 
     /// The inputs that no initializer supplies.

@@ -4,11 +4,12 @@ use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{Dim, ElementType, Fault, GraphBuilder, GraphError, Source, TensorType, ValueId};
 
 use super::attributes::Attributes;
+use super::item::Item;
+use super::sink::Fork;
 use super::table::Operator;
-use super::translate::{Item, Translation};
-use super::{Result, function, proto, table};
+use super::translate::Translation;
+use super::{Result, function, proto, strings, table};
 use crate::ImportError;
-use crate::known::Fact;
 
 /// The node's outputs, in order.
 pub(super) type Outputs = Result<Vec<ValueId>>;
@@ -46,22 +47,33 @@ pub(super) fn translate<'m>(
         _ if name.is_empty() => Ok(Item::Absent),
         item => item.ok_or_else(|| b.error(format!("nothing defines its input {name:?}"))),
     };
-    let inputs = proto.input.iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
+    let mut inputs = proto.input.iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
+    for (name, item) in proto.input.iter().zip(&inputs).filter(|_| proto.op_type != "Identity") {
+        if let Item::AnyRank(parts, ranks) = item {
+            translation.fork = Some(Fork::HasRank(name, *parts, ranks.clone()));
+            return Err(b.error(format!("data decides the rank of {name:?}")).into());
+        }
+    }
     let attributes = Attributes::of(proto, &frame.attributes, &source)?;
     let called = translation.model.functions.called_by(proto);
+    let moves_strings = called.is_none() && strings::as_moved(&proto.op_type, &mut inputs);
     let inputs_read = vec![false; inputs.len()];
     let mut node = Node { b, translation, proto, opset, source, attributes, inputs, inputs_read };
     let outputs = match (called, table::find(domain, &proto.op_type, opset)) {
         (Some(called), _) => function::call(&mut node, called),
         (None, Some(Operator::OnItems(operator))) => operator(&mut node),
         (None, Some(Operator::OnTensors(operator))) => {
-            operator(&mut node).map(|values| values.into_iter().map(Item::Tensor).collect())
+            let item = if moves_strings { Item::Strings } else { Item::Tensor };
+            operator(&mut node).map(|values| values.into_iter().map(item).collect())
         }
         (None, None) => Err(node.error("the operator is not supported").unsupported()),
     };
     let outputs = outputs.map_err(|error| node.with_inputs(error))?;
     node.check_complete(outputs.len())?;
-    Ok(outputs.into_iter().map(|item| node.simplest(item)).collect())
+    outputs
+        .into_iter()
+        .map(|item| node.with_simple_sizes(item).map(|item| node.simplest(item)))
+        .collect()
 }
 
 impl Node<'_, '_> {
@@ -71,6 +83,28 @@ impl Node<'_, '_> {
 
     pub fn ensure(&self, holds: bool, rule: &str) -> Result<()> {
         if holds { Ok(()) } else { Err(self.error(rule)) }
+    }
+
+    /// Fails for something that is not supported, unless a survey only notes it.
+    pub fn refuse(&mut self, message: impl Into<String>) -> Result<()> {
+        let error = self.error(message).unsupported();
+        let Some(survey) = &mut self.translation.survey else { return Err(error) };
+        survey.refuse(error.to_string());
+        Ok(())
+    }
+
+    /// Runs another operator's function on `inputs`, with this node's attributes.
+    pub fn as_if<T>(
+        &mut self,
+        inputs: &[Option<ValueId>],
+        operator: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let items = inputs.iter().map(|input| input.map_or(Item::Absent, Item::Tensor)).collect();
+        let own = std::mem::replace(&mut self.inputs, items);
+        let read = std::mem::replace(&mut self.inputs_read, vec![false; inputs.len()]);
+        let result = operator(self);
+        (self.inputs, self.inputs_read) = (own, read);
+        result
     }
 
     pub fn item(&mut self, position: usize) -> Item {
@@ -97,8 +131,11 @@ impl Node<'_, '_> {
     pub fn input(&mut self, position: usize) -> Result<ValueId> {
         match self.item(position) {
             Item::Tensor(value) => Ok(value),
-            Item::Sequence(_) => Err(self.error(format!("input {position} must be a tensor"))),
+            Item::Strings(_) | Item::Joined(_) => Err(self
+                .error(format!("strings are not supported as input {position}"))
+                .unsupported()),
             Item::Absent => Err(self.error(format!("input {position} is missing"))),
+            _ => Err(self.error(format!("input {position} must be a tensor"))),
         }
     }
 
@@ -175,30 +212,15 @@ impl Node<'_, '_> {
         constant.map_or(item, |tensor| Item::Tensor(self.b.constant(tensor)))
     }
 
-    fn check_complete(&self, outputs: usize) -> Result<()> {
-        if let Some(name) = self.attributes.first_unread() {
-            return Err(self
-                .error(format!("the attribute {name:?} is not supported"))
-                .unsupported());
-        }
-        let unread = |&position: &usize| {
-            self.inputs[position] != Item::Absent && !self.inputs_read[position]
-        };
-        if let Some(position) = (0..self.inputs.len()).find(unread) {
-            let name = &self.proto.input[position];
-            return Err(self
-                .error(format!("input {position} ({name:?}) is not supported"))
-                .unsupported());
-        }
-        match (outputs..self.proto.output.len()).find(|&position| self.wants_output(position)) {
-            Some(position) => {
-                let name = &self.proto.output[position];
-                Err(self
-                    .error(format!("output {position} ({name:?}) is not supported"))
-                    .unsupported())
-            }
-            None => Ok(()),
-        }
+    fn check_complete(&mut self, outputs: usize) -> Result<()> {
+        let attributes = self.attributes.unread().map(|name| format!("the attribute {name:?}"));
+        let inputs = (0..self.inputs.len())
+            .filter(|&at| self.inputs[at] != Item::Absent && !self.inputs_read[at]);
+        let inputs = inputs.map(|at| format!("input {at} ({:?})", self.proto.input[at]));
+        let outputs = (outputs..self.proto.output.len()).filter(|&at| self.wants_output(at));
+        let outputs = outputs.map(|at| format!("output {at} ({:?})", self.proto.output[at]));
+        let all = Vec::from_iter(attributes.chain(inputs).chain(outputs));
+        all.iter().try_for_each(|part| self.refuse(format!("{part} is not supported")))
     }
 
     /// Adds the names and types of the inputs to an error about this node.
@@ -208,8 +230,10 @@ impl Node<'_, '_> {
             return error;
         }
         if *cause.fault() == Fault::SizeOverflow && self.has_symbols() {
-            return self
-                .unknown("its shape, by too complex a formula", Some(Fact::Sizes(Vec::new())));
+            let reason =
+                "input sizes that are not pinned decide its shape, by too complex a formula";
+            let cause = GraphError::new(&self.source, reason).with_fault(Fault::SizeOverflow);
+            return ImportError::Undecided { cause, inputs: Vec::new() };
         }
         let named = self.proto.input.iter().zip(&self.inputs);
         let inputs = named

@@ -2,21 +2,36 @@
 
 use std::collections::{HashMap, HashSet};
 
-use knok_run_ir::{Dim, GraphBuilder, OutputGroup, Port, Structure, TensorType};
+use knok_run_ir::{
+    Dim, GraphBuilder, OutputForm, OutputGroup, Port, STRING_ID, StringFunction, StringPorts,
+    Structure, Tensor, TensorType,
+};
 
-use super::translate::{Item, Translation};
-use super::{Given, Result, order, proto, tensor};
+use super::item::Item;
+use super::translate::Translation;
+use super::{Given, OnnxModel, Result, order, proto, tensor};
 use crate::ImportError;
 
 pub(super) fn declared_inputs(graph: &proto::Graph) -> Result<Vec<Port>> {
     let supplied: HashSet<&str> = graph.constant_names().collect();
     let inputs = graph.input.iter().filter(|input| !supplied.contains(input.name.as_str()));
-    let refusal =
-        |name: &str, reason| ImportError::Unsupported(format!("input {name:?}: {reason}"));
-    let ports = inputs.map(|input| port(input).map_err(|reason| refusal(&input.name, reason)));
-    let mut ports = ports.collect::<Result<Vec<_>>>()?;
+    let mut ports = inputs.map(port).collect::<Result<Vec<_>>>()?;
     free_switched_inputs(graph, &mut ports);
     Ok(ports)
+}
+
+/// One that declares no shape has that of its initializer.
+pub(super) fn inputs_with_defaults(graph: &proto::Graph, initializers: &[Tensor]) -> Vec<Port> {
+    let defaults: HashMap<&str, &Tensor> = graph.constant_names().zip(initializers).collect();
+    let with_default = |input: &proto::ValueInfo| {
+        let (default, mut port) = (defaults.get(input.name.as_str())?, port(input).ok()?);
+        if std::mem::take(&mut port.structure.any_rank) {
+            port.ty = default.ty();
+        }
+        port.structure.has_default = true;
+        Some(port)
+    };
+    graph.input.iter().filter_map(with_default).collect()
 }
 
 /// While a merged decoder's switch is off, its cache is a stand-in of any length. So an input that
@@ -44,14 +59,17 @@ fn free_switched_inputs(graph: &proto::Graph, ports: &mut [Port]) {
     }
 }
 
-fn port(input: &proto::ValueInfo) -> Result<Port, String> {
+pub(super) fn port(input: &proto::ValueInfo) -> Result<Port> {
+    let refusal =
+        |reason: &str| ImportError::Unsupported(format!("input {:?}: {reason}", input.name));
     let outer = input.ty.as_ref();
     let optional = outer.and_then(|ty| ty.optional.as_ref());
     let present = optional.map_or(outer, |optional| optional.element.as_deref());
     let sequence = present.and_then(|ty| ty.sequence.as_ref());
     let ty = sequence.map_or(present, |sequence| sequence.element.as_deref());
     let ty = ty.and_then(|ty| ty.tensor.as_ref());
-    let ty = ty.ok_or("only tensors, sequences of them and optionals are supported")?;
+    let ty =
+        ty.ok_or_else(|| refusal("only tensors, sequences of them and optionals are supported"))?;
     let sizes = ty.shape.iter().flat_map(|shape| &shape.dim).enumerate();
     let sizes = sizes.map(|(axis, size)| match size.value {
         Some(value @ 0..) => Dim::from(value),
@@ -60,13 +78,22 @@ fn port(input: &proto::ValueInfo) -> Result<Port, String> {
         }
         _ => Dim::symbol(&size.param),
     });
-    let element = tensor::element_type(ty.elem_type.into())?;
+    let is_strings = ty.elem_type == tensor::STRING;
+    let element = match is_strings {
+        true if sequence.is_some() || optional.is_some() => {
+            return Err(refusal("sequences and optionals of strings are not supported"));
+        }
+        true => STRING_ID,
+        false => tensor::element_type(ty.elem_type.into()).map_err(|reason| refusal(&reason))?,
+    };
     let mut port = Port::new(&input.name, TensorType::new(element, sizes));
     port.structure = Structure {
         sequence: sequence.is_some(),
         optional: optional.is_some(),
         any_rank: ty.shape.is_none(),
+        has_default: false,
     };
+    port.strings = is_strings;
     Ok(port)
 }
 
@@ -92,43 +119,66 @@ impl<'m> Translation<'m> {
                     port.name.clone()
                 };
                 let (position, value) = (b.graph().inputs().len(), b.input(&name, ty.clone())?);
-                self.known.add_input(value, ty, position, given.values.get(&position));
+                // Ids differ between calls, and so must never decide a graph.
+                if !port.is_strings() {
+                    self.known.add_input(value, ty, position, given.values.get(&position));
+                }
                 values.push(value);
             }
             let item = match values[..] {
                 _ if port.is_sequence() && types.is_some() => Item::Sequence(values),
+                [ids] if port.is_strings() => Item::Strings(ids),
                 [value] => Item::Tensor(value),
                 _ => Item::Absent,
             };
             scope.insert(port.name.as_str(), item);
         }
+        for position in 0..self.model.strings.functions.len() {
+            let [spans, items] =
+                StringFunction::tables(position).map(|port| b.input(&port.name, port.ty));
+            self.tables.push([spans?, items?]);
+        }
         Ok(scope)
     }
 }
 
-pub(super) fn add_outputs(
-    b: &mut GraphBuilder,
-    declared: &[proto::ValueInfo],
-    items: Vec<Item>,
-) -> Result<()> {
+pub(super) fn add_outputs(b: &mut GraphBuilder, model: &OnnxModel, items: Vec<Item>) -> Result<()> {
     if items.is_empty() {
         return Err(ImportError::Invalid("the model has no outputs".to_owned()));
     }
+    let with_strings = HashSet::<_>::from_iter(
+        model.inputs.iter().filter(|port| port.is_strings()).map(|port| &port.name),
+    );
+    let inputs =
+        b.graph().inputs().iter().enumerate().filter(|(_, port)| with_strings.contains(&port.name));
+    let mut strings = StringPorts {
+        inputs: inputs.map(|(position, _)| position).collect(),
+        ..model.strings.clone()
+    };
     let mut groups = Vec::new();
-    for (proto::ValueInfo { name, ty }, item) in declared.iter().zip(items) {
-        let sequence = matches!(item, Item::Sequence(_));
+    for (proto::ValueInfo { name, ty }, item) in model.graph.output.iter().zip(items) {
+        let (sequence, length) = (matches!(item, Item::Sequence(_)), item.tensors().len());
         for (place, &value) in item.tensors().iter().enumerate() {
-            b.output(&if sequence { format!("{name}[{place}]") } else { name.clone() }, value)?;
+            if matches!(item, Item::Strings(_) | Item::Joined(_)) {
+                strings.outputs.push(b.graph().outputs().len());
+            }
+            b.output(
+                &if sequence || length > 1 { format!("{name}[{place}]") } else { name.clone() },
+                value,
+            )?;
         }
         let optional = item == Item::Absent || ty.as_ref().is_some_and(|ty| ty.optional.is_some());
-        groups.push(OutputGroup {
-            name: name.clone(),
-            optional,
-            sequence,
-            length: item.tensors().len(),
-        });
+        let form = match item {
+            Item::List(_) => Some(OutputForm::Ragged),
+            Item::AnyRank(..) => Some(OutputForm::AnyRank),
+            Item::Joined(_) => Some(OutputForm::Joined),
+            Item::Maps(keys, _) => Some(OutputForm::Maps(keys)),
+            _ => None,
+        };
+        groups.push(OutputGroup { name: name.clone(), optional, sequence, length, form });
     }
-    if groups.iter().any(|group| group.optional || group.sequence) {
+    b.declare_strings(strings)?;
+    if groups.iter().any(|group| group.optional || group.sequence || group.form.is_some()) {
         b.group_outputs(groups)?;
     }
     Ok(())

@@ -7,6 +7,7 @@ use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{Dim, ElementType, GraphError, Op, Tensor, ValueId};
 
 use super::Result;
+use super::item::Item;
 use super::node::Node;
 use crate::ImportError;
 use crate::known::{Fact, MAX_TRACKED_ELEMENTS, moved};
@@ -140,6 +141,24 @@ impl Node<'_, '_> {
             Some(size) => Ok(size),
             None => Ok(self.b.measure(scalar)?),
         }
+    }
+
+    /// `item` with a symbol, which the running graph computes, in place of each long formula.
+    pub fn with_simple_sizes(&mut self, item: Item) -> Result<Item> {
+        let (Some(most), Item::Tensor(mut x)) = (self.translation.known.most_leaves, item.clone())
+        else {
+            return Ok(item);
+        };
+        for (axis, size) in
+            self.shape(x).into_iter().enumerate().filter(|(_, size)| size.leaves() > most)
+        {
+            if !self.translation.named.get(&size).is_some_and(|symbol| self.b.knows(symbol)) {
+                let symbol = self.b.size(&size).and_then(|value| self.b.measure(value))?;
+                self.translation.named.insert(size.clone(), symbol);
+            }
+            x = self.make(v(x).slice(axis, 0, &self.translation.named[&size]))?;
+        }
+        Ok(Item::Tensor(x))
     }
 
     /// A list that is the attribute `name` before opset `since`, and an input from then on.

@@ -44,11 +44,13 @@ const ELEMENT_TYPES: &[(i64, ElementType)] = {
     ]
 };
 
+pub(super) const STRING: i32 = 8;
+
 const EXTERNAL_LOCATION: i32 = 1;
 
 /// Whether the import of `tensor` fails for its type, which may be a valid one.
 pub(super) fn has_unsupported_type(tensor: &proto::Tensor) -> bool {
-    element_type(tensor.data_type.into()).is_err()
+    tensor.data_type != STRING && element_type(tensor.data_type.into()).is_err()
 }
 
 pub(super) fn element_type(code: i64) -> Result<ElementType, String> {
@@ -95,7 +97,7 @@ fn unpacked(bytes: &[u8], bits: usize, count: usize) -> Vec<u8> {
     (0..count).map(element).collect()
 }
 
-fn shape_of(dims: &[i64]) -> Result<(Vec<usize>, usize), String> {
+pub(super) fn shape_of(dims: &[i64]) -> Result<(Vec<usize>, usize), String> {
     let shape = dims.iter().map(|&size| usize::try_from(size)).collect::<Result<Vec<_>, _>>();
     let shape = shape.map_err(|_| format!("the shape {dims:?} is negative"))?;
     let count = Tensor::checked_len(&shape).map_err(|error| error.to_string())?;

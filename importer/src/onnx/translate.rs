@@ -1,39 +1,18 @@
 //! Walks a model's graph and subgraphs, and resolves the names of values.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use knok_run_ir::{Dim, Graph, GraphBuilder, Limit, Source, Tensor, ValueId};
+use knok_run_ir::{Dim, Fault, Graph, GraphBuilder, Limit, Source, Tensor, ValueId};
 
 use super::function::Opsets;
+use super::item::Item;
 use super::node::Items;
-use super::tensor::{Storage, has_unsupported_type};
-use super::{Given, OnnxModel, Result, node, order, ports, proto};
+use super::sink::Fork;
+use super::survey::Survey;
+use super::tensor::{STRING, Storage, has_unsupported_type};
+use super::{Given, OnnxModel, Result, node, order, ports, proto, strings};
 use crate::ImportError;
 use crate::known::Known;
-
-/// What a name stands for. An optional that holds something is that thing.
-#[derive(Clone, PartialEq)]
-pub(super) enum Item {
-    Tensor(ValueId),
-    /// Its length is known at import.
-    Sequence(Vec<ValueId>),
-    /// An omitted input, or an optional that holds nothing.
-    Absent,
-}
-
-impl Item {
-    pub fn tensors(&self) -> &[ValueId] {
-        match self {
-            Self::Tensor(value) => std::slice::from_ref(value),
-            Self::Sequence(values) => values,
-            Self::Absent => &[],
-        }
-    }
-
-    pub fn as_tensor(&self) -> Option<ValueId> {
-        if let Self::Tensor(value) = self { Some(*value) } else { None }
-    }
-}
 
 /// The state of one import, apart from the builder.
 pub(super) struct Translation<'m> {
@@ -44,12 +23,21 @@ pub(super) struct Translation<'m> {
     pub measures: bool,
     /// The size that an element of a value was measured as.
     pub measured: HashMap<(ValueId, usize), Dim>,
+    /// The symbol that stands for a long formula.
+    pub named: HashMap<Dim, Dim>,
     /// The round of each loop around this place.
     pub rounds: Vec<ValueId>,
     /// Which branch the next `If` takes, since it is already inside that branch.
     pub taken_branch: Option<bool>,
-    /// Set by an `If` that failed because its branches give different ranks.
-    pub branches_disagree: bool,
+    /// Set by a node that failed because data decides the rank of its result.
+    pub fork: Option<Fork<'m>>,
+    /// Whether each of these sizes is one at this place.
+    pub is_one: Vec<(Dim, bool)>,
+    /// The symbols that count selected elements.
+    pub counts: HashSet<String>,
+    /// Those of each function of strings.
+    pub tables: Vec<[ValueId; 2]>,
+    pub survey: Option<Survey<'m>>,
     pub nodes_translated: usize,
 }
 
@@ -65,35 +53,48 @@ pub(super) struct Frame<'m> {
     pub depth: usize,
 }
 
+/// If formulas overflow, those with more leaves become symbols. A product of four still fits a `Dim`.
+const SIMPLE_LEAVES: usize = 12;
+
 pub(super) fn model(model: &OnnxModel, given: &Given) -> Result<Graph> {
-    let mut b = GraphBuilder::new();
-    let frame = Frame {
-        opsets: &model.opsets,
-        attributes: HashMap::new(),
-        scopes: Vec::new(),
-        path: String::new(),
-        depth: 0,
+    let attempt = |most_leaves| {
+        let (mut b, mut translation) = (GraphBuilder::new(), Translation::new(model, given));
+        translation.known.most_leaves = most_leaves;
+        let results = main_graph(&mut translation, &mut b, given)?;
+        ports::add_outputs(&mut b, model, results)?;
+        Ok(b.finish()?)
     };
-    let mut translation = Translation {
-        model,
-        known: Known::default(),
-        frame,
-        measures: given.measures,
-        measured: HashMap::new(),
-        rounds: Vec::new(),
-        taken_branch: None,
-        branches_disagree: false,
-        nodes_translated: 0,
-    };
-    let scope = translation.add_inputs(&mut b, given)?;
-    let results = translation.graph(&mut b, &model.graph, &model.initializers, scope)?;
-    ports::add_outputs(&mut b, &model.graph.output, results)?;
-    Ok(b.finish()?)
+    // Formulas show which sizes are equal, so they stay while they fit.
+    attempt(None).or_else(|error| match &error {
+        ImportError::Undecided { cause, .. } | ImportError::Node(cause)
+            if *cause.fault() == Fault::SizeOverflow =>
+        {
+            attempt(Some(SIMPLE_LEAVES)).or(Err(error))
+        }
+        _ => Err(error),
+    })
+}
+
+pub(super) fn main_graph(
+    translation: &mut Translation,
+    b: &mut GraphBuilder,
+    given: &Given,
+) -> Items {
+    let (model, scope) = (translation.model, translation.add_inputs(b, given)?);
+    translation.graph(b, &model.graph, &model.initializers, scope)
 }
 
 /// In the order of [`proto::Graph::constant_names`].
-pub(super) fn initializers(graph: &proto::Graph, storage: &Storage) -> Result<Vec<Tensor>> {
-    let dense = graph.initializer.iter().map(|tensor| storage.tensor(tensor));
+pub(super) fn initializers(
+    graph: &proto::Graph,
+    storage: &Storage,
+    vocabulary: &[String],
+) -> Result<Vec<Tensor>> {
+    let dense = graph.initializer.iter().map(|tensor| match tensor.data_type {
+        STRING => strings::of_tensor(tensor)
+            .and_then(|(shape, texts)| strings::ids(vocabulary, &shape, &texts)),
+        _ => storage.tensor(tensor),
+    });
     let tensors = dense.chain(graph.sparse_initializer.iter().map(|sparse| storage.dense(sparse)));
     let invalid = |name: &str, why| ImportError::Invalid(format!("initializer {name:?}: {why}"));
     let is_unsupported = |at: usize| graph.initializer.get(at).is_some_and(has_unsupported_type);
@@ -106,6 +107,26 @@ pub(super) fn initializers(graph: &proto::Graph, storage: &Storage) -> Result<Ve
 }
 
 impl<'m> Translation<'m> {
+    pub fn new(model: &'m OnnxModel, given: &Given) -> Self {
+        let (attributes, scopes, path, depth) = Default::default();
+        Self {
+            model,
+            known: Known::default(),
+            frame: Frame { opsets: &model.opsets, attributes, scopes, path, depth },
+            measures: given.measures,
+            measured: HashMap::new(),
+            named: HashMap::new(),
+            rounds: Vec::new(),
+            taken_branch: None,
+            fork: None,
+            is_one: Vec::new(),
+            counts: HashSet::new(),
+            tables: Vec::new(),
+            survey: None,
+            nodes_translated: 0,
+        }
+    }
+
     pub fn lookup(&self, name: &str) -> Option<Item> {
         self.frame.scopes.iter().rev().find_map(|scope| scope.get(name).cloned())
     }
@@ -125,7 +146,7 @@ impl<'m> Translation<'m> {
                 .error(format!("its graph takes {taken} inputs, not {}", arguments.len()))
                 .into());
         }
-        let constants = initializers(graph, &self.model.storage)?;
+        let constants = initializers(graph, &self.model.storage, &self.model.strings.vocabulary)?;
         let source = b.source().clone();
         let results = self.graph(b, graph, &constants, names.zip(arguments).collect());
         b.set_source(source);
@@ -140,8 +161,11 @@ impl<'m> Translation<'m> {
         mut scope: HashMap<&'m str, Item>,
     ) -> Items {
         b.set_source(Source::default());
-        for (name, tensor) in graph.constant_names().zip(constants) {
-            scope.entry(name).or_insert_with(|| Item::Tensor(b.constant(tensor.clone())));
+        for (place, (name, tensor)) in graph.constant_names().zip(constants).enumerate() {
+            let is_strings =
+                graph.initializer.get(place).is_some_and(|own| own.data_type == STRING);
+            let item = if is_strings { Item::Strings } else { Item::Tensor };
+            scope.entry(name).or_insert_with(|| item(b.constant(tensor.clone())));
         }
         let outputs: Vec<&str> = graph.output.iter().map(|output| output.name.as_str()).collect();
         self.block(b, scope, &order::sorted(&graph.node)?, &outputs)
@@ -155,12 +179,14 @@ impl<'m> Translation<'m> {
         nodes: &[&'m proto::Node],
         outputs: &[&str],
     ) -> Items {
+        let known = self.is_one.len();
         self.frame.scopes.push(scope);
         let undefined = |name| ImportError::Invalid(format!("nothing defines the output {name:?}"));
         let results = self.nodes(b, nodes, outputs).and_then(|()| {
             outputs.iter().map(|name| self.lookup(name).ok_or_else(|| undefined(name))).collect()
         });
         self.frame.scopes.pop();
+        self.is_one.truncate(known);
         results
     }
 
@@ -186,9 +212,14 @@ impl<'m> Translation<'m> {
                 )));
             }
             let results = node::translate(self, b, node);
-            let done = match (results, std::mem::take(&mut self.branches_disagree)) {
-                (Err(error), true) => self.sink(b, nodes, outputs).ok_or(error)?,
+            let done = match (results, self.fork.take()) {
+                // Once the sizes are pinned, there may be nothing to decide.
+                (Err(error @ ImportError::Undecided { .. }), Some(fork)) => {
+                    self.sink(b, &fork, nodes, outputs).or(Err(error))?
+                }
+                (Err(_), Some(fork)) => self.sink(b, &fork, nodes, outputs)?,
                 (results, _) => {
+                    let results = self.surveyed(b, node, results);
                     self.define(node.output.iter().map(String::as_str), results?);
                     1
                 }

@@ -10,7 +10,7 @@ use super::node::{Node, Outputs};
 use super::ops::elementwise::{arithmetic, floats, floats2, function};
 use super::ops::{
     bits, complex, control, conv, custom, elementwise, fft, index, linear, loops, norm, random,
-    reduce, shape, solve, sort, special, window,
+    reduce, scan, shape, solve, sort, special, window,
 };
 use super::syntax::Operation;
 use super::{Program, Result};
@@ -165,6 +165,8 @@ const WHOLE: &[Row] = &[
     ("transpose", shape::transpose),
     ("triangular_solve", solve::triangular_solve),
     ("while", loops::repeat),
+    ("chlo.ragged_dot", linear::ragged_dot),
+    ("chlo.scan", scan::scan),
     ("chlo.top_k", sort::top_k),
     ("mhlo.copy", control::pass_on),
     ("mhlo.topk", custom::top_k),

@@ -190,14 +190,23 @@ impl GraphBuilder {
         Ok(self.node(op, operands, Vec::new())?[0])
     }
 
+    /// Says which of the inputs and outputs so far hold strings.
+    #[doc(hidden)]
+    pub fn declare_strings(&mut self, strings: crate::StringPorts) -> Result<()> {
+        self.graph.signature.set_string_ports(strings).map_err(|reason| self.error(reason))
+    }
+
     /// Says how the outputs so far make up sequences and optionals.
     pub fn group_outputs(&mut self, groups: Vec<OutputGroup>) -> Result<()> {
-        let total = groups.iter().fold(0_usize, |total, group| total.saturating_add(group.length));
-        let possible =
-            |g: &OutputGroup| g.sequence || g.length == 1 || (g.optional && g.length == 0);
-        if !groups.is_empty()
-            && (total != self.graph.outputs().len() || !groups.iter().all(possible))
-        {
+        let mut rest = self.graph.outputs();
+        let fits = |group: &OutputGroup| match (rest.split_off(..group.length), &group.form) {
+            (None, _) => false,
+            (Some(ports), Some(form)) => form.fits(ports),
+            (Some(ports), None) => {
+                group.sequence || ports.len() == 1 || (group.optional && ports.is_empty())
+            }
+        };
+        if !(groups.is_empty() || (groups.iter().all(fits) && rest.is_empty())) {
             return Err(self.error("the groups do not fit the outputs"));
         }
         self.graph.signature.groups = groups;

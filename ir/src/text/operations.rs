@@ -170,6 +170,7 @@ impl<'a> Attributes<'_, 'a> {
                 Op::QuantisedMatMul { bits: self.attribute("bits", Cursor::number)? }
             }
             "quantize" => Op::Quantize { rounds_last: self.text.eat("rounds_last") },
+            "forest" => Op::Forest { depth: self.attribute("depth", Cursor::number)? },
             "dequantize" => Op::Dequantize,
             "integer_gemm" if self.text.at("sizes") => {
                 Op::IntegerGemm { window: self.window_axes()? }

@@ -7,7 +7,10 @@ use super::operations::Attributes;
 use super::{VERSION, list};
 use crate::archive::Blob;
 use crate::schedule::{Algorithm, Processor, Schedule};
-use crate::{Graph, GraphBuilder, OutputGroup, Region, Result, Source, TensorType, ValueId};
+use crate::{
+    Graph, GraphBuilder, MapKeys, OutputForm, OutputGroup, Region, Result, Source, StringPorts,
+    TensorType, ValueId,
+};
 
 const ROUND: [&str; 2] = ["(", ")"];
 
@@ -28,9 +31,12 @@ pub fn parse(text: &str, weights: Weights) -> Result<Graph> {
             format!("this is version {version}, and this release reads version {VERSION}");
         return Err(parser.text.error_at(start, message));
     }
-    while !parser.text.at_end() && !parser.text.at("group") && !parser.text.at("schedule") {
+    while !parser.text.at_end()
+        && !["strings", "group", "schedule"].iter().any(|word| parser.text.at(word))
+    {
         parser.statement()?;
     }
+    parser.strings()?;
     parser.groups()?;
     while parser.text.at("schedule") {
         parser.schedule()?;
@@ -75,6 +81,16 @@ fn operand(text: &mut Cursor, values: &HashMap<&str, ValueId>) -> Result<ValueId
     text.word("a value that is already defined", |name| values.get(name).copied())
 }
 
+fn named_list<'a, T>(
+    text: &mut Cursor<'a>,
+    name: &str,
+    item: fn(&mut Cursor<'a>) -> Result<T>,
+) -> Result<Vec<T>> {
+    text.expect(name)?;
+    text.expect("=")?;
+    text.list(["[", "]"], item)
+}
+
 impl<'a> Parser<'a> {
     fn statement(&mut self) -> Result<()> {
         let start = self.text.position();
@@ -91,12 +107,47 @@ impl<'a> Parser<'a> {
         built.map_err(|error| self.text.error_at(start, error))
     }
 
+    fn strings(&mut self) -> Result<()> {
+        let (start, text) = (self.text.position(), &mut self.text);
+        if !text.eat("strings") {
+            return Ok(());
+        }
+        let mut strings = StringPorts {
+            inputs: named_list(text, "inputs", Cursor::number)?,
+            outputs: named_list(text, "outputs", Cursor::number)?,
+            vocabulary: named_list(text, "vocabulary", Cursor::string)?,
+            functions: Vec::new(),
+        };
+        while text.eat("function") {
+            strings.functions.push(crate::StringFunction {
+                rule: text.word("a rule for strings", crate::StringRule::from_word)?,
+                texts: named_list(text, "texts", Cursor::string)?,
+                number: text.number()?,
+                reads_vocabulary: text.eat("reads_vocabulary"),
+            });
+        }
+        self.b.set_source(Source::default());
+        self.b.declare_strings(strings).map_err(|error| self.text.error_at(start, error))
+    }
+
     fn groups(&mut self) -> Result<()> {
         let (start, mut groups) = (self.text.position(), Vec::new());
         while self.text.eat("group") {
             let name = self.text.string()?;
             let (optional, sequence) = (self.text.eat("optional"), self.text.eat("sequence"));
-            groups.push(OutputGroup { name, optional, sequence, length: self.text.number()? });
+            let text = &mut self.text;
+            let form = if text.at("keys") {
+                Some(OutputForm::Maps(MapKeys::Integers(named_list(text, "keys", Cursor::number)?)))
+            } else if text.at("names") {
+                Some(OutputForm::Maps(MapKeys::Strings(named_list(text, "names", Cursor::string)?)))
+            } else if text.eat("ragged") {
+                Some(OutputForm::Ragged)
+            } else if text.eat("joined") {
+                Some(OutputForm::Joined)
+            } else {
+                text.eat("any_rank").then_some(OutputForm::AnyRank)
+            };
+            groups.push(OutputGroup { name, optional, sequence, form, length: text.number()? });
         }
         self.b.set_source(Source::default());
         self.b.group_outputs(groups).map_err(|error| self.text.error_at(start, error))

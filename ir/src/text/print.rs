@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::{VERSION, list};
 use crate::schedule::{Processor, Schedule};
 use crate::{Dim, ElementType, Graph, Op, Region, Source, Tensor, ValueId, WindowAxis};
+use crate::{MapKeys, OutputForm, StringPorts};
 
 /// Larger constants are named by their hash, and stored apart from the text.
 const MAX_INLINE_ELEMENTS: usize = 16;
@@ -69,10 +70,32 @@ pub(crate) fn print(graph: &Graph) -> String {
     for (port, &value) in graph.outputs().iter().zip(&graph.body().results) {
         printer.line(0, format!("output {:?} {}", port.name, printer.uses(&[value])));
     }
+    if graph.signature().has_strings() {
+        let StringPorts { inputs, outputs, vocabulary, functions } =
+            graph.signature().string_ports();
+        let (inputs, outputs) = (list(inputs), list(outputs));
+        printer.line(
+            0,
+            format!("strings inputs={inputs} outputs={outputs} vocabulary={vocabulary:?}"),
+        );
+        for crate::StringFunction { rule, texts, number, reads_vocabulary } in functions {
+            let (rule, reach) =
+                (rule.word(), if reads_vocabulary { " reads_vocabulary" } else { "" });
+            printer.line(0, format!("function {rule} texts={texts:?} {number}{reach}"));
+        }
+    }
     for group in &graph.signature().groups {
         let word = |word, applies: bool| if applies { word } else { "" };
         let words = [word(" optional", group.optional), word(" sequence", group.sequence)].concat();
-        printer.line(0, format!("group {:?}{words} {}", group.name, group.length));
+        let form = match &group.form {
+            None => String::new(),
+            Some(OutputForm::Ragged) => " ragged".to_owned(),
+            Some(OutputForm::Joined) => " joined".to_owned(),
+            Some(OutputForm::AnyRank) => " any_rank".to_owned(),
+            Some(OutputForm::Maps(MapKeys::Integers(keys))) => format!(" keys={}", list(keys)),
+            Some(OutputForm::Maps(MapKeys::Strings(keys))) => format!(" names={keys:?}"),
+        };
+        printer.line(0, format!("group {:?}{words}{form} {}", group.name, group.length));
     }
     for node in graph.walk(graph.body()).iter().filter(|node| node.op.is_gemm()) {
         for &processor in Processor::ALL {
@@ -213,6 +236,7 @@ fn operation(op: &Op) -> (&'static str, String) {
         Op::Scatter(combiner) => {
             ("scatter", format!(" {}", combiner.map_or("replace", |op| op.word())))
         }
+        Op::Forest { depth } => ("forest", format!(" depth={depth}")),
         Op::Sort { descending, .. } => {
             ("sort", [" ascending", " descending"][usize::from(*descending)].to_owned())
         }

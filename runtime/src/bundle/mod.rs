@@ -24,6 +24,8 @@ use crate::{Backend, CpuTarget, IREE_VERSION, Manifest, Program, RuntimeError, w
 const PLAIN_VERSION: u32 = 1;
 /// A release that knows no side files would run the model without them, so it has to refuse these.
 const VERSION_WITH_SIDE_FILES: u32 = 2;
+/// An earlier release would give the ids of strings, or the parts of an output, as the result.
+const VERSION_WITH_CONVERSIONS: u32 = 3;
 
 /// The first part of the archive, as JSON.
 #[derive(Serialize, Deserialize)]
@@ -81,7 +83,11 @@ pub fn write(
     let manifests = programs.iter().map(|program| serde_json::to_value(program.manifest()));
     let constants = graph.map(text::named_constants).unwrap_or_default();
     let contents = Contents {
-        bundle: if side_files.is_empty() { PLAIN_VERSION } else { VERSION_WITH_SIDE_FILES },
+        bundle: match programs.iter().any(|program| program.signature.needs_conversion()) {
+            true => VERSION_WITH_CONVERSIONS,
+            false if side_files.is_empty() => PLAIN_VERSION,
+            false => VERSION_WITH_SIDE_FILES,
+        },
         graph: source.as_ref().map(Blob::digest),
         linalg: linalg.map(|source| source.with(source.text.digest())),
         programs: manifests.collect::<Result<_, _>>()?,
@@ -128,9 +134,9 @@ impl Bundle {
         let first = archive.first().map_err(unreadable)?;
         let json: serde_json::Value = serde_json::from_slice(first.bytes()).map_err(unreadable)?;
         let found = &json["bundle"];
-        if *found != PLAIN_VERSION && *found != VERSION_WITH_SIDE_FILES {
+        if !(PLAIN_VERSION..=VERSION_WITH_CONVERSIONS).any(|version| *found == version) {
             return Err(unreadable(format!(
-                "it has version {found}, and this release reads up to {VERSION_WITH_SIDE_FILES}"
+                "it has version {found}, and this release reads up to {VERSION_WITH_CONVERSIONS}"
             )));
         }
         let contents: Contents = serde_json::from_value(json).map_err(unreadable)?;

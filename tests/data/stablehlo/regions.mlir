@@ -200,3 +200,29 @@ func.func private @first(%x: tensor<?xi32>, %zero: tensor<i32>) -> tensor<i32> {
   stablehlo.return %first : tensor<i1>
 }) : (tensor<3xf32>) -> tensor<3xf32>
 // gives %y = [3.0, 2.0, 1.0] : 3xf32
+
+// case a scan backwards, whose body is one operation
+// given %x = [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]] : 2x3xf32
+// given %start = [10.0, 0.0] : 2xf32
+%y:2 = chlo.scan(%x) inits (%start) dimension=1  attributes {is_associative = true, is_reverse = true} {
+^bb0(%input: tensor<2xf32>, %carry: tensor<2xf32>):
+  %sum = stablehlo.add %input, %carry : tensor<2xf32>
+  stablehlo.return %sum, %sum : tensor<2xf32>, tensor<2xf32>
+} : (tensor<2x3xf32>, tensor<2xf32>) -> (tensor<2x3xf32>, tensor<2xf32>)
+// gives %y#0 = [[16.0, 15.0, 13.0], [15.0, 11.0, 6.0]] : 2x3xf32
+// gives %y#1 = [16.0, 15.0] : 2xf32
+
+// case a scan in a composite takes its own body, and not the decomposition
+// given %x = [1.0, 2.0, 4.0] : ?3xf32
+// given %start = 1.0 : f32
+%y:2 = stablehlo.composite "chlo.scan" %x, %start ({
+^bb0(%input: tensor<f32>, %carry: tensor<f32>):
+  %next = stablehlo.subtract %input, %carry : tensor<f32>
+  stablehlo.return %carry, %next : tensor<f32>, tensor<f32>
+}) {composite_attributes = {dimension = 0 : i64, is_reverse = true}, decomposition = @unscanned} : (tensor<?xf32>, tensor<f32>) -> (tensor<?xf32>, tensor<f32>)
+// gives %y#0 = [-1.0, 3.0, 1.0] : ?3xf32
+// gives %y#1 = 2.0 : f32
+// with
+func.func private @unscanned(%x: tensor<?xf32>, %start: tensor<f32>) -> (tensor<?xf32>, tensor<f32>) {
+  return %x, %start : tensor<?xf32>, tensor<f32>
+}

@@ -113,6 +113,17 @@ def multi_head_attention(d: Draw) -> Node:
     return d.sometimes_f16(microsoft("MultiHeadAttention", inputs, masking(d, heads), outputs))
 
 
+def attention_in_a_buffer(d: Draw) -> Node:
+    (batch, beams, heads, size), length, past = d.numbers(4, 1, 3), d.number(1, 2), d.number(0, 4)
+    operands = [d.floats(batch * beams, length, heads * size * 4) for _ in range(3)]
+    caches = [d.floats(batch * beams, heads, 7, size * 4) for _ in range(2)]
+    sources = d.maybe(d.integers([batch, beams, 7], 0, beams - 1, np.int32))
+    inputs = [*operands, None, None, None, *caches, np.array([past], np.int32), sources]
+    return microsoft(
+        "MultiHeadAttention", inputs, {"num_heads": heads, "unidirectional": d.flag()}, 3
+    )
+
+
 def group_query_attention(d: Draw) -> Node:
     shared, size, past = d.number(1, 2), 16 * d.number(1, 2), d.one(0, 0, 4, 7)
     heads, length = shared * d.number(1, 3), d.one(1, d.number(2, 5))
@@ -140,6 +151,30 @@ def group_query_attention(d: Draw) -> Node:
     attributes |= {"scale": d.maybe(0.2), "softcap": d.one(None, None, 0.0, 2.0)}
     attributes |= {"smooth_softmax": d.one(None, None, -1, 1), "causal": d.one(None, None, 1, 0)}
     return d.sometimes_f16(microsoft("GroupQueryAttention", inputs, attributes, 3))
+
+
+def attention_with_a_windowed_cache(d: Draw) -> Node:
+    window, length = d.number(1, 4), d.number(1, 6)
+    batch, capacity = 1 if length > 1 else d.number(1, 3), window + d.number(0, 3)
+    # These leave the cache full. ONNX Runtime does not say what its spare rows hold.
+    totals = capacity + (capacity - window + 1) * d.integers([batch], 6, 8, np.int32)
+    totals = d.one(totals, np.full(batch, length, np.int32)) if length == capacity else totals
+    inputs: list[Input] = [d.floats(batch, length, heads * 16) for heads in (4, 2, 2)]
+    inputs += [d.floats(batch, 2, capacity, 16) for _ in range(2)]
+    inputs += [totals - np.int32(1), np.array(totals.max()), d.weights(48, 8), d.weights(48, 8)]
+    attributes = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "local_window_size": window}
+    return microsoft("GroupQueryAttention", inputs, {**attributes, "sliding_window_cache": 1}, 3)
+
+
+def attention_of_padded_chunks(d: Draw) -> Node:
+    """ONNX Runtime does not say what padding gives, so every chunk is full."""
+    batch, length = d.number(1, 3), d.number(1, 4)
+    past = np.full(batch, d.number(0, 4), np.int32)
+    inputs: list[Input] = [d.floats(batch, length, heads * 16) for heads in (2, 1, 1)]
+    inputs += [d.floats(batch, 1, int(past[0]) + length, 16) for _ in range(2)]
+    inputs += [past + np.int32(length - 1), np.array(past[0] + length, np.int32), *[None] * 9]
+    inputs.append(np.full(batch, length, np.int32))
+    return microsoft("GroupQueryAttention", inputs, {"num_heads": 2, "kv_num_heads": 1}, 3)
 
 
 def rotary_embedding(d: Draw) -> Node:
@@ -217,5 +252,6 @@ def gather_block_quantized(d: Draw) -> Node:
 
 FAMILIES = [
     *[activation, fused_matmul, rotary_embedding, quantise, matmul_n_bits, gather_block_quantized],
+    *[attention_in_a_buffer, attention_with_a_windowed_cache, attention_of_padded_chunks],
     *[normalise, attention, multi_head_attention, group_query_attention] * 3,
 ]

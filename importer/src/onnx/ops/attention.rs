@@ -254,8 +254,13 @@ pub fn linear_attention(n: &mut Node) -> Outputs {
     // Each input becomes `[time, batch, count, size]`.
     let mut by_time = |position: usize, own: usize, count: usize| -> Result<ValueId> {
         let x = n.input(position)?;
-        let own =
-            if position == 5 && n.shape(x).last().is_some_and(|size| size.is(1)) { 1 } else { own };
+        // A gate's size tells whether it is for each key, for each head or for all.
+        let gate = n
+            .shape(x)
+            .pop()
+            .filter(|_| position > 3)
+            .map(|size| n.fixed("the size of its gates", &size));
+        let own = if gate.transpose()? == Some(1) { 1 } else { own };
         let x = split_heads(n, v(x).convert(F32), own)?;
         n.make(repeated(n, x, 1, &count.into()).move_axis(2, 0))
     };

@@ -5,14 +5,22 @@ use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{Minifloat, ValueId};
 
 use crate::onnx::Result;
-use crate::onnx::node::{Node, Outputs};
+use crate::onnx::item::Item;
+use crate::onnx::node::{Items, Node, Outputs};
+use crate::onnx::tensor::STRING;
 
 fn target(n: &mut Node) -> Result<ElementType> {
     n.element_type("to").and_then(|element| n.required("to", element))
 }
 
-pub fn cast(n: &mut Node) -> Outputs {
-    target(n).and_then(|element| convert(n, element))
+pub fn cast(n: &mut Node) -> Items {
+    if let (strings @ (Item::Strings(_) | Item::Joined(_)), true) =
+        (n.item(0), n.int("to")? == Some(STRING.into()))
+    {
+        n.ignore("saturate");
+        return Ok(vec![strings]);
+    }
+    Ok(target(n).and_then(|element| convert(n, element))?.into_iter().map(Item::Tensor).collect())
 }
 
 pub fn cast_like(n: &mut Node) -> Outputs {

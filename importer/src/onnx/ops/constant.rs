@@ -5,9 +5,21 @@ use knok_run_ir::expr::{Expr, iota, v};
 use knok_run_ir::{Dim, Tensor, ValueId};
 
 use crate::onnx::Result;
-use crate::onnx::node::{Node, Outputs};
+use crate::onnx::item::Item;
+use crate::onnx::node::{Items, Node, Outputs};
 
-pub fn constant(n: &mut Node) -> Outputs {
+pub fn constant(n: &mut Node) -> Items {
+    let (one, several) = (n.optional_text("value_string")?, n.texts("value_strings")?);
+    let ids = match (n.string_tensor("value")?, one) {
+        (Some(ids), _) => ids,
+        (_, Some(text)) => n.id(&text)?,
+        _ if !several.is_empty() => n.ids(&[several.len()], &several)?,
+        _ => return Ok(vec![Item::Tensor(numbers(n)?)]),
+    };
+    Ok(vec![Item::Strings(n.b.constant(ids))])
+}
+
+fn numbers(n: &mut Node) -> Result<ValueId> {
     let tensor = if let Some(tensor) = n.tensor("value")? {
         tensor
     } else if let Some(value) = n.float("value_float")? {
@@ -21,9 +33,9 @@ pub fn constant(n: &mut Node) -> Outputs {
     } else if let Some(tensor) = n.sparse_tensor("sparse_value")? {
         tensor
     } else {
-        return Err(n.error("only numbers are supported, not strings"));
+        return Err(n.error("it has no value"));
     };
-    Ok(vec![n.b.constant(tensor)])
+    Ok(n.b.constant(tensor))
 }
 
 pub fn constant_of_shape(n: &mut Node) -> Outputs {

@@ -1,11 +1,14 @@
 //! Control flow.
 
-use knok_run_ir::ValueId;
 use knok_run_ir::expr::{Expr, stack, v};
+use knok_run_ir::{Dim, ElementType, TensorType, ValueId};
 
 use super::iterate::{self, Round};
+use crate::onnx::branches::Leeway;
+use crate::onnx::item::Item;
+use crate::onnx::list::{List, Member};
 use crate::onnx::node::{Items, Node, Outputs};
-use crate::onnx::translate::Item;
+use crate::onnx::sink::Fork;
 use crate::onnx::{Result, proto};
 
 /// A loop this short is unrolled if that spares it sizes that change at run time.
@@ -24,10 +27,14 @@ pub fn branch(n: &mut Node) -> Items {
     }
     // For a switch among the inputs, compiling each setting keeps the sizes constant.
     let is_switch = n.awaits_settings(&fact);
-    let outputs = n.translation.branches(n.b, condition, !is_switch, &|translation, b, taken| {
-        translation.subgraph(b, graphs[usize::from(taken)], Vec::new())
-    });
-    n.translation.branches_disagree = !is_switch && matches!(outputs, Ok(None));
+    let outputs = n.translation.branches(
+        n.b,
+        condition,
+        if is_switch { Leeway::Nothing } else { Leeway::Sizes },
+        &|translation, b, taken| translation.subgraph(b, graphs[usize::from(taken)], Vec::new()),
+    );
+    n.translation.fork =
+        (!is_switch && matches!(outputs, Ok(None))).then_some(Fork::Branch(condition));
     match outputs {
         Ok(Some(outputs)) => Ok(outputs),
         // Branches that cannot stand side by side may still work once it is known which one runs.
@@ -65,6 +72,14 @@ struct Loop<'m> {
     body: &'m proto::Graph,
 }
 
+/// A sequence that a loop carries as a list.
+#[derive(Clone)]
+struct Growth {
+    member: Member,
+    /// After the loop, if every round runs and adds equally many tensors.
+    length: Option<Dim>,
+}
+
 pub fn repeat(n: &mut Node) -> Items {
     let [limit, start] =
         [0, 1].map(|i| n.optional_input(i).map(|x| n.make(v(x).scalar())).transpose());
@@ -77,7 +92,7 @@ pub fn repeat(n: &mut Node) -> Items {
     let measures = n.b.nodes_since(made).iter().any(|node| !node.binds.is_empty());
     let limit = this.limit.and_then(|limit| n.fact(limit)?.exact());
     let is_short = limit.is_some_and(|limit| limit.to_integers()[0] <= GLADLY_UNROLLED_ROUNDS);
-    if rolled.is_ok() && !(measures && is_short) {
+    if rolled.is_ok() && !(measures && is_short && only_tensors(n, &this.state).is_ok()) {
         return rolled;
     }
     n.b.roll_back(before);
@@ -86,8 +101,8 @@ pub fn repeat(n: &mut Node) -> Items {
             n.b.roll_back(before);
             this.rolled(n)
         }
-        // For tensors, unrolling is only a second try, whose failure says little.
-        (Err(crate::ImportError::Node(_)), first) if only_tensors(n, &this.state).is_ok() => first,
+        // Unrolling is only a second try, whose failure says little.
+        (Err(crate::ImportError::Node(_)), first) => first,
         (unrolled, _) => unrolled,
     }
 }
@@ -107,19 +122,94 @@ impl<'m> Loop<'m> {
         Ok((n.make(v(proceed).scalar())?, results, rows))
     }
 
-    fn rolled(&self, n: &mut Node<'_, 'm>) -> Items {
-        let state = only_tensors(n, &self.state)?;
-        let end = iterate::iterate(n, self.limit, self.start, &state, &|n, number, state| {
-            let (proceed, state, rows) =
-                self.round(n, number, state.iter().copied().map(Item::Tensor).collect())?;
-            Ok(Round { state: only_tensors(n, &state)?, rows, proceed: Some(proceed) })
-        })?;
-        Ok(end.state.into_iter().chain(end.rows).map(Item::Tensor).collect())
+    /// For each item of the state, how it is carried if it is a sequence whose length a round changes.
+    fn growths(&self, n: &mut Node<'_, 'm>) -> Result<Vec<Option<Growth>>> {
+        if !self.state.iter().any(Item::is_sequence) {
+            return Ok(vec![None; self.state.len()]);
+        }
+        let is_true =
+            |n: &mut Node, flag| n.fact(flag).and_then(|fact| fact.sizes()) == Some(vec![1.into()]);
+        let start = n.b.checkpoint();
+        let number = n.b.open_region(&[TensorType::scalar(ElementType::I64)])?[0];
+        let round = self
+            .round(n, number, self.state.clone())
+            .map(|(proceed, next, _)| (is_true(n, proceed), next));
+        n.b.roll_back(start);
+        let (proceeds, next) = round?;
+        let is_counted = proceeds && self.start.is_none_or(|flag| is_true(n, flag));
+        let rounds =
+            self.limit.filter(|_| is_counted).and_then(|limit| n.fact(limit)?.sizes()?.pop());
+        // A body that asks for the length could append to some lengths only.
+        let appends_blindly = !self
+            .body
+            .node
+            .iter()
+            .any(|node| node.subgraphs().next().is_some() || node.op_type == "SequenceLength");
+        let growth = |(first, next): (&Item, &Item)| {
+            let is_fixed =
+                first.is_like(next) && !matches!(first, Item::List(_)) && appends_blindly;
+            let length = match (first, next, &rounds) {
+                (Item::Sequence(old), Item::Sequence(new), Some(rounds)) if appends_blindly => {
+                    Some(rounds.maximum(0) * (Dim::from(new.len()) - old.len()) + old.len())
+                }
+                _ => None,
+            };
+            Some(Growth { member: Member::of(n.b, [first, next]).filter(|_| !is_fixed)?, length })
+        };
+        Ok(self.state.iter().zip(&next).map(growth).collect())
     }
 
-    /// Sequences change their length, and so need each round spelled out.
+    fn rolled(&self, n: &mut Node<'_, 'm>) -> Items {
+        let (mut growths, start) = (self.growths(n)?, n.b.checkpoint());
+        let mut results = self.rolled_with(n, &growths);
+        if results.is_err() && growths.iter().any(Option::is_some) {
+            // Later rounds may add tensors of other sizes than the first does.
+            n.b.roll_back(start);
+            growths.iter_mut().flatten().for_each(|growth| growth.member.sizes.fill(None));
+            results = self.rolled_with(n, &growths);
+        }
+        let mut results = results?;
+        for (item, growth) in results.iter_mut().zip(growths) {
+            if let (Item::List(list), Some(length)) = (item, growth.and_then(|own| own.length)) {
+                list.set_length(n.b, length)?;
+            }
+        }
+        Ok(results)
+    }
+
+    fn rolled_with(&self, n: &mut Node<'_, 'm>, growths: &[Option<Growth>]) -> Items {
+        let carried = |n: &mut Node, state: Vec<Item>| -> Items {
+            let carried = |(item, growth): (Item, &Option<Growth>)| match growth {
+                Some(growth) => List::new(n.b, &item, &growth.member).map(Item::List),
+                None => Ok(item),
+            };
+            state.into_iter().zip(growths).map(carried).collect()
+        };
+        let first = carried(n, self.state.clone())?;
+        let end = iterate::iterate(
+            n,
+            self.limit,
+            self.start,
+            &Item::flatten(&first),
+            &|n, number, state| {
+                let (proceed, state, rows) = self.round(n, number, Item::regroup(&first, state))?;
+                let state = carried(n, state)?;
+                n.ensure(
+                    first.iter().zip(&state).all(|(old, new)| old.is_like(new)),
+                    "a round changes the kind of its state",
+                )?;
+                Ok(Round { state: Item::flatten(&state), rows, proceed: Some(proceed) })
+            },
+        )?;
+        Ok(Item::regroup(&first, &end.state)
+            .into_iter()
+            .chain(end.rows.into_iter().map(Item::Tensor))
+            .collect())
+    }
+
+    /// A state that changes its rank or its kind needs each round spelled out.
     fn unrolled(&self, n: &mut Node<'_, 'm>) -> Items {
-        const WHAT: &str = "the rounds of a loop whose state is a sequence or changes its rank";
+        const WHAT: &str = "the rounds of a loop whose state changes its rank or kind";
         let limit = self.limit.map_or(Ok(i64::MAX), |limit| n.exact_int(WHAT, limit))?;
         let (mut proceed, mut state, mut rounds) = (self.start, self.state.clone(), Vec::new());
         while (rounds.len() as i64) < limit

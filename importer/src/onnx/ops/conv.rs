@@ -97,6 +97,37 @@ pub fn col2im(n: &mut Node) -> Outputs {
     )
 }
 
+/// ONNX Runtime's form, which may have its channels last.
+pub fn causal_conv_in_any_layout(n: &mut Node) -> Outputs {
+    for name in [
+        "state_update_capacity",
+        "state_window",
+        "state_length",
+        "input_channel_offset",
+        "input_channels",
+    ] {
+        n.require_unset(name)?;
+    }
+    if n.positive("ndim", Some(1))? != 1
+        || n.int("state_channels_last")?.is_some_and(|layout| layout != -1)
+    {
+        n.refuse("only one spatial axis, with a state in the input's layout, is supported")?;
+    }
+    if !n.flag("channels_last", false)? {
+        return causal_conv(n);
+    }
+    let (mut inputs, shape) =
+        ([0, 1, 2, 3].map(|position| n.optional_input(position)), n.input(0).map(|x| n.shape(x))?);
+    for x in inputs.iter_mut().step_by(3).flatten() {
+        let (batch, length, channels) = n.image(*x)?;
+        *x = n.make(v(*x).reshape([batch, length, element_count(&channels)]).t())?;
+    }
+    let restored = |x: ValueId, n: &mut Node| {
+        n.make(v(x).t().reshape([&shape[0], &n.shape(x)[2]].into_iter().chain(&shape[2..])))
+    };
+    n.as_if(&inputs, causal_conv)?.into_iter().map(|x| restored(x, n)).collect()
+}
+
 pub fn causal_conv(n: &mut Node) -> Outputs {
     let (x, weights, bias, dilation) =
         (n.input(0)?, n.input(1)?, n.optional_input(2), n.positive("dilation", Some(1))?);

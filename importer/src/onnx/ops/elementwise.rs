@@ -3,11 +3,12 @@
 use knok_run_ir::expr::{Expr, v};
 use knok_run_ir::{BinaryOp, Comparison, ElementType, Op, UnaryOp, ValueId};
 
+use super::broadcast;
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
 fn apply(n: &mut Node, op: Op, arity: usize) -> Outputs {
-    let operands = (0..arity).map(|position| n.input(position)).collect::<Result<Vec<_>>>()?;
+    let operands = broadcast::operands(n, arity)?;
     Ok(vec![n.b.elementwise(op, &operands)?])
 }
 
@@ -28,7 +29,7 @@ pub fn select(n: &mut Node) -> Outputs {
 }
 
 pub fn variadic(n: &mut Node, op: BinaryOp) -> Outputs {
-    let inputs = n.inputs()?;
+    let inputs = broadcast::operands(n, n.proto.input.len().max(1))?;
     let combine = |a, &b| n.b.elementwise(Op::Binary(op), &[a, b]);
     Ok(vec![inputs[1..].iter().try_fold(inputs[0], combine)?])
 }
@@ -78,7 +79,7 @@ pub fn bit_shift(n: &mut Node) -> Outputs {
 }
 
 pub fn modulo(n: &mut Node) -> Outputs {
-    let (a, b) = (n.input(0)?, n.input(1)?);
+    let (a, b) = broadcast::operands(n, 2).map(|pair| (pair[0], pair[1]))?;
     let truncated = n.flag("fmod", false)?;
     n.give(if truncated { v(a) % b } else { floored_remainder(a, b) })
 }
@@ -94,7 +95,7 @@ pub fn floored_remainder(a: impl Into<Expr>, b: ValueId) -> Expr {
 
 /// The exponent may have another type than the base, whose type the result has.
 pub fn pow(n: &mut Node) -> Outputs {
-    let (base, exponent) = (n.input(0)?, n.input(1)?);
+    let (base, exponent) = broadcast::operands(n, 2).map(|pair| (pair[0], pair[1]))?;
     let (element, other) = (n.ty(base).element, n.ty(exponent).element);
     let common = match (element.is_float(), other.is_float()) {
         _ if element == other => element,

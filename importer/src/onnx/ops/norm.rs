@@ -9,16 +9,26 @@ use crate::onnx::node::{Node, Outputs};
 
 type AlongAxis = fn(&mut Node, ValueId, usize) -> Result<ValueId>;
 
-/// Before opset 13, a softmax or the like treats all axes from `axis` on as one.
 pub fn along_axis(n: &mut Node, function: AlongAxis) -> Outputs {
-    let x = n.input(0)?;
-    if n.opset >= 13 {
-        return Ok(vec![n.axis_of(x, -1).and_then(|axis| function(n, x, axis))?]);
+    let (x, axis) = (n.input(0)?, n.axis(if n.opset >= 13 { -1 } else { 1 })?);
+    Ok(vec![by_opset(n, x, n.opset, axis, function)?])
+}
+
+/// Before opset 13, a softmax or the like treats all axes from `axis` on as one.
+pub fn by_opset(
+    n: &mut Node,
+    x: ValueId,
+    opset: i64,
+    axis: isize,
+    function: AlongAxis,
+) -> Result<ValueId> {
+    let axis = n.b.axis(x, axis)?;
+    if opset >= 13 {
+        return function(n, x, axis);
     }
-    let axis = n.axis_of(x, 1)?;
     let rows = n.make(merged_from(n, x, axis))?;
     let result = function(n, rows, axis)?;
-    n.give(v(result).reshape(n.shape(x)))
+    n.make(v(result).reshape(n.shape(x)))
 }
 
 fn merged_from(n: &Node, x: ValueId, axis: usize) -> Expr {

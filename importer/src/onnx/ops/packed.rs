@@ -95,7 +95,7 @@ fn fields(bytes: ValueId, bits: usize) -> impl Iterator<Item = Expr> {
 }
 
 /// [`fields`] along a new last axis.
-fn unpacked(bytes: ValueId, bits: usize) -> Expr {
+pub fn unpacked(bytes: ValueId, bits: usize) -> Expr {
     stack(fields(bytes, bits), -1)
 }
 
@@ -120,16 +120,61 @@ pub fn matmul_n_bits(n: &mut Node) -> Outputs {
     let (codes_in_a_row, rows) = (Dim::from(blocks) * block, element_count(&shape));
     let operands = [
         v(x).convert(F32).reshape([rows, depth.into()]).padded(1, 0, &codes_in_a_row - depth, 0),
-        v(packed).reshape([columns.into(), (codes_in_a_row * bits).floor_div(8)]),
+        v(packed).reshape([columns.into(), (&codes_in_a_row * bits).floor_div(8)]),
         v(scales).convert(F32).reshape([columns, blocks]),
         zeros.convert(F32),
     ];
     let operands = operands.into_iter().map(|operand| n.make(operand)).collect::<Outputs>()?;
     n.ensure((block * bits).is_multiple_of(8), "a block must fill whole bytes")?;
     shape.push(columns.into());
-    let product = v(n.b.op(Op::QuantisedMatMul { bits }, &operands)?).reshape(shape);
+    let product = match n.optional_input(4) {
+        // Each row of the weights names its own block.
+        Some(blocks) => {
+            let [scales, zeros] =
+                [2, 3].map(|at| v(operands[at]).gather(v(blocks).flat().slice(0, 0, depth), 1));
+            let codes = unpacked(operands[1], bits)
+                .reshape([&columns.into(), &codes_in_a_row])
+                .slice(1, 0, depth);
+            v(operands[0]).slice(1, 0, depth).matmul(((codes.convert(F32) - zeros) * scales).t())
+        }
+        None => v(n.b.op(Op::QuantisedMatMul { bits }, &operands)?),
+    };
+    let product = product.reshape(shape);
     let bias = n.optional_input(5).map(|bias| v(bias).convert(F32));
     n.give_like_input([product.plus(bias)])
+}
+
+/// The levels of bitsandbytes' FP4, without sign, and of its NF4.
+const FP4_LEVELS: [f32; 8] =
+    [0.0, 0.0625 / 12.0, 8.0 / 12.0, 1.0, 4.0 / 12.0, 0.5, 2.0 / 12.0, 0.25];
+#[rustfmt::skip]
+const NF4_LEVELS: [f32; 16] = [
+    -1.0, -0.696_192_8, -0.525_073_05, -0.394_917_5, -0.284_441_38, -0.184_773_43, -0.091_050_036, 0.0,
+    0.079_580_3, 0.160_930_2, 0.246_112_3, 0.337_915_24, 0.440_709_83, 0.562_617, 0.722_956_84, 1.0,
+];
+
+pub fn matmul_bnb4(n: &mut Node) -> Outputs {
+    n.ignore("training_mode");
+    let (x, packed, scales) = (n.wide_input(0)?, n.input(1)?, n.wide_input(2)?);
+    let (depth, columns, block) =
+        (n.positive("K", None)?, n.positive("N", None)?, n.positive("block_size", None)?);
+    let levels = match n.flag("quant_type", false)? {
+        true => NF4_LEVELS.to_vec(),
+        false => [FP4_LEVELS, FP4_LEVELS.map(|level| -level)].concat(),
+    };
+    // The high half of a byte comes first, and the blocks run across the rows.
+    let count = Dim::from(depth) * columns;
+    let codes = unpacked(packed, 4).reversed(-1).flat().slice(0, 0, &count);
+    let factors = v(scales)
+        .flat()
+        .insert_axis(1)
+        .broadcast([n.ty(scales).count(), block.into()])
+        .flat()
+        .slice(0, 0, &count);
+    let weights =
+        (v(Tensor::new([16], levels)?).gather(codes, 0) * factors).reshape([columns, depth]);
+    let weights = if n.flag("transB", true)? { weights.t() } else { weights };
+    n.give_like_input([v(x).matmul(weights)])
 }
 
 /// Only the rows that are picked become floats.

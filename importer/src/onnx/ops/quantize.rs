@@ -75,14 +75,38 @@ pub fn dequantize(n: &mut Node) -> Outputs {
     n.give(values.convert(to))
 }
 
+/// Integer codes, with what they stand for.
+#[derive(Clone, Copy)]
+pub struct Quantised {
+    pub codes: ValueId,
+    pub scale: ValueId,
+    pub zero: Option<ValueId>,
+}
+
+impl Quantised {
+    /// Bytes that span the range of `x` and zero.
+    pub fn by_range(n: &mut Node, x: ValueId) -> Result<Self> {
+        let extreme = |reduction| v(x).flat().reduce(reduction, [0], false);
+        let low = n.make(extreme(Reduction::Min).minimum(0))?;
+        let range = extreme(Reduction::Max).maximum(0) - low;
+        let scale = n.make(range.with(|range| v(range).equal(0).select(1, v(range) / 255)))?;
+        let zero = n.make((-v(low) / scale).round().convert(U8))?;
+        Ok(Self { codes: n.make(v(x).quantize(scale, zero))?, scale, zero: Some(zero) })
+    }
+
+    /// The matmul in `f32`, by way of integer accumulators.
+    pub fn times(self, n: &mut Node, other: Self) -> Result<Expr> {
+        let sums = n
+            .as_if(&[Some(self.codes), Some(other.codes), self.zero, other.zero], matmul_integer)?
+            [0];
+        let [left, right] = [self, other].map(|own| by_column(n, own.scale).convert(F32));
+        Ok(v(sums).convert(F32) * (left * right))
+    }
+}
+
 pub fn dynamic_quantize(n: &mut Node) -> Outputs {
-    let x = n.input(0)?;
-    let extreme = |reduction| v(x).flat().reduce(reduction, [0], false);
-    let low = n.make(extreme(Reduction::Min).minimum(0))?;
-    let range = extreme(Reduction::Max).maximum(0) - low;
-    let scale = n.make(range.with(|range| v(range).equal(0).select(1, v(range) / 255)))?;
-    let zero = n.make((-v(low) / scale).round().convert(U8))?;
-    Ok(vec![n.make(v(x).quantize(scale, zero))?, scale, zero])
+    let Quantised { codes, scale, zero } = n.input(0).and_then(|x| Quantised::by_range(n, x))?;
+    Ok([codes, scale].into_iter().chain(zero).collect())
 }
 
 /// A parameter for the rows of a matrix.

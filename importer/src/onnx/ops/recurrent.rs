@@ -4,9 +4,10 @@ use knok_run_ir::ElementType::I64;
 use knok_run_ir::expr::{Expr, iota, stack, v, zeros};
 use knok_run_ir::{Dim, ValueId};
 
-use super::activation::{ramp, sloped, softplus, softsign};
+use super::activation::Activation;
 use super::gather::checked_count;
 use super::iterate::{Round, scan};
+use super::quantize::Quantised;
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
 
@@ -30,37 +31,6 @@ impl Cell {
 
 const PARAMETERS: [&str; 2] = ["activation_alpha", "activation_beta"];
 
-type Function = fn(ValueId, f64, f64) -> Expr;
-
-/// Name, defaults of the alpha and beta that it takes, and function. The defaults are ONNX Runtime's,
-/// and a parameter has none where ONNX Runtime's would make the function a constant.
-#[rustfmt::skip]
-const ACTIVATIONS: &[(&str, &[Option<f32>], Function)] = &[
-    ("relu", &[], |x, _, _| v(x).maximum(0)),
-    ("tanh", &[], |x, _, _| v(x).tanh()),
-    ("sigmoid", &[], |x, _, _| v(x).sigmoid()),
-    ("softsign", &[], |x, _, _| softsign(x)),
-    ("softplus", &[], |x, _, _| softplus(x)),
-    ("leakyrelu", &[Some(0.01)], |x, alpha, _| sloped(x, alpha)),
-    ("thresholdedrelu", &[Some(0.0)], |x, alpha, _| v(x).greater(alpha).select(x, 0)),
-    ("elu", &[Some(1.0)], |x, alpha, _| v(x).less(0).select(v(x).expm1() * alpha, x)),
-    ("affine", &[None, Some(0.0)], |x, alpha, beta| v(x) * alpha + beta),
-    ("scaledtanh", &[None, None], |x, alpha, beta| (v(x) * beta).tanh() * alpha),
-    ("hardsigmoid", &[Some(0.2), Some(0.5)], ramp),
-];
-
-#[derive(Clone, Copy)]
-struct Activation {
-    function: Function,
-    parameters: [f64; 2],
-}
-
-impl Activation {
-    fn of(self, x: Expr) -> Expr {
-        x.with(move |x| (self.function)(x, self.parameters[0], self.parameters[1]))
-    }
-}
-
 fn activations(n: &mut Node, defaults: &[&str], directions: usize) -> Result<Vec<Activation>> {
     let mut names = n.texts("activations")?;
     if names.is_empty() {
@@ -70,25 +40,54 @@ fn activations(n: &mut Node, defaults: &[&str], directions: usize) -> Result<Vec
     let [alphas, betas] = PARAMETERS.map(|name| n.floats(name));
     let mut given = [alphas?, betas?].map(|values| values.unwrap_or_default().into_iter());
     let activation = |name: &String| {
-        let row = ACTIVATIONS.iter().find(|row| row.0.eq_ignore_ascii_case(name));
-        let (_, defaults, function) =
-            row.ok_or_else(|| n.error(format!("there is no activation {name:?}")))?;
-        let mut parameters = [0.0; 2];
-        for (i, &default) in defaults.iter().enumerate() {
-            let missing = || n.error(format!("{name:?} needs a value in {:?}", PARAMETERS[i]));
-            parameters[i] = given[i].next().or(default).ok_or_else(missing)?.into();
-        }
-        Ok(Activation { function: *function, parameters })
+        // ONNX Runtime's default here differs from that of the operator.
+        let threshold = name.eq_ignore_ascii_case("ThresholdedRelu").then_some(0.0);
+        Activation::named(n, name, |place| given[place].next().or(threshold))
     };
     names.iter().map(activation).collect()
+}
+
+/// The weights of one direction, as `[inputs, gates * hidden]`.
+#[derive(Clone, Copy)]
+enum Weights {
+    Float(ValueId),
+    /// What they multiply is quantised by its range.
+    Quantised(Quantised),
+}
+
+impl Weights {
+    /// Those at input 1 or 2.
+    fn read(n: &mut Node, position: usize, direction: usize, is_quantised: bool) -> Result<Self> {
+        let mut own = |position: usize| {
+            n.wide_input(position).and_then(|all| n.make(v(all).pick(0, direction)))
+        };
+        if !is_quantised {
+            let weights = own(position)?;
+            return n.make(v(weights).transpose([1, 0])).map(Self::Float);
+        }
+        let (codes, scale, zero) = (own(position)?, own(6 + 2 * position)?, own(7 + 2 * position)?);
+        Ok(Self::Quantised(Quantised { codes, scale, zero: Some(zero) }))
+    }
+
+    fn applied_to(self, n: &mut Node, x: ValueId) -> Result<Expr> {
+        match self {
+            Self::Float(weights) => Ok(v(x).matmul(weights)),
+            Self::Quantised(weights) => Quantised::by_range(n, x)?.times(n, weights),
+        }
+    }
+
+    fn values(self) -> ValueId {
+        match self {
+            Self::Float(values) | Self::Quantised(Quantised { codes: values, .. }) => values,
+        }
+    }
 }
 
 /// One direction of a layer.
 struct Layer<'a> {
     cell: Cell,
     size: Dim,
-    /// As `[hidden, gates * hidden]`.
-    recurrence: ValueId,
+    recurrence: Weights,
     recurrence_bias: ValueId,
     peepholes: Option<ValueId>,
     activations: &'a [Activation],
@@ -115,10 +114,12 @@ pub fn recurrent(n: &mut Node, cell: Cell) -> Outputs {
         Cell::Lstm => n.flag("input_forget", false)?,
     };
     let batch_axis = if n.flag("layout", false)? { 0 } else { 1 };
-    let (x, weights, recurrence) = (n.wide_input(0)?, n.wide_input(1)?, n.wide_input(2)?);
+    let (x, recurrence) = (n.wide_input(0)?, n.input(2)?);
+    // `DynamicQuantizeLSTM` has integer weights, which are transposed.
+    let is_quantised = n.element(recurrence).is_integer();
+    let size = n.dims::<3>(recurrence)?[if is_quantised { 1 } else { 2 }].clone();
     let x = n.make(v(x).move_axis(batch_axis, 1))?;
-    let ([steps, batch, _], [_, _, size], element) =
-        (n.dims(x)?, n.dims(recurrence)?, n.element(x));
+    let ([steps, batch, _], element) = (n.dims(x)?, n.element(x));
     let (width, states) = (&size * gates, if cell == Cell::Lstm { 5..7 } else { 5..6 });
     let lengths = n.optional_input(4);
     let lengths =
@@ -146,7 +147,7 @@ pub fn recurrent(n: &mut Node, cell: Cell) -> Outputs {
         let layer = Layer {
             cell,
             size: size.clone(),
-            recurrence: n.make(v(recurrence).pick(0, direction).transpose([1, 0]))?,
+            recurrence: Weights::read(n, 2, direction, is_quantised)?,
             recurrence_bias: n.make(v(biases).pick(0, 1))?,
             peepholes: peepholes.flatten().map(|peepholes| n.make(peepholes)).transpose()?,
             activations: &activations[direction * defaults.len()..],
@@ -155,7 +156,7 @@ pub fn recurrent(n: &mut Node, cell: Cell) -> Outputs {
         };
         let directed = |x: Expr| if reverse { x.reversed(0) } else { x };
         let inputs =
-            v(x).matmul(v(weights).pick(0, direction).transpose([1, 0])) + v(biases).pick(0, 0);
+            Weights::read(n, 1, direction, is_quantised)?.applied_to(n, x)? + v(biases).pick(0, 0);
         let scanned = [inputs]
             .into_iter()
             .chain(running.map(v))
@@ -196,7 +197,7 @@ impl Layer<'_> {
     }
 
     fn recurrent_part(&self, hidden: Expr, first: usize, count: usize) -> Expr {
-        hidden.matmul(self.gates(self.recurrence, first, count))
+        hidden.matmul(self.gates(self.recurrence.values(), first, count))
             + self.gates(self.recurrence_bias, first, count)
     }
 
@@ -226,7 +227,8 @@ impl Layer<'_> {
                 )
             }
             Cell::Lstm => {
-                let sums = n.make(self.recurrent_part(v(hidden), 0, 4) + input)?;
+                let own = self.recurrence.applied_to(n, hidden)? + self.recurrence_bias;
+                let sums = n.make(own + input)?;
                 let gate = |place: usize, memory: ValueId| {
                     let peeked =
                         self.peepholes.map(|peepholes| self.gates(peepholes, place, 1) * memory);

@@ -40,6 +40,7 @@ pub fn top_k(n: &mut Node) -> Outputs {
 pub fn true_positions(n: &mut Node, flags: impl Into<Expr>) -> Result<ValueId> {
     let flags = n.make(v(flags).convert(Bool).flat())?;
     let (size, count) = (n.ty(flags).count(), n.measure(v(flags).convert(I64).sum([0]))?);
+    n.translation.counts.extend(count.as_symbol().map(str::to_owned));
     // False elements all land in one more slot at the end.
     let slots = v(flags).select(v(flags).convert(I64).cumulate(BinaryOp::Add, 0) - 1, &count);
     n.make(zeros(I64, [&count + 1]).scatter(None, slots, iota(size)).slice(0, 0, count))
@@ -77,7 +78,12 @@ pub fn compress(n: &mut Node) -> Outputs {
 }
 
 pub fn unique(n: &mut Node) -> Outputs {
-    let (x, axis) = along_optional_axis(n)?;
+    let ((x, axis), is_sorted) = (along_optional_axis(n)?, n.flag("sorted", true)?);
+    distinct(n, x, axis, is_sorted)
+}
+
+/// The four outputs of `Unique`.
+pub fn distinct(n: &mut Node, x: ValueId, axis: usize, is_sorted: bool) -> Outputs {
     let mut shape = n.shape(x);
     let size = shape.remove(axis);
     let rows = n.make(v(x).move_axis(axis, 0).reshape([size.clone(), element_count(&shape)]))?;
@@ -99,7 +105,7 @@ pub fn unique(n: &mut Node) -> Outputs {
     let mut inverse = n.make(zeros(I64, [&size]).scatter(None, order, groups))?;
     let starts = true_positions(n, starts)?;
     let (count, mut firsts) = (n.ty(starts).count(), n.make(v(order).gather(starts, 0))?);
-    if !n.flag("sorted", true)? {
+    if !is_sorted {
         let by_appearance = n.make(v(firsts).order(false, &count))?;
         firsts = n.make(v(firsts).gather(by_appearance, 0))?;
         inverse = n.make(v(by_appearance).order(false, &count).gather(inverse, 0))?;

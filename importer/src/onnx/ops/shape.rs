@@ -6,6 +6,7 @@ use knok_run_ir::{Dim, ElementType, element_count};
 use super::constant::diagonals;
 use crate::known::Fact;
 use crate::onnx::node::{Node, Outputs};
+use crate::onnx::sink::Fork;
 use crate::onnx::sizes::Entry;
 
 pub fn shape(n: &mut Node) -> Outputs {
@@ -64,15 +65,31 @@ pub fn flatten(n: &mut Node) -> Outputs {
     Ok(vec![n.b.reshape(x, [element_count(&shape[..axis]), element_count(&shape[axis..])])?])
 }
 
+/// Where only a call tells, this asks for the node to be translated for both answers.
+fn is_one(n: &mut Node, size: &Dim) -> crate::onnx::Result<bool> {
+    if size.as_constant().is_some() || Dim::from(2).always_at_most(size) {
+        return Ok(size.is(1));
+    }
+    if let Some((_, answer)) = n.translation.is_one.iter().find(|(own, _)| own == size) {
+        return Ok(*answer);
+    }
+    let pinnable = n.b.graph().signature().symbols();
+    let is_from_data = size.symbols().iter().any(|name| !pinnable.contains(&name.as_str()));
+    if is_from_data || n.translation.measures {
+        n.translation.fork = Some(Fork::IsOne(size.clone()));
+    }
+    Err(n.unknown("which axes it removes", (!is_from_data).then(|| Fact::Sizes(Vec::new()))))
+}
+
 pub fn squeeze(n: &mut Node) -> Outputs {
     let x = n.input(0)?;
     let shape = n.shape(x);
     let axes = match n.moved_ints("axes", 13, 1)?.filter(|axes| !axes.is_empty()) {
         Some(axes) => axes.iter().map(|&axis| n.b.axis(x, axis)).collect::<Result<Vec<_>, _>>()?,
-        None if n.ty(x).static_shape().is_none() => {
-            return Err(n.unknown("which axes it removes", Some(Fact::Sizes(shape))));
+        None => {
+            let ones = shape.iter().map(|size| is_one(n, size)).collect::<Result<Vec<_>, _>>()?;
+            (0..shape.len()).filter(|&axis| ones[axis]).collect()
         }
-        None => (0..shape.len()).filter(|&axis| shape[axis].is(1)).collect(),
     };
     for &axis in &axes {
         n.b.assume(&shape[axis], &1.into(), true)?;
@@ -121,6 +138,7 @@ pub fn expand(n: &mut Node) -> Outputs {
             },
         );
     }
+    let x = super::broadcast::stretched(n, vec![x], &mut wanted)?[0];
     let shape = n.b.common_shape(&n.shape(x), &wanted)?;
     for (size, wanted) in shape.iter().rev().zip(wanted.iter().rev()).filter(|(_, w)| !w.is(1)) {
         n.b.assume(wanted, size, true)?;

@@ -6,6 +6,8 @@ use prost::Message;
 /// `ModelProto`.
 #[derive(Clone, PartialEq, Message)]
 pub struct Model {
+    #[prost(int64, tag = "1")]
+    pub ir_version: i64,
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
@@ -187,6 +189,8 @@ pub struct Tensor {
     pub double_data: Vec<f64>,
     #[prost(uint64, repeated, tag = "11")]
     pub uint64_data: Vec<u64>,
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub string_data: Vec<Bytes>,
     #[prost(message, repeated, tag = "13")]
     pub external_data: Vec<Entry>,
     #[prost(int32, tag = "14")]
@@ -224,6 +228,21 @@ pub struct Collection {
     pub tensors: Vec<Tensor>,
     #[prost(message, repeated, tag = "5")]
     pub sequences: Vec<Collection>,
+    #[prost(message, repeated, tag = "6")]
+    pub maps: Vec<Map>,
+}
+
+/// `MapProto`.
+#[derive(Clone, PartialEq, Message)]
+pub struct Map {
+    #[prost(int32, tag = "2")]
+    pub key_type: i32,
+    #[prost(int64, repeated, packed = "false", tag = "3")]
+    pub keys: Vec<i64>,
+    #[prost(bytes = "bytes", repeated, tag = "4")]
+    pub string_keys: Vec<Bytes>,
+    #[prost(message, required, tag = "5")]
+    pub values: Collection,
 }
 
 /// `AttributeProto.AttributeType`.

@@ -67,7 +67,7 @@ pub fn composite(n: &mut Node) -> Outputs {
         ("chlo.top_k", Some(count), _) => {
             n.inputs().and_then(|[x]| extremes(n, x, count.into(), true))
         }
-        ("chlo.erf" | "chlo.erfc", _, Some(rule)) => (rule.translate)(n),
+        ("chlo.erf" | "chlo.erfc" | "chlo.scan", _, Some(rule)) => (rule.translate)(n),
         _ => n.t.block(n.function(decomposition)?, n.operands.clone()),
     }
 }

@@ -1,15 +1,15 @@
 //! The custom calls that exporters add for what StableHLO lacks.
 
 use knok_run_ir::ElementType::I32;
-use knok_run_ir::expr::v;
+use knok_run_ir::expr::{v, zeros};
 use knok_run_ir::{Comparison, Dim, Op, Reduction};
 
 use super::control::pass_on;
 use super::reduce::Reducer;
 use super::solve::{self, Triangle};
 use super::window::{Movement, reduce_windows};
-use super::{random, sort};
-use crate::stablehlo::item::Item;
+use super::{householder, jacobi, random, sort};
+use crate::stablehlo::item::{Array, Item};
 use crate::stablehlo::node::{Node, Outputs, give};
 use crate::stablehlo::syntax::{Attribute, Block};
 use crate::stablehlo::{Result, table};
@@ -19,15 +19,30 @@ type Translate = fn(&mut Node) -> Outputs;
 /// A `?` stands for LAPACK's letter for the element type.
 pub const TARGETS: &[(&str, Translate)] = &[
     ("ApproxTopK", approximate_top_k),
+    ("Eigh", xla_eigenpairs),
     ("LayoutConstraint", pass_on),
+    ("ProductOfElementaryHouseholderReflectors", householder::orthogonal_factor),
+    ("Qr", householder::qr),
     ("SPMDFullToShardShape", pass_on),
     ("SPMDShardToFullShape", pass_on),
     ("Sharding", pass_on),
     ("TopK", top_k),
     ("annotate_device_placement", pass_on),
+    ("cusolver_geqrf_ffi", householder::qr),
+    ("cusolver_gesvd_ffi", cuda_singular),
+    ("cusolver_gesvdj_ffi", cuda_singular),
+    ("cusolver_orgqr_ffi", householder::orthogonal_factor),
+    ("cusolver_syevd_ffi", |n| setting(n, "lower").and_then(|lower| eigenpairs(n, lower != 0))),
+    ("lapack_?geqrf_ffi", householder::qr),
+    ("lapack_?gesdd_ffi", lapack_singular),
+    ("lapack_?gesvd_ffi", lapack_singular),
     ("lapack_?getrf_ffi", lu),
+    ("lapack_?heevd_ffi", lapack_eigenpairs),
+    ("lapack_?orgqr_ffi", householder::orthogonal_factor),
     ("lapack_?potrf_ffi", cholesky),
+    ("lapack_?syevd_ffi", lapack_eigenpairs),
     ("lapack_?trsm_ffi", triangular_solve),
+    ("lapack_?ungqr_ffi", householder::orthogonal_factor),
     ("shape_assertion", shape_assertion),
     ("stablehlo.dynamic_approx_top_k", approximate_top_k),
     ("stablehlo.dynamic_reduce_window", dynamic_reduce_window),
@@ -195,14 +210,70 @@ fn triangular_solve(n: &mut Node) -> Outputs {
     })?])
 }
 
-/// The factors, the pivots counted from one, and a status that JAX reads only for faults of the call.
+/// For each matrix, the status that JAX reads only for faults of the call.
+fn success(n: &mut Node, a: Array) -> Result<Array> {
+    let mut batch = n.shape(a);
+    batch.truncate(batch.len().saturating_sub(2));
+    n.make(v(0).convert(I32).broadcast(batch)).map(Array::from)
+}
+
+/// The factors, and the pivots counted from one.
 fn lu(n: &mut Node) -> Outputs {
     let [a] = n.inputs()?;
     let (factors, pivots) = solve::lu(n, a)?;
-    let batch = n.shape(pivots).split_last().map_or(Vec::new(), |(_, batch)| batch.to_vec());
-    give([
-        factors,
-        n.make((v(pivots) + 1).convert(I32))?.into(),
-        n.make(v(0).convert(I32).broadcast(batch))?.into(),
-    ])
+    give([factors, n.make((v(pivots) + 1).convert(I32))?.into(), success(n, a)?])
+}
+
+fn eigenpairs(n: &mut Node, is_lower: bool) -> Outputs {
+    let [a] = n.inputs()?;
+    let [vectors, values] = jacobi::eigenpairs(n, a, is_lower)?;
+    give([vectors, values, success(n, a)?])
+}
+
+fn lapack_eigenpairs(n: &mut Node) -> Outputs {
+    has_letter(n, "uplo", b'L').and_then(|is_lower| eigenpairs(n, is_lower))
+}
+
+/// Its settings are a list in a string, of which the first says whether to read the lower triangle.
+fn xla_eigenpairs(n: &mut Node) -> Outputs {
+    let ([a], settings) = (n.inputs()?, n.text("backend_config", None)?);
+    give(jacobi::eigenpairs(n, a, settings.starts_with('1'))?)
+}
+
+/// The results are scratch space, the values, `U`, `V^H` and a status. Without `has_vectors`, two are not read.
+fn singular(
+    n: &mut Node,
+    has_vectors: bool,
+    is_full: bool,
+    arrange: fn(&mut Node, [Array; 2]) -> Result<[Array; 2]>,
+) -> Outputs {
+    let [a] = n.inputs()?;
+    let [values, left, right] = jacobi::singular(n, a, is_full)?;
+    let mut vectors = arrange(n, [left, right])?;
+    for (place, unread) in vectors.iter_mut().enumerate().filter(|_| !has_vectors) {
+        let (shape, element) = (&n.result_type(place + 2)?.shape, n.element(*unread));
+        *unread =
+            n.each(*unread, |_| zeros(element, shape.iter().map(|size| size.unwrap_or(1))))?;
+    }
+    give([a, values, vectors[0], vectors[1], success(n, a)?])
+}
+
+fn lapack_singular(n: &mut Node) -> Outputs {
+    let (has_vectors, is_full) = (!has_letter(n, "mode", b'N')?, has_letter(n, "mode", b'A')?);
+    singular(n, has_vectors, is_full, |_, vectors| Ok(vectors))
+}
+
+/// cuSOLVER's Jacobi routine gives `V` itself. The other may have been given the transpose.
+fn cuda_singular(n: &mut Node) -> Outputs {
+    let (has_vectors, is_full) =
+        (setting(n, "compute_uv")? != 0, setting(n, "full_matrices")? != 0);
+    if n.op.text("call_target_name") == Some("cusolver_gesvdj_ffi") {
+        return singular(n, has_vectors, is_full, |n, [left, right]| {
+            Ok([left, jacobi::adjoint(n, right)?])
+        });
+    }
+    match setting(n, "transposed").unwrap_or(0) {
+        0 => singular(n, has_vectors, is_full, |_, vectors| Ok(vectors)),
+        _ => singular(n, has_vectors, is_full, |_, [left, right]| Ok([right, left])),
+    }
 }

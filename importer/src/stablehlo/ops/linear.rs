@@ -1,14 +1,14 @@
 //! Dot products.
 
-use knok_run_ir::ElementType::{self, Bool, I32};
-use knok_run_ir::expr::{Expr, v};
-use knok_run_ir::{Op, ValueId, element_count};
+use knok_run_ir::ElementType::{self, Bool, I32, I64};
+use knok_run_ir::expr::{Expr, iota, v};
+use knok_run_ir::{BinaryOp, Dim, Op, ValueId, element_count};
 
 use super::complex::Complex;
 use super::{computed_type, convert};
 use crate::stablehlo::Result;
 use crate::stablehlo::item::Array;
-use crate::stablehlo::node::{Node, Outputs, are_axes, give, other_axes, picked};
+use crate::stablehlo::node::{Node, Outputs, are_axes, give, other_axes, picked, sorting_order};
 
 /// One operand of a product, and the role of each of its axes.
 struct Factor {
@@ -126,6 +126,57 @@ pub fn dot_general(n: &mut Node) -> Outputs {
     };
     let axes = [axes("batching")?, axes("contracting")?];
     product(n, axes)
+}
+
+/// One product over all groups, with zeros where a position is not in the group, as XLA computes it on a CPU.
+pub fn ragged_dot(n: &mut Node) -> Outputs {
+    let [x, y, sizes] = n.inputs()?;
+    let (shape, rank) = (n.shape(x), n.shape(y).len());
+    let [batch, summed, ragged] = ["batching", "contracting", "ragged"]
+        .map(|role| n.axes(&format!("lhs_{role}_dimensions"), shape.len()));
+    let [other_batch, other_summed, group] = ["batching", "contracting", "group"]
+        .map(|role| n.axes(&format!("rhs_{role}_dimensions"), rank));
+    let (batch, other_batch, group) = (batch?, other_batch?, group?);
+    let (summed, other_summed) = (summed?, other_summed?);
+    let &[ragged] = &ragged?[..] else { return Err(n.error("it needs one ragged dimension")) };
+    let ([x, y], result) = factors(n, x, y)?;
+    let (mut a, b) = (
+        Factor::new(n, x, batch, summed)?,
+        Factor::new(n, y, other_batch, [other_summed, group.clone()].concat())?,
+    );
+    if a.batch.contains(&ragged) {
+        return contract(n, &a, &b).and_then(|sums| give([convert(n, sums, result)?]));
+    }
+    // The sizes may differ along the batch, and along the axes of the ragged one's kind that come before it.
+    let peers = if a.summed.contains(&ragged) { &a.summed } else { &a.free };
+    let mut leading = Vec::from_iter(
+        a.batch.iter().chain(peers.iter().take_while(|&&axis| axis != ragged)).copied(),
+    );
+    leading.truncate(n.shape(sizes).len().saturating_sub(1));
+    let groups = n.shape(sizes).pop().unwrap_or_default();
+    let spread = (0..shape.len())
+        .map(|axis| if leading.contains(&axis) { shape[axis].clone() } else { Dim::from(1) });
+    let order = sorting_order(&leading).into_iter().chain([leading.len()]);
+    let sizes =
+        n.make(v(sizes.real).convert(I64).transpose(order).reshape(spread.chain([groups])))?;
+    let (ends, places) = (n.make(v(sizes).cumulate(BinaryOp::Add, -1))?, || {
+        iota(&shape[ragged]).along(ragged, shape.len() + 1)
+    });
+    let is_inside = n.make(places().less(ends) & places().greater_or_equal(v(ends) - sizes))?;
+    a.x = n.each(x, |part| v(is_inside).select(v(part).insert_axis(-1), 0))?;
+    // The groups are summed over if each has its own matrix, and otherwise lead the result.
+    if group.is_empty() {
+        a.free.insert(0, shape.len())
+    } else {
+        a.summed.push(shape.len())
+    }
+    let sums = contract(n, &a, &b)?;
+    let sums =
+        n.each(
+            sums,
+            |part| if group.is_empty() { v(part).move_axis(a.batch.len(), 0) } else { v(part) },
+        )?;
+    give([convert(n, sums, result)?])
 }
 
 pub fn dot(n: &mut Node) -> Outputs {

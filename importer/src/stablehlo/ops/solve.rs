@@ -22,12 +22,12 @@ pub struct Triangle {
 }
 
 /// The rows and the columns of a batch of matrices.
-fn sides(n: &Node, a: Array) -> Result<[Dim; 2]> {
+pub fn sides(n: &Node, a: Array) -> Result<[Dim; 2]> {
     n.shape(a).last_chunk().cloned().ok_or_else(|| n.error("its operands must be matrices"))
 }
 
 /// The matrices in a type to compute with, and their order.
-fn square(n: &mut Node, a: Array) -> Result<(Array, Dim)> {
+pub fn square(n: &mut Node, a: Array) -> Result<(Array, Dim)> {
     let [rows, _] = sides(n, a)?;
     let mut shape = n.shape(a);
     shape.pop();
@@ -36,26 +36,31 @@ fn square(n: &mut Node, a: Array) -> Result<(Array, Dim)> {
     Ok((n.fitted(a, &shape).and_then(|a| n.widened(a))?, rows))
 }
 
-fn transposed(n: &mut Node, a: Array) -> Result<Array> {
+pub fn transposed(n: &mut Node, a: Array) -> Result<Array> {
     n.each(a, |part| v(part).move_axis(-1, -2))
 }
 
 /// One row (axis -2) or column (-1), which keeps its axis.
-fn line(n: &mut Node, a: Array, axis: isize, place: ValueId) -> Result<Array> {
+pub fn line(n: &mut Node, a: Array, axis: isize, place: ValueId) -> Result<Array> {
     let size = sides(n, a)?[(axis + 2) as usize].clone();
     n.each(a, |part| v(part).gather(clamped(v(place).reshape([1]), &size), axis))
 }
 
-fn row_numbers(rows: &Dim) -> Expr {
+pub fn row_numbers(rows: &Dim) -> Expr {
     iota(rows).insert_axis(-1)
 }
 
-fn either(n: &mut Node, condition: Expr, then: Array, otherwise: Array) -> Result<Array> {
+pub fn either(n: &mut Node, condition: Expr, then: Array, otherwise: Array) -> Result<Array> {
     Ok(n.choose(condition, &[then], &[otherwise])?[0])
 }
 
 /// `a - column * row` where `applies`. The rest of `a` stays, whatever the product is there.
-fn eliminated(n: &mut Node, a: Array, [column, row]: [Array; 2], applies: Expr) -> Result<Array> {
+pub fn eliminated(
+    n: &mut Node,
+    a: Array,
+    [column, row]: [Array; 2],
+    applies: Expr,
+) -> Result<Array> {
     let rest = binary(n, Mul, column, row).and_then(|product| binary(n, Sub, a, product))?;
     either(n, applies, rest, a)
 }

@@ -108,7 +108,7 @@ impl Parser<'_> {
 
     fn of_dialect(&mut self) -> Result<Attribute> {
         Ok(match self.text.name_after("#")? {
-            "stablehlo.gather" | "stablehlo.scatter" | "stablehlo.dot" => {
+            "stablehlo.gather" | "stablehlo.scatter" | "stablehlo.dot" | "chlo.ragged_dot" => {
                 Attribute::Dictionary(self.list(["<", ">"], Self::entry)?.into())
             }
             "stablehlo.conv" if self.text.at_all(&["<", "raw"]) => {

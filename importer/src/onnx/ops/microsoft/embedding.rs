@@ -1,11 +1,12 @@
-//! `EmbedLayerNormalization` and `RotaryEmbedding`.
+//! `EmbedLayerNormalization` and the rotary embeddings.
 
-use knok_run_ir::ElementType::I32;
-use knok_run_ir::ValueId;
+use knok_run_ir::ElementType::{I32, I64};
 use knok_run_ir::expr::{iota, v, zeros};
+use knok_run_ir::{Dim, ValueId};
 
 use crate::onnx::node::{Node, Outputs};
 use crate::onnx::ops::attention::rotate_input;
+use crate::onnx::ops::gather::checked;
 
 pub fn embed_layer_normalization(n: &mut Node) -> Outputs {
     n.ignore("mask_index_type");
@@ -54,4 +55,39 @@ pub fn rotary_embedding(n: &mut Node) -> Outputs {
         .gather(positions, 0)
     };
     rotate_input(n, heads, tables.map(angles))
+}
+
+/// Each frequency takes its position from one of three streams: time, height or width.
+pub fn multimodal_rotary_embedding(n: &mut Node) -> Outputs {
+    n.require_unset("is_packed_batching")?;
+    let (x, positions, tables) = (n.input(0)?, n.input(1)?, [n.input(2)?, n.input(3)?]);
+    let (scale, is_interleaved) = (n.float_or("scale", 1.0)?, n.flag("mrope_layout", false)?);
+    let Some(&[time, height, width]) = n.counts("mrope_section")?.as_deref() else {
+        return Err(n.error("its mrope_section needs three entries"));
+    };
+    let [_, half] = n.dims(tables[0])?;
+    let stream = match is_interleaved {
+        true => (iota(&half) % 3).with({
+            let reach = v(iota(&half) % 3).equal(1).select(v(height).convert(I64), width) * 3;
+            let is_inside = iota(&half).less(reach);
+            move |own| is_inside.select(own, 0)
+        }),
+        false => {
+            iota(&half).greater_or_equal(time).convert(I64)
+                + iota(&half).greater_or_equal(Dim::from(time) + height).convert(I64)
+        }
+    };
+    let rows =
+        n.make(checked(v(positions).gather(stream, 0).move_axis(0, -1), &n.shape(tables[0])[0]))?;
+    let heads = match n.nonzero("num_heads")? {
+        None if n.ty(x).rank() == 3 => {
+            Some(n.fixed("its heads", &n.shape(x)[2].floor_div(&half * 2))?)
+        }
+        given => given,
+    };
+    rotate_input(
+        n,
+        heads,
+        tables.map(|table| v(table).flat().gather(v(rows) * &half + iota(&half), 0) * scale),
+    )
 }

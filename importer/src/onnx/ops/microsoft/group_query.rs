@@ -1,7 +1,7 @@
 //! `GroupQueryAttention`.
 
 use knok_run_ir::ElementType::{F32, I64};
-use knok_run_ir::expr::{iota, v};
+use knok_run_ir::expr::{Expr, iota, v};
 use knok_run_ir::{Dim, ValueId};
 
 use super::is_one;
@@ -25,15 +25,79 @@ struct Step {
     past: ValueId,
     /// For each sequence, how many entries of the cache stay.
     kept: ValueId,
+    /// For each sequence, how many of its earlier tokens the cache no longer holds. The positions above
+    /// start after them.
+    evicted: Option<ValueId>,
+}
+
+/// A cache that holds only the latest tokens, and evicts several at once when it is full.
+struct WindowedCache {
+    capacity: Dim,
+    window: usize,
+}
+
+impl WindowedCache {
+    fn read(n: &mut Node) -> Result<Option<Self>> {
+        if !n.flag("sliding_window_cache", false)? {
+            return Ok(None);
+        }
+        let (capacity, window) = (cached_length(n, 3)?, n.positive("local_window_size", None)?);
+        n.b.assume(&window.into(), &capacity, false)?;
+        Ok(Some(Self { capacity, window }))
+    }
+
+    /// How many of `tokens` it has evicted.
+    fn evicted(&self, tokens: ValueId) -> Expr {
+        let at_once = &self.capacity - self.window + 1;
+        ((v(tokens) - &self.capacity).maximum(0) + (&at_once - 1)) / at_once.maximum(1) * at_once
+    }
+
+    /// What it keeps of `all`, which is its old entries and then the new ones.
+    fn after(&self, n: &mut Node, all: ValueId, step: &Step) -> Result<ValueId> {
+        let ([batch, heads, length, size], tokens) =
+            (n.dims(all)?, n.make(v(step.lengths).plus(step.evicted))?);
+        let first = self.evicted(tokens) - step.evicted.map_or(v(0), v);
+        let planes = (iota(&batch * &heads) * &length).reshape([&batch, &heads, &1.into()]);
+        let rows = (first.along(0, 3) + iota(&self.capacity)).minimum(&length - 1).maximum(0);
+        n.make(v(all).reshape([batch * heads * length, size]).gather(planes + rows, 0))
+    }
 }
 
 impl Step {
-    fn read(n: &mut Node, q: ValueId, new_keys: ValueId) -> Result<Self> {
+    fn read(
+        n: &mut Node,
+        q: ValueId,
+        new_keys: ValueId,
+        windowed: Option<&WindowedCache>,
+    ) -> Result<Self> {
         let ([_, _, queries, _], [_, _, added, _]) = (n.dims(q)?, n.dims(new_keys)?);
         n.b.assume(&(&added * (&added - &queries)), &0.into(), true)
             .map_err(|_| n.error("it needs a key for each query, or none"))?;
         let (last, total) = (n.input(5)?, n.input(6)?);
         let (total, cached) = (n.size("the total length", total)?, cached_length(n, 3)?);
+        let valid = n.optional_input(16);
+        if windowed.is_some() || valid.is_some() {
+            n.b.assume(&added, &queries, true)?;
+            let lengths = checked_count(n, "seqlens_k + 1", v(last).flat() + 1, &total)?;
+            let valid = valid
+                .map(|valid| checked_count(n, "query_seqlens", v(valid), &queries))
+                .transpose()?;
+            let past = n.make((v(lengths) - valid.map_or(v(&queries), v)).maximum(0))?;
+            let evicted = windowed.map(|cache| n.make(cache.evicted(past))).transpose()?;
+            let [lengths, past] =
+                [lengths, past].map(|count| n.make(v(count) - evicted.map_or(v(0), v)));
+            let (past, capacity) =
+                (past?, if windowed.is_some() { cached + added } else { cached.maximum(&total) });
+            return Ok(Self {
+                queries,
+                total,
+                capacity,
+                lengths: lengths?,
+                past,
+                kept: past,
+                evicted,
+            });
+        }
         let (available, capacity) = (&cached + &added, cached.maximum(&total));
         n.b.assume(&total, &available, false).map_err(|_| {
             n.error(format!("total_sequence_length is {total}, but there are {available} keys"))
@@ -52,13 +116,13 @@ impl Step {
         // A layer with no keys of its own reads the cache that another layer has filled.
         let kept =
             if added == queries { v(past) } else { v(added).equal(&queries).select(past, lengths) };
-        Ok(Self { kept: n.make(kept)?, past, queries, total, capacity, lengths })
+        Ok(Self { kept: n.make(kept)?, past, queries, total, capacity, lengths, evicted: None })
     }
 
     /// The position of each token for the rotary embedding, as `[batch, queries]`.
     fn positions(&self, n: &mut Node) -> Result<ValueId> {
         let Some(given) = n.optional_input(9) else {
-            return n.make(v(self.past).insert_axis(1) + iota(&self.queries));
+            return n.make(v(self.past).plus(self.evicted).insert_axis(1) + iota(&self.queries));
         };
         // ONNX Runtime reads them as one list, and in a first prompt only the first of that.
         let ([batch, _], list) = (n.dims(given)?, n.make(v(given).flat().convert(I64))?);
@@ -70,12 +134,12 @@ impl Step {
 
 pub fn group_query_attention(n: &mut Node) -> Outputs {
     n.require_unset("qk_output")?;
-    n.require_unset("sliding_window_cache")?;
     n.choice("k_quant_type", &["NONE"])?;
     n.choice("v_quant_type", &["NONE"])?;
     n.ignore("kv_cache_bit_width");
     let [q, k, values] = grouped_operands(n)?;
-    let step = Step::read(n, q, k)?;
+    let windowed = WindowedCache::read(n)?;
+    let step = Step::read(n, q, k, windowed.as_ref())?;
     // Where there are no keys, zeros take their place, and land past the end of each sequence.
     let [k, values] = [k, values].map(|x| {
         let missing = &step.queries - &n.shape(x)[2];
@@ -91,7 +155,9 @@ pub fn group_query_attention(n: &mut Node) -> Outputs {
     attention.sink = n.optional_input(11).or(smooth);
     apply_masks(n, &mut attention, &step)?;
     let result = attention.result(n)?;
-    Ok(vec![join_heads(n, result.convert(n.element(q)))?, k, values])
+    let [k, values] = [k, values]
+        .map(|all| windowed.as_ref().map_or(Ok(all), |cache| cache.after(n, all, &step)));
+    Ok(vec![join_heads(n, result.convert(n.element(q)))?, k?, values?])
 }
 
 /// ONNX Runtime has a tiled kernel and a general one. They differ for a query that is padding, and
@@ -113,6 +179,9 @@ fn apply_masks(n: &mut Node, attention: &mut Attention, step: &Step) -> Result<(
     }
     attention.restrict(n, visible)?;
     let Some(bias) = n.optional_input(10) else { return Ok(()) };
+    if step.evicted.is_some() {
+        n.refuse("an attention_bias beside a sliding_window_cache is not supported")?;
+    }
     attention.add_bias(n, v(bias).padded(3, 0, keys - &n.dims::<4>(bias)?[3], 0))?;
     if window != Some(0) {
         // No score is at most a NaN. A single key always goes to the general kernel.

@@ -1,11 +1,16 @@
-//! The fused transformer operators of ONNX Runtime, whose CPU kernels are the reference for them.
+//! The operators of ONNX Runtime, whose CPU kernels are the reference for them.
 
+pub mod dynamic;
 mod embedding;
+pub mod experts;
+pub mod fused;
+pub mod general;
 mod group_query;
 mod multi_head;
+pub mod qlinear;
 mod skip_norm;
 
-pub use embedding::{embed_layer_normalization, rotary_embedding};
+pub use embedding::{embed_layer_normalization, multimodal_rotary_embedding, rotary_embedding};
 pub use group_query::group_query_attention;
 pub use multi_head::{attention, multi_head_attention};
 pub use skip_norm::skip_layer_normalization;

@@ -36,7 +36,7 @@ fn masked_attention(
     operands: [ValueId; 3],
     past: Dim,
     [mask, bias]: [usize; 2],
-) -> Result<Expr> {
+) -> Result<(Expr, Attention)> {
     let mut attention = Attention::new(n, operands)?;
     attention.hidden_score = None;
     let ([batch, _, queries, _], [_, _, keys, _]) = (n.dims(operands[0])?, n.dims(operands[1])?);
@@ -53,16 +53,23 @@ fn masked_attention(
         attention.add_bias(n, term)?;
     }
     let result = attention.result(n)?;
-    join_heads(n, result).map(v)
+    Ok((v(join_heads(n, result)?), attention))
 }
 
 pub fn attention(n: &mut Node) -> Outputs {
+    let (x, weights, bias) = (n.wide_input(0)?, n.wide_input(1)?, n.optional_wide_input(2)?);
+    // ONNX Runtime's CPU kernel never reads `past_sequence_length`.
+    n.optional_input(6);
+    let all = n.make(v(x).matmul(weights).plus(bias))?;
+    of_projections(n, all)
+}
+
+/// `Attention` from the queries, keys and values side by side.
+pub fn of_projections(n: &mut Node, all: ValueId) -> Outputs {
     n.require_unset("do_rotary")?;
     n.require_unset("past_present_share_buffer")?;
     n.ignore("rotary_embedding_dim");
-    let (x, weights, bias) = (n.wide_input(0)?, n.wide_input(1)?, n.optional_wide_input(2)?);
-    let heads = n.positive("num_heads", None)?;
-    let (all, [_, width]) = (n.make(v(x).matmul(weights).plus(bias))?, n.dims(weights)?);
+    let (heads, [_, _, width]) = (n.positive("num_heads", None)?, n.dims(all)?);
     let sizes =
         n.counts("qkv_hidden_sizes")?.map(|sizes| sizes.into_iter().map(Dim::from).collect());
     let parts = cut(
@@ -81,7 +88,7 @@ pub fn attention(n: &mut Node) -> Outputs {
     });
     let operands = [q?, k?, values?];
     let past = &n.shape(operands[1])[2] - &n.shape(operands[0])[2];
-    let mut outputs = vec![masked_attention(n, operands, past, [3, 5])?];
+    let mut outputs = vec![masked_attention(n, operands, past, [3, 5])?.0];
     if n.wants_output(1) {
         outputs.push(stack([operands[1], operands[2]], 0));
     }
@@ -112,8 +119,42 @@ pub fn multi_head_attention(n: &mut Node) -> Outputs {
         bias_used = bias_used + count * size;
         operands.push(n.make(v(x).plus(own))?);
     }
-    let (k, values) = (after_past(n, 6, operands[1])?, after_past(n, 7, operands[2])?);
+    let is_single = v(&n.shape(operands[0])[2]).convert(I64).equal(1);
+    let is_single = n.make(is_single)?;
+    let ([k, new_keys], [values, new_values]) =
+        (cached(n, 6, operands[1], is_single)?, cached(n, 7, operands[2], is_single)?);
     let past = &n.shape(k)[2] - &n.shape(operands[1])[2];
-    let result = masked_attention(n, [operands[0], k, values], past, [4, 5])?;
-    n.give_like_input([result, v(k), v(values)])
+    let (result, attention) = masked_attention(n, [operands[0], k, values], past, [4, 5])?;
+    let scores = n.wants_output(3).then(|| attention.scores(n, 3)).transpose()?;
+    n.give_like_input([result, v(new_keys), v(new_values)].into_iter().chain(scores.map(v)))
+}
+
+/// What the queries attend to, and the cache at input `position` after the call.
+///
+/// With `past_sequence_length` the cache is a buffer that keeps its size, and only that many entries count.
+fn cached(n: &mut Node, position: usize, new: ValueId, is_single: ValueId) -> Result<[ValueId; 2]> {
+    let (length, beams) = (n.optional_input(8), n.optional_input(9));
+    let Some((buffer, length)) = n.optional_wide_input(position)?.zip(length) else {
+        return after_past(n, position, new).map(|all| [all; 2]);
+    };
+    let (length, [batch, heads, capacity, size]) =
+        (n.measure(v(length).scalar())?, n.dims(buffer)?);
+    let (end, mut past) = (&length + &n.shape(new)[2], v(buffer).slice(2, 0, &length));
+    let present = concat(
+        [v(buffer).slice(2, 0, &length), v(new), v(buffer).slice(2, &end, &capacity - &end)],
+        2,
+    );
+    if let Some(beams) = beams {
+        // For one query, each past position comes from the beam that `cache_indirection` names.
+        let [_, width, positions] = n.dims(beams)?;
+        let own = || iota(&batch).insert_axis(1);
+        let named = own() / &width * &width
+            + v(beams).convert(I64).reshape([&batch, &positions]).slice(1, 0, &length);
+        let planes =
+            v(is_single).select(named, own()).insert_axis(1) * &heads + iota(&heads).insert_axis(1);
+        past = v(buffer)
+            .reshape([&batch * &heads * &capacity, size])
+            .gather(planes * &capacity + iota(&length), 0);
+    }
+    Ok([n.make(concat([past, v(new)], 2))?, n.make(present.reshape(n.shape(buffer)))?])
 }
