@@ -147,12 +147,10 @@ impl Model {
         options.engine.scope(|| computation.emit_mlir(&target)).map_err(convert)
     }
 
-    /// The module that IREE's compiler gives. It holds no weights, and changes between releases.
+    /// A module for IREE's own tools. It holds no weights, and changes between releases.
     pub fn to_vmfb(&self, options: &Options) -> Result<Vec<u8>> {
-        Ok(program(&self.computation(options, true)?, &written_target(options)?, options)?
-            .code
-            .bytes()
-            .to_vec())
+        let target = Target { for_stock_runtime: true, ..written_target(options)? };
+        Ok(program(&self.computation(options, true)?, &target, options)?.code.bytes().to_vec())
     }
 
     /// The graph that a call with `values` comes to, and its inputs, for the evaluator.

@@ -66,18 +66,18 @@ impl<K: Eq + Hash, T> Resources<K, T> {
 }
 
 impl EngineOptions {
-    /// The defaults: an unpinned worker for each usable core, the user's cache, and the usual limits.
+    /// The defaults: an unpinned thread for each usable core, the user's cache, and the usual limits.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The number of CPU workers, from 1 to 64.
+    /// The number of CPU threads of a call, from 1 to 64. The calling thread is one of them.
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = Some(threads);
         self
     }
 
-    /// Whether a pool with a worker for each allowed CPU pins each worker to its own, on Linux. It suits
+    /// Whether a pool with a thread for each allowed CPU pins each worker to its own, on Linux. It suits
     /// a process that has the machine to itself, and the command does it.
     pub fn pin_threads(mut self, pin: bool) -> Self {
         self.pins_threads = pin;
@@ -124,7 +124,7 @@ impl Engine {
         }
     }
 
-    /// On the CPU each session gets a queue and a memory pool of its own, over the shared workers.
+    /// On the CPU each session gets a memory arena of its own, over the shared thread pool.
     pub(crate) fn device(
         &self,
         backend: Backend,

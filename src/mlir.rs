@@ -51,7 +51,7 @@ pub(crate) fn restore(_: &LinalgSource) -> Result<Model> {
 
 #[cfg(feature = "compile")]
 fn linalg(module: Result<Linalg, crate::GraphError>) -> Result<Model> {
-    Ok(Model::new(crate::model::Origin::Linalg(module.map_err(ImportError::Node)?)))
+    Ok(Model::new(crate::model::Origin::Linalg(Box::new(module.map_err(ImportError::Node)?))))
 }
 
 /// Nothing for bytecode that is not portable.

@@ -35,7 +35,7 @@ pub(crate) struct SourceFile {
 pub(crate) enum Origin {
     Imported(Box<Imported>),
     #[cfg(feature = "compile")]
-    Linalg(Linalg),
+    Linalg(Box<Linalg>),
 }
 
 /// Imports an ONNX file. The file is mapped, and must not change while the model is in use.

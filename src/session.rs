@@ -114,7 +114,7 @@ impl Session {
         self.device.info()
     }
 
-    /// The number of CPU workers.
+    /// The number of CPU threads of a call, the calling one included.
     pub fn threads(&self) -> usize {
         self.threads
     }

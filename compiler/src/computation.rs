@@ -14,16 +14,21 @@ use crate::lower::{Lowered, linalg, lower};
 use crate::plan::Plan;
 use crate::{CompileError, KernelPlan, Target, optimise};
 
-/// Executables that IREE does not link get their machine code side by side. But it makes one for each
-/// dispatch of its own, and each costs a tenth of a second.
-const MOST_UNLINKED_NODES: usize = 6;
-
-const FLAGS_FOR_GRAPHS: [&str; 2] = [
-    // IREE overlooks what an `scf` region stores in a variable, but not what a block does.
-    "--iree-preprocessing-pass-pipeline=builtin.module(util.func(convert-scf-to-cf))",
+fn flags_for_graph(target: &Target, lowered: &Lowered) -> Vec<String> {
     // The module is verified before it is handed over. Doing so after each pass is slow.
-    "--verify=false",
-];
+    let mut flags = vec!["--verify=false"];
+    if !target.has_own_launches() {
+        // IREE overlooks what an `scf` region stores in a variable, but not what a block does.
+        flags.push(
+            "--iree-preprocessing-pass-pipeline=builtin.module(util.func(convert-scf-to-cf))",
+        );
+    } else {
+        // Unlinked executables get their machine code side by side, and keep their ordinals.
+        flags.push("--iree-hal-link-executables=false");
+        flags.extend((!lowered.has_tensors).then_some("--compile-from=stream"));
+    }
+    flags.into_iter().map(String::from).collect()
+}
 
 /// A graph, or MLIR that is lower than any graph.
 pub enum Computation {
@@ -139,12 +144,7 @@ impl Computation {
             conditions.into_iter().filter(|new| !graph.signature().conditions.contains(new));
         signature.conditions.extend(added);
         signature.outputs = outputs;
-        let mut flags = Vec::from(FLAGS_FOR_GRAPHS.map(String::from));
-        if target.cpu().is_some()
-            && lowered.linalg_nodes + lowered.checks.len() <= MOST_UNLINKED_NODES
-        {
-            flags.push("--iree-hal-link-executables=false".to_owned());
-        }
+        let flags = flags_for_graph(target, &lowered);
         work(Job { mlir, flags, signature, emulation: target.machine.emulation(), lowered })
     }
 }

@@ -16,6 +16,8 @@ pub struct Target {
     pub winograd: bool,
     /// Whether a machine that lacks `f64` may compute it as `f32`.
     pub demotes_f64: bool,
+    /// Whether IREE's own tools must be able to run the code. On the CPU its launches then cost more.
+    pub for_stock_runtime: bool,
     /// For IREE's compiler, after all others.
     pub flags: Vec<String>,
 }
@@ -28,6 +30,7 @@ impl Target {
             kernels: true,
             winograd: true,
             demotes_f64: false,
+            for_stock_runtime: false,
             flags: Vec::new(),
         }
     }
@@ -42,6 +45,11 @@ impl Target {
 
     pub(crate) fn cpu(&self) -> Option<&'static CpuTarget> {
         if let Machine::Cpu(cpu) = self.machine { Some(cpu) } else { None }
+    }
+
+    /// Whether the lowering allocates buffers and launches kernels itself, and not IREE's scheduler.
+    pub(crate) fn has_own_launches(&self) -> bool {
+        self.kernels && self.cpu().is_some()
     }
 
     pub(crate) fn iree_flags(&self) -> Vec<String> {
@@ -67,7 +75,8 @@ impl Target {
                 ),
                 &format!("--iree-llvmcpu-target-cpu={}", cpu.llvm_cpu),
                 &format!("--iree-llvmcpu-stack-allocation-limit={MAX_SCRATCH_BYTES}"),
-                "--iree-llvmcpu-debug-symbols=false",
+                // They tell a profile the node of each dispatch that IREE makes. Kernels have none.
+                &format!("--iree-llvmcpu-debug-symbols={}", self.kernels),
             ]),
             Machine::Vmvx => add(&[
                 "--iree-hal-target-device=local",

@@ -1,6 +1,6 @@
 //! The composites in terms of primitives, for backends that have no kernel for them.
 
-use crate::{BinaryOp, Dim, ElementType, GraphBuilder, Op, Result, ValueId, quantise};
+use crate::{BinaryOp, Dim, ElementType, GraphBuilder, Op, Result, ValueId, detection, quantise};
 
 pub fn is_composite(op: &Op) -> bool {
     use Op::{
@@ -16,6 +16,8 @@ pub fn is_composite(op: &Op) -> bool {
             | Quantize { .. }
             | Dequantize
             | Op::Forest { .. }
+            | Op::Suppress { .. }
+            | Op::Interpolate(_)
             | IntegerGemm { .. }
     )
 }
@@ -45,6 +47,18 @@ pub fn expand(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Result<Opt
         }
         (Op::Forest { depth }, &[keys, nodes, roots, weights]) => {
             crate::forest::expand(b, [keys, nodes, roots, weights], *depth)
+        }
+        (Op::Suppress { count }, &[corners, scores, overlap, ref least @ ..]) => {
+            detection::suppress(b, [corners, scores, overlap], least.first().copied(), count)
+        }
+        (Op::Interpolate(reduction), &[image, rows, row_weights, columns, column_weights]) => {
+            detection::interpolate(
+                b,
+                *reduction,
+                image,
+                [rows, row_weights],
+                [columns, column_weights],
+            )
         }
         _ => return Ok(None),
     }

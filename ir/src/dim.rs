@@ -20,10 +20,13 @@ const MAX_LEAVES: usize = 1024;
 /// panics. A result that is too large is marked, and no graph accepts it.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Dim {
-    /// Coefficients by product. The empty product holds the constant part.
-    terms: BTreeMap<Vec<Factor>, i64>,
+    constant: i64,
+    /// The other products with their coefficients, sorted. Most sizes have none, and take no allocation.
+    products: Option<Arc<[Term]>>,
     overflowed: bool,
 }
+
+type Term = (Vec<Factor>, i64);
 
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Factor {
@@ -37,7 +40,7 @@ struct Operands(Dim, Dim);
 
 impl Ord for Operands {
     fn cmp(&self, other: &Self) -> Ordering {
-        (&self.0.terms, &self.1.terms).cmp(&(&other.0.terms, &other.1.terms))
+        self.0.terms().cmp(other.0.terms()).then_with(|| self.1.terms().cmp(other.1.terms()))
     }
 }
 
@@ -73,8 +76,7 @@ impl Dim {
 
     /// The value, if this is a constant.
     pub fn as_constant(&self) -> Option<i64> {
-        let constant = !self.overflowed && self.terms.keys().all(Vec::is_empty);
-        constant.then(|| self.terms.values().next().copied().unwrap_or(0))
+        (!self.overflowed && self.products.is_none()).then_some(self.constant)
     }
 
     /// The name, if this is one bare symbol.
@@ -159,7 +161,7 @@ impl Dim {
     pub fn exact_div(&self, divisor: &Dim) -> Option<Dim> {
         // Long division. The order must be one that multiplying by a factor keeps.
         let leading = |size: &Dim| {
-            let terms = size.terms.iter().map(|(product, &value)| (product.clone(), value));
+            let terms = size.terms().map(|(product, value)| (product.to_vec(), value));
             terms.max_by(|(a, _), (b, _)| (a.len(), a).cmp(&(b.len(), b)))
         };
         let (factors, coefficient) = leading(divisor)?;
@@ -192,7 +194,7 @@ impl Dim {
                 apply(*op, pair.0.fold(leaf, apply), pair.1.fold(leaf, apply))
             }
         };
-        let products = self.terms.iter().map(|(product, &coefficient)| {
+        let products = self.terms().map(|(product, coefficient)| {
             let coefficient = leaf(SizeLeaf::Constant(coefficient));
             product.iter().fold(coefficient, |left, right| apply(SizeOp::Mul, left, factor(right)))
         });
@@ -248,7 +250,16 @@ impl Dim {
 
 impl Dim {
     fn overflow() -> Self {
-        Dim { terms: BTreeMap::new(), overflowed: true }
+        Dim { overflowed: true, ..Dim::default() }
+    }
+
+    /// In order. The constant part is the empty product, and no coefficient is zero.
+    fn terms(&self) -> impl Iterator<Item = (&[Factor], i64)> {
+        let products = self.products.as_deref().unwrap_or_default().iter();
+        let constant = (self.constant != 0).then_some((&[][..], self.constant));
+        constant
+            .into_iter()
+            .chain(products.map(|(product, coefficient)| (&product[..], *coefficient)))
     }
 
     fn from_factor(factor: Factor) -> Self {
@@ -261,15 +272,18 @@ impl Dim {
 
     /// Sums terms. A missing coefficient is one that overflowed.
     fn from_terms(terms: impl IntoIterator<Item = (Vec<Factor>, Option<i64>)>) -> Self {
-        let mut sum = Dim::default();
+        let mut sums = BTreeMap::<_, i64>::new();
         for (product, coefficient) in terms {
-            let slot = sum.terms.entry(product).or_insert(0);
+            let slot = sums.entry(product).or_insert(0);
             match coefficient.and_then(|coefficient| slot.checked_add(coefficient)) {
                 Some(total) => *slot = total,
                 None => return Self::overflow(),
             }
         }
-        sum.terms.retain(|_, coefficient| *coefficient != 0);
+        let constant = sums.remove(&Vec::new()).unwrap_or(0);
+        sums.retain(|_, coefficient| *coefficient != 0);
+        let products = (!sums.is_empty()).then(|| sums.into_iter().collect());
+        let sum = Dim { constant, products, overflowed: false };
         if sum.leaves() > MAX_LEAVES {
             return Self::overflow();
         }
@@ -277,15 +291,16 @@ impl Dim {
     }
 
     fn single_term(&self) -> Option<(&[Factor], i64)> {
-        let (product, &coefficient) = self.terms.first_key_value()?;
-        (self.terms.len() == 1).then_some((product, coefficient))
+        let mut terms = self.terms();
+        terms.next().filter(|_| terms.next().is_none())
     }
 
     fn floor_div_constant(&self, divisor: i64) -> Dim {
-        let terms = || self.terms.iter();
+        let terms = || self.terms();
         let whole =
-            Self::from_terms(terms().map(|(p, c)| (p.clone(), Some(c.div_euclid(divisor)))));
-        let rest = Self::from_terms(terms().map(|(p, c)| (p.clone(), Some(c.rem_euclid(divisor)))));
+            Self::from_terms(terms().map(|(p, c)| (p.to_vec(), Some(c.div_euclid(divisor)))));
+        let rest =
+            Self::from_terms(terms().map(|(p, c)| (p.to_vec(), Some(c.rem_euclid(divisor)))));
         match rest.as_constant() {
             Some(_) => whole,
             None if let Some(once) = rest.divided_once(divisor) => whole + once,
@@ -295,7 +310,7 @@ impl Dim {
 
     /// `div(div(a, m) + c, n)` is `div(a + c * m, m * n)`, so that strided layers do not nest.
     fn divided_once(&self, divisor: i64) -> Option<Dim> {
-        let constant = self.terms.get(&Vec::new()).copied().unwrap_or(0);
+        let constant = self.constant;
         let variable = self - constant;
         let ([Factor::Call(SizeOp::FloorDiv, inner)], 1) = variable.single_term()? else {
             return None;
@@ -313,7 +328,7 @@ impl Dim {
             pick(self, &other)
         } else if other.always_at_most(self) {
             pick(&other, self)
-        } else if self.terms < other.terms {
+        } else if self.terms().lt(other.terms()) {
             Self::call(op, self.clone(), other)
         } else {
             Self::call(op, other, self.clone())
@@ -343,7 +358,13 @@ impl Dim {
         if self.overflowed || other.overflowed {
             return Self::overflow();
         }
-        Self::from_terms(self.terms.iter().chain(&other.terms).map(|(p, &c)| (p.clone(), Some(c))))
+        if let Some(constant) = self.constant.checked_add(other.constant)
+            && (self.products.is_none() || other.products.is_none())
+        {
+            let products = self.products.clone().or_else(|| other.products.clone());
+            return Dim { constant, products, overflowed: false };
+        }
+        Self::from_terms(self.terms().chain(other.terms()).map(|(p, c)| (p.to_vec(), Some(c))))
     }
 
     fn minus(&self, other: &Dim) -> Dim {
@@ -354,11 +375,17 @@ impl Dim {
         if self.overflowed || other.overflowed {
             return Self::overflow();
         }
-        Self::from_terms(self.terms.iter().flat_map(|(left, a)| {
-            other.terms.iter().map(move |(right, b)| {
-                let mut product = [left.as_slice(), right].concat();
+        match (self.as_constant(), other.as_constant()) {
+            (Some(a), Some(b)) => return a.checked_mul(b).map_or_else(Self::overflow, Self::from),
+            (Some(1), _) => return other.clone(),
+            (_, Some(1)) => return self.clone(),
+            _ => {}
+        }
+        Self::from_terms(self.terms().flat_map(|(left, a)| {
+            other.terms().map(move |(right, b)| {
+                let mut product = [left, right].concat();
                 product.sort();
-                (product, a.checked_mul(*b))
+                (product, a.checked_mul(b))
             })
         }))
     }
@@ -393,7 +420,7 @@ impl Neg for Dim {
 
 impl From<i64> for Dim {
     fn from(value: i64) -> Self {
-        Self::from_terms([(Vec::new(), Some(value))])
+        Dim { constant: value, ..Dim::default() }
     }
 }
 
@@ -405,7 +432,7 @@ impl From<i32> for Dim {
 
 impl From<usize> for Dim {
     fn from(value: usize) -> Self {
-        Self::from_terms([(Vec::new(), i64::try_from(value).ok())])
+        i64::try_from(value).map_or_else(|_| Self::overflow(), Self::from)
     }
 }
 
@@ -441,9 +468,8 @@ impl fmt::Display for Dim {
             return write!(f, "{constant}");
         }
         let (constant, products): (Vec<_>, Vec<_>) =
-            self.terms.iter().partition(|(product, _)| product.is_empty());
-        for (position, (product, &coefficient)) in products.into_iter().chain(constant).enumerate()
-        {
+            self.terms().partition(|(product, _)| product.is_empty());
+        for (position, (product, coefficient)) in products.into_iter().chain(constant).enumerate() {
             let mut parts: Vec<String> = product.iter().map(Factor::to_string).collect();
             if coefficient.unsigned_abs() != 1 || parts.is_empty() {
                 parts.insert(0, coefficient.unsigned_abs().to_string());

@@ -7,6 +7,7 @@ pub mod archive;
 mod builder;
 pub mod composite;
 mod decode;
+mod detection;
 mod dim;
 mod element;
 mod error;

@@ -315,6 +315,20 @@ pub enum Op {
     Forest {
         depth: usize,
     },
+    /// Non-maximum suppression. Each class takes its boxes by falling score, and keeps up to `count` whose
+    /// intersection over union with every earlier kept one is at most a bound.
+    ///
+    /// Operands: two opposite corners `[images, boxes, 4]`, scores `[images, classes, boxes]`, the
+    /// scalar bound, and optionally a scalar that scores must exceed. The result is
+    /// `i32[images, classes, 1 + count]`: the number kept, their positions, and then -1.
+    Suppress {
+        count: Dim,
+    },
+    /// Separable sums or maxima of the weighted pixels of an image, as `[regions, rows, columns, channels]`.
+    ///
+    /// Operands: the image `[height, width, channels]`, `i64` indices and weights `[regions, rows, taps]`,
+    /// and the same for the columns. Indices are clamped, and a tap of no weight is skipped.
+    Interpolate(Reduction),
     /// Runs its first region if the scalar operand is true, and otherwise its second.
     ///
     /// It holds the types of its results. A new symbol in them takes the size that turns out.
@@ -357,7 +371,9 @@ impl Op {
     /// Every size that the operation itself holds.
     pub fn sizes_mut(&mut self) -> Vec<&mut Dim> {
         match self {
-            Op::Size(size) | Op::Sort { count: size, .. } => vec![size],
+            Op::Size(size) | Op::Sort { count: size, .. } | Op::Suppress { count: size } => {
+                vec![size]
+            }
             Op::Require { left, right, .. } => vec![left, right],
             Op::If(types) | Op::While(types) => {
                 types.iter_mut().flat_map(|ty| &mut ty.shape).collect()

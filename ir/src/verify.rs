@@ -230,6 +230,16 @@ impl<'a> Verifier<'a> {
             (Op::Forest { depth }, &[keys, nodes, roots, weights]) => {
                 forest([keys, nodes, roots, weights], *depth)?
             }
+            (Op::Suppress { count }, &[corners, scores, ref bounds @ ..])
+                if matches!(bounds.len(), 1 | 2) =>
+            {
+                self.suppress(corners, scores, bounds, count)?
+            }
+            (Op::Interpolate(reduction), &[image, rows, row_weights, columns, column_weights]) => {
+                use crate::Reduction::{Max, Sum};
+                require!([Sum, Max].contains(reduction), "it takes a sum or a maximum");
+                self.interpolate(image, [[rows, row_weights], [columns, column_weights]])?
+            }
             (Op::Softmax { axis }, &[x]) => {
                 has_axis(x, *axis)?;
                 float(x)?
@@ -243,6 +253,48 @@ impl<'a> Verifier<'a> {
             }
             _ => return Err(format!("this operation cannot take {} operands", operands.len())),
         })
+    }
+
+    fn suppress(
+        &mut self,
+        corners: &TensorType,
+        scores: &TensorType,
+        bounds: &[&TensorType],
+        count: &Dim,
+    ) -> Verdict<TensorType> {
+        let ([images, boxes, four], [own_images, classes, own_boxes]) =
+            (&corners.shape[..], &scores.shape[..])
+        else {
+            return Err(format!("{corners} and {scores} must each have three axes"));
+        };
+        let fits = four.is(4) && self.equal(images, own_images) && self.equal(boxes, own_boxes);
+        require!(
+            fits && corners.element == float(scores)?.element,
+            "{scores} are no scores for the boxes {corners}"
+        );
+        let scalar = TensorType::scalar(scores.element);
+        require!(bounds.iter().all(|&bound| *bound == scalar), "the thresholds must be {scalar}");
+        require!(self.at_most(boxes, &i32::MAX.into()), "{corners} has too many boxes");
+        require!(self.at_most(&0.into(), count), "it cannot keep {count} boxes");
+        Ok(TensorType::new(ElementType::I32, [own_images.clone(), classes.clone(), count + 1]))
+    }
+
+    fn interpolate(
+        &mut self,
+        image: &TensorType,
+        axes: [[&TensorType; 2]; 2],
+    ) -> Verdict<TensorType> {
+        require!(float(image)?.rank() == 3, "the image {image} must have three axes");
+        for (size, [indices, weights]) in image.shape.iter().zip(axes) {
+            let fits = indices.rank() == 3
+                && indices.element == ElementType::I64
+                && *weights == indices.with_element(image.element)
+                && self.equal(&indices.shape[0], &axes[0][0].shape[0]);
+            require!(fits, "{indices} and {weights} are no taps of {image}");
+            require!(self.at_most(&1.into(), size), "the image {image} has no pixels");
+        }
+        let [rows, columns] = axes.map(|[indices, _]| &indices.shape);
+        Ok(TensorType::new(image.element, [&rows[0], &rows[1], &columns[1], &image.shape[2]]))
     }
 
     fn gather(&mut self, x: &TensorType, indices: &TensorType, axis: usize) -> Verdict<TensorType> {

@@ -11,10 +11,6 @@ use crate::{generate, locate, patches, sources};
 
 pub const NAME: &str = "iree_runtime";
 
-/// How long a worker spins at the end of a kernel before it sleeps. With IREE's 10 microseconds it
-/// sleeps between most kernels, and waking it costs each of the two threads more than that.
-const SPIN_NANOSECONDS: &str = "300000";
-
 /// What shapes the library, apart from the compiler's flags and the list of files.
 const RECIPE: [&str; 3] =
     [include_str!("generate.rs"), include_str!("patches.rs"), include_str!("../src/hooks.h")];
@@ -66,11 +62,11 @@ fn compiler(iree: &Path, platform: &Platform, generated: &Path) -> Result<cc::Bu
         .include(iree)
         .includes(includes.map(|folder| iree.join(folder)));
     build.define("NDEBUG", None).define("IREE_ALLOCATOR_SYSTEM_CTL", "iree_allocator_libc_ctl");
+    // They take a lock for each buffer.
+    build.define("IREE_STATISTICS_ENABLE", "0");
     if platform.is_linux {
         build.define("_GNU_SOURCE", "");
     }
-    build.define("IREE_TASK_WARM_WAIT_SPIN_NS", SPIN_NANOSECONDS);
-    build.define("IREE_TASK_WARM_WAIT_LOOKAHEAD_SPIN_NS", SPIN_NANOSECONDS);
     for gpu in &platform.gpus {
         build.define(&format!("IREE_HAVE_HAL_{}_DRIVER_MODULE", gpu.name().to_uppercase()), "1");
     }

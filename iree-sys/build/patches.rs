@@ -14,27 +14,18 @@ struct Patch {
 }
 
 const PATCHES: &[Patch] = &[
-    // Every worker would turn on flush-to-zero. A kernel that gains by it sets that mode itself.
+    // Every dispatch would turn on flush-to-zero. A kernel that gains by it sets that mode itself.
     Patch {
         file: "base/internal/fpu_state.c",
         anchor: "(flags & IREE_FPU_STATE_FLAG_FLUSH_DENORMALS_TO_ZERO) ? true",
         insertion: "false && ",
     },
-    // A caller that wakes spins until the worker that woke it has left its callback. If the caller has
-    // preempted that worker, this takes a whole time slice.
+    // A caller that wakes spins until the thread that woke it has left its callback. If the caller has
+    // preempted that thread, this takes a whole time slice.
     Patch {
         file: "async/semaphore.c",
         anchor: "iree_processor_yield();",
         insertion: "iree_thread_yield();",
-    },
-    // A worker still reads the recorder after it has signalled the end of a call. The queue's two
-    // processes count as pending for as long as it lives.
-    Patch {
-        file: "hal/drivers/local_task/task_device.c",
-        anchor: "iree_status_t status = iree_hal_local_profile_recorder_end(recorder);",
-        insertion: "for (iree_host_size_t i = 0; i < device->queue_count; ++i) \
-                    while (iree_atomic_ref_count_load(&device->queues[i].scope.pending_submissions) > 2) \
-                    iree_thread_yield();",
     },
     // The header of Metal's driver is included only if the CPU's driver is registered too.
     Patch {
@@ -44,26 +35,51 @@ const PATCHES: &[Patch] = &[
                     #include \"iree/hal/drivers/metal/registration/driver_module.h\"\n\
                     #endif\n",
     },
-    // The rest call `hooks.h`.
+    // An empty buffer would be refused. A clamped index may also read its start.
+    Patch {
+        file: "hal/buffer_heap.c",
+        anchor: "allocation_size, IREE_HAL_HEAP_BUFFER_ALIGNMENT,\n      /*offset=*/0",
+        insertion: "16 + ",
+    },
+    // The data of a buffer is allocated with room for its alignment, and would be freed without that.
+    Patch {
+        file: "hal/buffer_heap.c",
+        anchor: "iree_allocator_free(buffer->data_allocator, buffer->data.data);",
+        insertion: "iree_allocator_free_aligned(buffer->data_allocator, buffer->data.data); if (false) ",
+    },
+    // Profiles find the node of one of IREE's own dispatches by its source location.
     Patch {
         file: "hal/local/local_executable.h",
         anchor: "} iree_hal_local_executable_t;",
-        insertion: "const void* interrupt;",
+        insertion: "const iree_hal_executable_source_location_v0_t* source_locations;",
+    },
+    Patch {
+        file: "hal/local/loaders/embedded_elf_loader.c",
+        anchor: "executable->base.export_names =",
+        insertion: "executable->base.source_locations = executable->library.v0->exports.source_locations;",
     },
     Patch {
         file: "hal/local/local_executable.c",
         anchor: "out_base_executable->dispatch_attrs = NULL;",
-        insertion: "out_base_executable->interrupt = knok_hooks.retain_interrupt();",
+        insertion: "out_base_executable->source_locations = NULL;",
     },
+    // The rest call `hooks.h`. The synchronous device would run all workgroups on the calling thread.
     Patch {
         file: "hal/local/local_executable.c",
-        anchor: "}\n\niree_hal_local_executable_t* iree_hal_local_executable_cast(",
-        insertion: "knok_hooks.release_interrupt(base_executable->interrupt);",
+        anchor: "const uint32_t workgroup_count_x =",
+        insertion: "return knok_hooks.run_workgroups(executable, ordinal, dispatch_state, local_memory);",
     },
     Patch {
-        file: "hal/drivers/local_task/block_processor.c",
-        anchor: "if (IREE_LIKELY(dispatch->function)) {",
-        insertion: "if (knok_hooks.is_interrupted(dispatch->executable->interrupt)) return iree_ok_status();",
+        file: "hal/drivers/local_sync/sync_device.c",
+        anchor: "if (iree_string_view_equal(category, IREE_SV(\"hal.device\"))) {",
+        insertion: "if (iree_string_view_equal(category, IREE_SV(\"hal.dispatch\")) && \
+                    iree_string_view_equal(key, IREE_SV(\"concurrency\"))) \
+                    { *out_value = knok_hooks.threads(); return iree_ok_status(); }",
+    },
+    Patch {
+        file: "hal/drivers/local_sync/sync_device.c",
+        anchor: "/*worker_capacity=*/1,",
+        insertion: "knok_hooks.threads() * ",
     },
     Patch {
         file: "vm/bytecode/dispatch.c",
@@ -85,7 +101,7 @@ const PATCHES: &[Patch] = &[
 ];
 
 const POLL: &str =
-    "if (knok_hooks.is_call_interrupted()) return iree_status_from_code(IREE_STATUS_CANCELLED);";
+    "if (knok_hooks.is_interrupted()) return iree_status_from_code(IREE_STATUS_CANCELLED);";
 
 /// Writes the changed files under `folder`, and returns each copy by its original.
 pub fn apply(iree: &Path, folder: &Path) -> Result<BTreeMap<PathBuf, PathBuf>> {

@@ -6,14 +6,19 @@
 #include "iree/base/threading/thread.h"
 #include "iree/hal/api.h"
 
+struct iree_hal_local_executable_t;
+struct iree_hal_executable_dispatch_state_v0_t;
+
+// Each is called on the thread that entered a VM context.
 typedef struct knok_hooks_t {
-  // A new reference to the interrupt of the context that is loading an executable on this thread.
-  const void* (*retain_interrupt)(void);
-  void (*release_interrupt)(const void* interrupt);
-  // Asked by a worker before each workgroup.
-  bool (*is_interrupted)(const void* interrupt);
-  // Asked by the VM, on the calling thread, at each branch.
-  bool (*is_call_interrupted)(void);
+  // The size of that context's thread pool.
+  size_t (*threads)(void);
+  // Asked by the VM at each branch.
+  bool (*is_interrupted)(void);
+  // Runs all workgroups of a CPU dispatch.
+  iree_status_t (*run_workgroups)(struct iree_hal_local_executable_t* executable, size_t ordinal,
+                                  const struct iree_hal_executable_dispatch_state_v0_t* state,
+                                  iree_byte_span_t local_memory);
   // In place of iree_hal_command_buffer_dispatch.
   iree_status_t (*dispatch)(iree_hal_command_buffer_t* command_buffer,
                             iree_hal_executable_t* executable,

@@ -4,10 +4,10 @@
 
 use knok_run_ir::ElementType::{self, I8, I16, U8};
 
-/// What one CPU kernel may keep on its worker's stack. Only what is used becomes resident.
+/// What one CPU kernel may keep on its thread's stack. Only what is used becomes resident.
 pub const MAX_SCRATCH_BYTES: usize = 2 << 20;
 
-/// The most workers that IREE's task system takes.
+/// The most threads of one pool.
 pub const MAX_THREADS: usize = 64;
 
 /// Declares groups of features, by Rust's names, and `host_has` for all of them.
@@ -32,10 +32,12 @@ feature_groups! {
         X86_V2 ["sse2" "sse4.2" "popcnt"]
         X86_V3 ["avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt" "movbe"]
         X86_V4 ["avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl"]
+        AVX_VNNI ["avxvnni"]
         AVX512_VNNI ["avx512vnni"]
     }
     "aarch64" is_aarch64_feature_detected {
         NEON ["neon"]
+        DOTPROD ["dotprod"]
     }
 }
 
@@ -51,6 +53,8 @@ pub struct DotProduct {
     pub accumulates: bool,
     /// LLVM's name. It takes the data before the weights.
     pub intrinsic: &'static str,
+    /// If it sums pairs into 16 bits, and saturates: the instruction that sums those into 32.
+    pub widening: Option<&'static str>,
 }
 
 const fn dot(
@@ -60,12 +64,32 @@ const fn dot(
     accumulates: bool,
     intrinsic: &'static str,
 ) -> DotProduct {
-    DotProduct { feature, lanes, data, weights, accumulates, intrinsic }
+    DotProduct { feature, lanes, data, weights, accumulates, intrinsic, widening: None }
+}
+
+const fn in_pairs(
+    feature: &'static str,
+    lanes: usize,
+    [pairs, widening]: [&'static str; 2],
+) -> DotProduct {
+    DotProduct { widening: Some(widening), ..dot(feature, lanes, [U8, I8], false, pairs) }
+}
+
+impl DotProduct {
+    /// The least and the greatest weight for which it is exact.
+    pub fn weight_range(&self) -> (i128, i128) {
+        // Two products of 255 and 64 fit 16 bits. Quantisers call this a reduced range.
+        if self.widening.is_some() { (-64, 64) } else { self.weights.integer_range() }
+    }
 }
 
 /// The fastest come first.
 const DOT_PRODUCTS: &[DotProduct] = &[
     dot("avx512vnni", 16, [U8, I8], true, "llvm.x86.avx512.vpdpbusd.512"),
+    dot("avxvnni", 8, [U8, I8], true, "llvm.x86.avx512.vpdpbusd.256"),
+    dot("dotprod", 4, [I8, I8], true, "llvm.aarch64.neon.sdot"),
+    in_pairs("avx512bw", 16, ["llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"]),
+    in_pairs("avx2", 8, ["llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"]),
     dot("avx512bw", 16, [I16, I16], false, "llvm.x86.avx512.pmaddw.d.512"),
     dot("avx2", 8, [I16, I16], false, "llvm.x86.avx2.pmadd.wd"),
     dot("sse2", 4, [I16, I16], false, "llvm.x86.sse2.pmadd.wd"),
@@ -77,7 +101,7 @@ pub struct CpuTarget {
     pub name: &'static str,
     /// As Rust and LLVM name it.
     pub architecture: &'static str,
-    /// LLVM's `-mcpu`, which must have all the features.
+    /// LLVM's `-mcpu`, to which the features are added.
     pub llvm_cpu: &'static str,
     features: &'static [&'static [&'static str]],
     /// How many `f32` fit a vector register.
@@ -94,21 +118,27 @@ const fn x86(
     CpuTarget { name, architecture: "x86_64", llvm_cpu, features, lanes, registers }
 }
 
+const fn arm(name: &'static str, features: &'static [&'static [&'static str]]) -> CpuTarget {
+    CpuTarget {
+        name,
+        architecture: "aarch64",
+        llvm_cpu: "generic",
+        features,
+        lanes: 4,
+        registers: 32,
+    }
+}
+
 impl CpuTarget {
     /// Of those that a machine runs, the last is the fastest.
     pub const ALL: &[Self] = &[
         x86("x86-64-v2", "x86-64-v2", &[X86_V2], [4, 16]),
         x86("x86-64-v3", "x86-64-v3", &[X86_V2, X86_V3], [8, 16]),
+        x86("x86-64-v3-vnni", "x86-64-v3", &[X86_V2, X86_V3, AVX_VNNI], [8, 16]),
         x86("x86-64-v4", "x86-64-v4", &[X86_V2, X86_V3, X86_V4], [16, 32]),
         x86("x86-64-v4-vnni", "cascadelake", &[X86_V2, X86_V3, X86_V4, AVX512_VNNI], [16, 32]),
-        Self {
-            name: "aarch64",
-            architecture: "aarch64",
-            llvm_cpu: "generic",
-            features: &[NEON],
-            lanes: 4,
-            registers: 32,
-        },
+        arm("aarch64", &[NEON]),
+        arm("aarch64-dotprod", &[NEON, DOTPROD]),
     ];
 
     pub fn named(name: &str) -> Option<&'static Self> {
@@ -123,6 +153,14 @@ impl CpuTarget {
     /// All that its code needs, by Rust's names.
     pub fn features(&self) -> impl Iterator<Item = &'static str> + use<> {
         self.features.iter().copied().flatten().copied()
+    }
+
+    /// LLVM's `-mattr`.
+    pub fn llvm_features(&self) -> String {
+        // Apple's systems overwrite this register at any time.
+        let reserved = (self.architecture == "aarch64").then_some("reserve-x18");
+        let names = self.features().map(|name| if name == "bmi1" { "bmi" } else { name });
+        Vec::from_iter(names.chain(reserved).map(|name| format!("+{name}"))).join(",")
     }
 
     pub fn has(&self, feature: &str) -> bool {

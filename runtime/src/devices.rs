@@ -28,7 +28,7 @@ pub fn devices() -> Vec<DeviceInfo> {
 
 fn of_backend(backend: Backend) -> Vec<DeviceInfo> {
     let pool = Device::own_pool(backend, 1).unwrap_or_default();
-    let found = Driver::open(backend, pool.as_deref()).and_then(|driver| driver.devices());
+    let found = Driver::open(backend).and_then(|driver| driver.devices());
     let tried = |device: Found| {
         let opened =
             Device::open_chosen(backend, Some(&device.info.index.to_string()), pool.clone());

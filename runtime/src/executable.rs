@@ -8,8 +8,8 @@ use knok_run_ir::{
 
 use crate::iree::{Buffer, Context, Device, Module, trace};
 use crate::{
-    Check, CpuTarget, ENTRY_POINT, Placed, Profile, Program, Requirement, RuntimeError, Site,
-    StopCondition, TypeEmulation,
+    Check, CpuTarget, Placed, Profile, Program, Requirement, RuntimeError, Site, StopCondition,
+    TypeEmulation,
 };
 
 /// Mesa's software Vulkan silently ends a thread's loops after 65,535 rounds in all, and IREE may
@@ -97,12 +97,12 @@ impl Executable {
                 }
             }
         }
-        let total_bytes = results.iter().map(Buffer::byte_length).sum();
         let mut results = results.into_iter();
         let outputs = self.signature.outputs.iter().map(|port| {
             let returned = Program::returns(&port.ty, &self.signature);
-            let result =
-                self.typed(if returned { results.next() } else { None }, &port.ty, &bindings)?;
+            let buffer = if returned { results.next() } else { None };
+            let total_bytes = buffer.as_ref().map_or(0, Buffer::allocation_length);
+            let result = self.typed(buffer, &port.ty, &bindings)?;
             if self.stays_on_device(&result, total_bytes) {
                 return Ok(result);
             }
@@ -111,13 +111,12 @@ impl Executable {
         outputs.collect()
     }
 
-    /// Runs the program while the device records its kernels. No other call may be under way.
+    /// Runs the program, and times its kernels.
     pub fn profile(&self, inputs: &[Placed], call: u64) -> Result<Profile, RuntimeError> {
         if self.device.backend().is_gpu() {
             return Err(RuntimeError::Unsupported("only code for the CPU can be profiled"));
         }
-        let (results, spans) =
-            trace(&self.device, || self.run(inputs, call, &StopCondition::default()))?;
+        let (results, spans) = trace(|| self.run(inputs, call, &StopCondition::default()));
         results?;
         Ok(Profile::new(&self.sites, &spans, &self.bind(inputs)?))
     }
@@ -155,7 +154,7 @@ impl Executable {
         Err(GraphError::new(source, message).into())
     }
 
-    /// The results of a call share one allocation. So a small one that is not for the next call
+    /// The results of a call may share one allocation. So a small one that is not for the next call
     /// is copied out, or else keeping each step's logits would keep each step's cache.
     fn stays_on_device(&self, result: &Placed, total_bytes: usize) -> bool {
         let (element, shape) = (result.element_type(), result.shape());
@@ -172,7 +171,7 @@ impl Executable {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let spare = idle().pop();
         let mut context = spare.map_or_else(|| Context::new(&self.device, &self.module), Ok)?;
-        let results = context.call(ENTRY_POINT, inputs.iter().chain(&self.weights), stop);
+        let results = context.call(inputs.iter().chain(&self.weights), stop);
         let results = results.map_err(|error| self.explain(error, &mut context))?;
         idle().push(context);
         Ok(results)

@@ -1,7 +1,7 @@
 //! Deadlines and cancellation.
 //!
-//! Once a call is interrupted, the CPU's workers skip its remaining workgroups, and its program stops at
-//! the next branch. Its results are discarded.
+//! Once a call is interrupted, the CPU's threads skip its remaining workgroups, and its program stops after
+//! that kernel or at the next branch. Its results are discarded.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};

@@ -22,8 +22,12 @@ mod iree;
 #[cfg(feature = "iree")]
 mod placed;
 #[cfg(feature = "iree")]
+mod placement;
+#[cfg(feature = "iree")]
 mod profile;
 mod program;
+#[cfg(feature = "iree")]
+mod workers;
 
 pub use backend::Backend;
 pub use check::{Check, Hazard, Requirement};
@@ -38,12 +42,14 @@ pub use file::write_atomically;
 pub use hashes::{recorded_hash, with_known_hashes};
 pub use interrupt::{CancelToken, Interruption, StopCondition};
 #[cfg(feature = "iree")]
-pub use iree::{Device, WorkerPool};
+pub use iree::Device;
 #[cfg(feature = "iree")]
 pub use placed::Placed;
 #[cfg(feature = "iree")]
 pub use profile::{Profile, ProfileStep};
 pub use program::{ENTRY_POINT, IREE_VERSION, Manifest, Program, Site};
+#[cfg(feature = "iree")]
+pub use workers::WorkerPool;
 
 /// A hash of this crate's source, for the key of the cache.
 pub const FINGERPRINT: &str = env!("KNOK_FINGERPRINT");

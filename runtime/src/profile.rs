@@ -6,7 +6,20 @@ use std::time::Duration;
 use knok_run_ir::{Bindings, Dim};
 
 use crate::Site;
-use crate::iree::Span;
+
+/// A kernel as the runtime sees it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Launched {
+    pub kernel: String,
+    /// That of its source location. For one of IREE's own it is the number of a site, counted from one.
+    pub line: usize,
+}
+
+/// One run of a kernel.
+pub(crate) struct Span {
+    pub launched: Launched,
+    pub time: Duration,
+}
 
 /// The kernels of one call, by the nodes of the model that they compute.
 #[derive(Clone, Debug)]
@@ -26,7 +39,7 @@ pub struct ProfileStep {
     pub node: Option<String>,
     /// The kind of kernel. These names change between releases.
     pub kernel: String,
-    /// Where kernels run side by side, each moment counts once.
+    /// Over all its runs in the call.
     pub time: Duration,
     /// This step's part of [`Profile::flops`].
     pub flops: f64,
@@ -63,18 +76,19 @@ impl Profile {
             let kind = kernel.rsplit_once('_').map_or(&**kernel, |(kind, _number)| kind);
             steps.push(new_step(site.source.name(), kind));
         }
-        let mut counted_until = i64::MIN;
-        for span in spans {
-            let (places, runs) = by_kernel.entry(&span.kernel).or_insert_with(|| {
-                steps.push(new_step(None, &span.kernel));
+        for Span { launched: Launched { kernel, line }, time } in spans {
+            let (places, runs) = by_kernel.entry(kernel).or_insert_with(|| {
+                let site = sites.get(line.wrapping_sub(1));
+                steps.push(new_step(
+                    site.and_then(|site| site.source.name()),
+                    if site.is_some() { "linalg" } else { kernel },
+                ));
                 (vec![(steps.len() - 1, 0.0)], 0)
             });
             let (position, own_flops) = places[*runs % places.len()];
-            let nanoseconds = span.end.saturating_sub(span.start.max(counted_until)).max(0);
-            steps[position].time += Duration::from_nanos(nanoseconds as u64);
+            steps[position].time += *time;
             steps[position].flops += own_flops;
-            (*runs, flops, counted_until) =
-                (*runs + 1, flops + own_flops, counted_until.max(span.end));
+            (*runs, flops) = (*runs + 1, flops + own_flops);
         }
         Self { steps, flops }
     }

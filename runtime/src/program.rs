@@ -38,7 +38,7 @@ pub struct Program {
     pub sites: Vec<Site>,
 }
 
-/// A launch site of a generated kernel, or a matmul that IREE computes itself.
+/// A launch site of a generated kernel, or a node that IREE computes itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Site {
     pub kernel: Option<String>,

@@ -185,7 +185,7 @@ fn compile_writes_each_stage_and_a_bundle_needs_no_compiler() {
     assert_eq!(shell.class("graph.kir", "seven.png"), 7);
     assert_mentions(
         shell.succeeds("compile digits.onnx --emit mlir").out,
-        &["\"flow.dispatch\"", "\"vector.fma\"", "Conv\")"],
+        &["\"hal_loader.executable.dispatch\"", "\"vector.fma\"", "Conv\")"],
     );
     shell.succeeds("compile digits.onnx --emit vmfb");
     assert!(shell.path("digits.vmfb").is_file());
@@ -251,7 +251,7 @@ fn a_profile_gives_each_node_its_share_of_the_peak() {
 fn threads_sets_the_number_of_workers() {
     let shell = Shell::new();
     shell.succeeds("digits.onnx");
-    for threads in [1, 5] {
+    for threads in [2, 5] {
         // The run waits at this pipe for its input, with its device open.
         let pipe = shell.path(&format!("{threads}.npy"));
         assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
@@ -267,7 +267,7 @@ fn threads_sets_the_number_of_workers() {
             let names = std::fs::read_dir(&tasks)
                 .unwrap()
                 .filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("comm")).ok());
-            names.filter(|name| name.starts_with("iree-worker")).count()
+            1 + names.filter(|name| name.starts_with("knok-worker")).count()
         };
         let pause = || std::thread::sleep(std::time::Duration::from_millis(100));
         (0..600).take_while(|_| workers() < threads).for_each(|_| pause());

@@ -176,7 +176,7 @@ fn transposes_remain_only_at_the_edges() {
 #[test]
 fn a_convolution_absorbs_its_bias_residual_and_activation() {
     let model = Model::from(residual_block());
-    assert_eq!(kernels(&model, &options()), "transpose pool pad gemm transpose");
+    assert_eq!(kernels(&model, &options()), "pointwise pool pad gemm pointwise");
     assert!(!model.to_mlir(&options()).unwrap().contains("\"linalg.generic\""));
     assert_eq!(kernels(&model, &options().kernels(false)), "");
     assert_eq!(kernels(&model, &options().backend(Backend::MetalSpirv)), "gemm");
@@ -192,7 +192,7 @@ fn an_exported_transformer_layer_reaches_the_kernels_pinned_or_not() {
         );
         let mlir = model.to_mlir(&options).unwrap();
         assert_eq!(
-            mlir.matches("\"stream.executable.export\"").count(),
+            mlir.matches("\"hal.executable.export\"").count(),
             6,
             "the projections share one kernel"
         );

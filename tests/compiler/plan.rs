@@ -1,8 +1,8 @@
 //! The kernel plan, beside its snapshots in `tests/data/kir/plans.kir`.
 
 use knok_run::{Backend, Model, StepKind, Tensor};
-use knok_run_compiler::{Machine, PASSES, Target};
-use knok_run_ir::{Op, text};
+use knok_run_compiler::{Computation, DEFAULT_TIME_LIMIT, Machine, PASSES, Target};
+use knok_run_ir::{BinaryOp, Op, text};
 use knok_run_runtime::CpuTarget;
 
 use crate::support::onnx::{Onnx, exported_transformer_layer};
@@ -14,17 +14,30 @@ fn the_lowering_launches_the_kernels_of_the_plan() {
     let digits = knok_run::import_onnx(repository().join("models/digits.onnx")).unwrap();
     for model in [digits, exported_transformer_layer().import().unwrap()] {
         for &backend in Backend::ALL {
-            for options in [true, false].map(|on| options().backend(backend).kernels(on)) {
-                // On a GPU these are linalg with a body of ours, and IREE launches them.
-                let is_launched = |name: &&str| {
-                    !backend.is_gpu() || !["pool", "depthwise", "sum_of_parts"].contains(name)
+            for uses_kernels in [true, false] {
+                let options = options().backend(backend).kernels(uses_kernels);
+                let launched = match (backend, uses_kernels) {
+                    (Backend::LlvmCpu, true) => launched_by_the_host(&model),
+                    _ => launched_by_iree(&model.to_mlir(&options).unwrap()),
                 };
-                let planned =
-                    Vec::from_iter(model.plan(&options).unwrap().kernels().filter(is_launched));
-                assert_eq!(planned.join(" "), kernels(&model, &options), "{backend}");
+                let kinds =
+                    Vec::from_iter(launched.iter().map(|own| own.rsplit_once('_').unwrap().0));
+                assert_eq!(kinds.join(" "), kernels(&model, &options), "{backend}");
             }
         }
     }
+}
+
+fn launched_by_the_host(model: &Model) -> Vec<String> {
+    let target = Target::new(Machine::Cpu(CpuTarget::host().unwrap()));
+    let program = Computation::Graph(model.graph().unwrap()).compile(&target, DEFAULT_TIME_LIMIT);
+    program.unwrap().sites.into_iter().filter_map(|site| site.kernel).collect()
+}
+
+fn launched_by_iree(mlir: &str) -> Vec<String> {
+    let symbols =
+        mlir.split("entry_points = [@").skip(1).map(|rest| rest.split(']').next().unwrap());
+    symbols.map(|symbol| symbol.split_once("::@").unwrap().1.to_owned()).collect()
 }
 
 #[test]
@@ -49,8 +62,8 @@ fn the_command_prints_the_plan_with_the_names_of_the_nodes_and_needs_no_compiler
 #[test]
 fn a_name_from_a_model_stays_text_in_the_plan() {
     let mut b = knok_run::GraphBuilder::new();
-    let x = b.input("x", crate::support::ty("f64[8]")).unwrap();
-    let y = b.name("a\n\u{1b}[2J").exp(x).unwrap();
+    let x = b.input("x", crate::support::ty("f64[8,8]")).unwrap();
+    let y = b.name("a\n\u{1b}[2J").matmul(x, x).unwrap();
     b.output("y", y).unwrap();
     let plan = Model::from(b.finish().unwrap()).plan(&options()).unwrap();
     assert!(
@@ -60,7 +73,7 @@ fn a_name_from_a_model_stays_text_in_the_plan() {
 }
 
 #[test]
-fn a_qdq_matmul_keeps_its_codes_and_scales_until_they_are_expanded() {
+fn a_qdq_matmul_multiplies_its_codes() {
     let weights = Tensor::new([32, 8], Vec::from_iter((0..256).map(|i| (i - 128) as i8))).unwrap();
     let model = Onnx::new(17)
         .input("x", "f32[n,32]")
@@ -74,9 +87,12 @@ fn a_qdq_matmul_keeps_its_codes_and_scales_until_they_are_expanded() {
     let graph = model.import().unwrap().graph().unwrap();
     let graph = passes.fold(graph, |graph, pass| (pass.run)(graph, &target).unwrap());
     let computed = graph.walk(graph.body()).into_iter().map(|node| &node.op);
-    let computed = computed.filter(|op| !matches!(op, Op::Constant(_) | Op::Broadcast(_)));
+    // Which of these the CPU needs depends on its dot product.
+    let computed =
+        computed.filter(|op| !matches!(op, Op::Constant(_) | Op::Broadcast(_) | Op::Convert(_)));
+    let computed = computed.filter(|op| !matches!(op, Op::Binary(BinaryOp::Add | BinaryOp::Sub)));
     let names = Vec::from_iter(computed.map(text::mnemonic));
-    assert_eq!(names, ["quantize", "dequantize", "dequantize", "matmul"]);
+    assert_eq!(names, ["quantize", "integer_gemm", "mul"]);
 }
 
 #[test]
@@ -84,7 +100,7 @@ fn each_dot_product_of_a_cpu_is_emitted_for_its_integer_matmul() {
     let mut tried = 0;
     for cpu in CpuTarget::ALL {
         for dot in cpu.dot_products() {
-            let extreme = dot.weights.integer_range().0 as i32;
+            let extreme = dot.weight_range().0 as i32;
             let model = crate::support::graph(&[&format!("{}[n,64]", dot.data)], |b, x| {
                 let weights = b.constant(Tensor::new([64, 32], vec![extreme; 2048])?);
                 let data = b.convert(x[0], knok_run::ElementType::I32)?;

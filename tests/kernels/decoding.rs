@@ -233,7 +233,7 @@ fn one_bundle_of_a_merged_decoder_feeds_its_cache_back_on_the_device() {
         let outputs = session.run_in_order(&inputs).unwrap();
         let expected = graph.evaluate(&inputs.map(|value| value.to_tensor().unwrap())).unwrap();
         assert_close(&outputs["logits"].to_tensor().unwrap(), &expected[0]);
-        assert!(outputs["present"].is_on_device() && !outputs["logits"].is_on_device());
+        assert!(outputs["present"].is_on_device());
         (past, known) = (outputs["present"].clone(), memory.clone());
         caches.push((past.clone(), expected[1].clone()));
     }
@@ -254,6 +254,19 @@ fn a_rule_inside_a_branch_names_its_node() {
         [[1, 1, 8], [1, 8, 5], [1, 1, 8], [1, 8, 6]].map(|shape| noise(&shape, 0));
     let error = session.run_in_order([x, memory, past, known, Tensor::new([1], [true]).unwrap()]);
     assert_mentions(error.unwrap_err(), &["node \"logits\"", "\"m.cached\" == 5"]);
+}
+
+#[test]
+fn a_small_output_does_not_keep_a_large_one_alive() {
+    let model = Onnx::new(17).input("x", "f32[n]").nodes("large = Neg(x)");
+    let model = model.node("small = ReduceMax(x)", &[("keepdims", Int(0))]);
+    let model = model.output("large, small").import().unwrap();
+    // Only plain linalg puts both into one allocation.
+    for has_own_buffer in [true, false] {
+        let session = model.compile_with(&options().kernels(has_own_buffer)).unwrap();
+        let outputs = session.run_in_order([noise(&[1000], 0)]).unwrap();
+        assert_eq!([0, 1].map(|output| outputs[output].is_on_device()), [true, has_own_buffer]);
+    }
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn a_weight_that_is_not_finite_meets_the_padding() {
 
 #[test]
 fn windows_that_fit_once_and_leave_a_rest() {
-    compare(Route::PLAIN, 4, |t, case| {
+    compare(Route::UNTILED, 4, |t, case| {
         let (size, dilation) = (1 + case % 2, 1 + case / 2);
         let shape =
             [t.any_size(1..3), 4.into(), t.any_size(3..6), ((size - 1) * dilation + 3).into()];
@@ -248,7 +248,7 @@ fn attention() {
 
 #[test]
 fn reductions() {
-    compare(Route::PLAIN, 20, |t, case| {
+    compare(Route::UNTILED, 20, |t, case| {
         let reduction = Reduction::ALL[case % Reduction::ALL.len()];
         let shape: Vec<Dim> = (0..t.pick(1..5)).map(|_| t.any_size(1..6)).collect();
         let element = if reduction == Reduction::Mean {

@@ -2,12 +2,15 @@
 
 mod angles;
 mod decoding;
+mod detection;
 mod elementwise;
 mod forest;
 mod layers;
+mod long_loops;
 mod movement;
 mod ordering;
 mod pointwise;
+mod qdq;
 mod regions;
 mod selection;
 mod subnormals;

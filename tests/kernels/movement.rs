@@ -122,7 +122,7 @@ fn gathers_and_reversals_of_a_slice() {
 
 #[test]
 fn strides_over_a_transposed_part_of_pairs() {
-    compare(Route::PLAIN, 1, |t, _| {
+    compare(Route::UNTILED, 1, |t, _| {
         let pairs = t.input(knok_run::ElementType::F64, &[4, 6, 2].map(Dim::from))?;
         let part = t.b.slice(pairs, 2, 0, 1, 1)?;
         let part = t.b.reshape(part, [4, 6])?;

@@ -28,7 +28,7 @@ fn numbers(t: &mut Trial, shape: &[Dim]) -> Built {
 
 #[test]
 fn scatters_with_repeated_negative_and_skipped_indices() {
-    compare(Route::PLAIN, 16, |t, case| {
+    compare(Route::UNTILED, 16, |t, case| {
         let (rows, count, row) = (t.pick(1..6), t.any_size(..9), shape(t));
         let whole = [&[t.size(rows)], &row[..]].concat();
         let x = numbers(t, &whole)?;
@@ -46,7 +46,7 @@ fn scatters_with_repeated_negative_and_skipped_indices() {
 
 #[test]
 fn sorts_with_ties_and_nan() {
-    compare(Route::PLAIN, 16, |t, case| {
+    compare(Route::UNTILED, 16, |t, case| {
         let shape = shape(t);
         let (x, size) = (numbers(t, &shape)?, t.value_of(&shape[shape.len() - 1]));
         let count = if case % 3 == 0 { t.size(size) } else { t.any_size(..=size) };
@@ -57,7 +57,7 @@ fn sorts_with_ties_and_nan() {
 
 #[test]
 fn running_folds_along_any_axis() {
-    compare(Route::PLAIN, 16, |t, case| {
+    compare(Route::UNTILED, 16, |t, case| {
         let shape = shape(t);
         let (x, axis) = (numbers(t, &shape)?, t.pick(..shape.len()));
         let y = t.b.op(Op::Cumulate { combiner: COMBINERS[case % 4], axis }, &[x])?;

@@ -87,8 +87,8 @@ fn bytes(t: &mut Trial, element: knok_run::ElementType, shape: &[Dim]) -> Built 
 
 #[test]
 fn integer_products_are_exact() {
-    let routes =
-        [Route::KERNELS, &[Route::Kernels("x86-64-v4-vnni"), Route::Kernels("aarch64")]].concat();
+    let others = ["x86-64-v4-vnni", "aarch64", "aarch64-dotprod", "x86-64-v3-vnni"];
+    let routes = [Route::KERNELS, &others.map(Route::Kernels)].concat();
     compare(&routes, 10, |t, case| {
         let (element, is_conv) = (t.one_of(&[U8, I8]), case % 3 == 2);
         let (depth, columns) = (if case == 0 { 4400 } else { t.pick(1..70) }, t.pick(1..90));
@@ -231,7 +231,7 @@ fn layers_that_differ_in_size_share_a_kernel_and_any_thread_count_covers_the_wor
     let graph = layers.unwrap();
     let model = Model::from(graph.clone());
     let mlir = model.to_mlir(&options().target("x86-64-v3")).unwrap();
-    assert!(mlir.matches("\"stream.executable.export\"").count() <= 2);
+    assert!((1..=2).contains(&mlir.matches("\"hal.executable.export\"").count()));
     for (threads, rows) in [(1, 50), (3, 1), (3, 301), (7, 13), (16, 100)] {
         let (session, inputs) =
             (model.compile_with(&options().threads(threads)).unwrap(), [noise(&[rows, 128], 0)]);
@@ -264,5 +264,38 @@ fn a_profile_names_each_layer_of_a_shared_kernel_and_counts_its_operations() {
             );
             assert_eq!(steps, [(Some("first"), "gemm", flops), (Some("second"), "gemm", flops)]);
         }
+    }
+}
+
+#[test]
+fn a_profile_names_the_node_of_plain_linalg() {
+    let layers = graph(&["f64[n,n]"], |b, x| {
+        let y = b.name("first").exp(x[0])?;
+        b.name("second").matmul(y, y)
+    });
+    let mut session = Model::from(layers.unwrap()).compile_with(&options()).unwrap();
+    let profile =
+        session.profile([("x0", Tensor::new([9, 9], vec![0.0_f64; 81]).unwrap())]).unwrap();
+    let steps =
+        Vec::from_iter(profile.steps.iter().map(|step| (step.node.as_deref(), &*step.kernel)));
+    assert_eq!(steps, [(Some("first"), "pointwise"), (Some("second"), "linalg")]);
+}
+
+#[test]
+fn a_large_matmul_of_constants_runs_in_the_first_call_only() {
+    let layers = graph(&["f32[200,200]", "i64[1]"], |b, x| {
+        let [left, right] = [1, 2].map(|seed| b.constant(noise(&[200, 200], seed)));
+        let product = b.matmul(left, right)?;
+        let row = b.gather(x[0], x[1], 0)?;
+        knok_run_ir::expr::v(product).scatter(Some(knok_run_ir::BinaryOp::Add), x[1], row).build(b)
+    });
+    let (graph, x) = (layers.unwrap(), noise(&[200, 200], 3));
+    let mut session = Model::from(graph.clone()).compile_with(&options()).unwrap();
+    for (row, multiplies) in [(0, true), (1, false)] {
+        let inputs = [x.clone(), crate::support::list(&[row])];
+        let profile = session.profile(["x0", "x1"].into_iter().zip(&inputs)).unwrap();
+        assert_eq!(profile.flops > 0.0, multiplies);
+        let found = session.run_in_order(&inputs).unwrap()[0].to_tensor().unwrap();
+        crate::support::assert_close(&found, &graph.evaluate(&inputs).unwrap()[0]);
     }
 }

@@ -79,10 +79,6 @@ fn data_may_decide_between_ranks_that_agree_before_the_outputs() {
         model.clone().nodes("twice = Add(chosen, chosen); y = Reshape(twice, flat)").output("y");
     joined.assert_gives(&[filled(3.0)], &[filled(6.0)]);
     joined.assert_gives(&[filled(-1.0)], &[filled(2.0)]);
-    assert_mentions(
-        model.output("chosen").import().unwrap_err(),
-        &["node \"chosen\"", "ranks or types differ"],
-    );
 }
 
 /// A loop body whose first output lets the loop go on.

@@ -17,7 +17,7 @@ fn a_squeeze_with_no_axes_gives_the_rank_that_the_data_asks_for() {
     let model = positives().input("m", "f32[a,b]");
     let session =
         model.nodes("one = Squeeze(kept); y = Neg(one); z = Squeeze(m)").output("y, z").bundled();
-    let cases: [(&[f32], Tensor, [usize; 2], &[usize]); 4] = [
+    let cases: [(&[f32], _, _, &[usize]); 4] = [
         (&[3.0, -1.0], Tensor::scalar(-3.0_f32), [1, 1], &[]),
         (&[3.0, 2.0], row(&[-3.0, -2.0]), [1, 3], &[3]),
         (&[-1.0], row(&[]), [2, 3], &[2, 3]),

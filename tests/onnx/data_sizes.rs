@@ -69,7 +69,6 @@ fn a_size_from_data_that_is_one_fails_the_call_where_it_would_broadcast() {
         "y = Where(yes, w, zeros)",
         "y = Expand(zeros, three)",
         "sum = Add(zeros, w); y = Shape(sum)",
-        "found = NonZero(x); all = Shape(found); more = ConstantOfShape(all); y = Add(zeros, more)",
     ] {
         let session = model.clone().nodes(nodes).output("y").session();
         let error = session.run_in_order([list(&[1; 1000])]).expect_err(nodes);

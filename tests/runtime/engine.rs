@@ -140,7 +140,7 @@ mod threads {
 
     /// The CPUs that each worker may run on.
     fn workers() -> Vec<String> {
-        let is_worker = |task: &&PathBuf| field(task, "status", "Name:").starts_with("iree-worker");
+        let is_worker = |task: &&PathBuf| field(task, "status", "Name:").starts_with("knok-worker");
         tasks()
             .iter()
             .filter(is_worker)
@@ -173,7 +173,7 @@ mod threads {
         let with_one = tasks().len();
         let others = Vec::from_iter((1..10).map(|_| open(options())));
         assert_eq!(tasks().len(), with_one);
-        assert_eq!(workers(), vec![allowed.clone(); first.threads()]);
+        assert_eq!(workers(), vec![allowed.clone(); first.threads() - 1]);
 
         let token = CancelToken::new();
         std::thread::scope(|scope| {
@@ -196,5 +196,6 @@ mod threads {
             (cpus.sum::<usize>(), Engine::new(EngineOptions::new().pin_threads(true)));
         let _pinned = open(options().engine(&engine).threads(cpus.min(64)));
         assert_eq!(workers().iter().all(|cpu| cpu.parse::<usize>().is_ok()), cpus <= 64);
+        assert_eq!(field(&caller, "status", "Cpus_allowed_list:"), allowed);
     }
 }

@@ -195,7 +195,7 @@ fn a_closed_pipe_ends_a_command_quietly() {
 fn a_compile_for_all_sizes_that_fails_is_reported_with_its_log() {
     let mut shell = Shell::new();
     let real = knok_run_toolchain::IreeCompiler::find().unwrap().path().to_owned();
-    let refusal = "grep -qs 'tensor<?' -- \"$@\" && { echo no symbols today >&2; exit 1; }";
+    let refusal = "grep -qs 'buffer_view.dim' -- \"$@\" && { echo no symbols today >&2; exit 1; }";
     shell.use_compiler(&format!("{refusal}\nexec {real:?} \"$@\""));
     shell.write("m.kir", "kir 1 input \"x\" %x: f32[n] %y = neg(%x) output \"y\" %y");
     assert_mentions(

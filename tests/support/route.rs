@@ -63,8 +63,9 @@ impl Route {
 
     pub const KERNELS: &[Route] = Self::ALL.split_at(4).0;
 
-    /// For operations that have no kernel.
-    pub const PLAIN: &[Route] = &[Route::Plain, Route::SymbolicPlain];
+    /// For operations whose kernels, if they have any, are the same on every CPU.
+    pub const UNTILED: &[Route] =
+        &[Route::Plain, Route::SymbolicPlain, Route::Kernels("x86-64-v3"), Route::SymbolicKernels];
 
     /// The routes that a test of `routes` takes here, each with a number to seed its cases.
     pub fn taken(routes: &[Route]) -> Vec<(usize, Route)> {
@@ -150,6 +151,7 @@ impl Route {
         };
         Target {
             kernels: !matches!(self, Route::Plain | Route::SymbolicPlain),
+            for_stock_runtime: matches!(self, Route::Kernels(name) if arm::emulates(cpu(name))),
             ..Target::new(machine)
         }
     }

@@ -41,16 +41,17 @@ from tools.zoo.generation import greedy
 from tools.zoo.jax_networks import NETWORKS
 from tools.zoo.quantised import data_sets, distance_ratio
 
-OWN = "knok-run"
+OWN, PEERS = "knok-run", (ONNX_RUNTIME, OPENVINO)
 MANIFEST = read_manifest()
 ZOO_SCRIPT = ROOT / "scripts" / "zoo"
-MS_IN_A_ROUND, LEAST_CALLS, MOST_CALLS = 200, 2, 40
+MS_IN_A_ROUND, LEAST_CALLS, MOST_CALLS = 200, 2, 400
 # For what takes seconds each time.
 FEW_ROUNDS = 3
 ALLOWED_ERROR = 1e-3
 BATCH = 8
-# The targets for threads and for start-up are stated for this model.
+# The target for threads is stated for this model, and those for start-up for the others.
 REFERENCE = "resnet50"
+STARTED = [REFERENCE, "minilm", "ocr_recogniser", "yolo11n", "ssdlite", "piper"]
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,9 @@ class Run:
     scratch: Path
 
     def models(self, group: str) -> list[str]:
-        names = [name for name, entry in MANIFEST.items() if entry.get("timed") == group]
+        return self.chosen([name for name, own in MANIFEST.items() if own.get("timed") == group])
+
+    def chosen(self, names: list[str]) -> list[str]:
         names = [name for name in names if name in (self.arguments.models or names)]
         if names:
             call([str(ZOO_SCRIPT), "fetch", *names])
@@ -75,8 +78,11 @@ def error_cell(
     table: Table, name: str, found: list[NDArray[Any]], expected: list[NDArray[Any]]
 ) -> str:
     pairs = list(zip(found, expected, strict=True))
-    error = float(np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in pairs]))
-    return table.at_most(f"{name}'s error", error, ALLOWED_ERROR, ".0e")
+    error = max(float(np.abs(a - b).max() / (np.abs(b).max() or 1)) for a, b in pairs)
+    error = np.inf if any(np.isnan(a).any() for a, _ in pairs) else error
+    return table.at_most(
+        f"{name}'s error", error, MANIFEST.get(name, {}).get("error", ALLOWED_ERROR), ".0e"
+    )
 
 
 def distance_cell(table: Table, name: str, case: Case) -> str:
@@ -94,7 +100,12 @@ def against_peers(
     case: Case, rounds: int, *, with_controls: bool
 ) -> tuple[Times, list[NDArray[Any]]]:
     """The times of each runner, and ONNX Runtime's outputs."""
-    peers = {ONNX_RUNTIME: case.onnx_runtime(), OPENVINO: on_openvino(case)}
+    peers = {ONNX_RUNTIME: case.onnx_runtime()}
+    try:
+        (other := on_openvino(case))()
+        peers[OPENVINO] = other
+    except RuntimeError as error:
+        print(f"OpenVINO does not run {case.model.parent.name}: {error!s:.200}", file=sys.stderr)
     calls = round(MS_IN_A_ROUND / median_ms(peers[ONNX_RUNTIME], 1))
     calls = min(max(calls, LEAST_CALLS), MOST_CALLS)
     runners = {OWN: case.knok_run(calls)}
@@ -106,11 +117,11 @@ def against_peers(
 
 
 def over_faster_peer(times: Times, runner: str = OWN) -> float:
-    return ratio(times[runner], min(times[ONNX_RUNTIME], times[OPENVINO], key=median))
+    return ratio(times[runner], min((times[own] for own in PEERS if own in times), key=median))
 
 
 def milliseconds(times: Times) -> list[str]:
-    return [f"{median(times[runner]):.1f}" for runner in (OWN, ONNX_RUNTIME, OPENVINO)]
+    return [f"{median(times[own]):.3g}" if own in times else "fails" for own in (OWN, *PEERS)]
 
 
 TIME_COLUMNS = ["Model", *(f"{runner}, ms" for runner in (OWN, ONNX_RUNTIME, OPENVINO)), "Ratio"]
@@ -145,7 +156,7 @@ def latency(run: Run) -> Table:
         table.add(
             name,
             *milliseconds(times),
-            table.at_most(f"{name}'s ratio", chart[OWN][name], 1.15 if is_quantised else 1.05),
+            table.at_most(f"{name}'s ratio", chart[OWN][name], 1.15 if is_quantised else 0.95),
             f"{ratio(times['control'], times[ONNX_RUNTIME]):.2f}",
             f"{share:.0%} of {profile['peak_gflops']:.0f}",
             table.at_most(f"{name} over pinned", ratio(times[OWN], pinned), 1.10) if pinned else "",
@@ -155,13 +166,13 @@ def latency(run: Run) -> Table:
             else error_cell(table, name, outputs, expected),
         )
     floats = [value for name, value in chart[OWN].items() if "float" not in MANIFEST[name]]
-    add_mean(table, "Mean of the float models", floats, 1.05 if run.arguments.models else 0.85)
+    add_mean(table, "Mean of the float models", floats, 0.95 if run.arguments.models else 0.75)
     if run.arguments.write:
         write_chart(chart)
     return table
 
 
-def families(group: str, run: Run) -> Table:
+def families(group: str, worst: float, run: Run) -> Table:
     table, ratios = Table([*TIME_COLUMNS, "Error"]), []
     for name in run.models(group):
         case = run.case(name)
@@ -173,10 +184,12 @@ def families(group: str, run: Run) -> Table:
         table.add(
             name,
             *milliseconds(times),
-            f"{ratios[-1]:.2f}",
-            error_cell(table, name, outputs, expected),
+            table.at_most(f"{name}'s ratio", ratios[-1], worst),
+            distance_cell(table, name, case)
+            if "distance_ratio" in MANIFEST[name]
+            else error_cell(table, name, outputs, expected),
         )
-    add_mean(table, "Mean", ratios, 1.0)
+    add_mean(table, "Mean", ratios, worst if run.arguments.models else 0.8)
     return table
 
 
@@ -211,28 +224,30 @@ def first_results(case: Case) -> list[float]:
     """The seconds of each kind of start, and then the megabytes."""
     with tempfile.TemporaryDirectory(dir=case.scratch) as cache:
         start = partial(launch, KNOK_CACHE_DIR=cache)
-        (empty, _, _), (cached, usual, _) = (start(case.command("run")) for _ in range(2))
-    _, (_, direct, _) = (launch(case.command("run", "--no-winograd")) for _ in range(2))
+        (empty, _, _), (cached, megabytes, _) = (start(case.command("run")) for _ in range(2))
     peer, peer_megabytes = case.first_result_of_onnx_runtime()
-    return [empty, cached, peer, usual, direct, peer_megabytes]
+    return [empty, cached, peer, megabytes, peer_megabytes]
 
 
 def start_up(run: Run) -> Table:
     seconds = ["Empty cache, s", "Cached, s", "ONNX Runtime, s", "Empty, ratio", "Cached, ratio"]
-    table = Table(["Model", *seconds, "MB", "MB, `--no-winograd`", "MB, ONNX Runtime"])
-    for name in run.models("main"):
+    table, ratios = Table(["Model", *seconds, "MB", "MB, ONNX Runtime"]), []
+    for name in run.chosen(STARTED):
         rounds = [first_results(run.case(name)) for _ in range(FEW_ROUNDS)]
-        empty, cached, peer, usual, direct, peer_megabytes = zip(*rounds, strict=True)
-        limits = (15, 0.5) if name == REFERENCE else (np.inf, np.inf)
+        empty, cached, peer, megabytes, peer_megabytes = zip(*rounds, strict=True)
+        ratios.append((ratio(empty, peer), ratio(cached, peer)))
         table.add(
             name,
             *(f"{median(times):.2f}" for times in (empty, cached, peer)),
-            table.at_most(f"{name}'s first start", ratio(empty, peer), limits[0], ".1f"),
-            table.at_most(f"{name}'s cached start", ratio(cached, peer), limits[1]),
-            f"{median(usual):.0f}",
-            table.at_most(f"{name}'s memory", median(direct), median(peer_megabytes), ".0f"),
+            *(f"{own:.3g}" for own in ratios[-1]),
+            table.at_most(f"{name}'s memory", median(megabytes), median(peer_megabytes), ".0f"),
             f"{median(peer_megabytes):.0f}",
         )
+    if ratios:
+        empty_mean, cached_mean = map(geometric_mean, zip(*ratios, strict=True))
+        first = table.at_most("the first start", empty_mean, 12, ".3g")
+        later = table.at_most("the cached start", cached_mean, 0.5)
+        table.add("Mean", "", "", "", f"**{first}**", f"**{later}**", "", "")
     return table
 
 
@@ -315,8 +330,9 @@ def against_jax(run: Run) -> Table:
 
 PARTS: dict[str, Callable[[Run], Table]] = {
     "latency": latency,
-    "profiled": partial(families, "profiled"),
-    "unseen": partial(families, "unseen"),
+    "downloaded": partial(families, "downloaded", 1.05),
+    "profiled": partial(families, "profiled", 1.1),
+    "unseen": partial(families, "unseen", 1.1),
     "scaling": scaling,
     "start-up": start_up,
     "decoders": decoders,

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from tools.zoo.quantised import data_sets, distance_ratio
 
 X86_CPUS = {"x86-64-v2": "Nehalem", "x86-64-v3": "Haswell"}
-ARM = "aarch64"
+ARM = ["aarch64", "aarch64-dotprod"]
 # Models that reach every kind of kernel, each with a case that is small enough to emulate.
 # For a quantised model that is a group of passages, of which the first few run.
 CASES = {"resnet18": 2, "mobilenet_v2": 0, "minilm": 1, "minilm_int8": 2}
@@ -66,7 +66,7 @@ def run_on_arm(runner: Path, bundle: Path, inputs: list[Path], folder: Path) -> 
     call(
         *("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", runner, "--device=local-task"),
         *("--task_topology_group_count=2", f"--task_worker_stack_size={STACK_BYTES}"),
-        *(f"--module={folder / program['code']}", "--function=main", *arguments),
+        *(f"--module={bundle.with_suffix('.vmfb')}", "--function=main", *arguments),
     )
 
 
@@ -81,7 +81,7 @@ def run(arguments: argparse.Namespace, target: str, bundle: Path, case: Path) ->
         for number, array in enumerate(read_arrays(case, "input")):
             inputs.append(folder / f"input_{number}.npy")
             np.save(inputs[-1], array)
-        if target == ARM:
+        if target in ARM:
             run_on_arm(arguments.arm_runner, bundle, inputs, folder)
         else:
             flags = [*(f"--input={file}" for file in inputs), f"--output-dir={folder}"]
@@ -111,16 +111,23 @@ def main() -> None:
     parser.add_argument("--store", type=Path, required=True, help="the folder of tools and models")
     parser.add_argument("--arm-runner", type=Path, required=True, help="iree-run-module for Arm")
     parser.add_argument(
-        "--target", action="append", choices=[*X86_CPUS, ARM], help="by default all"
+        "--target", action="append", choices=[*X86_CPUS, *ARM], help="by default all"
     )
     arguments = parser.parse_args()
     failures = 0
-    for target in arguments.target or [*X86_CPUS, ARM]:
+    for target in arguments.target or [*X86_CPUS, *ARM]:
         for name, number in CASES.items():
             folder = arguments.store / "zoo" / name
             with tempfile.TemporaryDirectory() as scratch:
                 bundle, model = Path(scratch, "model.knok"), folder / "model.onnx"
                 call(arguments.binary, "compile", model, f"--target={target}", "-o", bundle)
+                if target in ARM:
+                    flags = [
+                        f"--target={target}",
+                        "--emit=vmfb",
+                        f"-o{bundle.with_suffix('.vmfb')}",
+                    ]
+                    call(arguments.binary, "compile", model, *flags)
                 passes, figure = judge(folder, number, partial(run, arguments, target, bundle))
             print(f"{'pass' if passes else 'FAIL'}  {target} {name}: {figure}", flush=True)
             failures += not passes

@@ -21,7 +21,7 @@ import numpy as np
 from tools import ROOT
 from tools.zoo.generation import greedy
 from tools.zoo.inputs import Entry, Feeds, make_inputs
-from tools.zoo.quantised import passages
+from tools.zoo.quantised import passages, photo_batches
 
 MANIFEST = ROOT / "models" / "zoo.toml"
 TOKENIZER, GENERATED_TEXT = "tokenizer.json", "generated.txt"
@@ -109,6 +109,16 @@ def supply(name: str, path: Path, cases: list[Feeds]) -> None:
 def write_cases(entry: Entry, folder: Path) -> None:
     import onnxruntime
 
+    exact = None
+    if "converted" in entry:
+        from tools.zoo.conversions import CONVERSIONS
+
+        exact = onnxruntime.InferenceSession(folder / "model.onnx")
+        CONVERSIONS[entry["converted"]](folder / "model.onnx", entry)
+    elif "float" in entry:
+        from huggingface_hub import hf_hub_download
+
+        exact = onnxruntime.InferenceSession(hf_hub_download(entry["hub"], entry["float"]))
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     if "prompt" in entry:
         cases = write_generation(entry, session, folder)
@@ -118,15 +128,12 @@ def write_cases(entry: Entry, folder: Path) -> None:
         supply(entry["supplied"], folder / "model.onnx", cases)
         session = onnxruntime.InferenceSession(folder / "model.onnx")
     write_data_sets(folder, cases, {"output": session})
-    if "float" in entry:
-        from huggingface_hub import hf_hub_download
-
-        exact = onnxruntime.InferenceSession(hf_hub_download(entry["hub"], entry["float"]))
-        for group, lengths in enumerate(entry["passages"]):
+    for group, lengths in enumerate(entry.get("passages", [])):
+        if "tokenizer" not in entry:
+            cases = photo_batches(entry, len(lengths), group)
+        else:
             cases = passages(folder / TOKENIZER, lengths, group)
-            write_data_sets(
-                folder / f"passages_{group}", cases, {"output": session, "float": exact}
-            )
+        write_data_sets(folder / f"passages_{group}", cases, {"output": session, "float": exact})
 
 
 def write_data_sets(folder: Path, cases: list[Feeds], sessions: dict[str, Any]) -> None:

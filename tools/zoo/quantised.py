@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tools import ROOT
-from tools.zoo.inputs import Feeds
+from tools.zoo.inputs import Entry, Feeds, photos
 
 TEXT = ROOT / "LICENSE"
 PASSAGES_IN_A_GROUP = 32
@@ -35,6 +35,13 @@ def passages(tokenizer_file: Path, lengths: list[int], seed: int) -> list[Feeds]
         mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
         batches.append({"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})
     return batches
+
+
+def photo_batches(entry: Entry, count: int, seed: int) -> list[Feeds]:
+    """Batches of `count` crops, for the one input of a model of pictures."""
+    [(name, given)], random = entry["cases"][0].items(), np.random.default_rng(seed)
+    crops = photos([PASSAGES_IN_A_GROUP * count, *given["shape"][1:]], random)
+    return [{name: batch} for batch in np.split(crops, PASSAGES_IN_A_GROUP)]
 
 
 def data_sets(folder: Path, group: int) -> list[Path]:

@@ -169,6 +169,10 @@ impl VectorKernel for Expansion {
         "expansion"
     }
 
+    fn needs_much_stack(&self) -> bool {
+        true
+    }
+
     fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
         self.depthwise.cost(e) * (1 + self.inputs / PRODUCTS_PER_ELEMENT)
     }

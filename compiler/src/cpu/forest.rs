@@ -1,7 +1,7 @@
 //! Decision trees, walked without branches. Several walks are interleaved, which hides the latency of
 //! their loads.
 
-use knok_run_ir::ElementType::{F32, I32, I64, U32, U64};
+use knok_run_ir::ElementType::{F32, I32, U32, U64};
 use knok_run_ir::forest::{CHILD, COLUMNS, FEATURE, LOW, SPAN};
 use knok_run_ir::{Dim, ElementType, Op, Tensor};
 
@@ -85,7 +85,7 @@ impl Forest {
     /// The row of the weights at which each walk ends. A walk is a row of the keys, and a tree.
     fn leaves<'c>(&self, frame: &Frame<'c>, walks: &[(Index<'c>, Index<'c>)]) -> Vec<Index<'c>> {
         let (e, keys, nodes) = (frame.e, frame.inputs[0], frame.inputs[1]);
-        let position = |number: Number<'c>| number.convert(I64).to_index();
+        let position = Number::to_index;
         let of = |column: usize, at: Index<'c>| nodes.load_scalar(at * COLUMNS + column);
         let roots = walks.iter().map(|&(_, tree)| position(frame.inputs[2].load_scalar(tree)));
         let ends = e.repeat_all(&Vec::from_iter(roots), |places| {

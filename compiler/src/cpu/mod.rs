@@ -1,16 +1,21 @@
 //! The CPU's kernels, and the tables that choose among them.
 
 mod attention;
+mod cumulate;
 mod expansion;
 mod forest;
 mod gemm;
+mod interpolate;
 mod pad;
 mod pointwise;
 mod reduce;
 mod rows;
+mod scatter;
 mod schedule;
 mod sliding;
+mod sort;
 mod subnormals;
+mod suppress;
 mod tile;
 mod transpose;
 mod view;
@@ -19,14 +24,14 @@ mod winograd;
 use std::cell::OnceCell;
 use std::collections::HashSet;
 
-use knok_run_ir::ValueId;
+use knok_run_ir::{Graph, ValueId};
 use knok_run_runtime::CpuTarget;
 
+use crate::kernel::Call;
 use crate::plan::{Candidate, KernelBackend, Rule, Selection, first_match};
-use crate::scalar;
 pub(crate) use gemm::{dot_product_for, integers, is_finite};
 pub(crate) use schedule::estimate_with;
-pub(crate) use sliding::is_depthwise;
+pub(crate) use sliding::{codes_and_zero, is_depthwise};
 
 /// The first that takes a node gets it, so special cases come first.
 const KERNELS: &[Rule<Cpu>] = &[
@@ -40,10 +45,13 @@ const KERNELS: &[Rule<Cpu>] = &[
     rows::select,
     reduce::select,
     forest::select,
+    suppress::select,
+    interpolate::select,
 ];
 
 /// For the nodes that none of those has fused.
-const REMAINING_KERNELS: &[Rule<Cpu>] = &[scalar::select, pointwise::select, transpose::select];
+const REMAINING_KERNELS: &[Rule<Cpu>] =
+    &[scatter::select, sort::select, cumulate::select, pointwise::select, transpose::select];
 
 pub(crate) struct Cpu {
     target: &'static CpuTarget,
@@ -73,5 +81,9 @@ impl KernelBackend for Cpu {
 
     fn is_gpu(&self) -> bool {
         false
+    }
+
+    fn copy<'g>(&self, graph: &Graph, value: ValueId) -> Call<'g> {
+        scatter::copy(graph, value)
     }
 }

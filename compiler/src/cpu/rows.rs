@@ -57,10 +57,14 @@ impl VectorKernel for RowKernel {
         e.index(&self.rows) * &self.length
     }
 
+    fn generalise(&mut self, open: &mut dyn FnMut(&mut Dim)) {
+        open(&mut self.rows);
+    }
+
     fn emit<'c>(&self, frame: &Frame<'c>) {
         let (e, length) = (frame.e, frame.e.index(&self.length));
         let sum_of = |term: &dyn Fn(Index<'c>, Mask<'c>) -> Number<'c>| {
-            total(frame, length, 0.0, |a, b| a + b, term)
+            total(frame, length, frame.splat(0.0), |a, b| a + b, term)
         };
         e.each(frame.part(&self.rows), 1, |row| {
             let start = row * length;
@@ -68,7 +72,8 @@ impl VectorKernel for RowKernel {
             match self.op {
                 RowOp::Softmax => {
                     // This skips NaN, which reaches the result through its own exponential.
-                    let greatest = total(frame, length, f64::NEG_INFINITY, Number::at_least, x);
+                    let greatest =
+                        total(frame, length, frame.splat(f64::NEG_INFINITY), Number::at_least, x);
                     let sum = sum_of(&|at, mask| {
                         let (power, _) = scaled_exp_of_nonpositive(x(at, mask) - greatest);
                         frame.output.store_masked(start + at, mask, power);

@@ -5,12 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use knok_run_ir::{Dim, ElementType, Layout, Op, Reduction, WindowAxis, element_count};
+use knok_run_ir::{
+    BinaryOp, Dim, ElementType, Graph, Layout, Op, Reduction, ValueId, WindowAxis, element_count,
+};
 
 use super::view::unflatten;
 use super::{Cpu, is_finite, pad, subnormals};
 use crate::kernel::{Code, Epilogue, Frame, Input, Mask, Range, VectorKernel};
-use crate::mlir::{self, Emitter, Index, Number};
+use crate::mlir::{Emitter, Index, Number};
 use crate::plan::{Candidate, Miss, Selection};
 
 /// Their accumulators and a row of weights fit sixteen registers.
@@ -18,6 +20,9 @@ const MOST_PIXELS: usize = 7;
 
 /// Longer rows of a window are not written out.
 const MOST_UNROLLED_TAPS: usize = 7;
+
+/// A pool keeps no weights in registers.
+const MOST_UNROLLED_POOL_TAPS: usize = 13;
 
 /// Whether each output channel of these channels-last weights reads only its own input channel.
 pub(crate) fn is_depthwise(weights: &[Dim], groups: usize) -> bool {
@@ -38,6 +43,8 @@ pub(crate) struct Sliding {
     shape: Vec<Dim>,
     window: Vec<WindowAxis>,
     epilogue: Epilogue,
+    /// If the data are integer codes, which become floats as they are loaded.
+    zero_point: Option<f64>,
 }
 
 /// A window along one axis: where it starts in the input, and which of its taps are no padding.
@@ -71,8 +78,11 @@ pub(super) fn select_depthwise<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<
     let (graph, window) = (c.graph, depthwise_window(c)?);
     let (x, weights) = (c.node.operands[0], c.node.operands[1]);
     // The kernel skips padding, which equals multiplying by zero only for finite weights.
-    let (data, window) = match graph.constant(weights).is_some_and(is_finite) {
-        true => (Input::Value(x), window.to_vec()),
+    let is_finite = graph.constant(weights).is_some_and(is_finite);
+    let codes = codes_and_zero(graph, x).filter(|&(codes, _)| is_finite && !c.is_fused(codes));
+    let (codes, zero_point) = codes.unzip();
+    let (data, window) = match is_finite {
+        true => (Input::Value(codes.unwrap_or(x)), window.to_vec()),
         false => {
             (pad::zero_padded(graph, x, window), window.iter().map(WindowAxis::unpadded).collect())
         }
@@ -80,8 +90,19 @@ pub(super) fn select_depthwise<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<
     let (fusion, flushes_subnormals) = subnormals::fuse(c);
     let kernel =
         Sliding::new(SlidingOp::Depthwise, &data.ty(graph).shape, &window, fusion.epilogue.clone());
-    let code = Code::Vector { kernel: Box::new(kernel), flushes_subnormals };
+    let code =
+        Code::Vector { kernel: Box::new(Sliding { zero_point, ..kernel }), flushes_subnormals };
     Ok(c.choose(fusion, code, vec![data, c.input(1)]))
+}
+
+/// Matches bytes that are converted to floats, less a constant.
+pub(crate) fn codes_and_zero(graph: &Graph, x: ValueId) -> Option<(ValueId, f64)> {
+    let (floats, zero) = match graph.definition(x)? {
+        (Op::Binary(BinaryOp::Sub), &[floats, zero]) => (floats, graph.splat(zero)?),
+        _ => (x, 0.0),
+    };
+    let (Op::Convert(_), &[codes]) = graph.definition(floats)? else { return None };
+    [ElementType::U8, ElementType::I8].contains(&graph.ty(codes).element).then_some((codes, zero))
 }
 
 /// The window of an `f32` depthwise convolution.
@@ -98,7 +119,7 @@ pub(super) fn depthwise_window<'g>(c: &Candidate<'_, 'g>) -> Result<&'g [WindowA
 
 impl Sliding {
     pub fn new(op: SlidingOp, shape: &[Dim], window: &[WindowAxis], epilogue: Epilogue) -> Self {
-        Self { op, shape: shape.to_vec(), window: window.to_vec(), epilogue }
+        Self { op, shape: shape.to_vec(), window: window.to_vec(), epilogue, zero_point: None }
     }
 
     fn channels(&self) -> &Dim {
@@ -182,7 +203,11 @@ impl Sliding {
                 self.add_taps(run, axis + 1, (line, tap + step), accumulators)
             });
         }
-        let unrolled = window.size.as_usize().filter(|&taps| taps <= MOST_UNROLLED_TAPS);
+        let most = match self.op {
+            SlidingOp::Pool(_) => MOST_UNROLLED_POOL_TAPS,
+            SlidingOp::Depthwise => MOST_UNROLLED_TAPS,
+        };
+        let unrolled = window.size.as_usize().filter(|&taps| taps <= most);
         // An empty line has no element that could stand in for those outside it.
         let taps = e.index(&window.size) * e.index(size).min(1);
         let together = unrolled.unwrap_or(1).max(1);
@@ -205,7 +230,10 @@ impl Sliding {
         let load = |input: usize, row: Index<'c>| {
             frame.inputs[input].load_masked(row + run.channel, run.mask)
         };
-        let pixel_at = |position| load(0, run.data.0 + (line_start + position) * run.data.1);
+        let pixel_at = |position| {
+            let pixel = load(0, run.data.0 + (line_start + position) * run.data.1);
+            self.zero_point.map_or(pixel, |zero| pixel.convert(ElementType::F32) - zero)
+        };
         let taps = if matches!(self.op, SlidingOp::Depthwise) { count } else { 0 };
         let weights: Vec<_> =
             (0..taps).map(|tap| load(1, (row_start + first + tap) * self.channels())).collect();
@@ -226,10 +254,7 @@ impl Sliding {
             };
             for (pixel, tap) in readers {
                 accumulators[pixel] = match self.op {
-                    SlidingOp::Pool(reduction) => mlir::apply(
-                        &Op::Binary(reduction.combiner()),
-                        &[accumulators[pixel], element],
-                    ),
+                    SlidingOp::Pool(reduction) => accumulators[pixel].reduced(reduction, element),
                     SlidingOp::Depthwise => element.mul_add(weights[tap], accumulators[pixel]),
                 };
             }
@@ -260,6 +285,10 @@ impl VectorKernel for Sliding {
     fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
         e.index(&element_count(&self.shape))
             + e.index(&element_count(&self.pixels())) * self.channels()
+    }
+
+    fn generalise(&mut self, open: &mut dyn FnMut(&mut Dim)) {
+        self.shape.iter_mut().filter(|size| size.as_constant().is_none()).for_each(open);
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {

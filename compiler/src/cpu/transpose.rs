@@ -1,12 +1,15 @@
 //! Transposes that move the last axis, in square blocks that are turned in registers.
 
-use knok_run_ir::{Dim, ElementType, Graph, Op, ValueId, element_count, row_major_strides};
+use knok_run_ir::{Dim, Graph, Op, ValueId, element_count, row_major_strides};
 
 use super::Cpu;
 use super::view::{Axes, View};
-use crate::kernel::{Code, Frame, Mask, VectorKernel, transposed};
+use crate::kernel::{Code, Frame, Mask, VectorKernel, is_vectorisable, transposed};
 use crate::mlir::{Emitter, Index};
 use crate::plan::{Candidate, Miss, Selection};
+
+/// Fewer are as quick in the pointwise kernel's scalar loop, whose code is shorter.
+const LEAST_ELEMENTS: usize = 256;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Transpose {
@@ -20,7 +23,6 @@ pub(crate) struct Transpose {
 
 pub(super) fn select<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     let Op::Transpose(_) = c.node.op else { return Err(Miss::NotApplicable) };
-    c.require_f32("transpose")?;
     let kernel = Transpose::new(c.graph, c.node.results[0]).ok_or(Miss::NotApplicable)?;
     Ok(c.choose_alone(Code::vector(kernel), &c.node.operands))
 }
@@ -29,7 +31,9 @@ impl Transpose {
     /// The kernel that gives `value`, if that is such a transpose.
     pub fn new(graph: &Graph, value: ValueId) -> Option<Self> {
         let (Op::Transpose(_), &[x]) = graph.definition(value)? else { return None };
-        if graph.ty(x).element != ElementType::F32 || graph.ty(x).is_empty() {
+        let ty = graph.ty(x);
+        if !is_vectorisable(ty.element) || ty.count().as_usize().is_some_and(|n| n < LEAST_ELEMENTS)
+        {
             return None;
         }
         let view = View::dense(&graph.ty(x).shape).after(graph, value)?;
@@ -40,7 +44,8 @@ impl Transpose {
         let dense = source.iter().position(|(_, stride)| stride.is(1))?;
         source.remove(dense);
         let reads = result.remove(dense);
-        Some(Self { outer: [Axes(source), Axes(result)], reads, writes })
+        let is_thin = [&reads.0, &writes.0].iter().any(|size| size.is(2));
+        (!is_thin).then_some(Self { outer: [Axes(source), Axes(result)], reads, writes })
     }
 }
 
@@ -64,6 +69,14 @@ impl VectorKernel for Transpose {
             self.reads.0.clone(),
             self.writes.0.clone(),
         ]))
+    }
+
+    fn generalise(&mut self, open: &mut dyn FnMut(&mut Dim)) {
+        let counts = [&mut self.reads, &mut self.writes].into_iter().flat_map(|(count, stride)| {
+            // A constant count spares the masks.
+            count.as_constant().is_none().then_some(count).into_iter().chain([stride])
+        });
+        counts.chain(self.outer.iter_mut().flat_map(Axes::sizes_mut)).for_each(open);
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {

@@ -5,9 +5,9 @@ use knok_run_ir::{BinaryOp, ElementType, Op, Tensor, UnaryOp};
 use super::{Frame, Mask};
 use crate::mlir::{self, Index, Number};
 
-/// Whether LLVM computes on vectors of it with no help.
+/// Whether kernels compute on vectors of it.
 pub(crate) fn is_vectorisable(element: ElementType) -> bool {
-    element == ElementType::F32 || !(element.is_float() || element.is_narrow())
+    !element.is_narrow()
 }
 
 /// An operand of a step. Side inputs are numbered after the kernel's own inputs.

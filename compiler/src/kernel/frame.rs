@@ -3,10 +3,12 @@
 use knok_run_ir::Dim;
 use knok_run_ir::ElementType::{self, Bool, F32, I32};
 
+use super::VectorKernel;
 use super::split::Range;
 use crate::mlir::{Emitter, Index, Number, Value, storage_name, stored_element};
 
 /// One workgroup's surroundings.
+#[derive(Clone)]
 pub(crate) struct Frame<'c> {
     pub e: &'c Emitter<'c>,
     pub inputs: Vec<Memory<'c>>,
@@ -36,8 +38,13 @@ impl<'c> Memory<'c> {
         Self { e, memref, element, lanes }
     }
 
+    pub fn element(self) -> ElementType {
+        self.element
+    }
+
     pub fn load(self, at: Index<'c>) -> Number<'c> {
-        self.read("vector.load", &[self.memref, at.value()], self.lanes)
+        let name = if self.lanes == 1 { "memref.load" } else { "vector.load" };
+        self.read(name, &[self.memref, at.value()], self.lanes)
     }
 
     /// Lanes outside the mask are zero, and their memory is not touched.
@@ -128,11 +135,31 @@ impl<'c> Memory<'c> {
 }
 
 impl<'c> Frame<'c> {
+    /// The same surroundings, in which a vector is one scalar unless `in_vectors` is set.
+    pub fn vectorised_if(&self, in_vectors: bool) -> Self {
+        self.with_lanes(if in_vectors { self.lanes } else { 1 })
+    }
+
+    pub fn with_lanes(&self, lanes: usize) -> Self {
+        let resized = |memory: &Memory<'c>| Memory { lanes, ..*memory };
+        let (inputs, output) = (self.inputs.iter().map(resized).collect(), resized(&self.output));
+        Self { inputs, output, lanes, ..*self }
+    }
+
+    /// The buffer of each workspace of `kernel`, and where this workgroup's part starts.
+    pub fn workspaces<const N: usize>(
+        &self,
+        kernel: &dyn VectorKernel,
+    ) -> [(Memory<'c>, Index<'c>); N] {
+        let (types, buffers) = (kernel.workspaces(), &self.inputs[self.inputs.len() - N..]);
+        std::array::from_fn(|i| (buffers[i], self.workgroup[0] * &types[i].count()))
+    }
+
     pub fn splat(&self, value: f64) -> Number<'c> {
         self.e.splat(value, F32, self.lanes)
     }
 
-    /// Memory on the worker's stack. Call this outside all loops.
+    /// Memory on the thread's stack.
     pub fn scratch(&self, length: usize) -> Memory<'c> {
         self.scratch_of(F32, length)
     }
@@ -140,7 +167,7 @@ impl<'c> Frame<'c> {
     pub fn scratch_of(&self, element: ElementType, length: usize) -> Memory<'c> {
         let alloca = self.e.op("memref.alloca", &[]).attribute("alignment", "64").segments(&[0, 0]);
         let ty = self.e.ty(&format!("memref<{length}x{}>", storage_name(element)));
-        Memory::new(self.e, alloca.result(ty), element, self.lanes)
+        Memory::new(self.e, self.e.at_entry(|| alloca.result(ty)), element, self.lanes)
     }
 
     /// The first `count` lanes.

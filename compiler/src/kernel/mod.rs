@@ -30,6 +30,27 @@ pub(crate) trait VectorKernel: Debug + CloneKernel {
     /// differ only in those share their code.
     fn generalise(&mut self, _open: &mut dyn FnMut(&mut Dim)) {}
 
+    /// The most threads that it can use, if it wants just one workgroup for each.
+    fn most_threads(&self) -> Option<Dim> {
+        None
+    }
+
+    /// Each workgroup's scratch memory whose size is not bounded. A kernel that asks for it must give
+    /// [`Self::most_threads`].
+    fn workspaces(&self) -> Vec<TensorType> {
+        Vec::new()
+    }
+
+    /// Whether its scratch memory may take most of the stack.
+    fn needs_much_stack(&self) -> bool {
+        false
+    }
+
+    /// Whether its result is the buffer of its first input.
+    fn is_in_place(&self) -> bool {
+        false
+    }
+
     /// The schedule that it follows, if it is a GEMM or a convolution.
     fn schedule(&self) -> Option<Schedule> {
         None
@@ -59,7 +80,8 @@ pub(crate) enum Output {
     InPlace,
 }
 
-/// Scalar loops for any backend. A work item is a thread on a GPU, and a workgroup on a CPU.
+/// Scalar loops for the backends that have no vector kernels. A work item is a thread on a GPU, and a
+/// workgroup on a CPU.
 pub(crate) trait ScalarKernel: Debug {
     fn name(&self) -> &'static str;
 

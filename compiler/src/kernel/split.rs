@@ -2,9 +2,9 @@
 //!
 //! Each thread gets one stretch of the work, so that it reads memory in order and can fetch ahead.
 //! A stretch is handed out in rounds that shrink, so that a thread that is early takes over the end of
-//! another's. IREE hands out workgroups one at a time only while there are fewer than eight a thread.
+//! another's.
 
-use super::Frame;
+use super::{Frame, VectorKernel};
 use crate::mlir::{Index, IntoIndex};
 
 /// A lesser cost does not pay for another thread.
@@ -15,10 +15,15 @@ const ROUNDS: usize = 3;
 
 pub(crate) type Range<'c> = (Index<'c>, Index<'c>);
 
-/// The stretches and the rounds of a kernel of this cost.
-pub(crate) fn grid<'c>(cost: Index<'c>, threads: Index<'c>) -> [Index<'c>; 2] {
-    let stretches = (cost / LEAST_COST).min(threads).max(1);
-    [stretches, (stretches - 1).min(1) * (ROUNDS - 1) + 1]
+/// The stretches and the rounds of a kernel.
+pub(crate) fn grid<'c>(kernel: &dyn VectorKernel, threads: Index<'c>) -> [Index<'c>; 2] {
+    let (e, most) = (threads.e, kernel.most_threads());
+    let useful = most.iter().fold(kernel.cost(e) / LEAST_COST, Index::min);
+    if useful.as_constant().is_some_and(|useful| useful <= 1) {
+        return [e.index(1); 2];
+    }
+    let stretches = useful.min(threads).max(1);
+    [stretches, if most.is_some() { e.index(1) } else { (stretches - 1).min(1) * (ROUNDS - 1) + 1 }]
 }
 
 impl<'c> Frame<'c> {

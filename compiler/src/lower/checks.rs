@@ -1,8 +1,6 @@
 //! Folds the faults that data can cause into the status word. The runtime's `Check` decodes it.
 
-use knok_run_ir::{
-    BinaryOp, Comparison, Dim, ElementKind, ElementType, Graph, Node, Op, TensorType, ValueId,
-};
+use knok_run_ir::{Comparison, Dim, ElementKind, ElementType, Node, TensorType};
 use knok_run_runtime::{Check, Hazard};
 
 use super::Lowering;
@@ -10,67 +8,32 @@ use super::generic::{Access, loops};
 use crate::gpu::SHARES;
 use crate::kernel::ScalarKernel;
 use crate::mlir::{Buffer, Index, Number};
-
-/// What can go wrong with the second operand of `node`, unless that is known to be fine.
-fn hazard(graph: &Graph, node: &Node) -> Option<Hazard> {
-    let source = graph.before_broadcast(*node.operands.get(1)?);
-    let always = |fine: &dyn Fn(i128) -> bool| {
-        graph.constant(source).is_some_and(|tensor| tensor.to_integers().into_iter().all(fine))
-    };
-    let index = |axis: usize| {
-        let size = graph.ty(node.operands[0]).shape[axis].clone();
-        let limit = i128::from(size.as_constant().unwrap_or(0));
-        let is_inside =
-            always(&|index| (-limit..limit).contains(&index)) || is_clamped(graph, source, &size);
-        (!is_inside).then_some(Hazard::Index { size })
-    };
-    match node.op {
-        Op::Gather { axis } => index(axis),
-        Op::Scatter(_) => index(0),
-        Op::Guard => Some(Hazard::Overflow),
-        Op::Binary(BinaryOp::Div | BinaryOp::Rem) if graph.ty(source).element.is_integer() => {
-            (!always(&|divisor| divisor != 0)).then_some(Hazard::ZeroDivisor)
-        }
-        _ => None,
-    }
-}
-
-/// Whether `indices` are `max(min(x, last), 0)`, for a `last` below `size`.
-fn is_clamped(graph: &Graph, indices: ValueId, size: &Dim) -> bool {
-    let definition = |mut value: ValueId| loop {
-        match graph.definition(value)? {
-            (op, &[operand]) if op.is_view() => value = operand,
-            other => return Some(other),
-        }
-    };
-    let Some((Op::Binary(BinaryOp::Max), &[inner, first])) = definition(indices) else {
-        return false;
-    };
-    let Some((Op::Binary(BinaryOp::Min), &[_, last])) = definition(inner) else { return false };
-    let last = match definition(last) {
-        Some((Op::Size(last), _)) => Some(last.clone()),
-        _ => graph.splat(last).map(|last| Dim::from(last as i64)),
-    };
-    graph.splat(first) == Some(0.0) && last.is_some_and(|last| (last + 1).always_at_most(size))
-}
+use crate::plan::hazard;
 
 impl Lowering<'_, '_, '_> {
     pub(super) fn start_status(&mut self) {
-        if self.graph.walk(self.graph.body()).iter().any(|node| hazard(self.graph, node).is_some())
-        {
-            let zero = self.e.splat(0.0, ElementType::I64, 1);
-            self.status = Some(self.filled(&TensorType::scalar(ElementType::I64), zero));
+        let nodes = self.graph.walk(self.graph.body());
+        if nodes.iter().all(|node| hazard(self.graph, node).is_none()) {
+            return;
         }
+        if self.host.is_some() {
+            return self.allocate_status();
+        }
+        let zero = self.e.splat(0.0, ElementType::I64, 1);
+        self.status = Some(self.filled(&TensorType::scalar(ElementType::I64), zero));
     }
 
     pub(super) fn check(&mut self, node: &Node) {
-        let Some((hazard, status)) = hazard(self.graph, node).zip(self.status) else { return };
+        let Some(hazard) = hazard(self.graph, node) else { return };
         let (e, watched) = (self.e, self.graph.before_broadcast(node.operands[1]));
         if self.watched.contains(&(watched, hazard.clone())) {
             return;
         }
         self.watched.push((watched, hazard.clone()));
-        let fault = Fault { hazard: hazard.clone(), number: self.out.checks.len() };
+        let code = Check::code(self.out.checks.len(), e.emulation).into();
+        let fault = Fault { hazard: hazard.clone(), code };
+        self.out.checks.push(Check { source: node.source.clone(), hazard });
+        let Some(status) = self.status else { return self.launch_check(fault, watched) };
         let (ty, word) = (self.graph.ty(watched), TensorType::scalar(ElementType::I64));
         let is_shared = e.is_gpu && ty.count().as_usize().is_none_or(|count| count > SHARES);
         let input = match is_shared {
@@ -94,34 +57,50 @@ impl Lowering<'_, '_, '_> {
                 .binary("arith.maxsi", status)
         });
         self.status = Some(apart(status));
-        self.out.checks.push(Check { source: node.source.clone(), hazard });
     }
 }
 
 /// One of a program's checks.
 #[derive(Clone, Debug)]
-struct Fault {
+pub(super) struct Fault {
     hazard: Hazard,
-    number: usize,
+    /// Its [`Check::code`]. As a size it can be an argument, so that checks share their kernel.
+    code: Dim,
 }
 
 impl Fault {
-    /// The status word for `element`, which is zero if all is well.
-    fn code<'c>(&self, element: Number<'c>) -> Number<'c> {
-        let (e, value) = (element.e, element.convert(ElementType::I64));
-        let (code, largest) =
-            (Check::code(self.number, e.emulation), Check::largest_value(e.emulation));
-        let wrapped = element.element.kind() == ElementKind::Unsigned;
-        let value = if wrapped { value.unless(value.less(0), i64::MAX) } else { value };
-        let is_faulty = match &self.hazard {
+    pub fn sizes_mut(&mut self) -> impl Iterator<Item = &mut Dim> {
+        let size = if let Hazard::Index { size } = &mut self.hazard { Some(size) } else { None };
+        size.into_iter().chain([&mut self.code])
+    }
+
+    pub fn is_faulty<'c>(&self, element: Number<'c>) -> Number<'c> {
+        let value = signed(element);
+        match &self.hazard {
             Hazard::ZeroDivisor | Hazard::Overflow => value.equals(0),
             Hazard::Index { size } => {
-                let size = e.index(size).to_i64();
+                let size = element.e.index(size).to_i64().spread(element.lanes);
                 value.less(-size) | value.compare(Comparison::GreaterOrEqual, size)
             }
-        };
-        value.like(0).unless(is_faulty, value.at_most(largest).at_least(-largest) + code)
+        }
     }
+
+    /// The status word for `element`, which is zero if all is well.
+    pub fn code<'c>(&self, element: Number<'c>) -> Number<'c> {
+        let (e, value) = (element.e, signed(element));
+        let largest = Check::largest_value(e.emulation);
+        let code = self.code.as_constant().map(|code| value.like(code));
+        let code = code.unwrap_or_else(|| e.index(&self.code).to_i64());
+        let offending = value.at_most(largest).at_least(-largest);
+        value.like(0).unless(self.is_faulty(element), offending + code)
+    }
+}
+
+/// An unsigned number that `i64` cannot hold saturates.
+fn signed(element: Number) -> Number {
+    let value = element.convert(ElementType::I64);
+    let may_wrap = element.element.kind() == ElementKind::Unsigned;
+    if may_wrap { value.unless(value.less(0), i64::MAX) } else { value }
 }
 
 /// The first stage of a GPU's check of a large tensor: the greatest code of each thread's share.

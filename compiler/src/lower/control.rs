@@ -9,13 +9,17 @@ use knok_run_ir::{Node, Region, ValueId};
 use melior::ir::Type;
 
 use super::Lowering;
-use crate::mlir::{Value, types_of};
+use super::host::{BUFFER, BUFFER_VIEW};
+use crate::mlir::{Index, Value, types_of};
 use crate::plan::Loop;
 
-const BUFFER_VIEW: &str = "!hal.buffer_view";
-
-/// The name and type of a variable for each result of a node, and then for any status word.
-struct Variables<'c>(Vec<(String, Type<'c>)>);
+/// What a node's regions pass on.
+struct Variables<'c> {
+    /// The name and type of one for each result, then for any status word, and then for each of `sizes`.
+    all: Vec<(String, Type<'c>)>,
+    /// The result and the axis of each new symbol. A buffer does not know its shape.
+    sizes: Vec<(usize, usize)>,
+}
 
 impl<'c, 'g> Lowering<'c, 'g, '_> {
     pub(super) fn branch(&mut self, node: &Node) {
@@ -34,7 +38,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
                 let values = if exports {
                     self.exported(&region.results)
                 } else {
-                    self.yielded(&region.results, &node.results)
+                    self.passed(&results, &region.results, node)
                 };
                 self.store(&results, &values);
                 self.end_region();
@@ -42,19 +46,31 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         }
         branch.done();
         self.load_tensors(&results, &node.results);
-        if exports {
-            // Or else the context would keep the results alive.
-            self.store(&results, &vec![e.op("util.null", &[]).result(e.ty(BUFFER_VIEW)); count]);
-        } else {
+        if !exports {
             self.bind_symbols(&node.results);
         }
+        self.clear(&results);
+    }
+
+    /// What `variables` are set to for `values`, which take the place of the results of `node`.
+    fn passed(
+        &mut self,
+        variables: &Variables<'c>,
+        values: &[ValueId],
+        node: &Node,
+    ) -> Vec<Value<'c>> {
+        let mut passed = self.yielded(values, &node.results);
+        let size = |&(place, axis): &(usize, usize)| &self.graph.ty(values[place]).shape[axis];
+        passed.extend(variables.sizes.iter().map(|own| self.e.index(size(own)).value()));
+        passed
     }
 
     /// Whether the results of `node` can only be outputs, as those of a merged decoder. IREE would
     /// copy them out of variables that hold tensors.
     fn ends_the_call(&self, node: &Node) -> bool {
         let graph = self.graph;
-        graph.body().nodes.last().is_some_and(|&last| std::ptr::eq(graph.node(last), node))
+        self.host.is_none()
+            && graph.body().nodes.last().is_some_and(|&last| std::ptr::eq(graph.node(last), node))
             && !graph.body().results.iter().any(|&value| graph.ty(value).is_empty())
     }
 
@@ -73,36 +89,71 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
 
     /// Ends a region by counting its runs in a variable of its own. IREE would merge blocks that
     /// end alike, and pass what differs in a jump.
-    fn end_region(&mut self) {
-        let (e, counter) = (self.e, Variables(vec![self.variable(self.e.ty("index"), "public")]));
-        let runs = e.index(self.read(&counter)[0]) + 1;
-        self.store(&counter, &[runs.value()]);
+    pub(super) fn end_region(&mut self) {
+        let (e, (counter, ty)) = (self.e, self.variable(self.e.ty("index"), "public"));
+        self.set_variable(&counter, (e.index(self.get_variable(&counter, ty)) + 1).value());
         e.op("scf.yield", &[]).done();
     }
 
     pub(super) fn repeat(&mut self, node: &Node, repeat: &Loop<'g>) {
         let state = self.declare(node);
-        let mut start = self.yielded(&node.operands, &node.results);
+        let mut start = self.passed(&state, &node.operands, node);
         for (place, copy) in &repeat.copies {
             start[*place] = self.call(copy);
         }
         self.store(&state, &start);
+        repeat.appends.iter().for_each(|&append| self.start_append(append));
         match repeat.counter {
-            Some((place, end)) => self.counted(node, &state, place, end),
+            Some((place, end)) => {
+                let range = [node.operands[place], end].map(|value| self.scalar(value).to_index());
+                match repeat.is_fused {
+                    true => self.fused_if_small(node, &state, range),
+                    false => self.counted(node, &state, range),
+                }
+            }
             None => self.conditional(node, &state),
         }
         self.load(&state, &node.results);
+        self.clear(&state);
     }
 
     /// The host counts, and so need not read a result back in each round.
-    fn counted(&mut self, node: &Node, state: &Variables<'c>, place: usize, end: ValueId) {
+    fn counted(&mut self, node: &Node, state: &Variables<'c>, [first, end]: [Index<'c>; 2]) {
         let (e, body) = (self.e, &node.regions[1]);
-        let [first, end] = [node.operands[place], end].map(|value| self.scalar(value).to_index());
         let round = e.scope(&[e.ty("index")], |_| {
             self.load(state, &body.parameters);
             self.run(node, body, state);
         });
         e.op("scf.for", &[first.value(), end.value(), e.index(1).value()]).region(round).done();
+    }
+
+    fn fused_if_small(&mut self, node: &Node, state: &Variables<'c>, range: [Index<'c>; 2]) {
+        let (e, (cost, most)) = (self.e, self.round_cost(node));
+        let mut run = |is_small: bool| {
+            if !is_small {
+                return self.counted(node, state, range);
+            }
+            // The body's requirements need not hold if it never runs.
+            let rounds = e.scope(&[], |_| {
+                self.load(state, &node.regions[1].parameters);
+                let results = self.fused_loop(node, range);
+                self.store(state, &results);
+                e.op("scf.yield", &[]).done();
+            });
+            let none = e.region(&[], |_| e.op("scf.yield", &[]).done());
+            let is_empty = range[1].is_at_most(range[0], false);
+            e.op("scf.if", &[is_empty.value]).region(none).region(rounds).done();
+        };
+        if let Some(cost) = cost.as_constant() {
+            return run(cost <= most as i64);
+        }
+        let [small, large] = [true, false].map(|is_small| {
+            e.scope(&[], |_| {
+                run(is_small);
+                e.op("scf.yield", &[]).done();
+            })
+        });
+        e.op("scf.if", &[cost.is_below(most + 1).value]).region(small).region(large).done();
     }
 
     fn conditional(&mut self, node: &Node, state: &Variables<'c>) {
@@ -111,8 +162,10 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
             self.load(state, &condition.parameters);
             self.nodes(condition);
             let again = self.scalar(condition.results[0]).value;
-            let unchanged = self.yielded(&condition.parameters, &node.results);
-            self.store(state, &unchanged);
+            if self.host.is_none() {
+                let unchanged = self.yielded(&condition.parameters, &node.results);
+                self.store(state, &unchanged);
+            }
             e.op("scf.condition", &[again]).done();
         });
         let after = e.scope(&[], |_| {
@@ -125,19 +178,29 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
     /// Lowers the body of a loop that ends by setting `variables`.
     fn run(&mut self, node: &Node, region: &Region, variables: &Variables<'c>) {
         self.nodes(region);
-        let results = self.yielded(&region.results, &node.results);
+        let results = self.passed(variables, &region.results, node);
         self.store(variables, &results);
         self.end_region();
     }
 
     fn declare(&mut self, node: &Node) -> Variables<'c> {
-        self.variables(
-            [self.tensor_types(&node.results), types_of(self.status.as_slice())].concat(),
-        )
+        let e = self.e;
+        if self.host.is_none() {
+            let status = types_of(self.status.as_slice());
+            return self.variables([self.tensor_types(&node.results), status].concat());
+        }
+        let mut sizes = Vec::new();
+        for (place, &result) in node.results.iter().enumerate() {
+            let new = self.graph.ty(result).symbolic_axes().filter(|(_, name)| !e.has_symbol(name));
+            sizes.extend(new.map(|(axis, _)| (place, axis)));
+        }
+        let types = [vec![e.ty(BUFFER); node.results.len()], vec![e.ty("index"); sizes.len()]];
+        Variables { sizes, ..self.variables(types.concat()) }
     }
 
     fn variables(&mut self, types: Vec<Type<'c>>) -> Variables<'c> {
-        Variables(types.into_iter().map(|ty| self.variable(ty, "private")).collect())
+        let all = types.into_iter().map(|ty| self.variable(ty, "private")).collect();
+        Variables { all, sizes: Vec::new() }
     }
 
     pub(super) fn variable(&mut self, ty: Type<'c>, visibility: &str) -> (String, Type<'c>) {
@@ -154,17 +217,30 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         (format!("@{name}"), ty)
     }
 
-    fn store(&self, variables: &Variables<'c>, tensors: &[Value<'c>]) {
-        for ((name, _), &tensor) in variables.0.iter().zip(tensors) {
-            self.e.op("util.global.store", &[tensor]).attribute("global", name).done();
+    pub(super) fn set_variable(&self, name: &str, value: Value<'c>) {
+        self.e.op("util.global.store", &[value]).attribute("global", name).done();
+    }
+
+    pub(super) fn get_variable(&self, name: &str, ty: Type<'c>) -> Value<'c> {
+        self.e.op("util.global.load", &[]).attribute("global", name).result(ty)
+    }
+
+    /// Or else the context would keep the buffer alive.
+    pub(super) fn clear_variable(&self, name: &str, ty: Type<'c>) {
+        self.set_variable(name, self.e.op("util.null", &[]).result(ty));
+    }
+
+    fn clear(&self, variables: &Variables<'c>) {
+        let buffers = [BUFFER, BUFFER_VIEW].map(|ty| self.e.ty(ty));
+        for (name, ty) in variables.all.iter().filter(|(_, ty)| buffers.contains(ty)) {
+            self.clear_variable(name, *ty);
         }
     }
 
-    fn read(&self, variables: &Variables<'c>) -> Vec<Value<'c>> {
-        let load = |(name, ty): &(String, Type<'c>)| {
-            self.e.op("util.global.load", &[]).attribute("global", name).result(*ty)
-        };
-        variables.0.iter().map(load).collect()
+    fn store(&self, variables: &Variables<'c>, tensors: &[Value<'c>]) {
+        for ((name, _), &tensor) in variables.all.iter().zip(tensors) {
+            self.set_variable(name, tensor);
+        }
     }
 
     fn load(&mut self, variables: &Variables<'c>, values: &[ValueId]) {
@@ -173,8 +249,18 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
     }
 
     fn load_tensors(&mut self, variables: &Variables<'c>, values: &[ValueId]) {
-        let mut tensors = self.read(variables).into_iter();
-        self.tensors.extend(values.iter().copied().zip(tensors.by_ref()));
-        self.status = tensors.next();
+        let loaded = variables.all.iter().map(|(name, ty)| self.get_variable(name, *ty));
+        let mut loaded = Vec::from_iter(loaded).into_iter();
+        for (&value, tensor) in values.iter().zip(loaded.by_ref()) {
+            let tensor = if self.is_buffer(tensor) { self.adopt(tensor) } else { tensor };
+            self.tensors.insert(value, tensor);
+        }
+        self.status = self.status.and_then(|_| loaded.next());
+        for (&(place, axis), size) in variables.sizes.iter().zip(loaded) {
+            let name = self.graph.ty(values[place]).shape[axis].as_symbol();
+            if let Some(name) = name.filter(|name| !self.e.has_symbol(name)) {
+                self.e.bind_symbol(name, size);
+            }
+        }
     }
 }

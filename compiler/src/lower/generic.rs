@@ -143,7 +143,15 @@ impl<'c> Lowering<'c, '_, '_> {
 
     pub(super) fn scalar(&mut self, value: ValueId) -> Number<'c> {
         self.literal(value).unwrap_or_else(|| {
-            extract(self.e, self.tensor(value), self.graph.ty(value).element, &[])
+            if let (Some((Op::Size(size), _)), Some(_)) = (self.graph.definition(value), &self.host)
+            {
+                return self.e.index(size).to_i64();
+            }
+            let (held, element) = (self.held(value), self.graph.ty(value).element);
+            match self.is_buffer(held) {
+                true => self.first(held, element),
+                false => extract(self.e, held, element, &[]),
+            }
         })
     }
 

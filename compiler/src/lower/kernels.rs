@@ -14,7 +14,10 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
     pub(super) fn kernel(&mut self, choice: &Choice<'g>) {
         let (graph, Choice { fusion, call }, earlier) = (self.graph, choice, self.out.sites.len());
         self.locate(graph.node(fusion.anchor));
-        let result = self.call(call);
+        let result = match self.plan.is_kept(fusion.result) {
+            true => self.in_first_call(|this| this.call(call)),
+            false => self.call(call),
+        };
         self.tensors.insert(fusion.result, result);
 
         // The profile counts the arithmetic with the last launch. IREE launches a map itself.
@@ -32,7 +35,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         match &call.code {
             Code::Vector { kernel, flushes_subnormals } => {
                 let inputs = self.inputs(call);
-                self.dispatch(kernel.cloned(), *flushes_subnormals, &inputs, &call.result)
+                self.launch_vector(&**kernel, *flushes_subnormals, &inputs, &call.result)
             }
             Code::Scalar(kernel) => {
                 let inputs = self.inputs(call);
@@ -58,7 +61,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
     pub(super) fn operand(&mut self, value: ValueId) -> Operand<'c> {
         let tensor = match self.graph.constant(value) {
             Some(constant) => self.weight(constant),
-            None => self.tensor(value),
+            None => self.held(value),
         };
         (tensor, self.graph.ty(value).clone())
     }

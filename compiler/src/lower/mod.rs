@@ -1,11 +1,11 @@
-//! Emits the MLIR of a plan: linalg on tensors, with generated kernels in between.
+//! Emits the MLIR of a plan: generated kernels, and linalg on tensors for the rest.
 
 mod checks;
 mod control;
 mod dispatch;
 mod generic;
+mod host;
 mod kernels;
-mod libraries;
 pub(crate) mod linalg;
 mod loop_steps;
 mod movement;
@@ -20,10 +20,10 @@ use knok_run_ir::{Dim, ElementType, Graph, Node, Op, Region, Source, Tensor, Ten
 use knok_run_runtime::bundle::Panels;
 use knok_run_runtime::{Check, ENTRY_POINT, Hazard, Program, Requirement, Site};
 
-use crate::mlir::{self, Emitter, Value, types_of};
+use crate::mlir::{self, Emitter, Symbols, Value, types_of};
 use crate::plan::{Plan, Step};
 use crate::{CompileError, Target};
-use libraries::Libraries;
+use host::{BUFFER_VIEW, Host};
 
 /// Gives a weight. Packing large ones takes a while, and can wait until IREE is at work.
 pub(crate) type Weight<'g> = Box<dyn FnOnce() -> Tensor + 'g>;
@@ -39,8 +39,8 @@ pub(crate) struct Lowered<'g> {
     pub counts_calls: bool,
     pub sites: Vec<Site>,
     pub rounds: Vec<(Dim, Source)>,
-    /// The nodes that are left to IREE's own code generator.
-    pub linalg_nodes: usize,
+    /// Whether the CPU's host code leaves any operation on tensors to IREE.
+    pub has_tensors: bool,
 }
 
 pub(crate) fn lower<'g>(
@@ -49,19 +49,20 @@ pub(crate) fn lower<'g>(
     target: &Target,
 ) -> Result<(String, Lowered<'g>), CompileError> {
     let counts_calls = graph.walk(graph.body()).iter().any(|node| node.op == Op::CallNumber);
+    let cpu = target.cpu().filter(|_| target.has_own_launches());
     mlir::module(target, |e| {
         let mut lowering = Lowering {
             e,
             graph,
             plan,
             tensors: HashMap::new(),
-            asks_for_threads: false,
+            host: cpu.map(|cpu| Host::new(e, cpu, target.for_stock_runtime, graph, plan)),
+            invariants: HashMap::new(),
             distinct_launches: 0,
             variables: 0,
             side_variables: None,
             weight_arguments: HashMap::new(),
             kernels: HashMap::new(),
-            libraries: Libraries::new(e, target.cpu().is_some()),
             watched: Vec::new(),
             source: Source::default(),
             call_number: None,
@@ -69,7 +70,7 @@ pub(crate) fn lower<'g>(
             out: Lowered { counts_calls, ..Lowered::default() },
         };
         lowering.entry_point();
-        lowering.libraries.close();
+        lowering.host.into_iter().for_each(Host::close);
         lowering.out
     })
 }
@@ -78,14 +79,17 @@ struct Lowering<'c, 'g, 'p> {
     e: &'c Emitter<'c>,
     graph: &'g Graph,
     plan: &'p Plan<'g>,
+    /// With host code, those that kernels wrote are buffers.
     tensors: HashMap<ValueId, Value<'c>>,
-    asks_for_threads: bool,
+    /// On the CPU.
+    host: Option<Host<'c>>,
+    /// What the host code looks up at the start of a call.
+    invariants: HashMap<String, Value<'c>>,
     distinct_launches: usize,
     /// By type and origin, so that equal weights are passed once.
     weight_arguments: HashMap<String, Value<'c>>,
-    /// The kernels emitted so far, by their description. Equal layers share one.
+    /// The scalar kernels emitted so far, by their description. Equal layers share one.
     kernels: HashMap<String, dispatch::Emitted>,
-    libraries: Libraries<'c>,
     /// How many variables the module has so far.
     variables: usize,
     side_variables: Option<[String; 2]>,
@@ -106,19 +110,35 @@ impl<'c> Lowering<'c, '_, '_> {
             (graph.body().parameters.clone(), graph.body().results.clone());
         inputs.retain(|&value| Program::takes(graph.ty(value)));
         outputs.retain(|&value| Program::returns(graph.ty(value), graph.signature()));
-        let mut result_types = Vec::new();
-        let body = e.isolated(&self.tensor_types(&inputs), 0, |arguments| {
-            self.tensors.extend(inputs.iter().copied().zip(arguments.iter().copied()));
+        let (mut result_types, has_host) = (Vec::new(), self.host.is_some());
+        let types = match has_host {
+            true => vec![e.ty(BUFFER_VIEW); inputs.len()],
+            false => self.tensor_types(&inputs),
+        };
+        let body = e.isolated(&types, Symbols::Arguments(0), |arguments| {
+            let pairs = inputs.iter().copied().zip(arguments.iter().copied());
+            match has_host {
+                true => pairs.for_each(|(input, view)| self.bind_input(input, view)),
+                false => self.tensors.extend(pairs),
+            }
             self.bind_symbols(&inputs);
-            let number = self.tensor_type(&TensorType::scalar(ElementType::U64));
-            self.call_number = self.out.counts_calls.then(|| e.add_argument(number));
+            let number = TensorType::scalar(ElementType::U64);
+            self.call_number = self.out.counts_calls.then(|| self.add_argument(&number));
             self.start_status();
             self.nodes(graph.body());
-            let results = self.yielded(&outputs, &outputs);
+            let mut results = self.yielded(&outputs, &outputs);
+            if let Some(host) = &self.host {
+                let types =
+                    graph.types(&outputs).into_iter().chain([TensorType::scalar(ElementType::I64)]);
+                let buffers = results.into_iter().chain(host.status).zip(types);
+                results = buffers.map(|(buffer, ty)| self.view(buffer, &ty)).collect();
+            }
             result_types = types_of(&results);
             e.op("func.return", &results).done();
         });
-        e.function(ENTRY_POINT, body, &result_types).done();
+        let function = e.function(ENTRY_POINT, body, &result_types);
+        // IREE would wrap it to turn buffers into tensors.
+        if has_host { function.attribute("iree.abi.stub", "unit") } else { function }.done();
     }
 
     /// What leaves a function or region: `values` in the types of `places`, and any status word.
@@ -141,6 +161,7 @@ impl<'c> Lowering<'c, '_, '_> {
                 Some(Step::Fused) => {}
                 Some(Step::Kernel(choice)) => self.kernel(choice),
                 Some(Step::Loop(repeat)) => self.repeat(node, repeat),
+                Some(Step::Append) => self.append(id),
                 Some(Step::Linalg(_)) => self.linalg(node),
                 Some(Step::Structural) => self.structural(node),
                 None => unreachable!("the plan has a step for each node"),
@@ -153,7 +174,7 @@ impl<'c> Lowering<'c, '_, '_> {
     }
 
     fn locate(&mut self, node: &Node) {
-        self.e.locate(&node.source);
+        self.e.locate(&node.source, None);
         self.source = node.source.clone();
     }
 
@@ -162,7 +183,8 @@ impl<'c> Lowering<'c, '_, '_> {
             (Op::If(_), _) => return self.branch(node),
             (Op::Measure(name), _) => self.measure(node, name),
             (Op::CallNumber, _) if let Some(argument) = self.call_number => argument,
-            (Op::Parts | Op::Complex | Op::Guard, &[x, ..]) => self.tensor(x),
+            (Op::Parts | Op::Complex | Op::Guard, &[x, ..]) => self.held(x),
+            (Op::Reshape(_), &[x]) if self.host.is_some() => self.held(x),
             (Op::Reshape(shape), &[x]) => self.reshaped(x, shape),
             // Constants and broadcasts are emitted where they are read, and size checks early.
             _ => return,
@@ -171,10 +193,9 @@ impl<'c> Lowering<'c, '_, '_> {
     }
 
     fn linalg(&mut self, node: &Node) {
-        if let Some(sizes) = self.graph.products(node) {
-            let products = vec![sizes];
-            self.out.sites.push(Site { kernel: None, source: node.source.clone(), products });
-        }
+        let products = Vec::from_iter(self.graph.products(node));
+        self.out.sites.push(Site { kernel: None, source: node.source.clone(), products });
+        self.e.locate(&node.source, Some(self.out.sites.len()));
         self.note_loop_steps(loop_steps::of_linalg(self.graph, node));
         let ty = self.graph.ty(node.results[0]);
         let result = match (&node.op, &node.operands[..]) {
@@ -195,7 +216,7 @@ impl<'c> Lowering<'c, '_, '_> {
             }
             (op, operands) => self.elementwise(op, operands, ty),
         };
-        self.out.linalg_nodes += 1;
+        self.out.has_tensors = true;
         self.tensors.insert(node.results[0], result);
     }
 }

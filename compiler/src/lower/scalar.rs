@@ -36,9 +36,7 @@ impl<'c> Lowering<'c, '_, '_> {
             inputs,
             result: result.clone(),
             output: kernel.output(),
-            as_columns: true,
             vector_input: kernel.vector_input(),
-            open_sizes: Vec::new(),
         };
         self.launch(&launch, &|memrefs, [x, y]| {
             let buffers =

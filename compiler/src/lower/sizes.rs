@@ -1,10 +1,12 @@
 //! Sizes that are known only while the program runs, and what it requires of them.
 
+use std::collections::HashSet;
+
 use knok_run_ir::{Dim, MAX_MEASURED, Node, Op, TensorType, ValueId};
 use knok_run_runtime::Requirement;
 
 use super::Lowering;
-use crate::mlir::{Number, Value};
+use crate::mlir::{Number, Symbols, Value};
 
 impl<'c> Lowering<'c, '_, '_> {
     /// Reads the sizes of the symbols that `values` are the first to have.
@@ -21,28 +23,63 @@ impl<'c> Lowering<'c, '_, '_> {
     }
 
     pub(super) fn measure(&mut self, node: &Node, name: &str) -> Value<'c> {
-        let size = self.scalar(node.operands[0]).to_index();
-        let rule = format!("a data-dependent size must be 0 to {MAX_MEASURED}");
-        self.stop_unless(size.is_below(MAX_MEASURED as usize + 1), node, rule, Vec::new());
+        let (e, operand) = (self.e, node.operands[0]);
+        let size = self.scalar(operand).to_index();
         // Without the barrier, IREE would read the size again inside each kernel.
-        let size =
-            self.e.op("util.optimization_barrier", &[size.value()]).result(self.e.ty("index"));
-        self.e.bind_symbol(name, size);
-        self.tensor(node.operands[0])
+        let size = e.op("util.optimization_barrier", &[size.value()]).result(e.ty("index"));
+        e.bind_symbol(name, size);
+        self.checking(|this| {
+            let rule = format!("a data-dependent size must be 0 to {MAX_MEASURED}");
+            let holds = e.index(&Dim::symbol(name)).is_below(MAX_MEASURED as usize + 1);
+            this.stop_unless(holds, node, rule, Vec::new());
+        });
+        self.held(operand)
     }
 
     /// Checks the rules among `nodes` whose symbols have sizes, and returns the others. A check
     /// between two kernels would make IREE submit them apart.
     pub(super) fn require_early<'n>(&mut self, mut nodes: Vec<&'n Node>) -> Vec<&'n Node> {
-        nodes.retain(|node| {
-            let Op::Require { left, right, equal } = &node.op else { return false };
-            let waits = node.op.symbols().iter().any(|name| !self.e.has_symbol(name));
-            if !waits {
-                self.require(node, left, right, *equal);
+        nodes.retain(|node| matches!(node.op, Op::Require { .. }));
+        let is_ready =
+            |node: &mut &Node| node.op.symbols().iter().all(|name| self.e.has_symbol(name));
+        let (ready, mut seen) = (Vec::from_iter(nodes.extract_if(.., is_ready)), HashSet::new());
+        if ready.is_empty() {
+            return nodes;
+        }
+        self.checking(|this| {
+            for node in ready {
+                if let Op::Require { left, right, equal } = &node.op
+                    && seen.insert((left, right, equal))
+                {
+                    this.require(node, left, right, *equal);
+                }
             }
-            waits
         });
         nodes
+    }
+
+    /// Emits checks of sizes. In host code they get a function of their own, since IREE takes time for
+    /// each pair of a block and a live buffer.
+    fn checking(&mut self, checks: impl FnOnce(&mut Self)) {
+        let e = self.e;
+        if self.host.is_none() {
+            return checks(self);
+        }
+        let body = e.isolated(&[], Symbols::Arguments(0), |_| {
+            checks(self);
+            e.op("util.return", &[]).done();
+        });
+        let name = format!("requirements_{}", self.out.requirements.len());
+        let sizes =
+            Vec::from_iter(body.symbols.iter().map(|name| e.index(&Dim::symbol(name)).value()));
+        let ty = format!("({}) -> ()", vec!["index"; sizes.len()].join(", "));
+        let function = e.op("util.func", &[]).attribute("sym_name", &format!("\"{name}\""));
+        let function =
+            function.attribute("sym_visibility", "\"private\"").attribute("function_type", &ty);
+        e.at_top(|| {
+            function.attribute("inlining_policy", "#util.inline.never").region(body.region).done()
+        });
+        e.op("util.call", &sizes).attribute("callee", &format!("@{name}")).done();
     }
 
     fn require(&mut self, node: &Node, left: &Dim, right: &Dim, equal: bool) {
@@ -53,7 +90,7 @@ impl<'c> Lowering<'c, '_, '_> {
             for (variable, size) in variables.iter().zip(sizes) {
                 // The host has `i64` even where the device does not.
                 let size = e.op("arith.index_cast", &[size.value()]).result(e.ty("i64"));
-                e.op("util.global.store", &[size]).attribute("global", variable).done();
+                self.set_variable(variable, size);
             }
         };
         e.branch(holds, || (), remember);
@@ -70,7 +107,7 @@ impl<'c> Lowering<'c, '_, '_> {
         let (e, ty) = (self.e, self.e.ty("i64"));
         let variables = [(); 2].map(|()| self.variable(ty, "private").0);
         e.at_top(|| {
-            let body = e.isolated(&[], 0, |_| {
+            let body = e.isolated(&[], Symbols::Arguments(0), |_| {
                 let load = |name: &String| {
                     e.op("util.global.load", &[]).attribute("global", name).result(ty)
                 };
@@ -90,8 +127,10 @@ impl<'c> Lowering<'c, '_, '_> {
 
     /// The tensor of `value`, with a run-time size wherever `declared` has one.
     pub(super) fn loosened(&mut self, value: ValueId, declared: &TensorType) -> Value<'c> {
-        let (tensor, shape) = (self.tensor(value), &self.graph.ty(value).shape);
-        if self.tensor_type(self.graph.ty(value)) == self.tensor_type(declared) {
+        let (tensor, shape) = (self.held(value), &self.graph.ty(value).shape);
+        if self.is_buffer(tensor)
+            || self.tensor_type(self.graph.ty(value)) == self.tensor_type(declared)
+        {
             return tensor;
         }
         let open =

@@ -46,7 +46,8 @@ impl<'c> Lowering<'c, '_, '_> {
     fn anchor(&mut self, reduction: Reduction, element: ElementType) -> Option<Access<'c>> {
         let neutral = Tensor::from_floats(element, &[], [reduction.identity(element)]).ok()?;
         let repeats_count = !matches!(reduction, Reduction::Min | Reduction::Max);
-        repeats_count.then(|| Access { tensor: self.weight(&neutral), element, map: Vec::new() })
+        let weight = repeats_count.then(|| self.weight(&neutral))?;
+        Some(Access { tensor: self.as_tensor(weight, &neutral.ty()), element, map: Vec::new() })
     }
 
     /// It would hide a matmul from IREE's tiling, so only one of two uniform factors gets it.

@@ -4,7 +4,7 @@ use knok_run_ir::{Dim, Op, Tensor, TensorType, ValueId};
 use melior::ir::Type;
 use melior::ir::attribute::DenseElementsAttribute;
 
-use super::Lowering;
+use super::{BUFFER_VIEW, Lowering};
 use crate::mlir::Value;
 
 /// Larger constants are arguments of the entry point.
@@ -51,11 +51,25 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         self.e.op("tensor.empty", &self.mixed(&ty.shape).operands).result(self.tensor_type(ty))
     }
 
+    /// `value` as kernels, variables and the caller take it: a buffer if there is host code.
+    pub(super) fn held(&mut self, value: ValueId) -> Value<'c> {
+        let ty = self.graph.ty(value);
+        let known = match self.graph.constant(value) {
+            _ if self.host.is_none() => return self.tensor(value),
+            _ if ty.is_empty() => return self.new_buffer(ty),
+            Some(constant) => return self.weight(constant),
+            None => self.tensors.get(&value).copied(),
+        };
+        let known = known.unwrap_or_else(|| self.tensor(value));
+        self.as_buffer(known, ty)
+    }
+
+    /// `value` as linalg reads it.
     pub(super) fn tensor(&mut self, value: ValueId) -> Value<'c> {
         let ty = self.graph.ty(value);
         // Each thread of a GPU would make its own copy of a list.
         let most_inline = if self.e.is_gpu { 1 } else { MAX_INLINE_ELEMENTS };
-        match self.graph.definition(value) {
+        let known = match self.graph.definition(value) {
             _ if ty.is_empty() => self.uninitialised(ty),
             Some((Op::Constant(tensor), _)) if tensor.len() > most_inline => self.weight(tensor),
             Some((Op::Constant(tensor), _)) => {
@@ -65,6 +79,14 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
             }
             Some((Op::Broadcast(_), _)) => self.elementwise(&Op::Convert(ty.element), &[value], ty),
             _ => self.tensors[&value],
+        };
+        self.as_tensor(known, ty)
+    }
+
+    pub(super) fn add_argument(&mut self, ty: &TensorType) -> Value<'c> {
+        match self.host {
+            Some(_) => self.buffer_of_view(self.e.add_argument(self.e.ty(BUFFER_VIEW))),
+            None => self.e.add_argument(self.tensor_type(ty)),
         }
     }
 
@@ -82,10 +104,13 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         origin: String,
         make: impl FnOnce() -> Tensor + 'g,
     ) -> Value<'c> {
-        let ty = self.tensor_type(ty);
-        *self.weight_arguments.entry(format!("{ty} {origin}")).or_insert_with(|| {
-            self.out.weights.push(Box::new(make));
-            self.e.add_argument(ty)
-        })
+        let key = format!("{} {origin}", self.tensor_type(ty));
+        if let Some(&argument) = self.weight_arguments.get(&key) {
+            return argument;
+        }
+        self.out.weights.push(Box::new(make));
+        let argument = self.add_argument(ty);
+        self.weight_arguments.insert(key, argument);
+        argument
     }
 }

@@ -57,6 +57,21 @@ impl<'c> Emitter<'c> {
         })[0]
     }
 
+    /// `body` of `state` if the scalar `condition` holds, and otherwise `state`.
+    pub fn fold_if(
+        &'c self,
+        condition: Number<'c>,
+        state: Vec<Number<'c>>,
+        body: impl FnOnce(Vec<Number<'c>>) -> Vec<Number<'c>>,
+    ) -> Vec<Number<'c>> {
+        let values = |numbers: &[Number<'c>]| Vec::from_iter(numbers.iter().map(|own| own.value));
+        let then = self.region(&[], |_| self.op("scf.yield", &values(&body(state.clone()))).done());
+        let otherwise = self.region(&[], |_| self.op("scf.yield", &values(&state)).done());
+        let branch = self.op("scf.if", &[condition.value]).region(then).region(otherwise);
+        let results = branch.results(&types_of(&values(&state)));
+        results.into_iter().zip(state).map(|(value, old)| Number { value, ..old }).collect()
+    }
+
     /// [`Self::repeat`] with several indices.
     pub fn repeat_all(
         &'c self,
@@ -99,12 +114,8 @@ impl<'c> Emitter<'c> {
         usual: [Number<'c>; N],
         rare: impl FnOnce() -> [Number<'c>; N],
     ) -> [Number<'c>; N] {
-        let values = |numbers: [Number<'c>; N]| numbers.map(|number| number.value);
-        let then = self.region(&[], |_| self.op("scf.yield", &values(rare())).done());
-        let otherwise = self.region(&[], |_| self.op("scf.yield", &values(usual)).done());
-        let branch = self.op("scf.if", &[condition.value]).region(then).region(otherwise);
-        let results = branch.results(&types_of(&values(usual)));
-        std::array::from_fn(|i| Number { value: results[i], ..usual[i] })
+        let results = self.fold_if(condition, usual.to_vec(), |_| rare().to_vec());
+        std::array::from_fn(|position| results[position])
     }
 
     pub fn branch(&'c self, condition: Number<'c>, then: impl FnOnce(), otherwise: impl FnOnce()) {

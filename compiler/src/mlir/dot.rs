@@ -1,6 +1,6 @@
 //! Multiply-accumulate into 32-bit lanes.
 
-use knok_run_ir::ElementType::{self, F32, I32};
+use knok_run_ir::ElementType::{self, F32, I16, I32};
 
 use super::Number;
 
@@ -26,6 +26,11 @@ impl Number<'_> {
         };
         let operands = [self.value, data.value, weights.regrouped(dot.weights).value];
         let call = self.e.intrinsic(dot.intrinsic, &operands[usize::from(!dot.accumulates)..]);
+        let call = dot.widening.into_iter().fold(call, |pairs, widening| {
+            let ones = self.e.splat(1.0, I16, 2 * self.lanes).value;
+            self.e
+                .intrinsic(widening, &[pairs.result(self.e.number_type(I16, 2 * self.lanes)), ones])
+        });
         let result = Self { value: call.result(self.e.number_type(I32, self.lanes)), ..self };
         if dot.accumulates { result } else { self + result }
     }

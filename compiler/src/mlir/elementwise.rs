@@ -161,6 +161,12 @@ impl Number<'_> {
     /// The plain conversion is undefined for NaN and for values out of range.
     pub(super) fn saturated(self, to: ElementType) -> Self {
         let (low, high) = to.integer_range();
+        if to.bits() <= 16 && !to.is_narrow() && !self.e.is_algebraic {
+            // Both bounds are floats, so a clamp is enough. Requantising epilogues spend their time here.
+            let known = if low < 0 { self.unless(self.is_nan(), 0) } else { self };
+            let above = known.like(low as f64).unless(known.greater(low as f64), known);
+            return above.at_most(high as f64).cast("arith.fptosi", ElementType::I32).convert(to);
+        }
         let too_high = self.compare(Comparison::GreaterOrEqual, (high + 1) as f64);
         let inside = self.at_least(low as f64).unless(too_high | self.is_nan(), 0);
         inside

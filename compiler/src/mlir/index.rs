@@ -135,6 +135,33 @@ impl<'c> Index<'c> {
         )
     }
 
+    /// `replacement` where the scalar `condition` holds, and otherwise this.
+    pub fn unless(self, condition: Number<'c>, replacement: impl IntoIndex<'c>) -> Self {
+        let operands = [condition.value, self.e.index(replacement).value(), self.value()];
+        self.e.index(self.e.op("arith.select", &operands).result(self.e.ty("index")))
+    }
+
+    /// Its low bits.
+    pub fn to_i32(self) -> Value<'c> {
+        self.known_or("low bits", [self.value(); 2], |e| {
+            e.op("arith.index_cast", &[self.value()]).result(e.ty("i32"))
+        })
+    }
+
+    /// What an open region has for this operation, or else what `emit` gives.
+    fn known_or(
+        self,
+        name: &'static str,
+        operands: [Value<'c>; 2],
+        emit: impl FnOnce(&'c Emitter<'c>) -> Value<'c>,
+    ) -> Value<'c> {
+        let key = (name, operands.map(|value| value.to_raw().ptr.addr()));
+        let known = self.e.known_indices.borrow().iter().find_map(|all| all.get(&key).copied());
+        let value = known.unwrap_or_else(|| emit(self.e));
+        self.e.known_indices.borrow_mut().last_mut().map(|region| region.insert(key, value));
+        value
+    }
+
     pub fn to_i64(self) -> Number<'c> {
         let ty = self.e.number_type(ElementType::I64, 1);
         let value = self.e.op("arith.index_cast", &[self.value()]).result(ty);
@@ -164,11 +191,8 @@ impl<'c> Index<'c> {
             Some(value) => Index { e, known: Known::Constant(value) },
             None => {
                 let operands = [self.value(), other.value()];
-                let key = (name, operands.map(|value| value.to_raw().ptr.addr()));
-                let mut regions = e.known_indices.borrow_mut();
-                let known = regions.iter().find_map(|region| region.get(&key).copied());
-                let value = known.unwrap_or_else(|| e.op(name, &operands).result(e.ty("index")));
-                regions.last_mut().map(|region| region.insert(key, value));
+                let value =
+                    self.known_or(name, operands, |e| e.op(name, &operands).result(e.ty("index")));
                 let unit = if name == "arith.muli" { self.unit().max(other.unit()) } else { 1 };
                 Index { e, known: Known::AtRunTime(value, unit) }
             }

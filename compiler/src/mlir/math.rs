@@ -91,8 +91,15 @@ pub(super) fn round(x: Number) -> Number {
     if x.e.is_algebraic {
         return x.unary("math.roundeven");
     }
-    let whole_from = (1_i64 << format(x).fraction_bits) as f64;
-    x.unless(x.abs().less(whole_from), with_sign_of(x.abs() + whole_from - whole_from, x))
+    if x.lanes == 1 {
+        // IREE can vectorise this in the body of a linalg operation.
+        let whole_from = (1_i64 << format(x).fraction_bits) as f64;
+        return x
+            .unless(x.abs().less(whole_from), with_sign_of(x.abs() + whole_from - whole_from, x));
+    }
+    // IREE would expand MLIR's operation into many.
+    let call = x.e.intrinsic("llvm.roundeven", &[x.value]);
+    Number { value: call.result(x.e.number_type(x.element, x.lanes)), ..x }
 }
 
 /// `2^n` as a float like `like`, for an integer `n` within the exponent's range.
@@ -110,9 +117,14 @@ const SHORT_EXP: [f64; 6] =
 
 /// `exp(x)` as `fraction * 2^n`. The low bits of the second result hold `n + offset`.
 fn exp_parts<'c>(x: Number<'c>, offset: i64, coefficients: &[f64]) -> (Number<'c>, Number<'c>) {
-    let (n, shifted) = nearest_integer(x, Some(LOG2_E), offset);
-    let rest = n.mul_add(-LN_2_PARTS[1], settled(n.mul_add(-LN_2_PARTS[0], x)));
+    let (rest, shifted) = reduced_by_ln_2(x, offset);
     (rest.polynomial(coefficients), shifted)
+}
+
+/// `x - n ln(2)` for the nearest `n`, and bits whose low ones hold `n + offset`.
+fn reduced_by_ln_2(x: Number, offset: i64) -> (Number, Number) {
+    let (n, shifted) = nearest_integer(x, Some(LOG2_E), offset);
+    (n.mul_add(-LN_2_PARTS[1], settled(n.mul_add(-LN_2_PARTS[0], x))), shifted)
 }
 
 pub(super) fn exp(x: Number) -> Number {
@@ -265,7 +277,16 @@ fn modular_product<'c>([x, y, modulus]: [Number<'c>; 3], float: ElementType) -> 
 /// C's `fmod`. IREE links it only for a CPU's `f32`. The rest works on the significands, exactly.
 pub(super) fn remainder<'c>(a: Number<'c>, b: Number<'c>) -> Number<'c> {
     if a.element == ElementType::F32 && !a.e.is_algebraic {
-        return a.binary("arith.remf", b);
+        if a.lanes == 1 {
+            return a.binary("arith.remf", b);
+        }
+        // Below this quotient, every step is exact in `f64`. The library's takes one lane at a time.
+        let [x, y] = [a, b].map(|own| own.abs().convert(ElementType::F64));
+        let quotient = (x / y).unary("math.floor");
+        let is_exact = quotient.less(f64::from(1 << f32::MANTISSA_DIGITS)) & y.less(f64::INFINITY);
+        let usual = with_sign_of((x - quotient * y).convert(ElementType::F32), a);
+        return a.e.replaced_if(is_exact.equals(0).any(), [usual], || [a.binary("arith.remf", b)])
+            [0];
     }
     let unit = 1_i64 << format(a).fraction_bits;
     // A subnormal has the exponent of the least normal number, and no leading one.
@@ -294,10 +315,13 @@ pub(super) fn sigmoid(x: Number) -> Number {
 }
 
 pub(super) fn tanh(x: Number) -> Number {
-    // tanh(|x|) = -m / (2 + m) for m = exp(-2|x|) - 1, which near zero needs a series of its own.
-    let y = x.abs() * -2.0;
-    let m = (exp_of_nonpositive(y) - 1.0).unless(y.greater(-0.5), expm1_near_zero(y));
-    with_sign_of(-m / (m + 2.0), x)
+    // tanh(|x|) = -m / (2 + m) for m = exp(-2|x|) - 1, which is 2^n (exp(rest) - 1) + 2^n - 1.
+    let Format { bias, fraction_bits, exp_terms, .. } = format(x);
+    let (rest, exponent) = reduced_by_ln_2((x.abs() * -2.0).at_least(-fraction_bits as f64), bias);
+    let power = exponent.binary("arith.shli", fraction_bits).cast("arith.bitcast", x.element);
+    let small = rest * rest.polynomial(&series(exp_terms - 1, |i| inverse_factorial(i + 1)));
+    let m = small.mul_add(power, power - 1.0);
+    with_sign_of(m.abs() / (m + 2.0), x)
 }
 
 /// `erfc(x) * exp(x^2) * (1 + 2 x)` as a polynomial in `(x - 4) / (x + 4)`: Chebyshev fits for `f32`
@@ -364,10 +388,12 @@ fn erfc_of_positive(x: Number) -> Number {
         * bell
 }
 
-/// erf(x) = 2 / sqrt(pi) * exp(-x^2) * the sum of x (2 x^2)^i / (2 i + 1)!!, which never cancels.
+/// Taylor's series, for `|x| < 1`.
 fn erf_series(x: Number, terms: usize) -> Number {
-    let coefficient = |i: usize| (1..=i).fold(FRAC_2_SQRT_PI, |c, j| c * 2.0 / (2 * j + 1) as f64);
-    x * (x * x).polynomial(&series(terms, coefficient)) * exp(x * -x)
+    let coefficient = |i: usize| {
+        FRAC_2_SQRT_PI * (-1_f64).powi(i as i32) * inverse_factorial(i) / (2 * i + 1) as f64
+    };
+    x * (x * x).polynomial(&series(terms, coefficient))
 }
 
 pub(super) fn erf(x: Number) -> Number {

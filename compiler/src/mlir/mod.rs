@@ -18,11 +18,16 @@ use knok_run_ir::{ElementKind, ElementType, Fault, GraphError, Source};
 use knok_run_linalg::{Diagnostic, in_context};
 use knok_run_runtime::{CpuTarget, TypeEmulation};
 use melior::Context;
-use melior::ir::operation::{OperationBuilder, OperationLike, OperationPrintingFlags};
+use melior::ir::operation::{
+    OperationBuilder, OperationLike, OperationMutLike, OperationPrintingFlags,
+};
 use melior::ir::{
     Attribute, Block, BlockLike, BlockRef, Identifier, Location, Module, Region, RegionLike, Type,
     ValueLike,
 };
+
+use melior::pass::PassManager;
+use melior::pass::conversion::create_scf_to_control_flow;
 
 use crate::{CompileError, Target};
 pub(crate) use buffer::{Buffer, Indexable};
@@ -32,6 +37,9 @@ pub(crate) use math::{exp_of_nonpositive, scaled_exp_of_nonpositive};
 pub(crate) use number::Number;
 
 pub(crate) type Value<'c> = melior::ir::Value<'c, 'c>;
+
+/// The module's variable that holds the CPU device.
+pub(crate) const DEVICE: &str = "@device";
 
 /// The end of a block.
 pub(crate) type Place<'c> = BlockRef<'c, 'c>;
@@ -58,25 +66,10 @@ fn module_in<T>(
     target: &Target,
     build: impl for<'c> FnOnce(&'c Emitter<'c>) -> T,
 ) -> Result<(String, T), CompileError> {
-    let module = Module::new(Location::unknown(context));
-    let emitter = Emitter {
-        cpu: target.cpu(),
-        is_gpu: target.is_gpu(),
-        is_algebraic: target.cpu().is_none(),
-        emulation: target.machine.emulation(),
-        context,
-        top: module.body(),
-        block: Cell::new(module.body()),
-        location: Cell::new(Location::unknown(context)),
-        function: RefCell::new(Function::new(module.body(), 0)),
-        types: RefCell::default(),
-        known_indices: RefCell::default(),
-        operations: Cell::new(0),
-        size_overflowed: Cell::new(false),
-    };
-    let built = build(&emitter);
+    let mut module = Module::new(Location::unknown(context));
+    let (built, size_overflowed) = emit(context, &module, target, build);
     let valid = module.as_operation().verify();
-    if emitter.size_overflowed.get() {
+    if size_overflowed {
         let message = "a size is too large or too complex to compile: pin some of its symbols";
         return Err(GraphError::new(&Source::default(), message)
             .with_fault(Fault::SizeOverflow)
@@ -87,9 +80,49 @@ fn module_in<T>(
             diagnostics.take().into_iter().map(|own| format!("{}: {}", own.location, own.message));
         return Err(CompileError::InvalidMlir(Vec::from_iter(lines).join("; ")));
     }
+    if target.has_own_launches() {
+        finish_host_code(context, &mut module)?;
+    }
     let text = print(&module)?;
     // The one attribute that IREE's MLIR spells in another way.
     Ok((if target.is_gpu() { text.replace("#gpu<dim x>", "#gpu.dim<x>") } else { text }, built))
+}
+
+/// What `build` gives, and whether a size overflowed.
+fn emit<T>(
+    context: &Context,
+    module: &Module,
+    target: &Target,
+    build: impl for<'c> FnOnce(&'c Emitter<'c>) -> T,
+) -> (T, bool) {
+    let emitter = Emitter {
+        cpu: target.cpu(),
+        is_gpu: target.is_gpu(),
+        is_algebraic: target.cpu().is_none(),
+        emulation: target.machine.emulation(),
+        context,
+        top: module.body(),
+        block: Cell::new(module.body()),
+        location: Cell::new(Location::unknown(context)),
+        function: RefCell::new(Function::new(module.body(), Symbols::Arguments(0))),
+        types: RefCell::default(),
+        known_indices: RefCell::default(),
+        operations: Cell::new(0),
+        size_overflowed: Cell::new(false),
+    };
+    (build(&emitter), emitter.size_overflowed.get())
+}
+
+/// Does what IREE's first phases would, since they may be skipped.
+fn finish_host_code(context: &Context, module: &mut Module) -> Result<(), CompileError> {
+    let device = Attribute::parse(context, &format!("#hal.device.affinity<{DEVICE}>"));
+    let device = device.expect("it is an attribute");
+    module.as_operation_mut().set_attribute("stream.affinity.default", device);
+    // IREE overlooks what an `scf` region stores in a variable, but not what a block does.
+    let passes = PassManager::new(context);
+    passes.enable_verifier(false);
+    passes.nested_under("func.func").add_pass(create_scf_to_control_flow());
+    passes.run(module).map_err(|error| CompileError::InvalidMlir(error.to_string()))
 }
 
 /// Appends operations to the current block.
@@ -118,13 +151,21 @@ struct Function<'c> {
     entry: BlockRef<'c, 'c>,
     constants: HashMap<String, Value<'c>>,
     symbols: Vec<(String, Value<'c>)>,
-    /// A symbol that nothing has bound becomes an argument, from this position on.
-    symbol_arguments: usize,
+    source: Symbols,
+}
+
+/// How a function gets the sizes of the symbols that it does not bind itself.
+#[derive(Clone, Copy)]
+pub(crate) enum Symbols {
+    /// From this position on.
+    Arguments(usize),
+    /// Two 32-bit words for each, the low one first.
+    PushConstants,
 }
 
 impl<'c> Function<'c> {
-    fn new(entry: BlockRef<'c, 'c>, symbol_arguments: usize) -> Self {
-        Self { entry, constants: HashMap::new(), symbols: Vec::new(), symbol_arguments }
+    fn new(entry: BlockRef<'c, 'c>, source: Symbols) -> Self {
+        Self { entry, constants: HashMap::new(), symbols: Vec::new(), source }
     }
 }
 
@@ -248,11 +289,13 @@ impl<'c> Emitter<'c> {
         }
     }
 
-    /// Names the operations that follow. MLIR's printer escapes the name.
-    pub fn locate(&self, source: &Source) {
-        let unknown = Location::unknown(self.context);
+    /// Names the operations that follow. MLIR's printer escapes the name. IREE keeps `line` with the
+    /// dispatches that it makes of them.
+    pub fn locate(&self, source: &Source, line: Option<usize>) {
+        let place = line.map(|line| Location::new(self.context, "", line, 0));
+        let place = place.unwrap_or_else(|| Location::unknown(self.context));
         let name = source.name().filter(|name| !name.is_empty());
-        self.location.set(name.map_or(unknown, |name| Location::name(self.context, name, unknown)));
+        self.location.set(name.map_or(place, |name| Location::name(self.context, name, place)));
     }
 
     /// A region of one block. `body` gets its arguments, and must end it with a terminator.
@@ -271,16 +314,15 @@ impl<'c> Emitter<'c> {
         region
     }
 
-    /// Symbols that `body` uses without binding them become arguments at `symbol_arguments`.
     pub fn isolated(
         &self,
         arguments: &[Type<'c>],
-        symbol_arguments: usize,
+        source: Symbols,
         body: impl FnOnce(&[Value<'c>]),
     ) -> Isolated<'c> {
         let (mut finished, before) = ((Vec::new(), Vec::new()), self.operations.get());
         let region = self.region(arguments, |values| {
-            let outer = self.function.replace(Function::new(self.block.get(), symbol_arguments));
+            let outer = self.function.replace(Function::new(self.block.get(), source));
             body(values);
             let inner = self.function.replace(outer);
             let symbols = inner.symbols.into_iter().map(|(name, _)| name).collect();
@@ -308,6 +350,12 @@ impl<'c> Emitter<'c> {
     /// Runs `body` at the top level of the module.
     pub fn at_top<T>(&self, body: impl FnOnce() -> T) -> T {
         self.at(self.top, body)
+    }
+
+    /// Runs `body` in the first block of the function, before any region that is still open.
+    pub fn at_entry<T>(&self, body: impl FnOnce() -> T) -> T {
+        let entry = self.function.borrow().entry;
+        self.at(entry, body)
     }
 
     pub fn here(&self) -> Place<'c> {
@@ -370,15 +418,31 @@ impl<'c> Emitter<'c> {
         region
     }
 
-    fn symbol(&self, name: &str) -> Value<'c> {
-        let mut function = self.function.borrow_mut();
+    fn symbol(&'c self, name: &str) -> Value<'c> {
+        let function = self.function.borrow_mut();
         if let Some((_, size)) = function.symbols.iter().find(|(known, _)| known == name) {
             return *size;
         }
-        let position = function.symbol_arguments + function.symbols.len();
-        let size = function.entry.insert_argument(position, self.ty("index"), self.location.get());
-        function.symbols.push((name.to_owned(), size));
+        let (entry, source, number) = (function.entry, function.source, function.symbols.len());
+        drop(function);
+        let size = match source {
+            Symbols::Arguments(first) => {
+                entry.insert_argument(first + number, self.ty("index"), self.location.get())
+            }
+            Symbols::PushConstants => self.at(entry, || self.push_constant(number)),
+        };
+        self.bind_symbol(name, size);
         size
+    }
+
+    fn push_constant(&'c self, number: usize) -> Value<'c> {
+        let layout = format!("#hal.pipeline.layout<constants = {}, bindings = []>", 2 * number + 2);
+        let [low, high] = [0, 1].map(|half| {
+            let load = self.op("hal.interface.constant.load", &[]).attribute("layout", &layout);
+            let word = load.attribute("ordinal", &format!("{} : index", 2 * number + half));
+            self.number(word.result(self.ty("i32")), ElementType::U32, 1).convert(ElementType::I64)
+        });
+        (low | high.binary("arith.shli", 32)).to_index().value()
     }
 }
 

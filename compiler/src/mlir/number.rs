@@ -2,7 +2,7 @@
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Sub};
 
-use knok_run_ir::{Comparison, ElementKind, ElementType, Tensor};
+use knok_run_ir::{Comparison, ElementKind, ElementType, Op, Reduction, Tensor};
 use melior::ir::Type;
 
 use super::{Emitter, Index, Value};
@@ -267,6 +267,20 @@ impl<'c> Number<'c> {
         self.unless(self.greater(ceiling), ceiling)
     }
 
+    /// The running result of a reduction with `next` added. A float's extreme takes two instructions,
+    /// where one that orders the two zeros takes five.
+    pub fn reduced(self, reduction: Reduction, next: Self) -> Self {
+        match reduction {
+            Reduction::Max if self.element.is_float() => {
+                self.at_least(next).unless(next.is_nan(), next)
+            }
+            Reduction::Min if self.element.is_float() => {
+                self.at_most(next).unless(next.is_nan(), next)
+            }
+            _ => super::apply(&Op::Binary(reduction.combiner()), &[self, next]),
+        }
+    }
+
     pub fn abs(self) -> Self {
         match self.element.kind() {
             ElementKind::Float | ElementKind::Complex => self.unary("math.absf"),
@@ -277,7 +291,38 @@ impl<'c> Number<'c> {
 
     /// A scalar in every lane.
     pub fn spread(self, lanes: usize) -> Self {
-        Self { lanes, ..self }.with("vector.broadcast", &[self.value])
+        match lanes {
+            1 => self,
+            _ => Self { lanes, ..self }.with("vector.broadcast", &[self.value]),
+        }
+    }
+
+    /// A vector of these scalars.
+    pub fn from_lanes(scalars: &[Self]) -> Self {
+        if let &[scalar] = scalars {
+            return scalar;
+        }
+        let values = Vec::from_iter(scalars.iter().map(|scalar| scalar.value));
+        Self { lanes: scalars.len(), ..scalars[0] }.with("vector.from_elements", &values)
+    }
+
+    pub fn lane(self, lane: usize) -> Self {
+        if self.lanes == 1 {
+            return self;
+        }
+        let extract = self.e.op("vector.extract", &[self.value]);
+        let extract = extract.attribute("static_position", &super::array("i64", &[lane]));
+        Self { value: extract.result(self.e.number_type(self.element, 1)), lanes: 1, ..self }
+    }
+
+    /// Whether any of these flags is set, as a scalar.
+    pub fn any(self) -> Self {
+        if self.lanes == 1 {
+            return self;
+        }
+        let reduction = self.e.op("vector.reduction", &[self.value]);
+        let value = reduction.attribute("kind", "#vector.kind<or>").result(self.e.ty("i1"));
+        Self { value, lanes: 1, ..self }
     }
 
     /// The lanes that `picks` names, where those of `other` are numbered after these.
@@ -313,9 +358,10 @@ impl<'c> Number<'c> {
         index.unless(index.less(0), index + size).at_most(size - 1).at_least(0).to_index()
     }
 
-    /// The `i64` scalar as a position.
+    /// The integer or `bool` scalar as a position.
     pub fn to_index(self) -> Index<'c> {
-        self.e.index(self.e.op("arith.index_cast", &[self.value]).result(self.e.ty("index")))
+        let wide = self.convert(ElementType::I64);
+        self.e.index(self.e.op("arith.index_cast", &[wide.value]).result(self.e.ty("index")))
     }
 
     fn with(self, name: &'static str, operands: &[Value<'c>]) -> Self {

@@ -2,12 +2,12 @@
 //!
 //! `(q - zero) * w` becomes `q * w - zero * sum(w)`. Integers wrap around, so the two are equal.
 
-use knok_run_ir::ElementType::{self, I8, I16, I32, U8};
+use knok_run_ir::ElementType::{self, F32, I8, I16, I32, U8};
 use knok_run_ir::rewrite::rewrite;
 use knok_run_ir::{Dim, Graph, GraphBuilder, Op, Result, Tensor, ValueId, WindowAxis};
 use knok_run_runtime::CpuTarget;
 
-use super::simplify;
+use super::{quantised, simplify};
 use crate::Target;
 use crate::cpu::{dot_product_for, integers};
 
@@ -15,8 +15,8 @@ pub(super) fn run(graph: Graph, target: &Target) -> Result<Graph> {
     let is_integer_gemm = |op: &Op, result: &[ValueId]| {
         matches!(op, Op::MatMul | Op::Conv { .. }) && graph.ty(result[0]).element == I32
     };
-    let applies =
-        graph.walk(graph.body()).iter().any(|node| is_integer_gemm(&node.op, &node.results));
+    let applies = quantised::applies(&graph)
+        || graph.walk(graph.body()).iter().any(|node| is_integer_gemm(&node.op, &node.results));
     match target.cpu().filter(|_| applies && target.kernels) {
         Some(cpu) => simplify::run(&rewrite(&graph, &mut |b, op, x| rule(b, op, x, cpu))?),
         None => Ok(graph),
@@ -24,6 +24,43 @@ pub(super) fn run(graph: Graph, target: &Target) -> Result<Graph> {
 }
 
 fn rule(
+    b: &mut GraphBuilder,
+    op: &Op,
+    operands: &[ValueId],
+    cpu: &CpuTarget,
+) -> Result<Option<ValueId>> {
+    let scaled = quantised::on_codes(b, op, operands)?;
+    let operands = scaled.as_ref().map_or(operands, |(operands, _)| operands);
+    let product = match op {
+        Op::Conv { groups: 2.., .. } => grouped(b, op, operands)?,
+        _ => on_dot_products(b, op, operands, cpu)?,
+    };
+    let Some(product) = product else { return Ok(None) };
+    let Some((_, scale)) = scaled else { return b.convert(product, I32).map(Some) };
+    let product = b.convert(product, F32)?;
+    b.mul(product, scale).map(Some)
+}
+
+/// Few neighbouring channels share a group, so dot products would idle. `f32` sums these codes exactly.
+fn grouped(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Result<Option<ValueId>> {
+    const EXACT_UP_TO: u64 = 1 << f32::MANTISSA_DIGITS;
+    let weights = b.graph().constant(operands[1]).filter(|own| own.element_type() == I32);
+    let Some(weights) = weights.filter(|own| !own.is_empty()) else { return Ok(None) };
+    let mut magnitudes = vec![0_u64; weights.shape()[weights.shape().len() - 1]];
+    for (weight, column) in integers(weights).zip((0..magnitudes.len()).cycle()) {
+        magnitudes[column] += u64::from(weight.unsigned_abs());
+    }
+    let Some((codes, zero)) = codes_and_zero(b, operands[0], false)? else { return Ok(None) };
+    let widest_step = 1 << b.ty(codes)?.element.bits();
+    if magnitudes.into_iter().any(|sum| sum > EXACT_UP_TO / widest_step) {
+        return Ok(None);
+    }
+    let [codes, zero, weights] = [codes, zero, operands[1]].map(|x| b.convert(x, F32));
+    let steps = b.sub(codes?, zero?)?;
+    b.op(op.clone(), &[steps, weights?]).map(Some)
+}
+
+fn on_dot_products(
     b: &mut GraphBuilder,
     op: &Op,
     operands: &[ValueId],

@@ -11,6 +11,8 @@ mod layout;
 mod mean;
 mod pattern;
 mod pin;
+mod quantised;
+mod reshape_for_cpu;
 mod simplify;
 mod softmax;
 mod stages;
@@ -48,6 +50,10 @@ pub const PASSES: &[Pass] = &[
     needed("widen", |graph, _| rewrite(&graph, &mut widen::rule)),
     needed("expand", expand::layers),
     needed("layout", |graph, _| layout::run(&graph)),
+    optional("reshape_for_cpu", |graph, target| match target.has_own_launches() {
+        true => rewrite(&graph, &mut reshape_for_cpu::rule),
+        false => Ok(graph),
+    }),
     // Nothing else removes the tensors that have no elements.
     needed("simplify", |graph, _| simplify::run(&graph)),
     optional("integers", integers::run),

@@ -24,7 +24,7 @@ pub(super) fn run(graph: &Graph) -> Result<Graph> {
 }
 
 /// Adds an operation in its simplest form.
-fn build(b: &mut GraphBuilder, op: Op, operands: &[ValueId]) -> Result<ValueId> {
+pub(super) fn build(b: &mut GraphBuilder, op: Op, operands: &[ValueId]) -> Result<ValueId> {
     let plain = b.op(op.clone(), operands)?;
     let ty = b.graph().ty(plain).clone();
     if matches!(op, Op::Constant(_) | Op::Complex) {
@@ -68,7 +68,8 @@ fn without_empty(
             filled(b, ty, reduction.identity(ty.element))
         }
         // The `expand` pass takes it apart first.
-        Op::Attention { .. } => return Ok(None),
+        Op::Interpolate(reduction) => filled(b, ty, reduction.identity(ty.element)),
+        Op::Attention { .. } | Op::Suppress { .. } => return Ok(None),
         _ => filled(b, ty, 0.0),
     }
     .map(Some)
@@ -219,7 +220,7 @@ fn fold(graph: &Graph, op: &Op, operands: &[ValueId], ty: &TensorType) -> Option
         Op::MatMul | Op::QuantisedMatMul { .. } => {
             count(ty)?.saturating_mul(graph.ty(operands[0]).shape.last()?.as_usize()?)
         }
-        Op::Forest { .. } => return None,
+        Op::Forest { .. } | Op::Suppress { .. } | Op::Interpolate(_) => return None,
         Op::Pool { .. } => count(ty)?.saturating_mul(op.taps()),
         Op::Conv { .. } | Op::IntegerGemm { .. } | Op::Attention { .. } => {
             count(ty)?.saturating_mul(count(graph.ty(operands[1]))?)

@@ -3,12 +3,12 @@
 use knok_run_ir::{ElementType, Graph, Node, NodeId, Region, ValueId};
 
 use super::uses::Uses;
-use super::{Fusion, Plan};
+use super::{Fusion, Plan, Step};
 use crate::Target;
 use crate::cpu::Cpu;
 use crate::gpu::Gpu;
 use crate::kernel::{Call, Code, Input};
-use crate::scalar::ScalarOnly;
+use crate::scalar::{self, ScalarOnly};
 
 /// Chooses a kernel, with its schedule and its epilogue, for a group of nodes.
 pub(crate) trait KernelBackend {
@@ -23,6 +23,11 @@ pub(crate) trait KernelBackend {
     fn default_reason(&self) -> &'static str;
 
     fn is_gpu(&self) -> bool;
+
+    /// A copy of `value` that a kernel may overwrite.
+    fn copy<'g>(&self, graph: &Graph, value: ValueId) -> Call<'g> {
+        scalar::copy(graph, value, self.is_gpu())
+    }
 }
 
 /// A backend serves one graph, and may keep its analyses.
@@ -63,6 +68,9 @@ pub(crate) fn first_match<'g, B>(
     let mut reasons = Vec::new();
     for rule in rules {
         match rule(backend, candidate) {
+            Ok(choice) if choice.call.reads().into_iter().any(|x| candidate.is_fused(x)) => {
+                reasons.push("an earlier kernel does not store what it would read".to_owned())
+            }
             Ok(choice) => return Ok(choice),
             Err(Miss::Because(reason)) => reasons.push(reason),
             Err(Miss::NotApplicable) => {}
@@ -116,6 +124,12 @@ impl<'g> Candidate<'_, 'g> {
 
     pub fn is_in_region(&self, node: NodeId) -> bool {
         self.region.nodes.binary_search(&node).is_ok()
+    }
+
+    /// Whether `value` exists only inside an earlier kernel.
+    pub fn is_fused(&self, value: ValueId) -> bool {
+        let step = self.graph.producer_id(value).and_then(|id| self.plan.step(id));
+        matches!(step, Some(Step::Fused))
     }
 
     /// Whether `node` may still join this kernel.

@@ -5,10 +5,11 @@ use std::collections::{BTreeSet, HashMap};
 use knok_run_ir::{BinaryOp, Dim, Node, NodeId, Op, ValueId};
 
 use super::Candidate;
+use crate::cpu::{codes_and_zero, is_depthwise};
 use crate::kernel::{Epilogue, Term, is_vectorisable};
 
 /// Bounds the code size of an epilogue, and its share of a dispatch's bindings.
-const MAX_EPILOGUE_NODES: usize = 16;
+const MAX_EPILOGUE_NODES: usize = 20;
 
 /// The nodes of one kernel call.
 #[derive(Clone)]
@@ -45,6 +46,7 @@ impl Candidate<'_, '_> {
         while let Some(&id) = waiting.pop_first() {
             let node = self.graph.node(id);
             let fits = self.is_free(id)
+                && !self.is_load_of_codes(node)
                 && fusion.members.len() <= MAX_EPILOGUE_NODES
                 && !self.uses.is_region_result(fusion.result);
             let Some(term) =
@@ -61,6 +63,19 @@ impl Candidate<'_, '_> {
             waiting.extend(self.uses.readers(fusion.result));
         }
         best
+    }
+
+    /// Whether `node` converts the bytes that a depthwise convolution reads as they are.
+    fn is_load_of_codes(&self, node: &Node) -> bool {
+        let graph = self.graph;
+        let next = |node: &Node| {
+            let readers = node.results.first().map_or(&[][..], |&x| self.uses.readers(x));
+            readers.iter().map(|&id| graph.node(id))
+        };
+        matches!(node.op, Op::Convert(_)) && next(node).flat_map(|own| next(own).chain([own])).any(|reader| {
+            matches!(reader.op, Op::Conv { groups, .. } if is_depthwise(&graph.ty(reader.operands[1]).shape, groups))
+                && codes_and_zero(graph, reader.operands[0]).is_some_and(|(codes, _)| node.operands == [codes])
+        })
     }
 
     /// Appends `node` to the epilogue if it can be part of one, and returns its result.

@@ -7,7 +7,9 @@ use std::collections::{HashMap, HashSet};
 
 use knok_run_ir::{Graph, Op, Region, ValueId};
 
-use super::uses::regions;
+use super::uses::{Uses, regions};
+use super::{Plan, Step};
+use crate::kernel::Input;
 
 /// Values that only one scatter reads, in the region that made them. Each is the result of another
 /// scatter, or the state of a loop that nothing else sees in a round, in any shape.
@@ -47,6 +49,39 @@ pub(super) fn overwritable(graph: &Graph) -> HashSet<ValueId> {
         }
     }
     found
+}
+
+/// With host code a kernel's result has a buffer of its own, which its only reader may overwrite.
+pub(super) fn drop_needless_copies(graph: &Graph, uses: &Uses, plan: &mut Plan) {
+    for region in regions(graph) {
+        for &id in &region.nodes {
+            let node = graph.node(id);
+            let is_fresh = |&(mut value): &ValueId| loop {
+                let is_here = |id| region.nodes.binary_search(&id).is_ok();
+                match graph.definition(value) {
+                    _ if uses.only_reader(value).is_none() => return false,
+                    _ if !graph.producer_id(value).is_some_and(is_here) => return false,
+                    Some((Op::Reshape(_), &[operand]))
+                        if plan.kernel_of(graph, value).is_none() =>
+                    {
+                        value = operand
+                    }
+                    _ => return plan.has_own_buffer(graph, value) && !plan.is_kept(value),
+                }
+            };
+            if !matches!(node.op, Op::Scatter(_) | Op::While(_)) {
+                continue;
+            }
+            let fresh = Vec::from_iter(node.operands.iter().map(is_fresh));
+            match plan.steps.get_mut(&id) {
+                Some(Step::Loop(repeat)) => repeat.copies.retain(|&(place, _)| !fresh[place]),
+                Some(Step::Kernel(choice)) if fresh[0] => {
+                    choice.call.inputs[0] = Input::Value(node.operands[0]);
+                }
+                _ => {}
+            }
+        }
+    }
 }
 
 /// What each scatter of `region` writes into, by its result.

@@ -4,6 +4,7 @@
 
 mod backend;
 mod fusion;
+mod hazards;
 mod in_place;
 mod loops;
 mod report;
@@ -15,9 +16,10 @@ use knok_run_ir::schedule::Schedule;
 use knok_run_ir::{Graph, NodeId, Op, Region, Source, ValueId};
 
 use crate::Target;
-use crate::kernel::Code;
+use crate::kernel::{Call, Code};
 pub(crate) use backend::{Candidate, Choice, KernelBackend, Miss, Rule, Selection, first_match};
 pub(crate) use fusion::Fusion;
+pub(crate) use hazards::{hazard, is_in_range};
 pub(crate) use loops::Loop;
 pub use report::{KernelPlan, PlanStep, StepKind};
 use uses::Uses;
@@ -30,6 +32,8 @@ pub(crate) enum Step<'g> {
     /// IREE generates the code, for this reason.
     Linalg(String),
     Loop(Loop<'g>),
+    /// A concatenation that extends the state of a loop in place.
+    Append,
     /// It does no arithmetic: a constant, a reshape, a branch or a check.
     Structural,
 }
@@ -38,27 +42,45 @@ pub(crate) enum Step<'g> {
 pub(crate) struct Plan<'g> {
     steps: HashMap<NodeId, Step<'g>>,
     overwritable: HashSet<ValueId>,
+    /// The results of GEMMs of constants, which are too large to fold. The first call computes and keeps them.
+    kept: HashSet<ValueId>,
 }
 
 impl<'g> Plan<'g> {
     pub fn new(graph: &'g Graph, target: &Target) -> Self {
         let mut planner = Planner {
+            has_host: target.has_own_launches(),
             graph,
             backend: backend::for_target(target),
             uses: Uses::new(graph),
-            plan: Self { steps: HashMap::new(), overwritable: in_place::overwritable(graph) },
+            plan: Self { overwritable: in_place::overwritable(graph), ..Self::default() },
             reasons: HashMap::new(),
             needed: HashSet::new(),
             stored: HashSet::new(),
         };
         uses::regions(graph).into_iter().for_each(|region| planner.forwards(region));
         planner.backwards(graph.body());
+        if planner.has_host {
+            planner.plan.keep_constant_gemms(graph);
+            loops::fuse(graph, &mut planner.plan);
+            in_place::drop_needless_copies(graph, &planner.uses, &mut planner.plan);
+        }
         planner.plan
     }
 
     /// Nothing only while the plan is being made.
     pub fn step(&self, node: NodeId) -> Option<&Step<'g>> {
         self.steps.get(&node)
+    }
+
+    /// Every kernel call, helpers included, in no particular order.
+    pub fn calls(&self) -> impl Iterator<Item = &Call<'g>> {
+        let outermost = self.steps.values().flat_map(|step| match step {
+            Step::Kernel(choice) => vec![&choice.call],
+            Step::Loop(repeat) => repeat.copies.iter().map(|(_, copy)| copy).collect(),
+            _ => Vec::new(),
+        });
+        outermost.flat_map(Call::in_order)
     }
 
     /// The kernel whose result is `value`.
@@ -91,6 +113,24 @@ impl<'g> Plan<'g> {
         choices.filter_map(schedule).collect()
     }
 
+    pub fn is_kept(&self, value: ValueId) -> bool {
+        self.kept.contains(&value)
+    }
+
+    fn keep_constant_gemms(&mut self, graph: &Graph) {
+        for id in &graph.body().nodes {
+            let Some(Step::Kernel(choice)) = self.steps.get(id) else { continue };
+            let is_known =
+                |&value: &ValueId| graph.constant(value).is_some() || self.is_kept(value);
+            if graph.node(choice.fusion.anchor).op.is_gemm()
+                && choice.call.result.static_shape().is_some()
+                && choice.call.reads().iter().all(is_known)
+            {
+                self.kept.insert(choice.fusion.result);
+            }
+        }
+    }
+
     fn add(&mut self, graph: &Graph, choice: Choice<'g>) {
         self.steps.extend(choice.fusion.members.iter().map(|&member| (member, Step::Fused)));
         let last = graph.producer_id(choice.fusion.result);
@@ -110,6 +150,8 @@ pub(crate) fn has_kernel(graph: &Graph, value: ValueId, target: &Target) -> bool
 struct Planner<'g> {
     graph: &'g Graph,
     backend: Box<dyn KernelBackend>,
+    /// Whether the lowering allocates the buffers itself.
+    has_host: bool,
     uses: Uses,
     plan: Plan<'g>,
     /// Why nodes got no kernel in the forward pass.
@@ -130,6 +172,10 @@ impl<'g> Planner<'g> {
         for &id in &region.nodes {
             if self.plan.step(id).is_some() {
                 continue;
+            }
+            if self.has_host {
+                let appends = loops::appends(self.graph, self.graph.node(id));
+                self.plan.steps.extend(appends.into_iter().map(|id| (id, Step::Append)));
             }
             match self.backend.select(&self.candidate(id, region)) {
                 Ok(choice) => self.plan.add(self.graph, choice),
@@ -152,11 +198,18 @@ impl<'g> Planner<'g> {
             match &self.plan.steps[&id] {
                 Step::Kernel(choice) => self.store(&choice.call.reads()),
                 Step::Fused => {}
-                Step::Linalg(_) => self.needed.extend(&node.operands),
-                Step::Loop(_) | Step::Structural => self.store(&node.operands),
+                Step::Linalg(_) => {
+                    let sources = node.operands.iter().map(|&x| graph.before_broadcast(x));
+                    self.needed.extend(sources.chain(node.operands.iter().copied()))
+                }
+                Step::Loop(repeat) => {
+                    let end = repeat.counter.map(|(_, end)| end);
+                    self.store(&[&node.operands, end.as_slice()].concat())
+                }
+                Step::Append | Step::Structural => self.store(&node.operands),
             }
-            if let Op::Gather { .. } = node.op {
-                // The bounds check reads the indices apart from the gather.
+            if hazard(graph, node).is_some() {
+                // The check reads it apart from the node.
                 self.needed.insert(graph.before_broadcast(node.operands[1]));
             }
         }
@@ -170,11 +223,14 @@ impl<'g> Planner<'g> {
     fn remaining(&mut self, id: NodeId, region: &Region) -> Step<'g> {
         let (graph, node) = (self.graph, self.graph.node(id));
         match node.op {
-            Op::While(_) => Step::Loop(Loop::new(graph, node, &self.plan, self.backend.is_gpu())),
+            Op::While(_) => Step::Loop(Loop::new(graph, node, &self.plan, &*self.backend)),
             Op::If(_) | Op::Require { .. } | Op::Measure(_) => Step::Structural,
             _ if !self.needed.contains(&node.results[0]) => Step::Fused,
             Op::Broadcast(_) if self.stored.contains(&node.results[0]) => {
-                Step::Linalg("its reader needs the broadcast in memory".to_owned())
+                match self.backend.select_remaining(&self.candidate(id, region)) {
+                    Ok(choice) => Step::Kernel(Box::new(choice)),
+                    Err(_) => Step::Linalg("its reader needs the broadcast in memory".to_owned()),
+                }
             }
             Op::Constant(_) | Op::Broadcast(_) | Op::Reshape(_) | Op::CallNumber => {
                 Step::Structural

@@ -57,7 +57,7 @@ pub enum StepKind {
         /// Why no kernel took the node.
         reason: String,
     },
-    /// `if`, `else`, `for`, `while` or `do`. The deeper steps that follow are its region.
+    /// `if`, `else`, `for`, `fused for`, `while` or `do`. The deeper steps that follow are its region.
     Region(&'static str),
 }
 
@@ -101,6 +101,14 @@ impl<'g> Report<'_, 'g> {
                 (Some(Step::Linalg(reason)), _) => {
                     self.add(StepKind::Linalg { reason: reason.clone() }, depth, node, &[node]);
                 }
+                (Some(Step::Append), _) => {
+                    let kind = StepKind::Kernels {
+                        names: vec!["append"],
+                        schedule: None,
+                        flushes_subnormals: false,
+                    };
+                    self.add(kind, depth, node, &[node]);
+                }
                 (Some(Step::Loop(repeat)), [condition, body]) => {
                     for (_, copy) in &repeat.copies {
                         let results = vec![copy.result.clone()];
@@ -108,6 +116,9 @@ impl<'g> Report<'_, 'g> {
                             .push(PlanStep { results, ..step(kernels(copy), depth, &[node]) });
                     }
                     match repeat.counter {
+                        Some(_) if repeat.is_fused => {
+                            self.nested(node, &[("fused for", body)], depth)
+                        }
                         Some(_) => self.nested(node, &[("for", body)], depth),
                         None => self.nested(node, &[("while", condition), ("do", body)], depth),
                     }

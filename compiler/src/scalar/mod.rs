@@ -1,4 +1,4 @@
-//! Scatter, sort and cumulate, as scalar loops for every backend.
+//! Scatter, sort and cumulate, as scalar loops for the backends that have no vector kernels.
 //!
 //! Linalg cannot express them, and IREE's own sort takes quadratic time.
 
@@ -17,7 +17,7 @@ pub(crate) use copy::copy;
 /// How many neighbouring columns one CPU workgroup takes. A GPU thread takes one.
 const CPU_COLUMNS: usize = 256;
 
-/// A row of every backend's table.
+/// A row of their tables.
 pub(crate) fn select<'g, B: KernelBackend>(backend: &B, c: &Candidate<'_, 'g>) -> Selection<'g> {
     let rules: [Rule<B>; 3] = [scatter::select, sort::select, cumulate::select];
     first_match(&rules, backend, c)

@@ -140,9 +140,12 @@ pub fn apply(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
         Op::Reduce { .. } | Op::Pool { .. } | Op::MatMul | Op::Conv { .. } => {
             layers::accumulate(op, operands, &shape)
         }
-        Op::Quantize { .. } | Op::Dequantize | Op::IntegerGemm { .. } | Op::Forest { .. } => {
-            by_expansion(op, operands)
-        }
+        Op::Quantize { .. }
+        | Op::Dequantize
+        | Op::IntegerGemm { .. }
+        | Op::Forest { .. }
+        | Op::Suppress { .. }
+        | Op::Interpolate(_) => by_expansion(op, operands),
         Op::Scatter(combiner) => movement::scatter(operands, *combiner),
         Op::Sort { descending, .. } => order::sort(&operands[0], *descending, &shape),
         Op::Cumulate { combiner, axis } => order::cumulate(&operands[0], *combiner, *axis),

@@ -117,6 +117,9 @@ impl<'a> Attributes<'_, 'a> {
                     axes.map(|((start, step), size)| SliceAxis { start, size, step }).collect(),
                 )
             }
+            "suppress" => {
+                Op::Suppress { count: ty.shape.last().map(|size| size - 1).unwrap_or_default() }
+            }
             "sort" => Op::Sort {
                 descending: self.text.eat("descending")
                     || self.text.expect("ascending").map(|()| false)?,
@@ -131,7 +134,7 @@ impl<'a> Attributes<'_, 'a> {
     fn untyped(&mut self, name: &str) -> Result<Op> {
         Ok(match name {
             "constant" | "iota" | "convert" | "bitcast" | "broadcast" | "reshape" | "slice"
-            | "sort" | "if" | "while" => {
+            | "sort" | "suppress" | "if" | "while" => {
                 let message =
                     format!("the result of `{name}` must state its type, as in `%y: f32[2]`");
                 return Err(self.text.error_at(self.start, message));
@@ -171,6 +174,7 @@ impl<'a> Attributes<'_, 'a> {
             }
             "quantize" => Op::Quantize { rounds_last: self.text.eat("rounds_last") },
             "forest" => Op::Forest { depth: self.attribute("depth", Cursor::number)? },
+            "interpolate" => Op::Interpolate(self.text.word("a reduction", Reduction::from_word)?),
             "dequantize" => Op::Dequantize,
             "integer_gemm" if self.text.at("sizes") => {
                 Op::IntegerGemm { window: self.window_axes()? }

@@ -236,6 +236,8 @@ fn operation(op: &Op) -> (&'static str, String) {
         Op::Scatter(combiner) => {
             ("scatter", format!(" {}", combiner.map_or("replace", |op| op.word())))
         }
+        Op::Suppress { .. } => bare("suppress"),
+        Op::Interpolate(reduction) => ("interpolate", format!(" {}", reduction.word())),
         Op::Forest { depth } => ("forest", format!(" depth={depth}")),
         Op::Sort { descending, .. } => {
             ("sort", [" ascending", " descending"][usize::from(*descending)].to_owned())

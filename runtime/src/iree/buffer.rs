@@ -87,6 +87,15 @@ impl Buffer {
         unsafe { sys::iree_hal_buffer_view_byte_length(self.view.pointer) as usize }
     }
 
+    /// The bytes that it keeps alive, which may hold other tensors too.
+    pub fn allocation_length(&self) -> usize {
+        // SAFETY: The view is alive, and so is its buffer.
+        unsafe {
+            let buffer = sys::iree_hal_buffer_view_buffer(self.view.pointer);
+            sys::iree_hal_buffer_allocation_size(buffer) as usize
+        }
+    }
+
     /// The bytes themselves, if the device is the CPU.
     pub fn mapped(&self) -> Option<&[u8]> {
         let length = self.byte_length();

@@ -9,7 +9,7 @@ use super::buffer::copy;
 use super::empty::FILLER_BYTES;
 use super::hooks::{self, Hooked};
 use super::{ALLOCATOR, Buffer, Device, Owned, Result, check, instance, string_view, sys};
-use crate::{RuntimeError, StopCondition};
+use crate::{ENTRY_POINT, RuntimeError, StopCondition};
 
 /// Verified bytecode, with the native code inside it.
 pub(crate) struct Module {
@@ -36,7 +36,8 @@ impl Module {
 /// A module's state on one device. It serves one call at a time.
 pub(crate) struct Context {
     context: Owned<sys::iree_vm_context_t>,
-    hooked: Arc<Hooked>,
+    hooked: Hooked,
+    entry_point: Function,
     _module: Arc<Module>,
     device: Arc<Device>,
 }
@@ -47,40 +48,32 @@ impl Context {
         device.enter();
         let filler =
             device.backend().is_gpu().then(|| copy(device, &[0; FILLER_BYTES])).transpose()?;
-        let hooked = Arc::new(Hooked { filler, ..Hooked::default() });
-        let flags = sys::iree_hal_module_flag_bits_t_IREE_HAL_MODULE_FLAG_SYNCHRONOUS;
-        // SAFETY: Every pointer passed is alive for its call, and the context retains both modules.
-        let context = unsafe {
-            let hal = Owned::create(sys::iree_vm_module_release, |out| {
-                let policy = sys::iree_hal_module_device_policy_default();
-                let sink = sys::iree_hal_module_debug_sink_null();
-                sys::iree_hal_module_create(
-                    instance,
-                    policy,
-                    device.group.pointer,
-                    flags,
-                    sink,
-                    ALLOCATOR,
-                    out,
-                )
-            })?;
-            let mut modules = [hal.pointer, module.module.pointer];
+        let hooked = Hooked { filler, pool: device.pool.clone(), ..Hooked::default() };
+        let imports = imports(device)?;
+        let mut modules =
+            Vec::from_iter(imports.iter().chain([&module.module]).map(|own| own.pointer));
+        // SAFETY: Every pointer passed is alive for the call, and the context retains the modules.
+        let context = hooks::with(&hooked, || unsafe {
             Owned::create(sys::iree_vm_context_release, |out| {
                 let (count, modules) = (modules.len(), modules.as_mut_ptr());
-                hooks::with(&hooked, || {
-                    sys::iree_vm_context_create_with_modules(
-                        instance, 0, count, modules, ALLOCATOR, out,
-                    )
-                })
-            })?
-        };
-        Ok(Self { context, hooked, _module: Arc::clone(module), device: Arc::clone(device) })
+                sys::iree_vm_context_create_with_modules(
+                    instance, 0, count, modules, ALLOCATOR, out,
+                )
+            })
+        })?;
+        let entry_point = Function::named(&context, ENTRY_POINT)?;
+        Ok(Self {
+            context,
+            hooked,
+            entry_point,
+            _module: Arc::clone(module),
+            device: Arc::clone(device),
+        })
     }
 
     /// After an error, the context serves no further call.
     pub fn call<'a>(
         &mut self,
-        function: &str,
         arguments: impl Iterator<Item = &'a Buffer>,
         stop: &StopCondition,
     ) -> Result<Vec<Buffer>> {
@@ -95,7 +88,7 @@ impl Context {
             }
         }
         self.hooked.interrupt.arm(stop);
-        let outputs = self.invoke(function, &inputs);
+        let outputs = self.invoke(self.entry_point, &inputs);
         // Skipped workgroups leave garbage, and any other error may stem from that.
         let outputs = self.hooked.interrupt.fired().map_or(outputs, |cause| Err(cause.into()))?;
         // SAFETY: The list is alive.
@@ -115,7 +108,7 @@ impl Context {
 
     /// The results of a function that takes nothing and gives two integers.
     pub fn pair(&mut self, function: &str) -> Result<[i64; 2]> {
-        let outputs = self.invoke(function, &new_list(0)?)?;
+        let outputs = self.invoke(Function::named(&self.context, function)?, &new_list(0)?)?;
         let integer = |position| {
             let (ty, mut value) =
                 (sys::iree_vm_value_type_e_IREE_VM_VALUE_TYPE_I64, Default::default());
@@ -128,18 +121,12 @@ impl Context {
         Ok([integer(0)?, integer(1)?])
     }
 
-    fn invoke(&mut self, name: &str, inputs: &List) -> Result<List> {
-        let (context, outputs, name) =
-            (self.context.pointer, new_list(0)?, format!("module.{name}"));
-        let mut function = sys::iree_vm_function_t::default();
+    fn invoke(&mut self, Function(function): Function, inputs: &List) -> Result<List> {
+        const USUAL_RESULTS: usize = 8;
+        let (context, outputs) = (self.context.pointer, new_list(USUAL_RESULTS)?);
         self.device.enter();
         // SAFETY: `&mut self` makes this the context's only user, and both lists are alive.
         hooks::with(&self.hooked, || unsafe {
-            check(sys::iree_vm_context_resolve_function(
-                context,
-                string_view(&name),
-                &raw mut function,
-            ))?;
             check(sys::iree_vm_invoke(
                 context,
                 function,
@@ -154,9 +141,54 @@ impl Context {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Function(sys::iree_vm_function_t);
+
+// SAFETY: It is a number in a module, which is tied to no thread.
+unsafe impl Send for Function {}
+
+impl Function {
+    fn named(context: &Owned<sys::iree_vm_context_t>, name: &str) -> Result<Self> {
+        let (name, mut function) = (format!("module.{name}"), Default::default());
+        // SAFETY: The context and the name are alive for the call.
+        unsafe {
+            let (context, name) = (context.pointer, string_view(&name));
+            check(sys::iree_vm_context_resolve_function(context, name, &raw mut function))?;
+        }
+        Ok(Self(function))
+    }
+}
+
 impl Drop for Context {
     fn drop(&mut self) {
         self.device.enter();
+    }
+}
+
+/// The modules through which a program reaches `device`. CPU code launches its kernels through the
+/// loader's, with no command buffer or fence.
+fn imports(device: &Device) -> Result<Vec<Owned<sys::iree_vm_module_t>>> {
+    let (instance, release) = (instance()?, sys::iree_vm_module_release);
+    // SAFETY: Every pointer passed is alive for its call, and each module retains what it is given.
+    unsafe {
+        let sink = sys::iree_hal_module_debug_sink_null();
+        let mut modules = vec![Owned::create(release, |out| {
+            let flags = sys::iree_hal_module_flag_bits_t_IREE_HAL_MODULE_FLAG_SYNCHRONOUS;
+            let (policy, group) =
+                (sys::iree_hal_module_device_policy_default(), device.group.pointer);
+            sys::iree_hal_module_create(instance, policy, group, flags, sink, ALLOCATOR, out)
+        })?];
+        if let Some(loader) = &device.driver.loader {
+            let (heap, mut loader) =
+                (sys::iree_hal_device_allocator(device.enter()), loader.pointer);
+            modules.push(Owned::create(release, |out| {
+                sys::iree_hal_inline_module_create(instance, 0, sink, heap, ALLOCATOR, out)
+            })?);
+            modules.push(Owned::create(release, |out| {
+                sys::iree_hal_loader_module_create(instance, 0, 1, &raw mut loader, ALLOCATOR, out)
+            })?);
+        }
+        Ok(modules)
     }
 }
 

@@ -1,26 +1,23 @@
 //! Devices.
 
 use std::ptr::null;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use super::slabs::{SpareGuard, device_allocator};
-use super::workers::proactor_pool;
-use super::{ALLOCATOR, Driver, Owned, Result, WorkerPool, check, string_view, sys};
+use super::{ALLOCATOR, Driver, Owned, Result, check, string_view, sys};
 use crate::devices::{Found, choose};
-use crate::{Backend, DeviceInfo, RuntimeError, TypeEmulation};
+use crate::{Backend, DeviceInfo, RuntimeError, TypeEmulation, WorkerPool};
 
-/// An opened device. On the CPU it is a queue and a memory pool, over shared workers.
+/// An opened device. On the CPU it is a memory arena, over a shared thread pool.
 pub struct Device {
     pub(super) group: Owned<sys::iree_hal_device_group_t>,
     device: Owned<sys::iree_hal_device_t>,
-    _driver: Driver,
-    _spare: SpareGuard,
+    pub(super) driver: Driver,
     found: Found,
-    _pool: Option<Arc<WorkerPool>>,
+    pub(super) pool: Option<Arc<WorkerPool>>,
 }
 
 impl Device {
-    /// The backend's best device. A CPU gets a pool of its own, of `threads` workers.
+    /// The backend's best device. A CPU gets a pool of its own, of `threads` threads.
     pub fn open(backend: Backend, threads: usize) -> Result<Self> {
         Self::open_chosen(backend, None, Self::own_pool(backend, threads)?)
     }
@@ -36,7 +33,7 @@ impl Device {
         pool: Option<Arc<WorkerPool>>,
     ) -> Result<Self> {
         let open = || {
-            let driver = Driver::open(backend, pool.as_deref())?;
+            let driver = Driver::open(backend)?;
             let found = choose(driver.devices()?, wanted).map_err(RuntimeError::Iree)?;
             Self::create(driver, found, pool)
         };
@@ -83,27 +80,16 @@ impl Device {
     }
 
     fn create(driver: Driver, found: Found, pool: Option<Arc<WorkerPool>>) -> Result<Self> {
-        // It hands out large blocks that are not cleared, which only the CPU's driver is known to allow.
-        let allocator = if found.info.backend.is_gpu() { ALLOCATOR } else { device_allocator() };
-        let own_proactors;
-        let proactors = match &pool {
-            Some(pool) => &pool.proactors,
-            None => {
-                own_proactors = proactor_pool()?;
-                &own_proactors
-            }
-        };
         // IREE's own default, which is an inline function and so has no binding.
         let tracking = sys::iree_async_frontier_tracker_options_t {
             axis_table_capacity: 256,
             session_epoch: 1,
             machine_index: 0,
         };
-        // SAFETY: Every pointer passed is alive for its call. The device retains the proactors, and the
-        // group retains the tracker, so both may be released here.
+        // SAFETY: Every pointer passed is alive for its call. The group retains the tracker.
         unsafe {
             let parameters = sys::iree_hal_device_create_params_t {
-                proactor_pool: proactors.pointer,
+                proactor_pool: proactor_pool()?,
                 ..Default::default()
             };
             let device = Owned::create(sys::iree_hal_device_release, |out| {
@@ -113,7 +99,7 @@ impl Device {
                     0,
                     null(),
                     &parameters,
-                    allocator,
+                    ALLOCATOR,
                     out,
                 )
             })?;
@@ -128,7 +114,7 @@ impl Device {
                     out,
                 )
             })?;
-            Ok(Self { group, device, _driver: driver, _spare: SpareGuard, found, _pool: pool })
+            Ok(Self { group, device, driver, found, pool })
         }
     }
 }
@@ -137,4 +123,19 @@ impl Drop for Device {
     fn drop(&mut self) {
         self.enter();
     }
+}
+
+/// Every device needs one, on whose thread it can wait for events. All share this one.
+fn proactor_pool() -> Result<*mut sys::iree_async_proactor_pool_t> {
+    static POOL: Mutex<Option<Owned<sys::iree_async_proactor_pool_t>>> = Mutex::new(None);
+    let mut shared = POOL.lock().unwrap_or_else(PoisonError::into_inner);
+    // SAFETY: With no list of nodes, the pool has one proactor that may run anywhere.
+    let create = || unsafe {
+        Owned::create(sys::iree_async_proactor_pool_release, |out| {
+            let options = sys::iree_async_proactor_pool_options_default();
+            sys::iree_async_proactor_pool_create(1, null(), options, ALLOCATOR, out)
+        })
+    };
+    let pool = shared.take().map_or_else(create, Ok)?;
+    Ok(shared.insert(pool).pointer)
 }

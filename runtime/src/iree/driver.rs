@@ -2,7 +2,8 @@
 
 use std::ptr::null_mut;
 
-use super::{ALLOCATOR, Owned, Result, WorkerPool, check, instance, string_view, sys, text_of};
+use super::arena::Arena;
+use super::{ALLOCATOR, Owned, Result, check, instance, string_view, sys, text_of};
 use crate::devices::Found;
 use crate::{Backend, RuntimeError};
 
@@ -10,16 +11,19 @@ use crate::{Backend, RuntimeError};
 pub(crate) struct Driver {
     pub(super) handle: Owned<sys::iree_hal_driver_t>,
     backend: Backend,
+    /// On the CPU.
+    pub(super) loader: Option<Owned<sys::iree_hal_executable_loader_t>>,
+    /// It is dropped after the driver, whose allocator points to it.
+    _arena: Option<Box<Arena>>,
 }
 
 impl Driver {
-    /// The CPU's backends run on `pool`.
-    pub fn open(backend: Backend, pool: Option<&WorkerPool>) -> Result<Self> {
+    pub fn open(backend: Backend) -> Result<Self> {
         if let Some(reason) = backend.missing_driver() {
             return Err(RuntimeError::Iree(reason.to_owned()));
         }
-        if let Some(pool) = pool {
-            return Ok(Self { handle: cpu_driver(backend, pool)?, backend });
+        if !backend.is_gpu() {
+            return cpu_driver(backend);
         }
         instance()?;
         // SAFETY: The name is a constant, and making the instance has filled the registry.
@@ -35,7 +39,7 @@ impl Driver {
                 )
             })
         };
-        Ok(Self { handle: handle.map_err(without_driver)?, backend })
+        Ok(Self { handle: handle.map_err(without_driver)?, backend, loader: None, _arena: None })
     }
 
     /// At least one.
@@ -93,12 +97,12 @@ fn without_driver(error: RuntimeError) -> RuntimeError {
 
 /// The registry's own would come with a loader that makes a second VM instance. Making one clears
 /// a global type for a moment, which fails the calls that other sessions have under way.
-fn cpu_driver(backend: Backend, pool: &WorkerPool) -> Result<Owned<sys::iree_hal_driver_t>> {
-    let (name, instance) = (string_view(backend.driver().0), instance()?);
-    let mut parameters = sys::iree_hal_task_device_params_t::default();
+fn cpu_driver(backend: Backend) -> Result<Driver> {
+    let (name, instance, arena) = (string_view(backend.driver().0), instance()?, Arena::new());
+    let mut parameters = sys::iree_hal_sync_device_params_t::default();
     // SAFETY: Every pointer passed is alive for its call, and the driver retains what it is given.
     unsafe {
-        sys::iree_hal_task_device_params_initialize(&raw mut parameters);
+        sys::iree_hal_sync_device_params_initialize(&raw mut parameters);
         let mut loader =
             Owned::create(sys::iree_hal_executable_loader_release, |out| match backend {
                 Backend::Vmvx => {
@@ -107,22 +111,17 @@ fn cpu_driver(backend: Backend, pool: &WorkerPool) -> Result<Owned<sys::iree_hal
                 _ => sys::iree_hal_embedded_elf_loader_create(null_mut(), ALLOCATOR, out),
             })?;
         let heap = Owned::create(sys::iree_hal_allocator_release, |out| {
-            sys::iree_hal_allocator_create_heap(string_view("local"), ALLOCATOR, ALLOCATOR, out)
-        })?;
-        Owned::create(sys::iree_hal_driver_release, |out| {
-            let (workers, loader, heap) =
-                (&pool.executor.pointer, &mut loader.pointer, heap.pointer);
-            sys::iree_hal_task_driver_create(
-                name,
-                &parameters,
-                1,
-                workers,
-                1,
-                loader,
-                heap,
+            sys::iree_hal_allocator_create_heap(
+                string_view("local"),
+                arena.allocator(),
                 ALLOCATOR,
                 out,
             )
-        })
+        })?;
+        let handle = Owned::create(sys::iree_hal_driver_release, |out| {
+            let (loader, heap) = (&raw mut loader.pointer, heap.pointer);
+            sys::iree_hal_sync_driver_create(name, &parameters, 1, loader, heap, ALLOCATOR, out)
+        })?;
+        Ok(Driver { handle, backend, loader: Some(loader), _arena: Some(arena) })
     }
 }

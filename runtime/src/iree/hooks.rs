@@ -1,36 +1,70 @@
 //! The functions that IREE calls back, which `iree-sys/src/hooks.h` declares.
 
-use std::cell::RefCell;
-use std::ffi::c_void;
+use std::cell::{Cell, RefCell};
 use std::ptr::null;
 use std::sync::Arc;
+use std::time::Instant;
 
-use super::{Owned, empty, sys};
+use corosensei::stack::DefaultStack;
+
+use super::workgroups::Dispatch;
+use super::{Owned, Result, empty, sys};
 use crate::interrupt::Interrupt;
+use crate::profile::Span;
+use crate::workers::STACK_BYTES;
+use crate::{RuntimeError, WorkerPool};
 
 /// What the hooks need of one VM context.
 #[derive(Default)]
 pub(super) struct Hooked {
-    pub interrupt: Arc<Interrupt>,
+    pub interrupt: Interrupt,
+    /// On the CPU.
+    pub pool: Option<Arc<WorkerPool>>,
     /// On a GPU, what stands in for an empty buffer.
     pub filler: Option<Owned<sys::iree_hal_buffer_t>>,
 }
 
 thread_local! {
     /// A program is initialised and run on the thread that asks for it.
-    static CURRENT: RefCell<Option<Arc<Hooked>>> = const { RefCell::new(None) };
+    static CURRENT: Cell<*const Hooked> = const { Cell::new(null()) };
+    /// Kernels keep their scratch memory on the stack, and the caller's own may be too small.
+    static STACK: Cell<Option<DefaultStack>> = const { Cell::new(None) };
+    static SPANS: RefCell<Option<Vec<Span>>> = const { RefCell::new(None) };
 }
 
 /// Runs `work`, which enters the VM context that `hooked` belongs to.
-pub(super) fn with<T>(hooked: &Arc<Hooked>, work: impl FnOnce() -> T) -> T {
-    CURRENT.set(Some(Arc::clone(hooked)));
-    let result = work();
-    CURRENT.set(None);
+pub(super) fn with<T>(hooked: &Hooked, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let hooked_work = || {
+        CURRENT.set(hooked);
+        let result = work();
+        CURRENT.set(null());
+        result
+    };
+    if hooked.pool.is_none() {
+        return hooked_work();
+    }
+    // A thread that is ending has no variables left.
+    let stack = STACK.try_with(Cell::take).ok().flatten();
+    let stack = stack.map_or_else(|| DefaultStack::new(STACK_BYTES), Ok);
+    let mut stack = stack.map_err(|error| RuntimeError::OutOfMemory(error.to_string()))?;
+    let result = corosensei::on_stack(&mut stack, hooked_work);
+    let _ = STACK.try_with(|kept| kept.set(Some(stack)));
     result
 }
 
+/// Runs `work`, and returns the kernels that it launched on the CPU, in order.
+pub(crate) fn trace<T>(work: impl FnOnce() -> T) -> (T, Vec<Span>) {
+    SPANS.set(Some(Vec::new()));
+    (work(), SPANS.take().unwrap_or_default())
+}
+
+fn current<T>(read: impl FnOnce(&Hooked) -> Option<T>) -> Option<T> {
+    // SAFETY: `with` borrows it for as long as it is set.
+    unsafe { CURRENT.get().as_ref() }.and_then(read)
+}
+
 pub(super) fn filler() -> Option<*mut sys::iree_hal_buffer_t> {
-    CURRENT.with_borrow(|hooked| Some(hooked.as_ref()?.filler.as_ref()?.pointer))
+    current(|hooked| Some(hooked.filler.as_ref()?.pointer))
 }
 
 /// # Safety
@@ -38,34 +72,40 @@ pub(super) fn filler() -> Option<*mut sys::iree_hal_buffer_t> {
 /// No other thread may be in IREE.
 pub(super) unsafe fn install() {
     let hooks = sys::knok_hooks_t {
-        retain_interrupt: Some(retain_interrupt),
-        release_interrupt: Some(release_interrupt),
+        threads: Some(threads),
         is_interrupted: Some(is_interrupted),
-        is_call_interrupted: Some(is_call_interrupted),
+        run_workgroups: Some(run_workgroups),
         dispatch: Some(empty::dispatch),
     };
     // SAFETY: Nothing reads them yet.
     unsafe { sys::knok_hooks = hooks };
 }
 
-/// An executable holds its own reference, since its workgroups can outlive a call that failed.
-extern "C" fn retain_interrupt() -> *const c_void {
-    let retained = |hooked: &Arc<Hooked>| Arc::into_raw(Arc::clone(&hooked.interrupt)).cast();
-    CURRENT.with_borrow(|hooked| hooked.as_ref().map_or(null(), retained))
+extern "C" fn threads() -> usize {
+    current(|hooked| Some(hooked.pool.as_ref()?.threads())).unwrap_or(1)
 }
 
-unsafe extern "C" fn release_interrupt(interrupt: *const c_void) {
-    if !interrupt.is_null() {
-        // SAFETY: It is from `retain_interrupt`, and is released once.
-        drop(unsafe { Arc::from_raw(interrupt.cast::<Interrupt>()) });
+extern "C" fn is_interrupted() -> bool {
+    current(|hooked| Some(hooked.interrupt.poll())).unwrap_or(false)
+}
+
+unsafe extern "C" fn run_workgroups(
+    executable: *mut sys::iree_hal_local_executable_t,
+    ordinal: usize,
+    state: *const sys::iree_hal_executable_dispatch_state_v0_t,
+    local_memory: sys::iree_byte_span_t,
+) -> sys::iree_status_t {
+    let dispatch = Dispatch { executable, ordinal, state, local_memory };
+    let is_traced = SPANS.try_with(|spans| spans.borrow().is_some()).unwrap_or(false);
+    let start = is_traced.then(Instant::now);
+    // SAFETY: These are IREE's own arguments, and the executable was loaded for this context's pool.
+    let status =
+        current(|hooked| Some(unsafe { dispatch.run(hooked.pool.as_ref()?, &hooked.interrupt) }));
+    if let Some(start) = start {
+        // SAFETY: As above.
+        let span = Span { time: start.elapsed(), launched: unsafe { dispatch.launched() } };
+        SPANS.with_borrow_mut(|spans| spans.as_mut().map(|spans| spans.push(span)));
     }
-}
-
-unsafe extern "C" fn is_interrupted(interrupt: *const c_void) -> bool {
-    // SAFETY: It is from `retain_interrupt`, and the executable that holds it is running.
-    unsafe { interrupt.cast::<Interrupt>().as_ref() }.is_some_and(Interrupt::poll)
-}
-
-extern "C" fn is_call_interrupted() -> bool {
-    CURRENT.with_borrow(|hooked| hooked.as_ref().is_some_and(|hooked| hooked.interrupt.poll()))
+    let no_context = sys::iree_status_code_e_IREE_STATUS_FAILED_PRECONDITION;
+    status.unwrap_or(std::ptr::without_provenance_mut(no_context as usize))
 }

@@ -1,6 +1,7 @@
 //! The only code that calls IREE's C API. Each type here owns one reference to an IREE object.
 #![allow(unsafe_code)]
 
+mod arena;
 mod buffer;
 mod context;
 #[cfg(feature = "cuda")]
@@ -9,10 +10,7 @@ mod device;
 mod driver;
 mod empty;
 mod hooks;
-mod memory;
-mod slabs;
-mod trace;
-mod workers;
+mod workgroups;
 
 use std::ptr::null_mut;
 use std::sync::OnceLock;
@@ -24,11 +22,12 @@ pub(crate) use buffer::Buffer;
 pub(crate) use context::{Context, Module};
 pub use device::Device;
 pub(crate) use driver::Driver;
-use memory::ALLOCATOR;
-pub(crate) use trace::{Span, trace};
-pub use workers::WorkerPool;
+pub(crate) use hooks::trace;
 
 type Result<T, E = RuntimeError> = std::result::Result<T, E>;
+
+const ALLOCATOR: sys::iree_allocator_t =
+    sys::iree_allocator_t { self_: null_mut(), ctl: Some(sys::iree_allocator_libc_ctl) };
 
 /// A reference to an IREE object, which is released when this is dropped.
 struct Owned<T> {

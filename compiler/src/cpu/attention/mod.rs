@@ -125,6 +125,10 @@ impl VectorKernel for Attention {
         "attention"
     }
 
+    fn needs_much_stack(&self) -> bool {
+        true
+    }
+
     fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
         let queries = e.index(&self.queries).max(PRODUCTS_PER_ELEMENT);
         queries * &self.heads * &self.keys * (self.key_size + self.value_size)

@@ -57,7 +57,7 @@ pub(crate) fn dot_product_for(
     suits: impl Fn(ElementType) -> bool,
 ) -> Option<&'static DotProduct> {
     cpu.dot_products().filter(|dot| suits(dot.data)).find(|dot| {
-        let (low, high) = dot.weights.integer_range();
+        let (low, high) = dot.weight_range();
         integers(weights).all(|weight| (low..=high).contains(&weight.into()))
     })
 }

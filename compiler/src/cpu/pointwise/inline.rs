@@ -5,11 +5,11 @@
 use std::collections::HashSet;
 
 use knok_run_ir::{
-    BinaryOp, Dim, ElementType, Graph, NodeId, Op, Tensor, ValueId, element_count,
-    row_major_strides,
+    Dim, ElementType, Graph, NodeId, Op, Tensor, ValueId, element_count, row_major_strides,
 };
 
 use crate::kernel::is_vectorisable;
+use crate::plan::is_in_range;
 
 /// Bounds the code of a kernel, and the depth of the search.
 const MAX_VISITS: usize = 160;
@@ -32,6 +32,13 @@ pub(super) enum Term {
         row: Option<Row>,
     },
     Apply(Op, Vec<usize>),
+    /// The element of a vector of `count` at the term `index`. With no input, that vector is `0..count`.
+    Lookup {
+        input: Option<usize>,
+        /// Nothing if the index is known to be in range.
+        count: Option<Dim>,
+        index: usize,
+    },
     /// Along one loop, each term holds from the end of the one before up to its own.
     Parts {
         along: usize,
@@ -63,6 +70,7 @@ pub(super) struct Expression {
     pub terms: Vec<Term>,
     pub inputs: Vec<ValueId>,
     pub output: Affine,
+    pub is_vectorisable: bool,
 }
 
 struct Inliner<'a> {
@@ -78,6 +86,16 @@ struct Inliner<'a> {
     visits: usize,
 }
 
+impl Term {
+    pub fn operands_mut(&mut self) -> &mut [usize] {
+        match self {
+            Self::Apply(_, operands) => operands,
+            Self::Lookup { index, .. } => std::slice::from_mut(index),
+            _ => &mut [],
+        }
+    }
+}
+
 impl Affine {
     fn plus(&self, other: &Self, factor: &Dim) -> Self {
         let steps = self.steps.iter().zip(&other.steps).map(|(own, more)| own + more * factor);
@@ -86,6 +104,11 @@ impl Affine {
 
     fn shifted(&self, distance: &Dim) -> Self {
         Self { start: &self.start + distance, steps: self.steps.clone() }
+    }
+
+    /// The step of the last loop, if it is a constant.
+    pub fn lane_step(&self) -> Option<i64> {
+        self.steps.last()?.as_constant()
     }
 
     /// The loop that this follows step by step, if it follows no other.
@@ -111,7 +134,15 @@ pub(super) fn expression(
     let place = inliner.place_in(root, (0..loops).map(along).collect(), false);
     let result = inliner.inlined(root, &place)?;
     inliner.terms.truncate(result + 1);
-    Some(Expression { terms: inliner.terms, inputs: inliner.inputs, output: place.flat })
+    let values = inliner.visited.iter().map(|(value, ..)| value).chain(&inliner.inputs);
+    let is_vectorisable =
+        values.chain([&root]).all(|&value| is_vectorisable(graph.ty(value).element));
+    Some(Expression {
+        terms: inliner.terms,
+        inputs: inliner.inputs,
+        output: place.flat,
+        is_vectorisable,
+    })
 }
 
 impl Inliner<'_> {
@@ -159,10 +190,8 @@ impl Inliner<'_> {
         let id = graph.producer_id(value).filter(|&id| (self.is_open)(id))?;
         let (op, operands) = (&graph.node(id).op, &graph.node(id).operands[..]);
         self.visits += 1;
-        let fits = |&value: &ValueId| {
-            is_vectorisable(graph.ty(value).element) && !graph.ty(value).is_empty()
-        };
-        if self.visits > MAX_VISITS || !operands.iter().chain([&value]).all(fits) {
+        let types = || operands.iter().chain([&value]).map(|&value| graph.ty(value));
+        if self.visits > MAX_VISITS || types().any(|ty| ty.is_empty()) {
             return None;
         }
         let term = match op {
@@ -175,14 +204,20 @@ impl Inliner<'_> {
                 return Some(self.term(operands[0], place));
             }
             _ if place.repeats || !self.private.contains(&id) => return None,
-            // The divisor is checked in a buffer of its own.
-            Op::Binary(BinaryOp::Div | BinaryOp::Rem) if ty.element.is_integer() => return None,
             _ if op.is_elementwise() => {
                 let terms = operands.iter().map(|&operand| self.term(operand, place.clone()));
                 Term::Apply(op.clone(), terms.collect())
             }
             Op::Concat { axis } => self.concat(operands, *axis, place.axes.as_ref()?)?,
             Op::Pad(padding) => return self.pad(operands, padding, place.axes.as_ref()?),
+            Op::Gather { .. } if let [count] = &graph.ty(operands[0]).shape[..] => {
+                let index = self.term(operands[1], place.clone());
+                let is_iota = matches!(graph.definition(operands[0]), Some((Op::Iota { .. }, _)));
+                let is_read = !is_iota || ty.element != ElementType::I64;
+                let input = is_read.then(|| position_or_push(&mut self.inputs, operands[0]));
+                let count = (!is_in_range(graph, operands[1], count)).then(|| count.clone());
+                Term::Lookup { input, count, index }
+            }
             Op::Gather { axis } => self.gather(operands, *axis, place.axes.as_ref()?),
             _ => return None,
         };

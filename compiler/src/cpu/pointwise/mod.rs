@@ -1,10 +1,10 @@
 //! One pass over memory for elementwise operations and the data movement among them.
 //!
-//! A rotary embedding, and its concatenation with the cache, become one such kernel. IREE's own
-//! code for run-time sizes takes a dispatch for each part, and long to compile.
+//! A rotary embedding, and its concatenation with the cache, become one such kernel.
 
 mod inline;
 mod piece;
+mod row;
 mod select;
 
 use std::collections::HashSet;
@@ -13,13 +13,13 @@ use knok_run_ir::{Dim, Graph, NodeId, ValueId, element_count};
 
 use super::view::unflatten;
 use crate::kernel::{Frame, VectorKernel};
-use crate::mlir::{self, Emitter, Index, Number};
+use crate::mlir::{Emitter, Index};
 use crate::plan::Miss;
-use inline::{Affine, Term};
-use piece::Piece;
+use inline::{Row, Term};
+use piece::{MOST_LANES, Mode, Piece};
 pub(super) use select::select;
 
-/// IREE passes a dispatch 64 words, and each buffer's place and size take some.
+/// Bounds the streams that a loop reads, and the bindings of its dispatch.
 const MAX_INPUTS: usize = 12;
 
 /// Long rows are handed out in stretches of this many elements.
@@ -51,6 +51,10 @@ impl Pointwise {
         }
         Ok((Self { pieces }, expression.inputs))
     }
+
+    fn is_contiguous(&self) -> bool {
+        self.pieces.iter().all(|piece| piece.mode == Mode::Contiguous)
+    }
 }
 
 impl VectorKernel for Pointwise {
@@ -59,7 +63,12 @@ impl VectorKernel for Pointwise {
     }
 
     fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
-        self.pieces.iter().fold(e.index(0), |sum, piece| sum + &element_count(&piece.counts))
+        const COMPUTE_COST: usize = 4;
+        self.pieces.iter().fold(e.index(0), |sum, piece| {
+            let is_memory_bound = piece.mode == Mode::Contiguous && !piece.is_compute_bound();
+            let each = if is_memory_bound { 1 } else { COMPUTE_COST };
+            sum + &(element_count(&piece.counts) * each)
+        })
     }
 
     fn generalise(&mut self, open: &mut dyn FnMut(&mut Dim)) {
@@ -68,6 +77,13 @@ impl VectorKernel for Pointwise {
             let last = piece.counts.len() - 1;
             let is_short = piece.counts[last].as_usize().is_some_and(|length| length <= SHORT_ROW);
             piece.counts[..last + usize::from(!is_short)].iter_mut().for_each(&mut *open);
+            for term in &mut piece.terms {
+                if let Term::Lookup { count: Some(count), .. }
+                | Term::Load { row: Some(Row { count, .. }), .. } = term
+                {
+                    open(count);
+                }
+            }
             let steps = piece
                 .affines()
                 .into_iter()
@@ -78,65 +94,39 @@ impl VectorKernel for Pointwise {
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
         for piece in &self.pieces {
-            let (e, (rows, length)) = (frame.e, piece.rows());
-            let in_a_row = e.index(length).div_ceil(STRETCH);
-            e.each(frame.part(in_a_row * &element_count(rows)), 1, |stretch| {
-                piece.emit(frame, stretch / in_a_row, stretch % in_a_row)
-            });
+            piece.emit(&frame.with_lanes(match piece.mode {
+                Mode::Scalar => 1,
+                // Several vectors at once hide the latency of a long chain of operations.
+                Mode::Contiguous
+                    if piece.is_compute_bound()
+                        && piece.length().as_usize().is_none_or(|_| piece.is_long) =>
+                {
+                    MOST_LANES
+                }
+                _ => frame.lanes,
+            }));
         }
     }
 }
 
 impl Piece {
-    /// The loops that count rows, and the length of one.
-    fn rows(&self) -> (&[Dim], &Dim) {
-        let last = self.counts.len() - 1;
-        (&self.counts[..last], &self.counts[last])
-    }
-
-    fn emit<'c>(&self, frame: &Frame<'c>, row: Index<'c>, stretch: Index<'c>) {
-        let (e, (outer, length), lanes) = (frame.e, self.rows(), frame.lanes);
-        let (mut positions, first) = (unflatten(row, outer), stretch * STRETCH);
-        positions.push(first);
-        let origin = |at: &Affine| {
-            let moves = positions.iter().zip(&at.steps).map(|(&position, step)| position * step);
-            moves.fold(e.index(&at.start), |sum, distance| sum + distance)
+    fn emit<'c>(&self, frame: &Frame<'c>) {
+        let (e, length) = (frame.e, frame.e.index(self.length()));
+        let stretches = length.div_ceil(STRETCH);
+        let Some((rows, outer)) = self.counts[..self.counts.len() - 1].split_last() else {
+            let (start, end) = frame.part(stretches);
+            return self.row(frame, &[], (start * STRETCH, (end * STRETCH).min(length)));
         };
-        let origin_of = |term: &Term| match term {
-            Term::Position(at, _) | Term::Load { at, row: None, .. } => origin(at),
-            Term::Load { at, row: Some(row), .. } => {
-                let index = frame.inputs[row.input].load_scalar(origin(&row.at));
-                origin(at) + index.place_within(e.index(&row.count)) * &row.stride
-            }
-            _ => e.index(0),
-        };
-        let (origins, output): (Vec<_>, _) =
-            (self.terms.iter().map(origin_of).collect(), origin(&self.output));
-
-        frame.each_vector((e.index(length) - first).min(STRETCH), |offset, mask| {
-            let mut values: Vec<Number<'c>> = Vec::new();
-            for (term, &origin) in self.terms.iter().zip(&origins) {
-                values.push(match term {
-                    Term::Literal(tensor) => e.literal(tensor, lanes),
-                    Term::Position(at, element) => {
-                        let step = e.index(&at.steps[outer.len()]);
-                        let [first, step] =
-                            [origin + offset * step, step].map(|x| x.to_i64().spread(lanes));
-                        (first + step * e.lane_numbers(lanes)).convert(*element)
-                    }
-                    Term::Load { input, at, .. } if at.steps[outer.len()].is(0) => {
-                        frame.inputs[*input].load_spread(origin)
-                    }
-                    Term::Load { input, .. } => {
-                        frame.inputs[*input].load_masked(origin + offset, mask)
-                    }
-                    Term::Apply(op, operands) => {
-                        mlir::apply(op, &operands.iter().map(|&i| values[i]).collect::<Vec<_>>())
-                    }
-                    Term::Parts { .. } => unreachable!("a piece lies within one part"),
-                });
-            }
-            frame.output.store_masked(output + offset, mask, values[values.len() - 1]);
+        frame.nested_part(&element_count(outer), stretches * rows, |number, (start, end)| {
+            let (positions, each) = (unflatten(number, outer), stretches.max(1));
+            e.each((start / each, end.div_ceil(each)), 1, |row| {
+                let within = |unit: Index<'c>| (unit - row * each) * STRETCH;
+                let range = match stretches.as_constant() {
+                    Some(1) => (e.index(0), length),
+                    _ => (within(start).max(0), within(end).min(length)),
+                };
+                self.row(frame, &[&positions[..], &[row]].concat(), range)
+            })
         });
     }
 }

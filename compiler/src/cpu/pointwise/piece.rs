@@ -1,22 +1,38 @@
 //! Cuts an expression into boxes in which each concatenation is just one of its parts.
 
-use knok_run_ir::Dim;
+use knok_run_ir::{BinaryOp, Dim, Op, UnaryOp};
 
 use super::inline::{Affine, Expression, Term};
 use crate::plan::Miss;
 
 const MAX_PIECES: usize = 12;
 
-/// Shorter rows leave most of a vector idle, and IREE does as well.
-const LEAST_ROW: i64 = 4;
+/// Shorter rows leave most of a vector idle.
+const LEAST_ROW: usize = 4;
 
-/// A loop nest whose last loop runs in vectors.
+/// The `f32` of the widest vector of any CPU.
+pub(super) const MOST_LANES: usize = 16;
+
+/// How the last loop of a piece runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Mode {
+    /// In vectors, which are loaded and stored whole.
+    Contiguous,
+    /// In vectors, some of which are loaded or stored lane by lane. That pays for long arithmetic.
+    Lanewise,
+    Scalar,
+}
+
+/// A loop nest.
 #[derive(Clone, Debug)]
 pub(super) struct Piece {
     pub counts: Vec<Dim>,
     /// None is [`Term::Parts`], and the last is the result.
     pub terms: Vec<Term>,
     pub output: Affine,
+    pub mode: Mode,
+    /// Whether the last loop is known to fill a vector of any CPU.
+    pub is_long: bool,
 }
 
 /// A box of the loops, and the term that each concatenation stands for in it.
@@ -26,7 +42,7 @@ struct Part {
     choices: Vec<Option<usize>>,
 }
 
-/// The pieces that cover `shape`, if they are few and all can run in vectors.
+/// The pieces that cover `shape`, if they are few.
 pub(super) fn pieces(expression: &Expression, shape: &[Dim]) -> Result<Vec<Piece>, Miss> {
     let ranges = shape.iter().map(|size| (0.into(), size.clone())).collect();
     let mut waiting = vec![Part { ranges, choices: vec![None; expression.terms.len()] }];
@@ -56,6 +72,7 @@ impl Part {
             let operands = match &terms[position] {
                 _ if !live[position] => &[],
                 Term::Apply(_, operands) => operands.as_slice(),
+                Term::Lookup { index, .. } => std::slice::from_ref(index),
                 _ => self.choices[position].as_slice(),
             };
             operands.iter().for_each(|&operand| live[operand] = true);
@@ -87,20 +104,28 @@ impl Part {
                 continue;
             }
             new_positions[position] = terms.len();
-            terms.push(expression.terms[position].clone());
-            if let Some(Term::Apply(_, operands)) = terms.last_mut() {
-                operands.iter_mut().for_each(|operand| *operand = new_positions[*operand]);
-            }
+            let mut term = expression.terms[position].clone();
+            term.operands_mut().iter_mut().for_each(|operand| *operand = new_positions[*operand]);
+            terms.push(term);
         }
         let counts = self.ranges.iter().map(|(first, end)| (end - first).maximum(0)).collect();
-        let mut piece = Piece { counts, terms, output: expression.output.clone() };
+        let mut piece = Piece {
+            counts,
+            terms,
+            output: expression.output.clone(),
+            mode: Mode::Scalar,
+            is_long: false,
+        };
         for affine in piece.affines() {
             let moves =
                 affine.steps.iter().zip(&self.ranges).map(|(step, (first, _))| step * first);
             affine.start = moves.fold(affine.start.clone(), |start, distance| start + distance);
         }
         piece.merge_loops();
-        piece.check_vectorisable().map(|()| piece)
+        if expression.is_vectorisable {
+            piece.vectorise();
+        }
+        piece.check_sizes().map(|()| piece)
     }
 }
 
@@ -129,28 +154,60 @@ impl Piece {
                 self.affines().into_iter().for_each(|at| drop(at.steps.remove(outer)));
             }
         }
+        if self.counts.is_empty() {
+            self.counts.push(1.into());
+            self.affines().into_iter().for_each(|at| at.steps.push(0.into()));
+        }
     }
 
-    fn check_vectorisable(&mut self) -> Result<(), Miss> {
-        let is_long = |row: &Dim| row.as_constant().is_none_or(|length| length >= LEAST_ROW);
-        if !self.counts.last().is_some_and(is_long) {
-            return Err(Miss::Because(format!("its rows are shorter than {LEAST_ROW} elements")));
-        }
-        let lane_step = |at: &Affine| at.steps.last().and_then(Dim::as_constant);
+    pub fn length(&self) -> &Dim {
+        &self.counts[self.counts.len() - 1]
+    }
+
+    pub fn is_compute_bound(&self) -> bool {
+        self.terms.iter().any(is_transcendental)
+    }
+
+    fn vectorise(&mut self) {
+        let reaches = |length: &Dim, least| length.as_usize().is_none_or(|length| length >= least);
         let loads_well = |term: &Term| match term {
             Term::Load { at, row, .. } => {
-                matches!(lane_step(at), Some(0 | 1))
-                    && row.iter().all(|row| lane_step(&row.at) == Some(0))
+                matches!(at.lane_step(), Some(0 | 1))
+                    && row.iter().all(|row| row.at.lane_step() == Some(0))
             }
+            // Few CPUs have vector instructions for the 64-bit arithmetic of indices.
+            Term::Lookup { .. } => false,
             _ => true,
         };
-        if lane_step(&self.output) != Some(1) || !self.terms.iter().all(loads_well) {
-            return Err("its accesses are not contiguous along the last axis".into());
+        let is_contiguous = self.output.lane_step() == Some(1) && self.terms.iter().all(loads_well);
+        let last = self.counts.len() - 1;
+        if is_contiguous && reaches(self.length(), LEAST_ROW) {
+            self.mode = Mode::Contiguous;
+        } else if self.is_compute_bound()
+            && let Some(along) = self.counts.iter().rposition(|count| reaches(count, MOST_LANES))
+        {
+            self.mode = Mode::Lanewise;
+            self.counts[along..].rotate_left(1);
+            self.affines().into_iter().for_each(|at| at.steps[along..].rotate_left(1));
         }
+        self.is_long = self.counts[last].as_usize().is_some_and(|length| length >= MOST_LANES);
+    }
+
+    fn check_sizes(&mut self) -> Result<(), Miss> {
         let overflows = |at: &&mut Affine| at.steps.iter().chain([&at.start]).any(Dim::overflowed);
         match self.counts.iter().any(Dim::overflowed) || self.affines().iter().any(overflows) {
             true => Err("its index expressions are too complex".into()),
             false => Ok(()),
         }
+    }
+}
+
+fn is_transcendental(term: &Term) -> bool {
+    use UnaryOp::{Abs, Ceil, Floor, Neg, Not, Round, Sign, Sqrt};
+    match term {
+        Term::Apply(Op::Unary(op), _) => {
+            ![Neg, Abs, Sign, Not, Floor, Ceil, Round, Sqrt].contains(op)
+        }
+        term => matches!(term, Term::Apply(Op::Binary(BinaryOp::Pow), _)),
     }
 }

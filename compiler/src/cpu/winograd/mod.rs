@@ -216,6 +216,10 @@ impl VectorKernel for Winograd {
         "winograd"
     }
 
+    fn needs_much_stack(&self) -> bool {
+        true
+    }
+
     fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
         let weights = self.transform.points().pow(2) * self.inputs * self.outputs;
         self.patch_count(e).max(PRODUCTS_PER_ELEMENT) * (weights / PRODUCTS_PER_ELEMENT)

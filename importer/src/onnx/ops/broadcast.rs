@@ -2,7 +2,7 @@
 
 use knok_run_ir::ElementType::I64;
 use knok_run_ir::expr::{iota, v};
-use knok_run_ir::{Dim, ValueId};
+use knok_run_ir::{Dim, GraphBuilder, ValueId};
 
 use crate::onnx::Result;
 use crate::onnx::node::Node;
@@ -12,15 +12,19 @@ fn is_count(n: &Node, size: &Dim) -> bool {
         && size.symbols().iter().any(|name| n.translation.counts.contains(name))
 }
 
-/// `x` with `size` along `axis`, where it must have that many elements or one.
-fn repeated(n: &mut Node, x: ValueId, axis: usize, size: &Dim) -> Result<ValueId> {
+/// `x` with `size` along `axis`. It must have one element there, or as many as each of `all` that has more.
+fn repeated(n: &mut Node, x: ValueId, axis: usize, size: &Dim, all: &[Dim]) -> Result<ValueId> {
     let own = n.shape(x).swap_remove(axis);
     if own == *size || own.is(1) {
         return Ok(x);
     }
-    let distance = |other: Dim| (&own - &other).maximum(other - &own);
-    n.b.assume(&distance(1.into()).minimum(distance(size.clone())), &0.into(), true)?;
-    n.make(v(x).gather(iota(size).minimum(own - 1).maximum(0), axis))
+    let mut last = n.make(&own - 1)?;
+    for other in all.iter().filter(|&other| *other != own && !other.is(1)) {
+        let stretches = n.make(v(&own).convert(I64).equal(1) | v(other).convert(I64).equal(1))?;
+        let checked = |b: &mut GraphBuilder| b.assume(&own, other, true).map(|()| vec![last]);
+        last = n.b.if_else(stretches, |_| Ok(vec![last]), checked)?[0];
+    }
+    n.make(v(x).gather(iota(size).minimum(last).maximum(0), axis))
 }
 
 /// The size that `sizes` broadcast to, if a count among them may have to stretch.
@@ -54,11 +58,10 @@ pub fn stretched(
             .iter()
             .zip(&axes)
             .filter_map(|(&x, axis)| Some(n.shape(x).swap_remove((*axis)?)));
-        let Some(size) = common_size(n, sizes.chain(wanted.as_deref().cloned()).collect())? else {
-            continue;
-        };
+        let all = Vec::from_iter(sizes.chain(wanted.as_deref().cloned()));
+        let Some(size) = common_size(n, all.clone())? else { continue };
         for (x, axis) in operands.iter_mut().zip(axes) {
-            *x = axis.map_or(Ok(*x), |axis| repeated(n, *x, axis, &size))?;
+            *x = axis.map_or(Ok(*x), |axis| repeated(n, *x, axis, &size, &all))?;
         }
         if let Some(wanted) = wanted.filter(|wanted| !wanted.is(1)) {
             n.b.assume(&((&*wanted - 1) * (&*wanted - &size)), &0.into(), true)?;

@@ -1,7 +1,7 @@
 //! Operators that cut, join or surround elements.
 
 use knok_run_ir::ElementType::F32;
-use knok_run_ir::expr::{Expr, iota, v};
+use knok_run_ir::expr::{self, Expr, iota, v};
 use knok_run_ir::{Dim, GraphBuilder, MAX_ELEMENTS, ValueId};
 
 use crate::onnx::Result;
@@ -141,8 +141,12 @@ pub fn pad(n: &mut Node) -> Outputs {
     n.give(axes.fold(v(x), |x, (axis, (before, after))| {
         // Elements are removed first, and what is left is repeated.
         let kept = &shape[axis] + before.minimum(0) + after.minimum(0);
-        let places = iota(&shape[axis] + &before + after) - before.maximum(0);
-        x.slice(axis, (-before).maximum(0), &kept).gather(repeated(places, mode, kept), axis)
+        let (first, second) = (before.maximum(0), after.maximum(0));
+        let places = [iota(&first) - first, iota(second) + &kept];
+        let [left, right] = places.map(|places| repeated(places, mode, kept.clone()));
+        x.slice(axis, (-before).maximum(0), kept).with(move |x| {
+            expr::concat([v(x).gather(left, axis), v(x), v(x).gather(right, axis)], axis)
+        })
     }))
 }
 

@@ -2,7 +2,7 @@
 
 use knok_run_ir::ElementType::I64;
 use knok_run_ir::expr::{Expr, iota, stack, v};
-use knok_run_ir::{Dim, ValueId, element_count};
+use knok_run_ir::{Dim, Op, Reduction, ValueId, element_count};
 
 use super::gather::checked;
 use crate::onnx::Result;
@@ -102,6 +102,28 @@ pub fn weighted_pixels(n: &mut Node, x: ValueId, images: Expr, taps: &[Taps]) ->
     Ok(corners.into_iter().map(weighted).collect())
 }
 
+/// Separable samples of the 2-D images `x`, as `[regions, rows, columns, channels]`. `images` has one for
+/// each region. The taps of an axis start with the regions, and come with the samples of a region and the taps of a sample.
+pub fn interpolated(
+    n: &mut Node,
+    reduction: Reduction,
+    x: ValueId,
+    images: Expr,
+    axes: [(Taps, [Dim; 2]); 2],
+) -> Result<Expr> {
+    let [batch, channels, height, width] = n.dims(x)?;
+    let images = n.make(checked(images.flat(), &batch))?;
+    let (regions, mut operands) = (n.ty(images).count(), Vec::new());
+    for ((taps, [samples, count]), size) in axes.into_iter().zip([&height, &width]) {
+        let shaped = |x: Expr| x.reshape([&regions, &samples, &count]);
+        operands.push([shaped(taps.indices(size)), shaped(v(taps.weights))]);
+    }
+    let ([columns, column_weights], [rows, row_weights]) = (operands.remove(1), operands.remove(0));
+    let image = v(x).move_axis(1, -1).reshape([&batch * &height, width, channels]);
+    let rows = rows + (v(images) * height).along(0, 3);
+    Ok(Expr::node(Op::Interpolate(reduction), [image, rows, row_weights, columns, column_weights]))
+}
+
 /// The sum of the [`weighted_pixels`].
 pub fn sample(n: &mut Node, x: ValueId, images: Expr, taps: &[Taps]) -> Result<Expr> {
     Ok(weighted_pixels(n, x, images, taps)?
@@ -145,7 +167,17 @@ pub fn grid_sample(n: &mut Node) -> Outputs {
             Taps { places: n.make(inside(v(around.places)))?, ..around }.zero_outside(n, size)?,
         );
     }
-    let samples = sample(n, x, iota(batch).along(0, rank + 1), &taps)?;
+    let images = iota(batch).along(0, rank + 1);
+    let samples = match taps[..] {
+        [down, across] => {
+            let axes = [down, across]
+                .map(|taps| (taps, [1.into(), n.shape(taps.places).pop().unwrap_or_default()]));
+            let images = images.broadcast(&shape[..3]);
+            let samples = interpolated(n, Reduction::Sum, x, images, axes)?;
+            samples.reshape([&shape[..3], &n.shape(x)[1..2]].concat())
+        }
+        _ => sample(n, x, images, &taps)?,
+    };
     n.give_like_input([samples.move_axis(-1, 1)])
 }
 

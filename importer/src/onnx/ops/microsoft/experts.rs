@@ -69,8 +69,10 @@ impl Layer {
     }
 }
 
-/// What comes between the two layers.
-fn activation(n: &mut Node) -> Result<Box<dyn Fn(ValueId, &Dim) -> Expr>> {
+/// What comes between the two layers. It gets the first one's result and the second one's input width.
+type Activation = Box<dyn Fn(ValueId, &Dim) -> Expr>;
+
+fn activation(n: &mut Node) -> Result<Activation> {
     let kind = n.choice("activation_type", &["relu", "gelu", "silu", "swiglu", "identity"])?;
     let (alpha, beta) = (n.float_or("activation_alpha", 1.0)?, n.float_or("activation_beta", 0.0)?);
     let (limit, limits_result) =

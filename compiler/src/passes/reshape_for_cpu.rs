@@ -1,0 +1,59 @@
+//! Restates reductions and pools in the shapes that the CPU's kernels vectorise.
+
+use knok_run_ir::ElementType::F32;
+use knok_run_ir::expr::v;
+use knok_run_ir::{
+    Dim, GraphBuilder, Layout, Op, Reduction, Result, ValueId, WindowAxis, element_count,
+};
+
+/// With fewer channels, a pool leaves most of a vector idle.
+const LEAST_CHANNELS: usize = 4;
+
+pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Result<Option<ValueId>> {
+    let &[x] = operands else { return Ok(None) };
+    let (ty, element) = (b.ty(x)?.clone(), b.ty(x)?.element);
+    match op {
+        Op::Reduce { reduction, axes } if element.is_float() || *reduction != Reduction::Mean => {
+            let runs = Vec::from_iter(axes.chunk_by(|a, b| a + 1 == *b));
+            let reduce = |x, run: &&[usize]| {
+                b.op(Op::Reduce { reduction: *reduction, axes: run.to_vec() }, &[x])
+            };
+            (runs.len() > 1).then(|| runs.iter().rev().try_fold(x, reduce)).transpose()
+        }
+        // `f32` holds these exactly, and its infinities saturate to their identities.
+        Op::Pool { reduction: Reduction::Max | Reduction::Min, .. }
+            if element.is_integer() && element.bits() <= 16 =>
+        {
+            let wide = b.convert(x, F32)?;
+            let pooled = rule(b, op, &[wide])?.map_or_else(|| b.op(op.clone(), &[wide]), Ok)?;
+            b.convert(pooled, element).map(Some)
+        }
+        Op::Pool { reduction, window, .. }
+            if window.len() > 1
+                && element == F32
+                && ty.shape[window.len() + 1].as_usize().is_some_and(|n| n < LEAST_CHANNELS) =>
+        {
+            window
+                .iter()
+                .try_fold(x, |x, axis| pool_first_axis(b, x, *reduction, axis))
+                .and_then(|x| v(x).move_axis(1, -1).build(b))
+                .map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Pools axis 1 with all later axes as its channels, and moves it to the end.
+fn pool_first_axis(
+    b: &mut GraphBuilder,
+    x: ValueId,
+    reduction: Reduction,
+    axis: &WindowAxis,
+) -> Result<ValueId> {
+    let mut shape: Vec<Dim> = b.ty(x)?.shape.clone();
+    let lines = b.reshape(x, [&shape[0], &shape[1], &element_count(&shape[2..])])?;
+    let pool = Op::Pool { reduction, window: vec![axis.clone()], layout: Layout::ChannelsLast };
+    let pooled = b.op(pool, &[lines])?;
+    shape[1] = b.ty(pooled)?.shape[1].clone();
+    v(pooled).reshape(shape).move_axis(1, -1).build(b)
+}

@@ -1,0 +1,92 @@
+//! Layers on dequantised data and weights multiply their codes, and agree with the float definition.
+
+use knok_run::ElementType::{self, F32, I8, U8};
+use knok_run::{GraphBuilder, Model, Tensor, ValueId, Window};
+use knok_run_ir::expr::v;
+
+use crate::support::trial::{Route, compare};
+use crate::support::{Built, graph, kernels, options};
+
+/// Seeded codes with a scale and a zero point for each position of `axis`.
+fn weights(b: &mut GraphBuilder, element: ElementType, shape: &[usize], axis: usize) -> Built {
+    let (mut random, (low, high)) = (fastrand::Rng::with_seed(7), element.integer_range());
+    let mut codes = |shape: &[usize]| {
+        Tensor::from_integers(
+            element,
+            shape,
+            (0..shape.iter().product()).map(|_: usize| random.i128(low..=high)),
+        )
+    };
+    let (all, zeros) = (codes(shape)?, codes(&shape[axis..=axis])?);
+    let scales =
+        Tensor::from_floats(F32, &[shape[axis]], (1..=shape[axis]).map(|i| i as f64 / 99.0))?;
+    let along = |tensor: Tensor| v(tensor).along(axis, shape.len());
+    v(all).dequantize(along(scales), along(zeros)).build(b)
+}
+
+fn layer(b: &mut GraphBuilder, codes: ValueId, groups: usize, element: ElementType) -> Built {
+    let ty = b.ty(codes)?.clone();
+    let channels = ty.shape[1].as_usize().unwrap();
+    let x = v(codes).dequantize(v(0.02).convert(F32), v(9).convert(ty.element));
+    let y = match ty.rank() {
+        // A scale for each input cannot leave the sum.
+        2 => x.matmul(weights(b, element, &[channels, 21], groups % 2)?),
+        _ => {
+            let w = weights(b, element, &[12, channels / groups, 3, 3], 0)?;
+            x.conv(w, &Window::new().padding([(1, 1), (2, 0)]), groups)
+        }
+    };
+    y.build(b)
+}
+
+#[test]
+fn matmuls_and_convolutions_of_any_groups() {
+    let others = ["x86-64-v4-vnni", "aarch64-dotprod"].map(Route::Kernels);
+    compare(&[Route::KERNELS, &others].concat(), 6, |t, case| {
+        let mut shape = vec![t.any_size(1..4), 12.into(), t.any_size(1..7), t.any_size(1..9)];
+        shape.truncate(if case < 2 { 2 } else { 4 });
+        let (data, element) = (t.one_of(&[U8, I8]), t.one_of(&[U8, I8]));
+        let (low, high) = data.integer_range();
+        let codes = t.input_of(data, &shape, |random, _| random.i128(low..=high) as f64)?;
+        let y = layer(&mut t.b, codes, [1, 2, 1, 12, 3, 12][case], element)?;
+        t.check(&format!("case {case}"), y)
+    });
+}
+
+#[test]
+fn bytes_pass_from_a_convolution_to_a_depthwise_one() {
+    let layers = graph(&["u8[1,12,20,20]"], |b, x| {
+        [1, 12].into_iter().try_fold(x[0], |codes, groups| {
+            let y = layer(b, codes, groups, I8).unwrap();
+            v(y).quantize(v(0.5).convert(F32), v(9).convert(U8)).build(b)
+        })
+    });
+    let (model, options) = (Model::from(layers.unwrap()), options().target("x86-64-v3"));
+    assert!(kernels(&model, &options).ends_with("gemm depthwise transpose"));
+    let plan = model.plan(&options).unwrap();
+    assert!(plan.steps.iter().all(|step| step.results[0].element != F32), "{plan}");
+}
+
+#[test]
+fn the_codes_of_a_depthwise_convolution_may_have_other_readers() {
+    compare(&Route::KERNELS[..1], 2, |t, case| {
+        let shape = [1.into(), 12.into(), t.any_size(3..7), 5.into()];
+        let x = t.input_of(U8, &shape, |random, _| random.i128(0..=255) as f64)?;
+        let codes = v(layer(&mut t.b, x, 1, I8)?).greater(0).convert(U8).build(&mut t.b)?;
+        let y = layer(&mut t.b, codes, 12, I8)?;
+        let steps = v(codes).convert(F32) - [0, 9][case];
+        let y = (v(y).sum([0, 1, 2, 3]) + steps).build(&mut t.b)?;
+        t.check(&format!("case {case}"), y)
+    });
+}
+
+#[test]
+fn the_largest_weights_of_a_reduced_range_do_not_saturate() {
+    compare(Route::KERNELS, 4, |t, case| {
+        let (shape, weight) = ([t.any_size(1..9), 40.into()], [64, -64, 65, -65][case]);
+        let codes = t.input_of(U8, &shape, |_, _| 255.0)?;
+        let weights = Tensor::new([40, 19], vec![weight; 760])?;
+        let y = v(codes).convert(ElementType::I32).matmul(weights).build(&mut t.b)?;
+        t.check(&format!("weights of {weight}"), y)
+    });
+}
