@@ -14,6 +14,12 @@ use crate::lower::{Lowered, linalg, lower};
 use crate::plan::Plan;
 use crate::{CompileError, KernelPlan, Target, optimise};
 
+/// All that generated kernels need. IREE's own pipeline is for linalg, and takes four times as long.
+const KERNEL_PIPELINE: &str = "--iree-hal-preprocess-executables-with=builtin.module(\
+    hal.executable.variant(builtin.module(func.func(iree-codegen-math-transform,\
+    iree-codegen-hoist-statically-bound-allocations,iree-llvmcpu-check-ir-before-llvm-conversion,\
+    convert-scf-to-cf,cse),iree-convert-to-llvm)))";
+
 fn flags_for_graph(target: &Target, lowered: &Lowered) -> Vec<String> {
     // The module is verified before it is handed over. Doing so after each pass is slow.
     let mut flags = vec!["--verify=false"];
@@ -25,7 +31,9 @@ fn flags_for_graph(target: &Target, lowered: &Lowered) -> Vec<String> {
     } else {
         // Unlinked executables get their machine code side by side, and keep their ordinals.
         flags.push("--iree-hal-link-executables=false");
-        flags.extend((!lowered.has_tensors).then_some("--compile-from=stream"));
+        if !lowered.has_tensors {
+            flags.extend(["--compile-from=stream", KERNEL_PIPELINE]);
+        }
     }
     flags.into_iter().map(String::from).collect()
 }

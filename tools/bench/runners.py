@@ -84,6 +84,7 @@ def median_ms(work: Callable[[], object], calls: int) -> float:
 def open_onnx_runtime(model: Path, threads: int, provider: str = CPU_PROVIDER) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.log_severity_level = 3
     return onnxruntime.InferenceSession(model, options, providers=[provider])
 
 

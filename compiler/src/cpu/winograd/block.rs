@@ -44,7 +44,7 @@ pub(super) fn emit<'c>(kernel: &Winograd, frame: &Frame<'c>) {
         let plane = ((kernel.block_patches * row).div_ceil(line) | 1) * line;
         Planes { memory: frame.scratch(points * points * plane), row, plane, points }
     });
-    let (patches, panels) = (kernel.patch_count(e), e.index(kernel.panels()));
+    let (patches, panels) = (kernel.patch_count(e), e.index(&kernel.panels()));
     let blocks = frame.blocks(patches, kernel.block_patches, panels);
     frame.nested_part(blocks, panels, |number, panels| {
         let first = patches.cut(number, blocks);
@@ -141,7 +141,6 @@ impl<'c> Block<'_, 'c> {
         let (weights, depth, slots) =
             (frame.inputs[1], e.index(kernel.inputs), (e.index(0), self.count));
         let start = (panel * data.points.pow(2) + point) * (kernel.inputs * width);
-        let usual_rows = kernel.typical_count(kernel.transform.results()) as usize;
         kernel.tile.cover(slots, true, |tile, rows| {
             let lookahead = Lookahead {
                 weights,
@@ -149,7 +148,7 @@ impl<'c> Block<'_, 'c> {
                 depth,
                 width,
                 rows: slots,
-                usual_tiles: usual_rows.min(kernel.block_patches).div_ceil(tile.rows),
+                usual_tiles: kernel.usual_tiles,
             };
             let accumulators = tile.accumulate(
                 vec![frame.splat(0.0); tile.accumulators()],

@@ -28,7 +28,7 @@ impl<'c> Block<'_, 'c> {
         let (bounds, quorum) = self.vote(self.transform_products(patch));
         let first_output = panel * tile.width();
         let vectors =
-            (e.index(kernel.outputs) - first_output).div_ceil(tile.lanes).min(tile.vectors);
+            (e.index(&kernel.outputs) - first_output).div_ceil(tile.lanes).min(tile.vectors);
         let vectors = (panel * tile.vectors, panel * tile.vectors + vectors);
         e.each((0, (e.index(&height) - patch.top).min(side)), 1, |row| {
             e.each((0, (e.index(&width) - patch.left).min(side)), 1, |column| {
@@ -43,8 +43,8 @@ impl<'c> Block<'_, 'c> {
                     products.store(&places, &self.direct(patch.image, origin, first_output))
                 };
                 e.branch(votes.less(quorum), || (), recompute);
-                let pixel = ((patch.image * &height + top) * &width + left) * kernel.outputs;
-                frame.vectors_in(vectors, &kernel.outputs.into(), |output, mask| {
+                let pixel = ((patch.image * &height + top) * &width + left) * &kernel.outputs;
+                frame.vectors_in(vectors, &kernel.outputs, |output, mask| {
                     let sum = products.memory.load(start + (output - first_output));
                     kernel.epilogue.store(frame, pixel, output, mask, sum);
                 })
@@ -99,8 +99,8 @@ impl<'c> Block<'_, 'c> {
     ) -> Vec<Number<'c>> {
         let (kernel, frame, e, tile) = (self.kernel, self.frame, self.frame.e, self.kernel.tile);
         let outputs = (0..tile.vectors).map(|vector| first_output + vector * tile.lanes);
-        let is_ragged = !kernel.outputs.is_multiple_of(tile.width());
-        let mask = |output| is_ragged.then(|| frame.first_lanes(e.index(kernel.outputs) - output));
+        let is_ragged = kernel.outputs.exact_div(&tile.width().into()).is_none();
+        let mask = |output| is_ragged.then(|| frame.first_lanes(e.index(&kernel.outputs) - output));
         let outputs = Vec::from_iter(outputs.map(|output| (output, mask(output))));
         let inside =
             |first: Index<'c>, axis: usize| (first.max(0), (first + TAPS).min(&kernel.shape[axis]));
@@ -112,7 +112,7 @@ impl<'c> Block<'_, 'c> {
             e.fold((0, (end - first).max(0) * kernel.inputs), 1, sums, |k, sums| {
                 let element = frame.inputs[0].load_spread(data + k);
                 let add = |(&(output, mask), sum)| {
-                    let at = (weights + k) * kernel.outputs + output;
+                    let at = (weights + k) * &kernel.outputs + output;
                     element.mul_add(frame.inputs[2].load_masked(at, mask), sum)
                 };
                 outputs.iter().zip(sums).map(add).collect()

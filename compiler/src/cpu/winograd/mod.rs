@@ -19,7 +19,7 @@ use knok_run_runtime::CpuTarget;
 use knok_run_runtime::bundle::Panels;
 
 use super::gemm::{floats, is_finite};
-use super::schedule::{self, PRODUCTS_PER_ELEMENT};
+use super::schedule::{self, PRODUCTS_PER_ELEMENT, USUAL_TILES, estimate};
 use super::tile::Tile;
 use super::{Cpu, subnormals};
 use crate::kernel::{Code, Epilogue, Frame, Input, VectorKernel};
@@ -53,11 +53,13 @@ struct Winograd {
     shape: Vec<Dim>,
     window: Vec<WindowAxis>,
     inputs: usize,
-    outputs: usize,
+    outputs: Dim,
     transform: Transform,
     tile: Tile,
     /// The most patches that share one reading of the weights.
     block_patches: usize,
+    /// The tiles of a block that its prefetches are spaced for.
+    usual_tiles: usize,
     epilogue: Epilogue,
 }
 
@@ -116,8 +118,9 @@ impl Winograd {
                 (room / (points * inputs.next_multiple_of(cpu.lanes))).min(MOST_BLOCK_PATCHES);
             let block_patches = if is_cached { patches / tile.rows * tile.rows } else { patches };
             let (shape, window, epilogue) = (shape.to_vec(), window.to_vec(), Epilogue::default());
-            let kernel =
-                Self { shape, window, inputs, outputs, transform, tile, block_patches, epilogue };
+            let mut kernel = Self { shape, window, inputs, outputs: outputs.into(), transform, tile, block_patches, usual_tiles: 0, epilogue };
+            let usual_rows = (kernel.typical_count(transform.results()) as usize).min(block_patches);
+            kernel.usual_tiles = usual_rows.div_ceil(tile.rows).min(USUAL_TILES);
             (block_patches >= tile.rows).then(|| (kernel.time(is_cached), kernel))
         };
         let is_allowed =
@@ -157,24 +160,26 @@ impl Winograd {
         const TRANSFORM: f64 = 10.0;
         let patches = self.typical_count(self.transform.results());
         let blocks = if is_cached { 1.0 } else { (patches / self.block_patches as f64).ceil() };
-        let transforms = TRANSFORM / self.inputs as f64 + TRANSFORM / self.outputs as f64;
+        let transforms = TRANSFORM / self.inputs as f64 + TRANSFORM / estimate(&self.outputs) as f64;
         let products = patches.max(self.tile.rows as f64) * (1.0 + transforms);
         self.transform.points().pow(2) as f64 * overlapped(products, blocks * PRODUCTS_PER_WEIGHT)
     }
 
-    fn panels(&self) -> usize {
-        self.outputs.div_ceil(self.tile.width())
+    fn panels(&self) -> Dim {
+        self.outputs.ceil_div(self.tile.width())
     }
 
     /// The last panel is filled up with zeros.
     fn transformed_type(&self) -> TensorType {
         let points = self.transform.points().pow(2);
-        TensorType::new(ElementType::F32, [self.panels(), points, self.inputs, self.tile.width()])
+        let panel = [points, self.inputs, self.tile.width()].map(Dim::from);
+        TensorType::new(ElementType::F32, [self.panels()].into_iter().chain(panel))
     }
 
     fn transform(&self, weights: &Tensor) -> Tensor {
         let (factors, width) = (self.transform.of_taps(), self.tile.width());
-        let (taps, matrix) = (Vec::from_iter(floats(weights)), self.inputs * self.outputs);
+        let outputs = weights.shape()[3];
+        let (taps, matrix) = (Vec::from_iter(floats(weights)), self.inputs * outputs);
         let at_point = |down: &[f64; 3], across: &[f64; 3], first: usize, count: usize| {
             let mut sums = vec![0.0; width];
             for (tap, matrix) in taps.chunks(matrix).enumerate() {
@@ -187,10 +192,10 @@ impl Winograd {
         };
         let shape = self.transformed_type().static_shape().unwrap_or_default();
         let mut transformed = Vec::with_capacity(shape.iter().product());
-        for column in (0..self.outputs).step_by(width) {
+        for column in (0..outputs).step_by(width) {
             for (down, across) in factors.iter().flat_map(|a| factors.iter().map(move |b| (a, b))) {
-                for row in (0..matrix).step_by(self.outputs) {
-                    let count = width.min(self.outputs - column);
+                for row in (0..matrix).step_by(outputs) {
+                    let count = width.min(outputs - column);
                     transformed.extend(at_point(down, across, row + column, count));
                 }
             }
@@ -221,8 +226,17 @@ impl VectorKernel for Winograd {
     }
 
     fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
-        let weights = self.transform.points().pow(2) * self.inputs * self.outputs;
+        let weights = e.index(&self.outputs) * (self.transform.points().pow(2) * self.inputs);
         self.patch_count(e).max(PRODUCTS_PER_ELEMENT) * (weights / PRODUCTS_PER_ELEMENT)
+    }
+
+    fn generalise(&mut self, open: &mut dyn FnMut(&mut Dim)) {
+        self.shape[..3].iter_mut().for_each(&mut *open);
+        // Whole panels need no mask.
+        if let Some(mut panels) = self.outputs.exact_div(&self.tile.width().into()) {
+            open(&mut panels);
+            self.outputs = panels * self.tile.width();
+        }
     }
 
     fn schedule(&self) -> Option<Schedule> {
