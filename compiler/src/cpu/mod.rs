@@ -5,6 +5,7 @@ mod cumulate;
 mod expansion;
 mod forest;
 mod gemm;
+mod interleave;
 mod interpolate;
 mod pad;
 mod pointwise;

@@ -3,6 +3,7 @@
 use knok_run_ir::{Dim, Graph, Op, ValueId, element_count, row_major_strides};
 
 use super::Cpu;
+use super::interleave::{Interleave, MOST_CHANNELS};
 use super::view::{Axes, View};
 use crate::kernel::{Code, Frame, Mask, VectorKernel, is_vectorisable, transposed};
 use crate::mlir::{Emitter, Index};
@@ -24,7 +25,8 @@ pub(crate) struct Transpose {
 pub(super) fn select<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     let Op::Transpose(_) = c.node.op else { return Err(Miss::NotApplicable) };
     let kernel = Transpose::new(c.graph, c.node.results[0]).ok_or(Miss::NotApplicable)?;
-    Ok(c.choose_alone(Code::vector(kernel), &c.node.operands))
+    let code = kernel.as_interleave().map_or_else(|| Code::vector(kernel), Code::vector);
+    Ok(c.choose_alone(code, &c.node.operands))
 }
 
 impl Transpose {
@@ -46,6 +48,16 @@ impl Transpose {
         let reads = result.remove(dense);
         let is_thin = [&reads.0, &writes.0].iter().any(|size| size.is(2));
         (!is_thin).then_some(Self { outer: [Axes(source), Axes(result)], reads, writes })
+    }
+
+    /// A square block of so few channels would be mostly masked.
+    fn as_interleave(&self) -> Option<Interleave> {
+        let ways = [(true, &self.writes, &self.reads), (false, &self.reads, &self.writes)];
+        ways.into_iter().find_map(|(reads_planes, few, (pixels, pixel_stride))| {
+            let channels = few.0.as_usize().filter(|&count| count <= MOST_CHANNELS)?;
+            let (outer, pixels, plane_stride) = (self.outer.clone(), pixels.clone(), few.1.clone());
+            (*pixel_stride == few.0).then_some(Interleave { outer, channels, pixels, plane_stride, reads_planes })
+        })
     }
 }
 
