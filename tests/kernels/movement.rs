@@ -121,6 +121,20 @@ fn gathers_and_reversals_of_a_slice() {
 }
 
 #[test]
+fn transposes_between_planes_and_pixels_of_a_few_channels() {
+    compare(Route::KERNELS, 3, |t, case| {
+        let (batch, channels) = (t.any_size(1..3), Dim::from(2 + case));
+        let (height, width) = (t.any_size(1..9), t.any_size(1..40));
+        let planes = [batch.clone(), channels.clone(), height.clone(), width.clone()];
+        let (planes, pixels) = (t.input(F32, &planes)?, [batch, height, width, channels]);
+        let pixels = t.input(F32, &pixels)?;
+        let results =
+            [t.b.transpose(planes, &[0, 2, 3, 1])?, t.b.transpose(pixels, &[0, 3, 1, 2])?];
+        results.into_iter().try_for_each(|y| t.check("of channels", y))
+    });
+}
+
+#[test]
 fn strides_over_a_transposed_part_of_pairs() {
     compare(Route::UNTILED, 1, |t, _| {
         let pairs = t.input(knok_run::ElementType::F64, &[4, 6, 2].map(Dim::from))?;

@@ -31,7 +31,9 @@ impl Interleave {
         let loaded = Vec::from_iter((0..channels).map(load));
         for vector in 0..channels {
             let origin = |lane: usize| match self.reads_planes {
-                true => (vector * lanes + lane) % channels * lanes + (vector * lanes + lane) / channels,
+                true => {
+                    (vector * lanes + lane) % channels * lanes + (vector * lanes + lane) / channels
+                }
                 false => lane * channels + vector,
             };
             let picked = pick(&loaded, &Vec::from_iter((0..lanes).map(origin)));

@@ -56,7 +56,13 @@ impl Transpose {
         ways.into_iter().find_map(|(reads_planes, few, (pixels, pixel_stride))| {
             let channels = few.0.as_usize().filter(|&count| count <= MOST_CHANNELS)?;
             let (outer, pixels, plane_stride) = (self.outer.clone(), pixels.clone(), few.1.clone());
-            (*pixel_stride == few.0).then_some(Interleave { outer, channels, pixels, plane_stride, reads_planes })
+            (*pixel_stride == few.0).then_some(Interleave {
+                outer,
+                channels,
+                pixels,
+                plane_stride,
+                reads_planes,
+            })
         })
     }
 }

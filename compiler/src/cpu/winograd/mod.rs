@@ -118,8 +118,19 @@ impl Winograd {
                 (room / (points * inputs.next_multiple_of(cpu.lanes))).min(MOST_BLOCK_PATCHES);
             let block_patches = if is_cached { patches / tile.rows * tile.rows } else { patches };
             let (shape, window, epilogue) = (shape.to_vec(), window.to_vec(), Epilogue::default());
-            let mut kernel = Self { shape, window, inputs, outputs: outputs.into(), transform, tile, block_patches, usual_tiles: 0, epilogue };
-            let usual_rows = (kernel.typical_count(transform.results()) as usize).min(block_patches);
+            let mut kernel = Self {
+                shape,
+                window,
+                inputs,
+                outputs: outputs.into(),
+                transform,
+                tile,
+                block_patches,
+                usual_tiles: 0,
+                epilogue,
+            };
+            let usual_rows =
+                (kernel.typical_count(transform.results()) as usize).min(block_patches);
             kernel.usual_tiles = usual_rows.div_ceil(tile.rows).min(USUAL_TILES);
             (block_patches >= tile.rows).then(|| (kernel.time(is_cached), kernel))
         };
@@ -160,7 +171,8 @@ impl Winograd {
         const TRANSFORM: f64 = 10.0;
         let patches = self.typical_count(self.transform.results());
         let blocks = if is_cached { 1.0 } else { (patches / self.block_patches as f64).ceil() };
-        let transforms = TRANSFORM / self.inputs as f64 + TRANSFORM / estimate(&self.outputs) as f64;
+        let transforms =
+            TRANSFORM / self.inputs as f64 + TRANSFORM / estimate(&self.outputs) as f64;
         let products = patches.max(self.tile.rows as f64) * (1.0 + transforms);
         self.transform.points().pow(2) as f64 * overlapped(products, blocks * PRODUCTS_PER_WEIGHT)
     }
