@@ -1,7 +1,7 @@
 """Exports functions from JAX, as text and as bytecode, and compares their results with JAX's."""
 
 import argparse
-import re
+import json
 import subprocess
 import sys
 import tempfile
@@ -65,10 +65,11 @@ def write(case: Case, scratch: Path) -> list[Path]:
 
 def kernels(binary: Path, model: Path, *flags: str) -> Counter[str]:
     """The calls of each kind of kernel. Pointwise ones differ by how the inputs are laid out."""
-    command = [str(binary), "compile", str(model), "--emit=mlir", *flags]
-    mlir = subprocess.check_output(command, text=True, timeout=TIME_LIMIT_SECONDS)
-    names = Counter(re.findall(r"entry_points = \[@\w+::@(\w+)_\d+\]", mlir))
-    return Counter({name: count for name, count in names.items() if name != "pointwise"})
+    command = [str(binary), "compile", str(model), "--emit=plan", "--json", *flags]
+    steps = json.loads(subprocess.check_output(command, timeout=TIME_LIMIT_SECONDS))["steps"]
+    return Counter(
+        name for step in steps for name in step.get("kernels", []) if name != "pointwise"
+    )
 
 
 def compare_kernels(binary: Path, zoo: Path, name: str, scratch: Path) -> list[str]:
