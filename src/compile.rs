@@ -19,7 +19,7 @@ use crate::{Error, Fallback, Model, Options, Result, Session, Value, kir, target
 
 /// Installs the pinned IREE compiler for this user, unless it is there, and returns its path.
 ///
-/// It is downloaded with `python3 -m pip`.
+/// IREE's wheel is downloaded with `curl`, or else with pip, and checked against its hash.
 pub fn install_compiler() -> Result<PathBuf> {
     let compiler =
         knok_run_toolchain::install().map_err(|error| Error::Compiler(error.to_string()))?;

@@ -311,3 +311,26 @@ fn test_tells_a_pass_from_a_difference_and_a_refusal() {
     shell.write("cases/near/data.json", "\u{feff}{\"rtol\": 0.01}\r\n");
     shell.succeeds("test cases/near");
 }
+
+#[test]
+fn setup_refuses_a_wheel_that_is_not_the_release() {
+    let mut shell = Shell::new();
+    let platforms = [
+        "macosx_13_0_universal2",
+        "manylinux_2_27_aarch64.manylinux_2_28_aarch64",
+        "manylinux_2_27_x86_64.manylinux_2_28_x86_64",
+    ];
+    for platform in platforms {
+        let version = knok_run_toolchain::IREE_VERSION;
+        shell.write(
+            &format!("mirror/iree_base_compiler-{version}-cp312-abi3-{platform}.whl"),
+            "no wheel",
+        );
+    }
+    let mirror = format!("file://{}", shell.path("mirror").display());
+    shell.variables.push(("KNOK_IREE_MIRROR", mirror.into()));
+    for variable in ["HOME", "XDG_DATA_HOME"] {
+        shell.set(variable, "empty");
+    }
+    shell.fails("setup", 3, &["SHA-256"]);
+}

@@ -50,6 +50,11 @@ pub enum ToolchainError {
     Failed { program: PathBuf, status: std::process::ExitStatus, log: String },
     #[error("IREE does not know the GPU that was named as the target")]
     UnknownTarget,
+    #[error(
+        "this build of IREE's compiler has no CUDA target, as the one for macOS: compile for CUDA \
+         on Linux"
+    )]
+    NoCudaTarget,
     #[error("cannot {action}: {cause}")]
     #[non_exhaustive]
     Io { action: String, cause: std::io::Error },
@@ -121,6 +126,11 @@ impl IreeCompiler {
         match convert(Command::new(&self.path).args(flags), mlir.as_bytes(), limit) {
             Err(ToolchainError::Failed { log, .. }) if is_about_the_target(&log) => {
                 Err(ToolchainError::UnknownTarget)
+            }
+            Err(ToolchainError::Failed { log, .. })
+                if log.contains("Unknown command line argument '--iree-cuda-target") =>
+            {
+                Err(ToolchainError::NoCudaTarget)
             }
             result => result,
         }
