@@ -32,7 +32,7 @@ retry() {
 }
 
 need_debian_packages() {
-    local package missing=() sudo=()
+    local package missing=() sudo=(env)
     for package; do
         [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
             missing+=("$package")
@@ -40,12 +40,12 @@ need_debian_packages() {
     ((${#missing[@]})) || return 0
     if ((EUID)); then
         have sudo || fail "as root, run: apt-get install ${missing[*]}"
-        sudo=(sudo)
+        sudo=(sudo env)
     fi
     say "installing ${missing[*]}"
     # One broken source must not stop an installation that the others can serve.
     "${sudo[@]}" apt-get update -qq >&2 </dev/null || true
-    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    "${sudo[@]}" DEBIAN_FRONTEND=noninteractive \
         apt-get install -qq -y --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}" >&2 </dev/null ||
         fail "cannot install them. If this release has no LLVM 22, add the LLVM project's APT repository"
 }
@@ -86,6 +86,8 @@ need_environment() {
     local folder=$store/$1 wanted=$root/tools/requirements/$1.txt
     cmp -s "$wanted" "$folder/requirements.txt" && return
     say "installing the Python packages in tools/requirements/$1.txt"
+    # Apple's own Python is older.
+    need_python tomllib
     need_python ensurepip
     python3 -m venv --clear "$folder" >&2 &&
         retry "$folder/bin/python" -m pip install --quiet --retries 2 --requirement "$wanted" >&2 &&
@@ -118,6 +120,17 @@ need_emulation() {
 need_vulkan() {
     export GALLIVM_PERF=${GALLIVM_PERF-nopt}
     ! have apt-get || need_debian_packages libvulkan1 mesa-vulkan-drivers
+}
+
+# Makes `--backend metal-spirv` run on this CPU. Only the tests' build of $KNOK_BINARY can do so.
+need_metal_harness() {
+    need_debian_packages clang-22 python3
+    export KNOK_METAL_HARNESS=$root/tools/metal/build.py
+    [[ -z ${KNOK_BINARY:-} ]] || return 0
+    need_build_tools
+    run_cargo build --locked --workspace "$features" --features knok-run/macros --bins --examples >&2 ||
+        fail "the build failed"
+    export KNOK_BINARY=$target/debug/knok-run
 }
 
 # The headers that IREE's CUDA driver is built with. Nothing of CUDA is linked.
@@ -167,7 +180,9 @@ need_binary() {
         run_cargo build --release --locked --package knok-run-cli "$features" $quiet >&2 || fail "the build failed"
     fi
     if [[ -z ${KNOK_IREE_COMPILE:-} ]]; then
-        need_python pip
+        have curl || need_debian_packages curl
+        # For networks that reach only a package index.
+        ! have apt-get || need_python pip
         "$binary" setup >/dev/null
     fi
 }

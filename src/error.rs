@@ -82,7 +82,6 @@ impl Error {
             RuntimeError::Input(error) => error.into(),
             RuntimeError::Data(error) | RuntimeError::Size(error) => error.into(),
             RuntimeError::Bundle(message) => Self::Bundle(message),
-            RuntimeError::Unsupported(message) => Self::Options(message.to_owned()),
             RuntimeError::Interrupted(Interruption::Deadline) => Self::DeadlineExceeded,
             RuntimeError::Interrupted(Interruption::Cancelled) => Self::Cancelled,
             RuntimeError::NoDevice { .. }

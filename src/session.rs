@@ -197,7 +197,7 @@ impl Session {
         Ok(None)
     }
 
-    /// [`Self::run`] that gives the time of each kernel, in place of the outputs. A GPU gives none.
+    /// [`Self::run`] that gives the time of each kernel, in place of the outputs.
     pub fn profile(
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Value>)>,

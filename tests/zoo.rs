@@ -281,6 +281,24 @@ fn the_models_compile_for_every_gpu() {
                 .unwrap_or_else(|error| panic!("{name}, {backend}: {error}"));
             assert!(String::from_utf8_lossy(&module).contains(code));
         }
+        crate::compiler::gpu::assert_within_limits(&model, Backend::MetalSpirv);
+    }
+}
+
+#[test]
+#[ignore = "needs the zoo: run scripts/test with a network"]
+fn gpus_take_few_dispatches() {
+    let all = std::env::var_os("KNOK_ZOO_ALL").is_some();
+    for (name, most) in
+        [("minilm", 60), ("resnet18", 25)].into_iter().chain(all.then_some(("resnet50", 65)))
+    {
+        for backend in crate::compiler::gpu::GPUS {
+            let plan = model(name).plan(&options().backend(backend)).unwrap();
+            assert!(
+                plan.kernels().count() <= most && !plan.to_string().contains("LINALG"),
+                "{plan}"
+            );
+        }
     }
 }
 

@@ -28,6 +28,18 @@ fn flags_for_graph(target: &Target, lowered: &Lowered) -> Vec<String> {
         flags.push(
             "--iree-preprocessing-pass-pipeline=builtin.module(util.func(convert-scf-to-cf))",
         );
+        if target.is_gpu() {
+            // The runtime then sees each dispatch of each call, with its buffers.
+            flags.extend([
+                "--iree-hal-indirect-command-buffers=false",
+                "--iree-hal-memoization=false",
+            ]);
+        }
+        if target.is_gpu() && !lowered.has_tensors {
+            // Each offset would be two push constants. This way it is a part of its binding.
+            flags.push("--iree-scheduling-optimize-bindings=false");
+            flags.push("--iree-stream-resource-min-offset-alignment=256");
+        }
     } else {
         // Unlinked executables get their machine code side by side, and keep their ordinals.
         flags.push("--iree-hal-link-executables=false");

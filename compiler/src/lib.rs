@@ -12,6 +12,7 @@ mod machine;
 mod mlir;
 mod passes;
 mod plan;
+mod pointwise;
 mod scalar;
 mod target;
 mod target_list;

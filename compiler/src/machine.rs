@@ -90,6 +90,16 @@ impl Machine {
         }
     }
 
+    /// Whether it is a phone's GPU, which may have no more than Vulkan promises.
+    pub(crate) fn is_mobile(&self) -> bool {
+        matches!(self, Self::KnownVulkan { name, .. } if MOBILE.iter().any(|own| name.starts_with(own)))
+    }
+
+    /// From Volta on.
+    pub(crate) fn has_tensor_cores(&self) -> bool {
+        matches!(self, Self::Cuda(name) if !["sm_6", "pascal"].iter().any(|old| name.starts_with(old)))
+    }
+
     pub(crate) fn emulation(&self) -> TypeEmulation {
         match self {
             Self::Cpu(_) | Self::Cuda(_) => TypeEmulation::NONE,

@@ -1,8 +1,9 @@
 //! What code is generated for, and what IREE's compiler is told of it.
 
-use knok_run_runtime::{Backend, CpuTarget, MAX_SCRATCH_BYTES, TypeEmulation};
+use knok_run_runtime::{Backend, CpuTarget, MAX_SCRATCH_BYTES};
 
 use crate::Machine;
+use crate::gpu::Family;
 
 /// A machine, with everything else that changes its code.
 #[derive(Clone, Debug)]
@@ -64,7 +65,6 @@ impl Target {
         ];
         let mut flags = Vec::from(common.map(String::from));
         let mut add = |more: &[&str]| flags.extend(more.iter().map(|&flag| flag.to_owned()));
-        let emulation = self.machine.emulation();
         match &self.machine {
             Machine::Cpu(cpu) => add(&[
                 "--iree-hal-target-device=local",
@@ -83,15 +83,13 @@ impl Target {
                 "--iree-hal-local-target-device-backends=vmvx",
             ]),
             Machine::Metal => add(&[
-                &spirv_device(["metal", "metal-spirv", "metal-msl-fb"], "apple", emulation),
+                &self.spirv_device(["metal", "metal-spirv", "metal-msl-fb"], "apple"),
                 // Apple's offline compiler exists only on macOS. The driver compiles the source.
                 "--iree-metal-compile-to-metallib=false",
             ]),
-            Machine::Vulkan { architecture, .. } => add(&[&spirv_device(
-                ["vulkan", "vulkan-spirv", "vulkan-spirv-fb"],
-                architecture,
-                emulation,
-            )]),
+            Machine::Vulkan { architecture, .. } => add(&[
+                &self.spirv_device(["vulkan", "vulkan-spirv", "vulkan-spirv-fb"], architecture)
+            ]),
             Machine::KnownVulkan { name, .. } => {
                 add(&["--iree-hal-target-device=vulkan", &format!("--iree-vulkan-target={name}")])
             }
@@ -101,38 +99,35 @@ impl Target {
         }
         [flags, self.flags.clone()].concat()
     }
-}
 
-/// A device with the least limits that Vulkan allows, and with no subgroup operations. Its code then
-/// suits every subgroup size, so what runs on software Vulkan is what runs on a GPU.
-///
-/// It has no shared memory either. IREE passes values through that without a barrier, and this way
-/// it fails to compile such a kernel.
-fn spirv_device(
-    [device, backend, format]: [&str; 3],
-    architecture: &str,
-    lacks: TypeEmulation,
-) -> String {
-    let present = |parts: &[(bool, &str)]| {
-        let kept = parts.iter().filter(|(is_lacking, _)| !is_lacking);
-        kept.map(|(_, names)| format!("|{names}")).collect::<String>()
-    };
-    let compute = present(&[
-        (lacks.bits_8, "int8"),
-        (lacks.bits_16, "int16|fp16"),
-        (lacks.i64, "int64"),
-        (lacks.f64, "fp64"),
-    ]);
-    let storage = present(&[(lacks.bits_8, "b8"), (lacks.bits_16, "b16"), (lacks.i64, "b64")]);
-    let gpu = format!(
-        "#iree_gpu.target<arch = \"{architecture}\", features = \"spirv:v1.3,cap:Shader\", wgp = <\
+    /// A device with the limits of its family, and with no subgroup operations. Its code then suits every
+    /// subgroup size, so what runs on software Vulkan is what runs on a GPU.
+    fn spirv_device(&self, [device, backend, format]: [&str; 3], architecture: &str) -> String {
+        let (lacks, family) = (self.machine.emulation(), Family::of(&self.machine));
+        // IREE passes values through shared memory without a barrier. With none, it fails to compile such code.
+        let limits = family.filter(|_| self.kernels).map(|own| (own.threads, own.shared_bytes));
+        let (threads, shared) = limits.unwrap_or((128, 0));
+        let present = |parts: &[(bool, &str)]| {
+            let kept = parts.iter().filter(|(is_lacking, _)| !is_lacking);
+            kept.map(|(_, names)| format!("|{names}")).collect::<String>()
+        };
+        let compute = present(&[
+            (lacks.bits_8, "int8"),
+            (lacks.bits_16, "int16|fp16"),
+            (lacks.i64, "int64"),
+            (lacks.f64, "fp64"),
+        ]);
+        let storage = present(&[(lacks.bits_8, "b8"), (lacks.bits_16, "b16"), (lacks.i64, "b64")]);
+        let gpu = format!(
+            "#iree_gpu.target<arch = \"{architecture}\", features = \"spirv:v1.3,cap:Shader\", wgp = <\
          compute = int32|fp32{compute}, storage = b32{storage}, subgroup = none, \
-         subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64], \
-         max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 0, \
+         subgroup_size_choices = [64], max_workgroup_sizes = [{threads}, 128, 64], \
+         max_thread_count_per_workgroup = {threads}, max_workgroup_memory_bytes = {shared}, \
          max_workgroup_counts = [65535, 65535, 65535]>>"
-    );
-    format!(
-        "--iree-hal-target-device=#hal.device.target<\"{device}\", [#hal.executable.target<\
+        );
+        format!(
+            "--iree-hal-target-device=#hal.device.target<\"{device}\", [#hal.executable.target<\
          \"{backend}\", \"{format}\", {{iree_codegen.target_info = {gpu}}}>]> : !hal.device"
-    )
+        )
+    }
 }

@@ -35,6 +35,12 @@ const PATCHES: &[Patch] = &[
                     #include \"iree/hal/drivers/metal/registration/driver_module.h\"\n\
                     #endif\n",
     },
+    // A call's dispatches all take their arguments from one buffer, of 128 KB.
+    Patch {
+        file: "hal/drivers/metal/metal_device.m",
+        anchor: "IREE_HAL_METAL_STAGING_BUFFER_DEFAULT_CAPACITY;",
+        insertion: "128 * ",
+    },
     // An empty buffer would be refused. A clamped index may also read its start.
     Patch {
         file: "hal/buffer_heap.c",
@@ -98,7 +104,29 @@ const PATCHES: &[Patch] = &[
                     iree_make_const_byte_span(args->constants, args->constant_count * sizeof(uint32_t)), \
                     bindings, (iree_hal_dispatch_flags_t)args->flags);",
     },
+    Patch {
+        file: "modules/hal/module.c",
+        anchor: "return iree_hal_command_buffer_fill_buffer(",
+        insertion: TRANSFER,
+    },
+    Patch {
+        file: "modules/hal/module.c",
+        anchor: "return iree_hal_command_buffer_update_buffer(",
+        insertion: TRANSFER,
+    },
+    Patch {
+        file: "modules/hal/module.c",
+        anchor: "return iree_hal_command_buffer_copy_buffer(",
+        insertion: TRANSFER,
+    },
+    Patch {
+        file: "modules/hal/module.c",
+        anchor: "return iree_hal_device_queue_execute(",
+        insertion: "IREE_RETURN_IF_ERROR(knok_hooks.submit(wait_fence));",
+    },
 ];
+
+const TRANSFER: &str = "command_buffer = knok_hooks.transfer(command_buffer);";
 
 const POLL: &str =
     "if (knok_hooks.is_interrupted()) return iree_status_from_code(IREE_STATUS_CANCELLED);";

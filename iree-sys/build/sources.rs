@@ -40,7 +40,10 @@ const COMMON: Table = &[
     ("hal/local/elf", Only(&["elf_module", "fatelf"])),
     ("hal/local/elf/arch", ALL),
     ("hal/local/elf/platform", ALL),
-    ("hal/local/loaders", Only(&["embedded_elf_loader", "vmvx_module_loader"])),
+    (
+        "hal/local/loaders",
+        Only(&["embedded_elf_loader", "system_library_loader", "vmvx_module_loader"]),
+    ),
     ("hal/memory", AllBut(&["arena", "fixed_block_allocator", "fixed_block_pool", "slab_cache"])),
     ("hal/utils", Only(&["deferred_command_buffer", "profile_event_ring", "resource_set"])),
     ("hal/utils", Only(&["elf_format", "executable_debug_info", "executable_header"])),

@@ -8,6 +8,7 @@
 #include "iree/hal/drivers/init.h"
 #include "iree/hal/drivers/local_sync/sync_driver.h"
 #include "iree/hal/local/loaders/embedded_elf_loader.h"
+#include "iree/hal/local/loaders/system_library_loader.h"
 #include "iree/hal/local/loaders/vmvx_module_loader.h"
 #include "iree/hal/local/local_executable.h"
 #include "iree/modules/hal/inline/module.h"

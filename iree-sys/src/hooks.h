@@ -25,6 +25,10 @@ typedef struct knok_hooks_t {
                             iree_hal_executable_function_t function,
                             iree_hal_dispatch_config_t config, iree_const_byte_span_t constants,
                             iree_hal_buffer_ref_list_t bindings, iree_hal_dispatch_flags_t flags);
+  // The command buffer that gets a fill, an update or a copy.
+  iree_hal_command_buffer_t* (*transfer)(iree_hal_command_buffer_t* command_buffer);
+  // Before a command buffer is submitted, to run after the fence.
+  iree_status_t (*submit)(iree_hal_fence_t* wait_fence);
 } knok_hooks_t;
 
 extern knok_hooks_t knok_hooks;

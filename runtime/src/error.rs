@@ -19,8 +19,6 @@ pub enum RuntimeError {
     Interrupted(#[from] Interruption),
     #[error("{0}")]
     Bundle(String),
-    #[error("{0}")]
-    Unsupported(&'static str),
     #[error("no {} device is available here, so {backend} code cannot run: {reason}", .backend.driver().1)]
     NoDevice { backend: Backend, reason: String },
     #[error("the IREE runtime failed: {0}")]

@@ -8,8 +8,8 @@ use knok_run_ir::{
 
 use crate::iree::{Buffer, Context, Device, Module, trace};
 use crate::{
-    Check, CpuTarget, Placed, Profile, Program, Requirement, RuntimeError, Site, StopCondition,
-    TypeEmulation,
+    Backend, Check, CpuTarget, Placed, Profile, Program, Requirement, RuntimeError, Site,
+    StopCondition, TypeEmulation,
 };
 
 /// Mesa's software Vulkan silently ends a thread's loops after 65,535 rounds in all, and IREE may
@@ -20,7 +20,7 @@ const MOST_EMULATED_ROUNDS: i64 = 20_000;
 pub struct Executable {
     signature: Signature,
     emulation: TypeEmulation,
-    /// Empty unless the device is emulated.
+    /// Empty unless the device is software Vulkan.
     rounds: Vec<(Dim, Source)>,
     checks: Vec<Check>,
     requirements: Vec<Requirement>,
@@ -51,7 +51,11 @@ impl Executable {
             idle: Mutex::new(vec![Context::new(device, &module)?]),
             signature: program.signature,
             emulation: program.emulation,
-            rounds: if device.info().is_software { program.rounds } else { Vec::new() },
+            rounds: if device.info().is_software && device.backend() == Backend::VulkanSpirv {
+                program.rounds
+            } else {
+                Vec::new()
+            },
             checks: program.checks,
             requirements: program.requirements,
             counts_calls: program.counts_calls,
@@ -113,9 +117,6 @@ impl Executable {
 
     /// Runs the program, and times its kernels.
     pub fn profile(&self, inputs: &[Placed], call: u64) -> Result<Profile, RuntimeError> {
-        if self.device.backend().is_gpu() {
-            return Err(RuntimeError::Unsupported("only code for the CPU can be profiled"));
-        }
         let (results, spans) = trace(|| self.run(inputs, call, &StopCondition::default()));
         results?;
         Ok(Profile::new(&self.sites, &spans, &self.bind(inputs)?))

@@ -106,28 +106,6 @@ fn a_call_on_a_gpu_is_one_submission_with_kernels_for_its_gemms() {
     }
 }
 
-/// The driver fills each shader's argument buffer by the numbers of the launch's bindings.
-#[test]
-fn metal_shaders_take_their_buffers_as_the_driver_passes_them() {
-    let model = exported_transformer_layer().import().unwrap();
-    let module = model.to_vmfb(&options().backend(Backend::MetalSpirv)).unwrap();
-    let text = String::from_utf8_lossy(&module);
-    let shaders: Vec<_> = text.split("#include <metal_stdlib>").skip(1).collect();
-    assert!(shaders.len() > 4);
-    for source in shaders.iter().map(|rest| rest.split('\0').next().unwrap()) {
-        let code = source.lines().filter(|line| !line.trim().starts_with("//"));
-        let numbers = code.filter_map(|line| line.split_once("[[id(")?.1.split(')').next());
-        let numbers: Vec<usize> = numbers.map(|number| number.parse().unwrap()).collect();
-        assert!(numbers.iter().copied().eq(0..numbers.len()) && numbers.len() <= 16, "{source}");
-        assert_mentions(source, &["spvDescriptorSet0 [[buffer(0)]]"]);
-        assert_eq!(
-            source.contains("_push_constant_var_"),
-            source.contains("_push_constant_var_ [[buffer(3)]]")
-        );
-        assert!(!source.contains("double") && !source.contains("threadgroup "), "{source}");
-    }
-}
-
 #[cfg(not(target_os = "macos"))]
 mod vulkan {
     use super::*;

@@ -3,6 +3,7 @@
 mod backends;
 #[cfg(not(target_os = "macos"))]
 mod emulated_types;
+pub mod gpu;
 mod passes;
 mod plan;
 mod random_graphs;

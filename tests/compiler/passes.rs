@@ -179,7 +179,10 @@ fn a_convolution_absorbs_its_bias_residual_and_activation() {
     assert_eq!(kernels(&model, &options()), "pointwise pool pad gemm pointwise");
     assert!(!model.to_mlir(&options()).unwrap().contains("\"linalg.generic\""));
     assert_eq!(kernels(&model, &options().kernels(false)), "");
-    assert_eq!(kernels(&model, &options().backend(Backend::MetalSpirv)), "gemm");
+    assert_eq!(
+        kernels(&model, &options().backend(Backend::MetalSpirv)),
+        "pointwise pool gemm pointwise"
+    );
 }
 
 #[test]

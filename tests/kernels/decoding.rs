@@ -41,7 +41,7 @@ fn rows(t: &mut Trial, case: usize) -> Dim {
 
 #[test]
 fn products_of_few_rows_with_weights_of_each_width() {
-    compare(Route::KERNELS, 12, |t, case| {
+    compare(Route::KERNELS_AND_GPU, 12, |t, case| {
         let via = [F32, Bf16, F16][case % 3];
         // The first cases are too deep for one pass.
         let depth = if case < 4 {

@@ -72,7 +72,7 @@ fn step(t: &mut Trial, x: ValueId) -> Built {
 
 #[test]
 fn chains_that_run_in_vectors() {
-    compare(Route::KERNELS, 24, |t, case| {
+    compare(Route::KERNELS_AND_GPU, 24, |t, case| {
         let mut shape: Vec<Dim> = (0..t.pick(1..3)).map(|_| t.any_size(1..6)).collect();
         // The first case has rows that take several workgroups.
         shape.push(t.any_size(if case == 0 { 9000..20_000 } else { 8..70 }));

@@ -59,7 +59,7 @@ fn an_expansion_and_its_depthwise_convolution() {
 
 #[test]
 fn long_windows_and_taps_that_meet_only_padding() {
-    compare(Route::KERNELS, 8, |t, case| {
+    compare(Route::KERNELS_AND_GPU, 8, |t, case| {
         let (size, dilation) =
             if case < 3 { (t.pick(8..32), 1) } else { (t.pick(2..6), t.pick(3..9)) };
         let (extent, channels) = ((size - 1) * dilation, t.pick(2..40));
@@ -88,7 +88,7 @@ fn bytes(t: &mut Trial, element: knok_run::ElementType, shape: &[Dim]) -> Built 
 #[test]
 fn integer_products_are_exact() {
     let others = ["x86-64-v4-vnni", "aarch64", "aarch64-dotprod", "x86-64-v3-vnni"];
-    let routes = [Route::KERNELS, &others.map(Route::Kernels)].concat();
+    let routes = [Route::KERNELS_AND_GPU, &others.map(Route::Kernels)].concat();
     compare(&routes, 10, |t, case| {
         let (element, is_conv) = (t.one_of(&[U8, I8]), case % 3 == 2);
         let (depth, columns) = (if case == 0 { 4400 } else { t.pick(1..70) }, t.pick(1..90));
@@ -167,7 +167,7 @@ fn a_quantised_product_is_one_kernel_after_its_zero_point() {
 /// Each operand's rows are dense, strided, one element that repeats, or just one element.
 #[test]
 fn attention_with_any_stride_along_its_rows() {
-    compare(Route::KERNELS, 12, |t, case| {
+    compare(Route::KERNELS_AND_GPU, 12, |t, case| {
         let queries = if case % 2 == 0 { t.any_size(1..4) } else { t.any_size(4..20) };
         let keys = t.any_size(1..40);
         let [depth, width] = [0; 2].map(|_| Dim::from(if case < 2 { 1 } else { t.pick(1..40) }));
@@ -194,7 +194,7 @@ fn attention_with_any_stride_along_its_rows() {
 #[test]
 fn reductions_over_neighbouring_axes() {
     assert_eq!(kernels_of("f32[n,7,7,40]", |b, x| b.reduce_mean(x, &[1, 2], false)), "reduce");
-    compare(Route::KERNELS, 15, |t, case| {
+    compare(Route::KERNELS_AND_GPU, 15, |t, case| {
         let shape = [t.any_size(1..5), t.any_size(1..9), t.any_size(1..9), t.any_size(16..200)];
         let x = t.data(&shape)?;
         let axes = [&[3][..], &[1, 2], &[0, 1, 2, 3]][case % 3];

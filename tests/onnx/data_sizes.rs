@@ -176,3 +176,18 @@ fn a_broken_rule_names_the_nodes_that_gave_the_sizes_and_their_values() {
     let error = session.run_in_order([row(&[1.0, 1.0, 0.0]), row(&[1.0; 3])]).unwrap_err();
     assert_mentions(error, &["node \"y\"", "\"left.size\" is 2", "\"right.size\" is 3"]);
 }
+
+#[test]
+fn plain_linalg_gives_a_size_to_the_branches_that_read_it() {
+    let model = Onnx::new(17)
+        .input("x", "f32[n]")
+        .input("m", "f32[a,b]")
+        .constant("zero", Tensor::scalar(0.0_f32))
+        .nodes("k = Greater(x, zero); kept = Compress(x, k); one = Squeeze(kept); y = Neg(one); z = Squeeze(m)");
+    let model = model.output("y, z").import().unwrap();
+    let inputs = [row(&[1.0, -1.0, -2.0]), floats(&[1, 2], &[1.0, 2.0])];
+    for options in [options().kernels(false), options().backend(Backend::Vmvx)] {
+        let outputs = model.compile_with(&options).unwrap().run_in_order(&inputs).unwrap();
+        assert_eq!(outputs["z"].to_tensor().unwrap(), row(&[1.0, 2.0]));
+    }
+}

@@ -135,10 +135,5 @@ pub fn assert_table_is_current(page: &str, header: &str, rows: &str) {
 
 /// The kinds of kernel that are called, in order.
 pub fn kernels(model: &Model, options: &Options) -> String {
-    let plan = model.plan(options).unwrap();
-    // On a GPU these are linalg with a body of ours, and IREE launches them.
-    let is_launched = |name: &&str| {
-        plan.target.starts_with("llvm-cpu") || !["pool", "depthwise", "sum_of_parts"].contains(name)
-    };
-    Vec::from_iter(plan.kernels().filter(is_launched)).join(" ")
+    Vec::from_iter(model.plan(options).unwrap().kernels()).join(" ")
 }

@@ -63,6 +63,12 @@ impl Route {
 
     pub const KERNELS: &[Route] = Self::ALL.split_at(4).0;
 
+    /// For what GPUs have kernels of their own for.
+    pub const GPU: &[Route] = &[Route::Vulkan, Route::SymbolicVulkan];
+
+    pub const KERNELS_AND_GPU: &[Route] =
+        &[Self::ALL[0], Self::ALL[1], Self::ALL[2], Self::ALL[3], Self::GPU[0], Self::GPU[1]];
+
     /// For operations whose kernels, if they have any, are the same on every CPU.
     pub const UNTILED: &[Route] =
         &[Route::Plain, Route::SymbolicPlain, Route::Kernels("x86-64-v3"), Route::SymbolicKernels];
@@ -71,10 +77,11 @@ impl Route {
     pub fn taken(routes: &[Route]) -> Vec<(usize, Route)> {
         let only = chosen_backend();
         let others = routes.iter().flat_map(|route| route.on_other_backends());
+        let routes = Vec::from_iter(routes.iter().chain(others).copied());
         let gpu = only.filter(|own| [Backend::Cuda, Backend::MetalSpirv].contains(own));
         let on_gpu = routes.iter().filter_map(|route| match route {
-            Route::Plain => gpu.map(Route::Gpu),
-            Route::SymbolicPlain | Route::SymbolicVulkan => gpu.map(Route::SymbolicGpu),
+            Route::Vulkan => gpu.map(Route::Gpu),
+            Route::SymbolicVulkan => gpu.map(Route::SymbolicGpu),
             _ => None,
         });
         let is_chosen = |route: Route| match only {
@@ -83,7 +90,7 @@ impl Route {
             // Mesa takes long over each kernel, so by default Vulkan has one route.
             None => route != Route::Vulkan,
         };
-        let all = routes.iter().chain(others).copied().chain(on_gpu).enumerate();
+        let all = routes.iter().copied().chain(on_gpu).enumerate();
         let taken = all.filter(|&(_, route)| is_chosen(route));
         let taken = Vec::from_iter(taken.map(|(number, route)| (number, route.as_possible())));
         if taken.is_empty() {

@@ -98,7 +98,8 @@ impl Trial {
     pub fn given(&mut self, shape: &[Dim], tensor: Tensor) -> Built {
         let ty = TensorType::new(tensor.element_type(), shape);
         if self.lacks_f64 && ty.in_parts().element == ElementType::F64 {
-            return Ok(self.b.constant(tensor));
+            let constant = self.b.constant(tensor);
+            return self.b.reshape(constant, shape);
         }
         self.inputs.push(tensor);
         self.b.input(&format!("x{}", self.inputs.len()), ty)

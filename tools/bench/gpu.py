@@ -1,4 +1,4 @@
-"""Checks the zoo on this machine's GPUs, and times it beside ONNX Runtime on the same machine.
+"""Runs the node tests and the zoo on this machine's GPUs, and times the zoo beside ONNX Runtime.
 
 The run fails if an output is not ONNX Runtime's. The times have no target.
 """
@@ -6,6 +6,7 @@ The run fails if an output is not ONNX Runtime's. The times have no target.
 import argparse
 import json
 import os
+import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -80,6 +81,8 @@ def main() -> None:
     parser.add_argument("--zoo", type=Path, required=True, help="the cache folder")
     parser.add_argument("--backend", action="append", choices=GPU_BACKENDS, help="by default all")
     parser.add_argument("--device", help="as for knok-run")
+    parser.add_argument("--nodes", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--profiles", type=Path, default=ROOT / "target" / "gpu-profiles")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--calls", type=int, default=20, help="in each round")
     parser.add_argument("models", nargs="*", help=f"some of: {', '.join(floats)}")
@@ -97,6 +100,7 @@ def main() -> None:
 
     columns = ["Model", "Backend", "Device", "ms", "ONNX Runtime on", "Its ms", "Ratio", "Error"]
     table = Table(columns)
+    given.profiles.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         for backend in backends:
             flags = [f"--backend={backend}", *([f"--device={given.device}"] * bool(given.device))]
@@ -106,8 +110,13 @@ def main() -> None:
                 case = Case(given.binary, model, feeds, threads, flags, Path(scratch))
                 try:
                     add_row(table, name, backend, case, given.rounds, given.calls)
+                    profile = call([*case.command("bench"), "--profile"]).stdout
+                    (given.profiles / f"{name}-{backend}.json").write_text(profile)
                 except SystemExit as failure:
                     table.misses.append(f"{name} on {backend}: {failure}")
+    for backend in backends if given.nodes else []:
+        nodes = subprocess.run([ROOT / "scripts" / "conformance", "nodes", f"--backend={backend}"])
+        table.misses += [f"the node tests fail on {backend}"] if nodes.returncode else []
     sys.exit("\n".join(table.misses) or None)
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -69,13 +70,17 @@ def write_case(
 
 
 def run_together(command: list[str], cases: Sequence[Path]) -> dict[str, Outcome]:
+    sanitizer = os.environ.get("KNOK_METAL_ASAN")
+    preload = {"LD_PRELOAD": sanitizer, "ASAN_OPTIONS": "detect_leaks=0"} if sanitizer else {}
     try:
         done = subprocess.run(
             [*command, *map(str, cases)],
             capture_output=True,
             text=True,
             timeout=SECONDS_FOR_EACH_PROCESS,
+            env=os.environ | preload,
         )
+        sys.stderr.write(done.stderr if "AddressSanitizer" in done.stderr else "")
         rows = json.loads(done.stdout)["cases"]
     except (subprocess.TimeoutExpired, ValueError, KeyError) as error:
         if len(cases) == 1:

@@ -63,7 +63,12 @@ pub fn bench(bench: &Bench, console: &Console) -> Result<Report> {
         let profiles = console.during("profiling", || {
             (0..calls).map(|_| session.profile(named())).collect::<knok_run::Result<Vec<_>>>()
         })?;
-        profile::add(&mut report, &profiles, median, threads)?;
+        profile::add(
+            &mut report,
+            &profiles,
+            median,
+            Some(threads).filter(|_| !session.backend().is_gpu()),
+        )?;
     }
     Ok(report)
 }

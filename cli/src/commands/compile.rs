@@ -56,9 +56,9 @@ pub fn compile(compile: &Compile, console: &Console) -> Result<Report> {
 fn plan_json(plan: &KernelPlan) -> Value {
     let step = |step: &PlanStep| {
         let mut fields = match &step.kind {
-            StepKind::Kernels { names, schedule, flushes_subnormals, .. } => json!({
+            StepKind::Kernels { names, schedule, flushes_subnormals, traffic, .. } => json!({
                 "kind": "kernels", "kernels": names, "schedule": schedule,
-                "flushes_subnormals": flushes_subnormals,
+                "flushes_subnormals": flushes_subnormals, "traffic": traffic,
             }),
             StepKind::Linalg { reason, .. } => json!({ "kind": "linalg", "reason": reason }),
             StepKind::Region(keyword) => json!({ "kind": keyword }),

@@ -16,9 +16,17 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 }
 
 /// Adds a table of each step's median time over `profiles` to the report of calls of `call_ms`.
-pub fn add(report: &mut Report, profiles: &[Profile], call_ms: f64, threads: usize) -> Result<()> {
-    let peak = peak::flops_per_second(threads);
-    let share = |flops: f64, ms: f64| (flops > 0.0 && ms > 0.0).then(|| flops * 1e3 / ms / peak);
+/// A GPU has no `threads`, and its peak is not known.
+pub fn add(
+    report: &mut Report,
+    profiles: &[Profile],
+    call_ms: f64,
+    threads: Option<usize>,
+) -> Result<()> {
+    let peak = threads.map(peak::flops_per_second);
+    let share = |flops: f64, ms: f64| {
+        peak.filter(|_| flops > 0.0 && ms > 0.0).map(|peak| flops * 1e3 / ms / peak)
+    };
     let ms_of = |position: usize| {
         let steps = profiles.iter().filter_map(|profile| profile.steps.get(position));
         median(steps.map(|step| step.time.as_secs_f64() * 1e3).collect())
@@ -36,9 +44,9 @@ pub fn add(report: &mut Report, profiles: &[Profile], call_ms: f64, threads: usi
         "ms", "share", "MFLOP", "of peak", "kernel"
     )?;
     let mut line = |ms: f64, flops: f64, kernel: &str, node: &str| {
-        let (mflop, of_peak) = share(flops, ms)
-            .map(|share| (format!("{:.1}", flops / 1e6), format!("{:.0}%", 100.0 * share)))
-            .unwrap_or_default();
+        let mflop = if flops > 0.0 { format!("{:.1}", flops / 1e6) } else { String::new() };
+        let of_peak =
+            share(flops, ms).map(|share| format!("{:.0}%", 100.0 * share)).unwrap_or_default();
         let part = 100.0 * ms / call_ms;
         writeln!(out, "{ms:>9.3} {part:>5.1}% {mflop:>10} {of_peak:>8}  {kernel:<12} {node}")
     };
@@ -48,7 +56,8 @@ pub fn add(report: &mut Report, profiles: &[Profile], call_ms: f64, threads: usi
     }
     let outside = (call_ms - rows.iter().map(|(_, ms)| ms).sum::<f64>()).max(0.0);
     line(outside, 0.0, "", "between kernels")?;
-    line(call_ms, *flops, "", &format!("the call, with a peak of {:.0} GFLOPS", peak / 1e9))?;
+    let with_peak = peak.map(|peak| format!(", with a peak of {:.0} GFLOPS", peak / 1e9));
+    line(call_ms, *flops, "", &format!("the call{}", with_peak.unwrap_or_default()))?;
 
     let row = |&(step, ms): &(&ProfileStep, f64)| {
         json!({
@@ -60,7 +69,7 @@ pub fn add(report: &mut Report, profiles: &[Profile], call_ms: f64, threads: usi
         })
     };
     report.json["flops"] = json!(flops);
-    report.json["peak_gflops"] = json!(peak / 1e9);
+    report.json["peak_gflops"] = json!(peak.map(|peak| peak / 1e9));
     report.json["share_of_peak"] = json!(share(*flops, call_ms));
     report.json["profile"] = rows.iter().map(row).collect();
     Ok(())

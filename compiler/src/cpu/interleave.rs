@@ -2,7 +2,7 @@
 
 use knok_run_ir::Dim;
 
-use super::view::Axes;
+use crate::kernel::view::Axes;
 use crate::kernel::{Frame, VectorKernel};
 use crate::mlir::{Emitter, Index, Number};
 

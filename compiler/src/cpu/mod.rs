@@ -19,7 +19,6 @@ mod subnormals;
 mod suppress;
 mod tile;
 mod transpose;
-mod view;
 mod winograd;
 
 use std::cell::OnceCell;
@@ -30,7 +29,7 @@ use knok_run_runtime::CpuTarget;
 
 use crate::kernel::Call;
 use crate::plan::{Candidate, KernelBackend, Rule, Selection, first_match};
-pub(crate) use gemm::{dot_product_for, integers, is_finite};
+pub(crate) use gemm::{Pack, dot_product_for, integers, is_finite, narrowest_float};
 pub(crate) use schedule::estimate_with;
 pub(crate) use sliding::{codes_and_zero, is_depthwise};
 

@@ -4,7 +4,7 @@ use knok_run_ir::{
     Dim, ElementType, Graph, Layout, TensorType, ValueId, WindowAxis, element_count,
 };
 
-use super::view::unflatten;
+use crate::kernel::view::unflatten;
 use crate::kernel::{Call, Code, Frame, Input, VectorKernel};
 use crate::mlir::{Emitter, Index};
 

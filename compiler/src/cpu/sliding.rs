@@ -9,8 +9,8 @@ use knok_run_ir::{
     BinaryOp, Dim, ElementType, Graph, Layout, Op, Reduction, ValueId, WindowAxis, element_count,
 };
 
-use super::view::unflatten;
 use super::{Cpu, is_finite, pad, subnormals};
+use crate::kernel::view::unflatten;
 use crate::kernel::{Code, Epilogue, Frame, Input, Mask, Range, VectorKernel};
 use crate::mlir::{Emitter, Index, Number};
 use crate::plan::{Candidate, Miss, Selection};

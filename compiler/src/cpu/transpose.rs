@@ -4,7 +4,7 @@ use knok_run_ir::{Dim, Graph, Op, ValueId, element_count, row_major_strides};
 
 use super::Cpu;
 use super::interleave::{Interleave, MOST_CHANNELS};
-use super::view::{Axes, View};
+use crate::kernel::view::{Axes, View};
 use crate::kernel::{Code, Frame, Mask, VectorKernel, is_vectorisable, transposed};
 use crate::mlir::{Emitter, Index};
 use crate::plan::{Candidate, Miss, Selection};

@@ -1,21 +1,40 @@
-//! Kernels for GPUs. They use no subgroups and no shared memory, so one form serves every device.
+//! The GPUs' kernels, and the tables that choose among them.
+//!
+//! Threads cooperate through shared memory and barriers. No kernel depends on the size of a subgroup.
 
+mod attention;
+mod family;
 mod gemm;
-mod window;
+mod pointwise;
+mod pool;
+mod reduce;
+mod rows;
+mod taps;
+mod team;
 
-use knok_run_ir::{Dim, WindowAxis};
+use knok_run_ir::{Dim, ElementType, Op};
+use knok_run_runtime::TypeEmulation;
 
+use crate::kernel::{Epilogue, Frame};
 use crate::mlir::{Index, Number};
-use crate::plan::{Candidate, KernelBackend, Rule, Selection, first_match};
+use crate::plan::{Candidate, Fusion, KernelBackend, Rule, Selection, first_match};
 use crate::scalar;
+pub(crate) use family::Family;
 
 /// The first that takes a node gets it.
-const KERNELS: &[Rule<Gpu>] = &[gemm::select, window::select];
+const KERNELS: &[Rule<Gpu>] =
+    &[gemm::select, pool::select, attention::select, rows::select, reduce::select];
 
 /// For the nodes that none of those has fused.
-const REMAINING_KERNELS: &[Rule<Gpu>] = &[scalar::select];
+const REMAINING_KERNELS: &[Rule<Gpu>] = &[scalar::select, pointwise::select];
 
-pub(crate) struct Gpu;
+/// Metal and CUDA bind 16 buffers. A kernel has up to four of its own, its result, and one for sizes.
+const MOST_SIDE_INPUTS: usize = 10;
+
+pub(crate) struct Gpu {
+    pub family: &'static Family,
+    pub emulation: TypeEmulation,
+}
 
 impl KernelBackend for Gpu {
     fn select<'g>(&self, candidate: &Candidate<'_, 'g>) -> Selection<'g> {
@@ -35,28 +54,33 @@ impl KernelBackend for Gpu {
     }
 }
 
-/// Every Vulkan device takes this many, and they fill a subgroup of any size.
-pub(crate) const WORKGROUP_THREADS: usize = 64;
+/// The candidate and its epilogue. That stops at `f16` data which a GEMM reads as it is.
+fn fused(c: &Candidate) -> Fusion {
+    let graph = c.graph;
+    c.with_epilogue(|fusion| {
+        let is_widened = matches!(graph.definition(fusion.result),
+            Some((Op::Convert(_), &[x])) if graph.ty(x).element == ElementType::F16);
+        let feeds_gemm =
+            c.uses.readers(fusion.result).iter().any(|&id| graph.node(id).op.is_gemm());
+        fusion.side_inputs.len() <= MOST_SIDE_INPUTS && !(is_widened && feeds_gemm)
+    })
+}
 
-/// The widest load of a GPU, in `f32`.
-pub(crate) const VECTOR_LANES: usize = 4;
+/// The epilogue of a kernel that numbers its results in row-major order.
+#[derive(Debug)]
+struct Finish {
+    epilogue: Epilogue,
+    columns: Dim,
+}
 
-/// How many threads share a long reduction, or the check of a large tensor.
-pub(crate) const SHARES: usize = 256;
-
-/// What `tap` of the window at `position` reads along an axis of `size`. If that may be padding, the
-/// nearest place stands in, and `is_inside` gains the condition that it is not.
-fn tap_place<'c>(
-    window: &WindowAxis,
-    [position, tap]: [Index<'c>; 2],
-    size: &Dim,
-    is_inside: &mut Option<Number<'c>>,
-) -> Index<'c> {
-    let place = position * window.stride + tap * window.dilation - &window.before;
-    if !window.is_padded() {
-        return place;
+impl Finish {
+    fn new(c: &Candidate, fusion: &Fusion) -> Self {
+        let columns = c.graph.ty(c.node.results[0]).shape.last().cloned();
+        Self { epilogue: fusion.epilogue.clone(), columns: columns.unwrap_or(1.into()) }
     }
-    let fits = place.is_below(size);
-    *is_inside = Some(is_inside.map_or(fits, |so_far| fits & so_far));
-    place.min(&(size - 1)).max(0)
+
+    fn store<'c>(&self, frame: &Frame<'c>, at: Index<'c>, value: Number<'c>) {
+        let column = at % &self.columns;
+        self.epilogue.store(frame, at - column, column, None, value);
+    }
 }

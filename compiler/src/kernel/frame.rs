@@ -5,7 +5,7 @@ use knok_run_ir::ElementType::{self, Bool, F32, I32};
 
 use super::VectorKernel;
 use super::split::Range;
-use crate::mlir::{Emitter, Index, Number, Value, storage_name, stored_element};
+use crate::mlir::{Emitter, Index, Number, QUAD, Value, storage_name, stored_element};
 
 /// One workgroup's surroundings.
 #[derive(Clone)]
@@ -31,11 +31,35 @@ pub(crate) struct Memory<'c> {
     memref: Value<'c>,
     element: ElementType,
     lanes: usize,
+    /// Whether it has a second axis of one element, as SPIR-V needs.
+    is_column: bool,
 }
 
 impl<'c> Memory<'c> {
     pub fn new(e: &'c Emitter<'c>, memref: Value<'c>, element: ElementType, lanes: usize) -> Self {
-        Self { e, memref, element, lanes }
+        Self { e, memref, element, lanes, is_column: false }
+    }
+
+    /// A column of elements, or of quads of them.
+    pub fn column(e: &'c Emitter<'c>, memref: Value<'c>, element: ElementType) -> Self {
+        Self { is_column: true, ..Self::new(e, memref, element, 1) }
+    }
+
+    /// The memref and the indices of an element.
+    fn place(self, at: Index<'c>) -> Vec<Value<'c>> {
+        let second = self.is_column.then(|| self.e.index(0).value());
+        [self.memref, at.value()].into_iter().chain(second).collect()
+    }
+
+    /// Quad number `at` of a column of quads.
+    pub fn load_quad(self, at: Index<'c>) -> [Number<'c>; QUAD] {
+        let quad = self.read("memref.load", &self.place(at), QUAD);
+        std::array::from_fn(|lane| quad.lane(lane))
+    }
+
+    pub fn store_quad(self, at: Index<'c>, elements: &[Number<'c>]) {
+        let quad = Number::from_lanes(elements).value;
+        self.e.op("memref.store", &[vec![quad], self.place(at)].concat()).done();
     }
 
     pub fn element(self) -> ElementType {
@@ -44,7 +68,7 @@ impl<'c> Memory<'c> {
 
     pub fn load(self, at: Index<'c>) -> Number<'c> {
         let name = if self.lanes == 1 { "memref.load" } else { "vector.load" };
-        self.read(name, &[self.memref, at.value()], self.lanes)
+        self.read(name, &self.place(at), self.lanes)
     }
 
     /// Lanes outside the mask are zero, and their memory is not touched.
@@ -72,7 +96,7 @@ impl<'c> Memory<'c> {
     }
 
     pub fn load_scalar(self, at: Index<'c>) -> Number<'c> {
-        self.read("memref.load", &[self.memref, at.value()], 1)
+        self.read("memref.load", &self.place(at), 1)
     }
 
     /// One element in every lane.
@@ -93,7 +117,7 @@ impl<'c> Memory<'c> {
     /// Stores a vector or a scalar.
     pub fn store(self, at: Index<'c>, number: Number<'c>) {
         let name = if number.lanes == 1 { "memref.store" } else { "vector.store" };
-        self.e.op(name, &[number.stored(), self.memref, at.value()]).done();
+        self.e.op(name, &[vec![number.stored()], self.place(at)].concat()).done();
     }
 
     pub fn store_masked(self, at: Index<'c>, mask: Mask<'c>, vector: Number<'c>) {
@@ -135,6 +159,13 @@ impl<'c> Memory<'c> {
 }
 
 impl<'c> Frame<'c> {
+    /// The surroundings of one thread of a scalar kernel.
+    pub fn scalar(buffers: &[Memory<'c>]) -> Self {
+        let (inputs, output) = (buffers[..buffers.len() - 1].to_vec(), buffers[buffers.len() - 1]);
+        let e = output.e;
+        Self { e, inputs, output, workgroup: [e.index(0); 2], grid: [e.index(1); 2], lanes: 1 }
+    }
+
     /// The same surroundings, in which a vector is one scalar unless `in_vectors` is set.
     pub fn vectorised_if(&self, in_vectors: bool) -> Self {
         self.with_lanes(if in_vectors { self.lanes } else { 1 })

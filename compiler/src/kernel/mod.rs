@@ -3,9 +3,11 @@
 //! Every size in a kernel is a `Dim`, so one emitter serves constant and run-time sizes. Two kernels
 //! with the same `Debug` text share their code.
 
+pub(crate) mod attention;
 mod epilogue;
 mod frame;
 mod split;
+pub(crate) mod view;
 
 use std::fmt::Debug;
 use std::rc::Rc;
@@ -14,7 +16,7 @@ use knok_run_ir::schedule::Schedule;
 use knok_run_ir::{Dim, Graph, Tensor, TensorType, ValueId};
 use knok_run_runtime::bundle::Panels;
 
-use crate::mlir::{Buffer, Emitter, Index, Indexable, Number};
+use crate::mlir::{Emitter, Index};
 pub(crate) use epilogue::{Epilogue, Term, is_vectorisable};
 pub(crate) use frame::{Frame, Mask, Memory, transposed};
 pub(crate) use split::{Range, grid};
@@ -95,8 +97,18 @@ pub(crate) trait ScalarKernel: Debug {
         Output::New
     }
 
-    /// The input, if any, that is read with vector loads.
-    fn vector_input(&self) -> Option<usize> {
+    /// If a work item is a whole GPU workgroup, whose threads share memory: how many it has.
+    fn team(&self) -> Option<usize> {
+        None
+    }
+
+    /// The inputs that are read in quads.
+    fn quad_inputs(&self) -> Vec<usize> {
+        Vec::new()
+    }
+
+    /// What the plan says of its use of device memory.
+    fn traffic(&self) -> Option<String> {
         None
     }
 
@@ -105,26 +117,12 @@ pub(crate) trait ScalarKernel: Debug {
     }
 
     /// Emits one work item. `buffers` are the inputs, and then any new result.
-    fn emit<'c>(&self, buffers: &[Buffer<'c>], item: [Index<'c>; 2]);
-}
-
-/// The body of a parallel `linalg.generic`, which IREE fuses with the elementwise nodes that follow.
-pub(crate) trait MapKernel: Debug {
-    fn name(&self) -> &'static str;
-
-    /// The element of the result at `position`.
-    fn element<'c>(
-        &self,
-        e: &'c Emitter<'c>,
-        inputs: &[Indexable<'c>],
-        position: &[Index<'c>],
-    ) -> Number<'c>;
+    fn emit<'c>(&self, buffers: &[Memory<'c>], item: [Index<'c>; 2]);
 }
 
 pub(crate) enum Code {
     Vector { kernel: Box<dyn VectorKernel>, flushes_subnormals: bool },
     Scalar(Box<dyn ScalarKernel>),
-    Map(Box<dyn MapKernel>),
 }
 
 /// A kernel with its arguments.
@@ -189,15 +187,10 @@ impl Code {
         Self::Scalar(Box::new(kernel))
     }
 
-    pub fn map(kernel: impl MapKernel + 'static) -> Self {
-        Self::Map(Box::new(kernel))
-    }
-
     pub fn name(&self) -> &'static str {
         match self {
             Self::Vector { kernel, .. } => kernel.name(),
             Self::Scalar(kernel) => kernel.name(),
-            Self::Map(kernel) => kernel.name(),
         }
     }
 
@@ -228,7 +221,6 @@ impl Call<'_> {
         self.in_order().into_iter().find_map(|call| match &call.code {
             Code::Vector { kernel, .. } => kernel.schedule(),
             Code::Scalar(kernel) => kernel.schedule(),
-            Code::Map(_) => None,
         })
     }
 }

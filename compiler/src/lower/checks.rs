@@ -5,9 +5,8 @@ use knok_run_runtime::{Check, Hazard};
 
 use super::Lowering;
 use super::generic::{Access, loops};
-use crate::gpu::SHARES;
-use crate::kernel::ScalarKernel;
-use crate::mlir::{Buffer, Index, Number};
+use crate::kernel::{Memory, Output, ScalarKernel};
+use crate::mlir::{Index, Number};
 use crate::plan::hazard;
 
 impl Lowering<'_, '_, '_> {
@@ -35,17 +34,15 @@ impl Lowering<'_, '_, '_> {
         self.out.checks.push(Check { source: node.source.clone(), hazard });
         let Some(status) = self.status else { return self.launch_check(fault, watched) };
         let (ty, word) = (self.graph.ty(watched), TensorType::scalar(ElementType::I64));
-        let is_shared = e.is_gpu && ty.count().as_usize().is_none_or(|count| count > SHARES);
-        let input = match is_shared {
-            true => {
-                let kernel = PartialCheck { fault: fault.clone(), count: ty.count() };
-                let (inputs, codes) =
-                    (vec![self.operand(watched)], TensorType::new(word.element, [SHARES]));
-                let tensor = self.scalar_kernel(&kernel, inputs, &codes);
-                Access { tensor, element: word.element, map: loops([0]) }
-            }
-            false => self.access(watched, loops(0..ty.rank())),
-        };
+        if e.is_gpu() {
+            let (kernel, inputs) = (
+                CheckEach { fault, count: ty.count() },
+                vec![(status, word.clone()), self.operand(watched)],
+            );
+            self.status = Some(self.scalar_kernel(&kernel, inputs, &word));
+            return;
+        }
+        let input = self.access(watched, loops(0..ty.rank()));
         // IREE would fuse two checks, and then need a buffer of unknown size on the stack.
         let apart = |status| match ty.static_shape() {
             Some(_) => status,
@@ -53,8 +50,7 @@ impl Lowering<'_, '_, '_> {
         };
         let output = Access { tensor: apart(status), element: word.element, map: Vec::new() };
         let status = self.accumulate(input.map.len(), &[input], output, |elements, status| {
-            if is_shared { elements[0] } else { fault.code(elements[0]) }
-                .binary("arith.maxsi", status)
+            fault.code(elements[0]).binary("arith.maxsi", status)
         });
         self.status = Some(apart(status));
     }
@@ -85,8 +81,17 @@ impl Fault {
         }
     }
 
+    /// Threads may overwrite each other's codes, but only with another fault of the same node.
+    pub fn report<'c>(&self, status: Memory<'c>, element: Number<'c>) {
+        let (e, first) = (element.e, element.e.index(0));
+        let store = || {
+            status.store(first, self.code(element).binary("arith.maxsi", status.load_scalar(first)))
+        };
+        e.branch(self.is_faulty(element), store, || ());
+    }
+
     /// The status word for `element`, which is zero if all is well.
-    pub fn code<'c>(&self, element: Number<'c>) -> Number<'c> {
+    fn code<'c>(&self, element: Number<'c>) -> Number<'c> {
         let (e, value) = (element.e, signed(element));
         let largest = Check::largest_value(e.emulation);
         let code = self.code.as_constant().map(|code| value.like(code));
@@ -103,31 +108,31 @@ fn signed(element: Number) -> Number {
     if may_wrap { value.unless(value.less(0), i64::MAX) } else { value }
 }
 
-/// The first stage of a GPU's check of a large tensor: the greatest code of each thread's share.
+/// A GPU's check. Its inputs are the status word and the watched tensor.
 #[derive(Debug)]
-struct PartialCheck {
+struct CheckEach {
     fault: Fault,
     count: Dim,
 }
 
-impl ScalarKernel for PartialCheck {
+impl ScalarKernel for CheckEach {
     fn name(&self) -> &'static str {
         "check"
     }
 
     fn items(&self) -> [Dim; 2] {
-        [SHARES.into(), 1.into()]
+        [self.count.clone(), 1.into()]
     }
 
     fn loop_steps(&self) -> Option<Dim> {
-        Some(self.count.ceil_div(SHARES))
+        None
     }
 
-    fn emit<'c>(&self, buffers: &[Buffer<'c>], [share, _]: [Index<'c>; 2]) {
-        let zero = vec![share.e.splat(0.0, ElementType::I64, 1)];
-        let worst = share.e.fold((share, &self.count), SHARES, zero, |at, worst| {
-            vec![self.fault.code(buffers[0].load(at)).binary("arith.maxsi", worst[0])]
-        });
-        buffers[1].store(share, worst[0]);
+    fn output(&self) -> Output {
+        Output::InPlace
+    }
+
+    fn emit<'c>(&self, buffers: &[Memory<'c>], [at, _]: [Index<'c>; 2]) {
+        self.fault.report(buffers[0], buffers[1].load(at));
     }
 }

@@ -1,125 +1,156 @@
-//! Calls a scalar kernel between linalg operations.
-//!
-//! IREE still compiles the kernel, allocates its buffers and spreads its workgroups over threads.
+//! Launches a scalar kernel through IREE's scheduler, which allocates its buffers.
 
-use knok_run_ir::{Dim, TensorType};
+use knok_run_ir::{Dim, ElementType, TensorType};
 use knok_run_runtime::Site;
 
 use super::Lowering;
-use super::values::shape_prefix;
-use crate::gpu::{VECTOR_LANES, WORKGROUP_THREADS};
-use crate::kernel::Output;
-use crate::mlir::{Emitter, Index, Isolated, Symbols, Value};
+use crate::kernel::{Memory, Output, ScalarKernel};
+use crate::mlir::{Emitter, Index, Isolated, MOST_PASSED_SIZES, QUAD, Symbols, Value};
+
+/// For threads that do not cooperate. Every GPU takes this many, and they fill a subgroup of any size.
+const WORKGROUP_THREADS: usize = 64;
+
+/// GPUs take at most 65,535 workgroups along an axis.
+const WORKGROUPS_IN_A_ROW: usize = 1 << 15;
 
 /// A tensor with its type. The kernel sees it as flat memory.
 pub(super) type Operand<'c> = (Value<'c>, TensorType);
 
 /// An emitted kernel.
+#[derive(Clone)]
 pub(super) struct Emitted {
     name: String,
     entry_point: String,
-    /// The symbols whose sizes follow the input buffers as arguments.
-    symbols: Vec<String>,
+    /// These follow the input buffers as arguments.
+    sizes: Vec<Dim>,
 }
-
-/// A kernel's place in the program.
-pub(super) struct Launch<'c> {
-    pub name: &'static str,
-    /// Launches with the same name, description and types share their code.
-    pub description: String,
-    pub grid: [Index<'c>; 2],
-    pub inputs: Vec<Operand<'c>>,
-    pub result: TensorType,
-    pub output: Output,
-    /// The input, if any, whose column holds vectors.
-    pub vector_input: Option<usize>,
-}
-
-/// Writes one workgroup's work, given the flat buffers of the inputs and the result.
-type Body<'a, 'c> = &'a dyn Fn(&[Value<'c>], [Index<'c>; 2]);
 
 impl<'c> Lowering<'c, '_, '_> {
-    pub(super) fn launch(&mut self, launch: &Launch<'c>, body: Body<'_, 'c>) -> Value<'c> {
-        let (e, inputs, in_place) = (self.e, &launch.inputs, launch.output == Output::InPlace);
-        let types = inputs.iter().map(|(_, ty)| ty).chain((!in_place).then_some(&launch.result));
-        // SPIR-V needs two axes.
-        let flat = |ty: &TensorType| TensorType::new(ty.element, [ty.count(), 1.into()]);
-        let buffers: Vec<_> = types.map(flat).collect();
-        let key = format!("{} {} {buffers:?}", launch.name, launch.description);
-        if !self.kernels.contains_key(&key) {
-            let emitted = self.emit(launch, &buffers, body);
-            self.kernels.insert(key.clone(), emitted);
-        }
-        let Emitted { name, entry_point, symbols } = &self.kernels[&key];
-        self.out.sites.push(Site {
-            kernel: Some(name.clone()),
-            source: self.source.clone(),
-            products: Vec::new(),
+    pub(super) fn scalar_kernel(
+        &mut self,
+        kernel: &dyn ScalarKernel,
+        inputs: Vec<Operand<'c>>,
+        result: &TensorType,
+    ) -> Value<'c> {
+        self.note_loop_steps(kernel.loop_steps());
+        let (e, in_place) = (self.e, kernel.output() == Output::InPlace);
+        let types = inputs.iter().map(|(_, ty)| ty).chain((!in_place).then_some(result));
+        let buffers = Vec::from_iter(types.map(|ty| TensorType::new(ty.element, [ty.count()])));
+        let (key, number) = (format!("{kernel:?} {buffers:?}"), self.kernels.len());
+        let emitted = self.kernels.entry(key).or_insert_with(|| {
+            emit(e, kernel, format!("{}_{number}", kernel.name()), &buffers, inputs.len())
         });
+        let Emitted { name, entry_point, sizes } = emitted.clone();
 
-        let mut grid: Vec<_> = launch.grid.map(Index::value).into();
-        if launch.output == Output::Distinct {
+        let mut grid = Vec::from(grid(e, kernel).map(Index::value));
+        if kernel.output() == Output::Distinct {
             // A number that the kernel ignores.
             self.distinct_launches += 1;
             grid.push(e.index(self.distinct_launches).value());
         }
-        let mut arguments: Vec<_> = inputs.iter().map(|(tensor, _)| *tensor).collect();
-        arguments.extend(symbols.iter().map(|name| e.index(&Dim::symbol(name)).value()));
-        let input_sizes: Vec<_> =
-            inputs.iter().flat_map(|(_, ty)| self.mixed(&ty.shape).operands).collect();
-        let result_sizes = self.mixed(&launch.result.shape).operands;
+        let (mut arguments, mut input_sizes) = (Vec::new(), Vec::new());
+        for (tensor, ty) in &inputs {
+            arguments.push(*tensor);
+            input_sizes.extend(self.mixed(&ty.shape).operands);
+        }
+        arguments.extend(self.size_arguments(&sizes));
+        let source = self.source.clone();
+        self.out.sites.push(Site { kernel: Some(name), source, products: Vec::new() });
+        let result_sizes = self.mixed(&result.shape).operands;
         let lists = [&grid[..], &arguments, &input_sizes, &result_sizes];
         e.op("flow.dispatch", &lists.concat())
             .attribute("entry_points", &format!("[{entry_point}]"))
             .attribute("tied_operands", if in_place { "[0 : index]" } else { "[-1 : index]" })
             .segments(&lists.map(<[_]>::len))
-            .result(self.tensor_type(&launch.result))
+            .result(self.tensor_type(result))
     }
 
-    fn emit(&mut self, launch: &Launch<'c>, buffers: &[TensorType], body: Body<'_, 'c>) -> Emitted {
-        let (e, index) = (self.e, self.e.ty("index"));
-        let name = format!("{}_{}", launch.name, self.kernels.len());
-        let workload = vec![index; 2 + usize::from(launch.output == Output::Distinct)];
-        let grid = e.isolated(&workload, Symbols::Arguments(0), |counts| {
-            e.op("stream.return", &[counts[0], counts[1], e.index(1).value()]).done()
-        });
-
-        let bindings = vec![e.ty("!stream.binding"); buffers.len()];
-        let body = e.isolated(&bindings, Symbols::Arguments(launch.inputs.len()), |bindings| {
-            let memrefs: Vec<_> = bindings
-                .iter()
-                .zip(buffers)
-                .enumerate()
-                .map(|(i, (&binding, ty))| self.memref(binding, ty, launch.vector_input == Some(i)))
-                .collect();
-            body(&memrefs, [0, 1].map(|axis| workgroup_axis(e, axis)));
-            e.op("func.return", &[]).done();
-        });
-        let symbols = body.symbols.clone();
-        Emitted { entry_point: executable(e, &name, grid, body), name, symbols }
-    }
-
-    /// For SPIR-V, IREE applies a buffer's offset only if it has two axes, and a type that says
-    /// whether the offset is zero. It chooses offsets later, so a column gets a zero that it cannot see.
-    fn memref(&self, binding: Value<'c>, ty: &TensorType, in_vectors: bool) -> Value<'c> {
+    fn size_arguments(&mut self, sizes: &[Dim]) -> Vec<Value<'c>> {
         let e = self.e;
-        let (offset, layout) = (workgroup_axis(e, 2), ", strided<[1, 1], offset: ?>");
-        let (mut shape, mut element) = (ty.shape.clone(), e.storage(ty.element));
-        if in_vectors {
-            shape[0] = shape[0].floor_div(VECTOR_LANES);
-            element = e.vector_type(ty.element, VECTOR_LANES).to_string();
+        if !e.is_gpu() {
+            return sizes.iter().map(|size| e.index(size).value()).collect();
         }
-        let operands = [vec![binding, offset.value()], self.mixed(&shape).operands].concat();
-        let memref = format!("memref<{}{element}{layout}>", shape_prefix(&shape));
-        e.op("stream.binding.subspan", &operands).result(e.ty(&memref))
+        let (passed, spilled) = sizes.split_at(sizes.len().min(MOST_PASSED_SIZES));
+        let word = |size: &Dim| {
+            let cast = e.op("arith.index_cast", &[e.index(size).value()]);
+            cast.result(e.ty(&format!("i{}", e.size_word().bits())))
+        };
+        passed.iter().map(word).chain(self.spilled(spilled)).collect()
     }
 }
 
-fn workgroup_axis<'c>(e: &'c Emitter<'c>, axis: usize) -> Index<'c> {
-    let query = e
-        .op("stream.dispatch.workgroup.id", &[])
-        .attribute("dimension", &format!("{axis} : index"));
-    e.index(query.result(e.ty("index")))
+/// The workgroups of a GPU's kernel.
+fn workgroups<'c>(e: &'c Emitter<'c>, kernel: &dyn ScalarKernel) -> Index<'c> {
+    let [outer, inner] = &kernel.items();
+    (e.index(outer) * inner).div_ceil(if kernel.team().is_some() { 1 } else { WORKGROUP_THREADS })
+}
+
+fn grid<'c>(e: &'c Emitter<'c>, kernel: &dyn ScalarKernel) -> [Index<'c>; 2] {
+    if !e.is_gpu() {
+        return kernel.items().each_ref().map(|count| e.index(count));
+    }
+    let count = workgroups(e, kernel).max(1);
+    [count.min(WORKGROUPS_IN_A_ROW), count.div_ceil(WORKGROUPS_IN_A_ROW)]
+}
+
+/// `buffers` are the `inputs`, and then any new result.
+fn emit<'c>(
+    e: &'c Emitter<'c>,
+    kernel: &dyn ScalarKernel,
+    name: String,
+    buffers: &[TensorType],
+    inputs: usize,
+) -> Emitted {
+    let workload = vec![e.ty("index"); 2 + usize::from(kernel.output() == Output::Distinct)];
+    let grid = e.isolated(&workload, Symbols::Arguments(0), |counts| {
+        e.op("stream.return", &[counts[0], counts[1], e.index(1).value()]).done()
+    });
+    let source = if e.is_gpu() { Symbols::Sizes(inputs) } else { Symbols::Arguments(inputs) };
+    let body = e.isolated(&vec![e.ty("!stream.binding"); buffers.len()], source, |bindings| {
+        let memory = |(position, ty): (usize, &TensorType)| {
+            let lanes = if kernel.quad_inputs().contains(&position) { QUAD } else { 1 };
+            let column = e.column(bindings[position], ty.element, lanes, ty.shape.first());
+            Memory::column(e, column, ty.element)
+        };
+        let buffers = Vec::from_iter(buffers.iter().enumerate().map(memory));
+        work(e, kernel, &buffers);
+        if e.gpu.is_some_and(|gpu| gpu.needs_all_bindings) {
+            let output = if buffers.len() > inputs { inputs } else { 0 };
+            e.branch(e.never(), || use_all(e, kernel, &buffers, buffers[output]), || ());
+        }
+        e.op("func.return", &[]).done();
+    });
+    let symbols = body.symbols.iter().map(|name| Dim::symbol(name));
+    let sizes = symbols.chain(body.sizes.iter().cloned()).collect();
+    let threads = kernel.team().unwrap_or(WORKGROUP_THREADS);
+    Emitted { entry_point: executable(e, &name, grid, body, threads), name, sizes }
+}
+
+/// Metal's driver encodes every binding, but a shader declares only those that survive its optimisation.
+fn use_all<'c>(
+    e: &'c Emitter<'c>,
+    kernel: &dyn ScalarKernel,
+    buffers: &[Memory<'c>],
+    output: Memory<'c>,
+) {
+    for (position, memory) in buffers.iter().enumerate() {
+        let (at, has_quads) = (e.index(position), kernel.quad_inputs().contains(&position));
+        let element = if has_quads { memory.load_quad(at)[0] } else { memory.load(at) };
+        let mark = || output.store(at, e.splat(1.0, output.element(), 1));
+        e.branch(element.convert(ElementType::Bool), mark, || ());
+    }
+}
+
+/// Finds this thread's work item, and does it.
+fn work<'c>(e: &'c Emitter<'c>, kernel: &dyn ScalarKernel, buffers: &[Memory<'c>]) {
+    let ([x, y], [outer, inner]) = ([0, 1].map(|axis| e.workgroup(axis)), &kernel.items());
+    if !e.is_gpu() {
+        return kernel.emit(buffers, [x, y]);
+    }
+    let group = y * WORKGROUPS_IN_A_ROW + x;
+    let item = if kernel.team().is_some() { group } else { group * WORKGROUP_THREADS + e.thread() };
+    let emit = || kernel.emit(buffers, [item / inner, item % inner]);
+    e.branch(item.is_below(e.index(outer) * inner), emit, || ());
 }
 
 /// Adds a kernel whose `grid` gives its workgroups, and returns the symbol that names it.
@@ -128,6 +159,7 @@ fn executable<'c>(
     name: &str,
     grid: Isolated<'c>,
     body: Isolated<'c>,
+    threads: usize,
 ) -> String {
     let contents = e.region(&[], |_| {
         let export = e.op("stream.executable.export", &[]);
@@ -135,13 +167,18 @@ fn executable<'c>(
         export.attribute("sym_name", &format!("\"{name}\"")).region(grid.region).done();
         let module = e.region(&[], |_| {
             let function = e.function(name, body, &[]);
-            if !e.is_gpu {
+            if !e.is_gpu() {
                 return function.done();
             }
             let schedule = format!(
                 "#iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline \
-                 workgroup_size = [{WORKGROUP_THREADS}, 1, 1]>"
+                 workgroup_size = [{threads}, 1, 1]>"
             );
+            // Or else ptxas spills a few registers in order to fit one more workgroup on a core.
+            let function = match e.gpu.is_some_and(|gpu| gpu.is_cuda) {
+                true => function.attribute("passthrough", r#"[["nvvm.minctasm", "1"]]"#),
+                false => function,
+            };
             function.attribute("translation_info", &schedule).done();
         });
         e.op("builtin.module", &[]).region(module).done();

@@ -6,7 +6,7 @@ use melior::ir::ShapedTypeLike;
 use melior::ir::r#type::{DimSize, RankedTensorType};
 
 use super::Lowering;
-use crate::mlir::{self, Emitter, Index, Indexable, Number, Value};
+use crate::mlir::{self, Emitter, Index, Number, Value};
 
 /// A tensor that a loop nest reads, with an affine expression for each of its axes.
 pub(super) struct Access<'c> {
@@ -32,7 +32,8 @@ pub(super) fn extract<'c>(
     element: ElementType,
     index: &[Index<'c>],
 ) -> Number<'c> {
-    Indexable { tensor, element }.at(e, index)
+    let operands = Vec::from_iter([tensor].into_iter().chain(index.iter().map(|at| at.value())));
+    e.unstored(e.op("tensor.extract", &operands).result(e.ty(&e.storage(element))), element)
 }
 
 impl<'c> Lowering<'c, '_, '_> {
@@ -121,7 +122,7 @@ impl<'c> Lowering<'c, '_, '_> {
         // the two to different threads, and does not make one wait for the other.
         let bits = |access: &Access| e.emulation.held(access.element).bits();
         let widens = inputs.iter().any(|input| bits(input) < bits(&output));
-        if e.is_gpu && (widens || output.map.len() < count) { self.apart(result) } else { result }
+        if e.is_gpu() && (widens || output.map.len() < count) { self.apart(result) } else { result }
     }
 
     /// The same tensor, where IREE fuses nothing across it.

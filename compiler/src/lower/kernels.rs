@@ -5,9 +5,8 @@ use knok_run_runtime::Site;
 
 use super::Lowering;
 use super::dispatch::Operand;
-use super::generic::position;
-use crate::kernel::{Call, Code, Input, MapKernel, Prepacked};
-use crate::mlir::{Indexable, Value};
+use crate::kernel::{Call, Code, Input, Prepacked};
+use crate::mlir::Value;
 use crate::plan::Choice;
 
 impl<'c, 'g> Lowering<'c, 'g, '_> {
@@ -20,7 +19,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         };
         self.tensors.insert(fusion.result, result);
 
-        // The profile counts the arithmetic with the last launch. IREE launches a map itself.
+        // The profile counts the arithmetic with the last launch.
         let members = fusion.members.iter();
         let products = Vec::from_iter(members.filter_map(|&id| graph.products(graph.node(id))));
         match self.out.sites[earlier..].last_mut() {
@@ -41,7 +40,6 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
                 let inputs = self.inputs(call);
                 self.scalar_kernel(&**kernel, inputs, &call.result)
             }
-            Code::Map(kernel) => self.map(&**kernel, call),
         }
     }
 
@@ -73,19 +71,5 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         let layout = weights.layout.clone().filter(|_| is_new);
         self.out.panels.extend(layout.map(|layout| (position, layout)));
         argument
-    }
-
-    fn map(&mut self, kernel: &dyn MapKernel, call: &Call<'g>) -> Value<'c> {
-        let inputs = Vec::from_iter(call.inputs.iter().map(|input| {
-            let tensor = match input {
-                Input::Value(value) => self.indexable(*value),
-                _ => self.input(input).0,
-            };
-            Indexable { tensor, element: input.ty(self.graph).element }
-        }));
-        self.generate(&call.result, &[], |e, _| {
-            let place = Vec::from_iter((0..call.result.rank()).map(|axis| position(e, axis)));
-            kernel.element(e, &inputs, &place)
-        })
     }
 }

@@ -6,7 +6,7 @@ use super::Lowering;
 
 impl Lowering<'_, '_, '_> {
     pub(super) fn note_loop_steps(&mut self, steps: Option<Dim>) {
-        let steps = steps.filter(|_| self.e.is_gpu);
+        let steps = steps.filter(|_| self.e.is_gpu());
         self.out.rounds.extend(steps.map(|steps| (steps, self.source.clone())));
     }
 }

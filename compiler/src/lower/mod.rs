@@ -9,8 +9,8 @@ mod kernels;
 pub(crate) mod linalg;
 mod loop_steps;
 mod movement;
-mod scalar;
 mod sizes;
+mod spill;
 mod structured;
 mod values;
 
@@ -39,7 +39,7 @@ pub(crate) struct Lowered<'g> {
     pub counts_calls: bool,
     pub sites: Vec<Site>,
     pub rounds: Vec<(Dim, Source)>,
-    /// Whether the CPU's host code leaves any operation on tensors to IREE.
+    /// Whether any operation on tensors is left to IREE.
     pub has_tensors: bool,
 }
 
@@ -216,6 +216,11 @@ impl<'c> Lowering<'c, '_, '_> {
             }
             (op, operands) => self.elementwise(op, operands, ty),
         };
+        // IREE copies a dispatch with no inputs to its readers, and mixes up its results if it has several.
+        let is_generated = node.operands.is_empty();
+        // Its interpreter would allocate a fused dispatch's temporary for the largest size there could be.
+        let is_unbounded = self.e.is_interpreted() && ty.static_shape().is_none();
+        let result = if is_generated || is_unbounded { self.apart(result) } else { result };
         self.out.has_tensors = true;
         self.tensors.insert(node.results[0], result);
     }

@@ -68,7 +68,7 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
     pub(super) fn tensor(&mut self, value: ValueId) -> Value<'c> {
         let ty = self.graph.ty(value);
         // Each thread of a GPU would make its own copy of a list.
-        let most_inline = if self.e.is_gpu { 1 } else { MAX_INLINE_ELEMENTS };
+        let most_inline = if self.e.is_gpu() { 1 } else { MAX_INLINE_ELEMENTS };
         let known = match self.graph.definition(value) {
             _ if ty.is_empty() => self.uninitialised(ty),
             Some((Op::Constant(tensor), _)) if tensor.len() > most_inline => self.weight(tensor),
@@ -77,7 +77,9 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
                 let data = || DenseElementsAttribute::raw_buffer(ty, tensor.as_bytes()).into();
                 self.e.constant_with(format!("{ty} {:?}", tensor.as_bytes()), ty, data)
             }
-            Some((Op::Broadcast(_), _)) => self.elementwise(&Op::Convert(ty.element), &[value], ty),
+            Some((Op::Broadcast(_), _)) if self.plan.kernel_of(self.graph, value).is_none() => {
+                self.elementwise(&Op::Convert(ty.element), &[value], ty)
+            }
             _ => self.tensors[&value],
         };
         self.as_tensor(known, ty)

@@ -20,6 +20,7 @@ pub(crate) fn apply<'c>(op: &Op, operands: &[Number<'c>]) -> Number<'c> {
 }
 
 fn unary(op: UnaryOp, x: Number) -> Number {
+    let [x, _] = x.kept_apart(x);
     match op {
         UnaryOp::Neg => -x,
         UnaryOp::Abs => x.abs(),
@@ -28,6 +29,10 @@ fn unary(op: UnaryOp, x: Number) -> Number {
         UnaryOp::Floor => x.unary("math.floor"),
         UnaryOp::Ceil => x.unary("math.ceil"),
         UnaryOp::Round => math::round(x),
+        // Fast math multiplies `x` by its reciprocal root.
+        UnaryOp::Sqrt if x.e.is_gpu() => {
+            x.unary("math.sqrt").unless(x.equals(0) | x.equals(f64::INFINITY), x)
+        }
         UnaryOp::Sqrt => x.unary("math.sqrt"),
         UnaryOp::Exp => math::exp(x),
         UnaryOp::Log => math::log(x),
@@ -46,25 +51,30 @@ fn unary(op: UnaryOp, x: Number) -> Number {
 }
 
 fn binary<'c>(op: BinaryOp, a: Number<'c>, b: Number<'c>) -> Number<'c> {
-    let float = a.element.is_float();
+    let (float, [a, b]) = (a.element.is_float(), a.kept_apart(b));
     match op {
         BinaryOp::Add => a + b,
         BinaryOp::Sub => a - b,
         BinaryOp::Mul => a * b,
-        BinaryOp::Div if float => a / b,
+        BinaryOp::Div if float => divide(a, b),
         BinaryOp::Div if a.element.kind() == ElementKind::Signed => {
             (a / safe_divisor(b)).unless(b.equals(-1), -a)
         }
         BinaryOp::Div => a / safe_divisor(b),
         BinaryOp::Rem if float => math::remainder(a, b),
         // SPIR-V's own gives the wrong sign for the least integer.
-        BinaryOp::Rem if a.e.is_gpu && a.element.kind() == ElementKind::Signed => {
+        BinaryOp::Rem if a.e.is_gpu() && a.element.kind() == ElementKind::Signed => {
             let size = a.abs().binary("arith.remui", safe_divisor(b).abs());
             size.unless(a.less(0), -size)
         }
         BinaryOp::Rem => a.by_kind(["arith.remf", "arith.remsi", "arith.remui"], safe_divisor(b)),
         BinaryOp::Pow if float => math::pow(a, b),
         BinaryOp::Pow => integer_pow(a, b),
+        // The device's own test for a NaN may be gone under fast math.
+        BinaryOp::Min | BinaryOp::Max if float && a.e.is_gpu() => {
+            let extreme = if op == BinaryOp::Min { a.at_most(b) } else { a.at_least(b) };
+            extreme.unless(b.is_nan(), b)
+        }
         BinaryOp::Min => a.by_kind(["arith.minimumf", "arith.minsi", "arith.minui"], b),
         BinaryOp::Max => a.by_kind(["arith.maximumf", "arith.maxsi", "arith.maxui"], b),
         BinaryOp::And => a & b,
@@ -76,6 +86,32 @@ fn binary<'c>(op: BinaryOp, a: Number<'c>, b: Number<'c>) -> Number<'c> {
         }
         BinaryOp::ShiftRight => shift("arith.shrui", a, b),
     }
+}
+
+/// Metal's and Vulkan's quotients are a few ULP off, so that `floor(3 / 3)` may be 0, and a resize may pick
+/// the wrong pixel. The remainder of the significands, in integers, gives the correctly rounded one.
+fn divide<'c>(a: Number<'c>, b: Number<'c>) -> Number<'c> {
+    use ElementType::{F32, U32};
+    const ONE: i64 = 1 << 23;
+    /// How many ULP the estimate may be off.
+    const SLACK: i64 = 32;
+    if a.element != F32 || a.e.gpu.is_none_or(|gpu| gpu.is_cuda) {
+        return a / b;
+    }
+    let bits = [a, b].map(|x| x.cast("arith.bitcast", U32));
+    let [top, bottom] = bits.map(|x| x & (ONE - 1) | ONE);
+    let [top_exponent, bottom_exponent] = bits.map(|x| x.binary("arith.shrui", 23) & 255);
+    let halves = top.less(bottom).convert(U32);
+    let top = top.binary("arith.shli", halves);
+    let float = |x: Number<'c>| x.cast("arith.uitofp", F32);
+    let estimate = (float(top) / float(bottom) * ONE as f64).cast("arith.fptoui", U32);
+    let remainder = top * ONE - estimate * bottom;
+    let significand = estimate + (remainder * 2 + bottom * (2 * SLACK + 1)) / (bottom * 2) - SLACK;
+    let exponent = top_exponent - bottom_exponent + 127 - halves;
+    let [x, y, z] = [top_exponent, bottom_exponent, exponent].map(|own| (own - 1).less(254));
+    let exact = ((exponent - 1) * ONE + significand)
+        | (bits[0].binary("arith.xori", bits[1]) & (1_i64 << 31));
+    (a / b).unless(x & y & z, exact.cast("arith.bitcast", F32))
 }
 
 /// The plain shift is undefined from the width on.

@@ -51,6 +51,9 @@ impl<'c> IntoIndex<'c> for Value<'c> {
 impl<'c> IntoIndex<'c> for &Dim {
     fn into_index(self, e: &'c Emitter<'c>) -> Index<'c> {
         e.size_overflowed.set(e.size_overflowed.get() || self.overflowed());
+        if let Some(passed) = e.passed_size(self) {
+            return passed.into_index(e);
+        }
         let leaf = |leaf: SizeLeaf| match leaf {
             SizeLeaf::Constant(value) => Index { e, known: Known::Constant(value) },
             SizeLeaf::Symbol(name) => e.symbol(name).into_index(e),

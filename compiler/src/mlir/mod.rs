@@ -1,7 +1,7 @@
 //! A thin layer over melior: operations, regions, and typed handles with arithmetic operators.
 
-mod buffer;
 mod control;
+mod device;
 mod dot;
 mod elementwise;
 mod flush;
@@ -14,7 +14,7 @@ mod sine;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use knok_run_ir::{ElementKind, ElementType, Fault, GraphError, Source};
+use knok_run_ir::{Dim, ElementKind, ElementType, Fault, GraphError, Source};
 use knok_run_linalg::{Diagnostic, in_context};
 use knok_run_runtime::{CpuTarget, TypeEmulation};
 use melior::Context;
@@ -29,8 +29,9 @@ use melior::ir::{
 use melior::pass::PassManager;
 use melior::pass::conversion::create_scf_to_control_flow;
 
+use crate::gpu::Family;
 use crate::{CompileError, Target};
-pub(crate) use buffer::{Buffer, Indexable};
+pub(crate) use device::{MOST_PASSED_SIZES, QUAD};
 pub(crate) use elementwise::apply;
 pub(crate) use index::{Index, IntoIndex};
 pub(crate) use math::{exp_of_nonpositive, scaled_exp_of_nonpositive};
@@ -97,7 +98,7 @@ fn emit<T>(
 ) -> (T, bool) {
     let emitter = Emitter {
         cpu: target.cpu(),
-        is_gpu: target.is_gpu(),
+        gpu: Family::of(&target.machine),
         is_algebraic: target.cpu().is_none(),
         emulation: target.machine.emulation(),
         context,
@@ -128,7 +129,7 @@ fn finish_host_code(context: &Context, module: &mut Module) -> Result<(), Compil
 /// Appends operations to the current block.
 pub(crate) struct Emitter<'c> {
     pub cpu: Option<&'static CpuTarget>,
-    pub is_gpu: bool,
+    pub gpu: Option<&'static Family>,
     /// Whether floats are simplified as if they were real numbers, as by GPU drivers and IREE's
     /// interpreter. `(x + c) - c` is then `x`, and every float equals itself.
     is_algebraic: bool,
@@ -151,6 +152,10 @@ struct Function<'c> {
     entry: BlockRef<'c, 'c>,
     constants: HashMap<String, Value<'c>>,
     symbols: Vec<(String, Value<'c>)>,
+    /// What a GPU kernel is passed, and the memory of those past [`MOST_PASSED_SIZES`].
+    sizes: Vec<(Dim, Value<'c>)>,
+    spilled: Option<Value<'c>>,
+    hidden_zero: Option<Value<'c>>,
     source: Symbols,
 }
 
@@ -161,11 +166,14 @@ pub(crate) enum Symbols {
     Arguments(usize),
     /// Two 32-bit words for each, the low one first.
     PushConstants,
+    /// The host evaluates whole sizes, which are arguments from this position on.
+    Sizes(usize),
 }
 
 impl<'c> Function<'c> {
     fn new(entry: BlockRef<'c, 'c>, source: Symbols) -> Self {
-        Self { entry, constants: HashMap::new(), symbols: Vec::new(), source }
+        let (constants, symbols, sizes) = Default::default();
+        Self { entry, constants, symbols, sizes, spilled: None, hidden_zero: None, source }
     }
 }
 
@@ -176,6 +184,8 @@ pub(crate) struct Isolated<'c> {
     pub arguments: Vec<Type<'c>>,
     /// The symbols that it uses, in order.
     pub symbols: Vec<String>,
+    /// With [`Symbols::Sizes`], those take their place.
+    pub sizes: Vec<Dim>,
     pub operations: usize,
 }
 
@@ -271,8 +281,12 @@ impl<'c> Emitter<'c> {
         *self.types.borrow_mut().entry(text.to_owned()).or_insert_with(parse)
     }
 
-    fn is_interpreted(&self) -> bool {
-        self.is_algebraic && !self.is_gpu
+    pub fn is_gpu(&self) -> bool {
+        self.gpu.is_some()
+    }
+
+    pub fn is_interpreted(&self) -> bool {
+        self.is_algebraic && !self.is_gpu()
     }
 
     /// [`storage_name`] on this device.
@@ -320,18 +334,20 @@ impl<'c> Emitter<'c> {
         source: Symbols,
         body: impl FnOnce(&[Value<'c>]),
     ) -> Isolated<'c> {
-        let (mut finished, before) = ((Vec::new(), Vec::new()), self.operations.get());
+        let (mut finished, before) = ((Vec::new(), Vec::new(), Vec::new()), self.operations.get());
         let region = self.region(arguments, |values| {
             let outer = self.function.replace(Function::new(self.block.get(), source));
             body(values);
             let inner = self.function.replace(outer);
             let symbols = inner.symbols.into_iter().map(|(name, _)| name).collect();
-            finished = (types_of(&block_arguments(inner.entry)), symbols);
+            let sizes = inner.sizes.into_iter().map(|(size, _)| size).collect();
+            finished = (types_of(&block_arguments(inner.entry)), symbols, sizes);
         });
         Isolated {
             region,
             arguments: finished.0,
             symbols: finished.1,
+            sizes: finished.2,
             operations: self.operations.get() - before,
         }
     }
@@ -426,7 +442,7 @@ impl<'c> Emitter<'c> {
         let (entry, source, number) = (function.entry, function.source, function.symbols.len());
         drop(function);
         let size = match source {
-            Symbols::Arguments(first) => {
+            Symbols::Arguments(first) | Symbols::Sizes(first) => {
                 entry.insert_argument(first + number, self.ty("index"), self.location.get())
             }
             Symbols::PushConstants => self.at(entry, || self.push_constant(number)),

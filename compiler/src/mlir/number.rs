@@ -17,11 +17,15 @@ pub(crate) struct Number<'c> {
 }
 
 /// A number, or a constant that takes the type of the other operand.
-pub(crate) trait Operand<'c> {
+pub(crate) trait Operand<'c>: Copy {
+    const IS_LITERAL: bool = true;
+
     fn beside(self, other: Number<'c>) -> Number<'c>;
 }
 
 impl<'c> Operand<'c> for Number<'c> {
+    const IS_LITERAL: bool = false;
+
     fn beside(self, _: Number<'c>) -> Number<'c> {
         self
     }
@@ -69,6 +73,9 @@ impl<'c> Emitter<'c> {
 
     /// The one element of `tensor`, in every lane.
     pub fn literal(&'c self, tensor: &Tensor, lanes: usize) -> Number<'c> {
+        if let Some(hidden) = self.hidden_constant(tensor) {
+            return hidden;
+        }
         let element = tensor.element_type();
         let digits: String = self
             .emulation
@@ -184,7 +191,7 @@ impl<'c> Number<'c> {
     /// `self * factor + addend`, as one instruction where the device has it.
     pub fn mul_add(self, factor: impl Operand<'c>, addend: impl Operand<'c>) -> Self {
         let name = match self.lanes {
-            1 if self.e.is_gpu && self.element == ElementType::F32 => "math.fma",
+            1 if self.e.is_gpu() && self.element == ElementType::F32 => "math.fma",
             1 => return self * factor + addend,
             _ => "vector.fma",
         };
@@ -199,7 +206,23 @@ impl<'c> Number<'c> {
             .fold(self.like(highest), |sum, &coefficient| sum.mul_add(self, coefficient))
     }
 
-    pub fn compare(self, comparison: Comparison, other: impl Operand<'c>) -> Self {
+    /// It is right for a NaN under fast math too.
+    pub fn compare<T: Operand<'c>>(self, comparison: Comparison, other: T) -> Self {
+        if !self.e.is_gpu() || !self.element.is_float() {
+            return self.compare_plainly(comparison, other);
+        }
+        let (a, b) = (self.computed(), self.like(other).computed());
+        let is_unordered = if T::IS_LITERAL { a.is_nan() } else { a.is_nan() | b.is_nan() };
+        // Or else a compiler that has found them equal would test the one in place of the other.
+        let is_equality = matches!(comparison, Comparison::Equal | Comparison::NotEqual);
+        let [a, b] = if is_equality { a.kept_apart(b) } else { [a, b] };
+        match (comparison, a.compare_plainly(comparison, b)) {
+            (Comparison::NotEqual, differs) => differs | is_unordered,
+            (_, holds) => holds & is_unordered.equals(0),
+        }
+    }
+
+    fn compare_plainly(self, comparison: Comparison, other: impl Operand<'c>) -> Self {
         // The interpreter takes this for the opposite of "less", which it is not with a NaN.
         if comparison == Comparison::GreaterOrEqual && self.e.is_interpreted() {
             return self.like(other).compare(Comparison::LessOrEqual, self);
@@ -242,13 +265,16 @@ impl<'c> Number<'c> {
     }
 
     pub fn is_nan(self) -> Self {
-        let (word, greatest) = match self.e.emulation.held(self.element) {
-            ElementType::F32 if self.e.is_algebraic => (ElementType::I32, i32::MAX.into()),
-            ElementType::F64 if self.e.is_algebraic => (ElementType::I64, i64::MAX),
-            _ => return self.compare(Comparison::NotEqual, self),
+        let (word, greatest, infinity): (_, i64, i64) = match self.e.emulation.held(self.element) {
+            ElementType::F32 if self.e.is_algebraic => {
+                (ElementType::I32, i32::MAX.into(), f32::INFINITY.to_bits().into())
+            }
+            ElementType::F64 if self.e.is_algebraic => {
+                (ElementType::I64, i64::MAX, f64::INFINITY.to_bits() as i64)
+            }
+            _ => return self.compare_plainly(Comparison::NotEqual, self),
         };
-        let bits = |x: Self| x.cast("arith.bitcast", word);
-        (bits(self) & greatest).greater(bits(self.like(f64::INFINITY)))
+        (self.cast("arith.bitcast", word).opaque() & greatest).greater(infinity)
     }
 
     /// `replacement` where `condition` holds, and this number elsewhere.
@@ -258,12 +284,10 @@ impl<'c> Number<'c> {
 
     /// One instruction. A NaN in `self` stays, and one in `floor` is ignored.
     pub fn at_least(self, floor: impl Operand<'c>) -> Self {
-        let floor = self.like(floor);
         self.unless(self.less(floor), floor)
     }
 
     pub fn at_most(self, ceiling: impl Operand<'c>) -> Self {
-        let ceiling = self.like(ceiling);
         self.unless(self.greater(ceiling), ceiling)
     }
 

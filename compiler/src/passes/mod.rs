@@ -62,7 +62,7 @@ pub const PASSES: &[Pass] = &[
     needed("expand_packed", expand::packed_weights),
     needed("demote", demote::run),
     optional("stages", |graph, target| match target.is_gpu() {
-        true => rewrite(&graph, &mut stages::rule),
+        true => rewrite(&graph, &mut |b, op, x| stages::rule(b, op, x, target.kernels)),
         false => Ok(graph),
     }),
 ];

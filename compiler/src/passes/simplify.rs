@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use knok_run_ir::eval::apply;
 use knok_run_ir::rewrite::rewrite;
 use knok_run_ir::{
-    BinaryOp, Dim, Graph, GraphBuilder, Limit, Op, Reduction, Result, Tensor, TensorType, ValueId,
+    BinaryOp, Dim, Graph, GraphBuilder, Limit, Op, Reduction, Result, SliceAxis, Tensor,
+    TensorType, ValueId,
 };
 
 use super::pattern::either_way;
@@ -111,6 +112,9 @@ fn shortcut(
             let scalar = build(b, Op::Reshape(Vec::new()), &[source])?;
             build(b, Op::Broadcast(ty.shape.clone()), &[scalar])
         }
+        (Op::Gather { axis }, Some((Op::Constant(_), _))) => {
+            return gathered_before_slice(b, *axis, x, operands[1]);
+        }
         (Op::Reduce { .. }, _) if only_ones_differ => build(b, Op::Reshape(ty.shape.clone()), &[x]),
         (Op::Reshape(_), Some((Op::Broadcast(_), _))) if only_ones_differ => {
             let (whole, small) = (&graph.ty(x).shape, &graph.ty(source).shape);
@@ -146,6 +150,27 @@ fn shortcut(
         _ => return Ok(None),
     }
     .map(Some)
+}
+
+/// A constant `table` at a slice of constant indices, as position embeddings are, is a slice of a constant.
+fn gathered_before_slice(
+    b: &mut GraphBuilder,
+    axis: usize,
+    table: ValueId,
+    indices: ValueId,
+) -> Result<Option<ValueId>> {
+    let Some((Op::Slice(cuts), &[all])) = b.graph().definition(indices) else { return Ok(None) };
+    let (cuts, shape) = (cuts.clone(), b.graph().ty(table).shape.clone());
+    if b.graph().constant(all).is_none() {
+        return Ok(None);
+    }
+    let gathered = build(b, Op::Gather { axis }, &[table, all])?;
+    if b.graph().constant(gathered).is_none() {
+        return Ok(None);
+    }
+    let whole = |sizes: &[Dim]| Vec::from_iter(sizes.iter().map(SliceAxis::whole));
+    let cuts = [whole(&shape[..axis]), cuts, whole(&shape[axis + 1..])].concat();
+    build(b, Op::Slice(cuts), &[gathered]).map(Some)
 }
 
 fn elementwise(

@@ -1,12 +1,19 @@
-//! Takes long reductions in two stages, since on a GPU each result is the work of one thread.
+//! Takes long reductions in two stages, since on a GPU each result is the work of at most one workgroup.
 
 use knok_run_ir::{Dim, GraphBuilder, Op, Reduction, Result, ValueId, element_count};
 
-use crate::gpu::SHARES;
+/// The partial results of the first stage.
+const SHARES: usize = 256;
 
-const LONGEST_FOR_ONE: usize = 4096;
+const LONGEST_FOR_A_THREAD: usize = 4096;
+const LONGEST_FOR_A_WORKGROUP: usize = 1 << 16;
 
-pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Result<Option<ValueId>> {
+pub(super) fn rule(
+    b: &mut GraphBuilder,
+    op: &Op,
+    operands: &[ValueId],
+    has_kernels: bool,
+) -> Result<Option<ValueId>> {
     let (Op::Reduce { reduction, axes }, &[x]) = (op, operands) else { return Ok(None) };
     let ty = b.ty(x)?.clone();
     let kept: Vec<usize> = (0..ty.rank()).filter(|axis| !axes.contains(axis)).collect();
@@ -15,7 +22,8 @@ pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Resul
     };
     let (results, length) = (count(&kept), count(axes));
     let are_few = results.as_usize().is_some_and(|results| results < SHARES);
-    if !length.as_usize().map_or(are_few, |length| length > LONGEST_FOR_ONE) {
+    let longest = if has_kernels { LONGEST_FOR_A_WORKGROUP } else { LONGEST_FOR_A_THREAD };
+    if !length.as_usize().map_or(are_few, |length| length > longest) {
         return Ok(None);
     }
 

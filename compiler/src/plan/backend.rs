@@ -6,7 +6,7 @@ use super::uses::Uses;
 use super::{Fusion, Plan, Step};
 use crate::Target;
 use crate::cpu::Cpu;
-use crate::gpu::Gpu;
+use crate::gpu::{Family, Gpu};
 use crate::kernel::{Call, Code, Input};
 use crate::scalar::{self, ScalarOnly};
 
@@ -35,7 +35,9 @@ pub(super) fn for_target(target: &Target) -> Box<dyn KernelBackend> {
     match target.cpu() {
         _ if !target.kernels => Box::new(ScalarOnly::new(target, "kernels are turned off")),
         Some(cpu) => Box::new(Cpu::new(cpu, target.winograd)),
-        None if target.is_gpu() => Box::new(Gpu),
+        None if let Some(family) = Family::of(&target.machine) => {
+            Box::new(Gpu { family, emulation: target.machine.emulation() })
+        }
         None => Box::new(ScalarOnly::new(target, "the interpreter has no kernels")),
     }
 }

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use knok_run_ir::{Graph, Node, NodeId, Op, Region, TensorType, text};
+use knok_run_ir::{Graph, Node, NodeId, Op, Region, TensorType, ValueId, text};
+use knok_run_runtime::Hazard;
 
-use super::{Choice, Plan, Step};
+use super::{Choice, Plan, Step, hazard};
 use crate::Target;
-use crate::kernel::Call;
+use crate::kernel::{Call, Code};
 
 /// Which kernel computes each group of nodes, in the order in which they run.
 ///
@@ -50,6 +51,8 @@ pub enum StepKind {
         schedule: Option<String>,
         /// Whether it runs in flush-to-zero mode.
         flushes_subnormals: bool,
+        /// For a GPU's GEMM, how much use it makes of what it loads from device memory.
+        traffic: Option<String>,
     },
     /// Plain linalg, for which IREE generates the code.
     #[non_exhaustive]
@@ -63,7 +66,8 @@ pub enum StepKind {
 
 impl KernelPlan {
     pub(crate) fn new(graph: &Graph, target: &Target) -> Self {
-        let mut report = Report { graph, plan: &Plan::new(graph, target), steps: Vec::new() };
+        let (plan, is_gpu) = (&Plan::new(graph, target), target.is_gpu());
+        let mut report = Report { graph, plan, is_gpu, watched: Vec::new(), steps: Vec::new() };
         report.region(graph.body(), 0);
         let cpu = target.cpu().map(|cpu| format!(" ({})", cpu.name)).unwrap_or_default();
         Self { target: format!("{}{cpu}", target.backend()), steps: report.steps }
@@ -86,14 +90,18 @@ impl KernelPlan {
 struct Report<'a, 'g> {
     graph: &'g Graph,
     plan: &'a Plan<'g>,
+    is_gpu: bool,
+    /// What the open regions have checked.
+    watched: Vec<(ValueId, Hazard)>,
     steps: Vec<PlanStep>,
 }
 
 impl<'g> Report<'_, 'g> {
     fn region(&mut self, region: &Region, depth: usize) {
-        let plan = self.plan;
+        let (plan, watched_outside) = (self.plan, self.watched.len());
         for &id in &region.nodes {
             let node = self.graph.node(id);
+            self.check(node, depth);
             match (plan.step(id), &node.regions[..]) {
                 (Some(Step::Kernel(choice)), _) => {
                     self.add(kernels(&choice.call), depth, node, &self.computed_by(id, choice));
@@ -101,14 +109,7 @@ impl<'g> Report<'_, 'g> {
                 (Some(Step::Linalg(reason)), _) => {
                     self.add(StepKind::Linalg { reason: reason.clone() }, depth, node, &[node]);
                 }
-                (Some(Step::Append), _) => {
-                    let kind = StepKind::Kernels {
-                        names: vec!["append"],
-                        schedule: None,
-                        flushes_subnormals: false,
-                    };
-                    self.add(kind, depth, node, &[node]);
-                }
+                (Some(Step::Append), _) => self.add(helper("append"), depth, node, &[node]),
                 (Some(Step::Loop(repeat)), [condition, body]) => {
                     for (_, copy) in &repeat.copies {
                         let results = vec![copy.result.clone()];
@@ -128,6 +129,17 @@ impl<'g> Report<'_, 'g> {
                 }
                 _ => {}
             }
+        }
+        self.watched.truncate(watched_outside);
+    }
+
+    /// On a GPU, the check of a node's indices or divisors is a dispatch like any other.
+    fn check(&mut self, node: &Node, depth: usize) {
+        let Some(hazard) = hazard(self.graph, node).filter(|_| self.is_gpu) else { return };
+        let watched = (self.graph.before_broadcast(node.operands[1]), hazard);
+        if !self.watched.contains(&watched) {
+            self.watched.push(watched);
+            self.steps.push(step(helper("check"), depth, &[node]));
         }
     }
 
@@ -164,6 +176,16 @@ fn kernels(call: &Call) -> StepKind {
         names: call.in_order().iter().map(|call| call.code.name()).collect(),
         schedule: call.schedule().map(|schedule| schedule.to_string()),
         flushes_subnormals: call.code.flushes_subnormals(),
+        traffic: if let Code::Scalar(kernel) = &call.code { kernel.traffic() } else { None },
+    }
+}
+
+fn helper(name: &'static str) -> StepKind {
+    StepKind::Kernels {
+        names: vec![name],
+        schedule: None,
+        flushes_subnormals: false,
+        traffic: None,
     }
 }
 
@@ -180,9 +202,11 @@ impl PlanStep {
     /// What runs, with its indentation, and a remark on it.
     fn label_and_remark(&self) -> (String, String) {
         let (label, remark) = match &self.kind {
-            StepKind::Kernels { names, schedule, flushes_subnormals } => {
+            StepKind::Kernels { names, schedule, flushes_subnormals, traffic } => {
                 let flushes = flushes_subnormals.then_some("flushes subnormals");
-                let remarks = Vec::from_iter(schedule.as_deref().into_iter().chain(flushes));
+                let remarks = Vec::from_iter(
+                    [schedule.as_deref(), flushes, traffic.as_deref()].into_iter().flatten(),
+                );
                 (names.join("+"), remarks.join(", "))
             }
             StepKind::Linalg { reason } => ("LINALG".to_owned(), reason.clone()),

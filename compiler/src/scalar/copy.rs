@@ -5,8 +5,8 @@
 
 use knok_run_ir::{Dim, Graph, ValueId};
 
-use crate::kernel::{Call, Code, Input, Output, ScalarKernel};
-use crate::mlir::{Buffer, Index};
+use crate::kernel::{Call, Code, Input, Memory, Output, ScalarKernel};
+use crate::mlir::Index;
 
 const CPU_BLOCK: usize = 4096;
 
@@ -39,7 +39,7 @@ impl ScalarKernel for BlockCopy {
         Output::Distinct
     }
 
-    fn emit<'c>(&self, buffers: &[Buffer<'c>], [block, _]: [Index<'c>; 2]) {
+    fn emit<'c>(&self, buffers: &[Memory<'c>], [block, _]: [Index<'c>; 2]) {
         let range = (block * self.block, ((block + 1) * self.block).min(&self.count));
         block.e.each(range, 1, |at| buffers[1].store(at, buffers[0].load(at)));
     }

@@ -3,8 +3,8 @@
 use knok_run_ir::{BinaryOp, Dim, Op, element_count};
 
 use super::{Columns, combine};
-use crate::kernel::{Code, ScalarKernel};
-use crate::mlir::{Buffer, Index};
+use crate::kernel::{Code, Memory, ScalarKernel};
+use crate::mlir::Index;
 use crate::plan::{Candidate, KernelBackend, Miss, Selection};
 
 /// Over the middle axis of `[outer, length, columns]`.
@@ -41,9 +41,20 @@ impl ScalarKernel for Cumulate {
         Some(self.length.clone())
     }
 
-    fn emit<'c>(&self, buffers: &[Buffer<'c>], [outer, block]: [Index<'c>; 2]) {
+    fn emit<'c>(&self, buffers: &[Memory<'c>], [outer, block]: [Index<'c>; 2]) {
         let (x, result, width) = (buffers[0], buffers[1], &self.columns.count);
         let first = outer * &self.length * width;
+        if self.columns.is_one_each() {
+            let start = x.load(first + block);
+            result.store(first + block, start);
+            block.e.fold((1, &self.length), 1, vec![start], |step, so_far| {
+                let at = first + step * width + block;
+                let next = combine(self.combiner, so_far[0], x.load(at));
+                result.store(at, next);
+                vec![next]
+            });
+            return;
+        }
         self.columns.each_in(block, |column| result.store(first + column, x.load(first + column)));
         block.e.each((1, &self.length), 1, |step| {
             self.columns.each_in(block, |column| {

@@ -65,6 +65,11 @@ impl Columns {
         Self { count, block: if backend.is_gpu() { 1 } else { CPU_COLUMNS } }
     }
 
+    /// Then the accumulator is a register. Apple's compiler has lost updates to device memory in a loop.
+    fn is_one_each(&self) -> bool {
+        self.block == 1
+    }
+
     fn blocks(&self) -> Dim {
         self.count.ceil_div(self.block)
     }
@@ -72,7 +77,7 @@ impl Columns {
     fn each_in<'c>(&self, block: Index<'c>, body: impl FnOnce(Index<'c>)) {
         let (e, Self { count, block: width }) = (block.e, self);
         match count.as_usize() {
-            _ if *width == 1 => body(block),
+            _ if self.is_one_each() => body(block),
             Some(columns) if columns <= *width => e.each((0, count), 1, body),
             _ => e.each((block * *width, ((block + 1) * *width).min(count)), 1, body),
         }

@@ -3,8 +3,8 @@
 use knok_run_ir::{BinaryOp, Dim, Op, element_count};
 
 use super::{Columns, combine, copy};
-use crate::kernel::{Code, Input, Output, ScalarKernel};
-use crate::mlir::{Buffer, Index};
+use crate::kernel::{Code, Input, Memory, Output, ScalarKernel};
+use crate::mlir::Index;
 use crate::plan::{Candidate, KernelBackend, Miss, Selection};
 
 #[derive(Debug)]
@@ -36,7 +36,7 @@ impl ScalarKernel for Scatter {
     }
 
     fn items(&self) -> [Dim; 2] {
-        [1.into(), self.columns.blocks()]
+        [self.rows.minimum(1), self.columns.blocks()]
     }
 
     fn loop_steps(&self) -> Option<Dim> {
@@ -47,9 +47,23 @@ impl ScalarKernel for Scatter {
         Output::InPlace
     }
 
-    fn emit<'c>(&self, buffers: &[Buffer<'c>], [_, block]: [Index<'c>; 2]) {
+    fn emit<'c>(&self, buffers: &[Memory<'c>], [_, block]: [Index<'c>; 2]) {
         let (e, width) = (block.e, &self.columns.count);
         let (target, indices, updates) = (buffers[0], buffers[1], buffers[2]);
+        if let Some(op) = self.combiner.filter(|_| self.columns.is_one_each()) {
+            // Successive updates of one row accumulate in a register.
+            let none = vec![e.index(0).to_i64() - 1, e.splat(0.0, target.element(), 1)];
+            e.fold((0, &self.updates), 1, none, |update, last| {
+                let row = indices.load(update).place_within(e.index(&self.rows));
+                let at = row * width + block;
+                let old = target.load(at).unless(last[0].equals(row.to_i64()), last[1]);
+                let new = combine(op, old, updates.load(update * width + block));
+                let new = buffers.get(3).map_or(new, |flags| old.unless(flags.load(update), new));
+                target.store(at, new);
+                vec![row.to_i64(), new]
+            });
+            return;
+        }
         e.each((0, &self.updates), 1, |update| {
             let row = indices.load(update).place_within(e.index(&self.rows));
             let write = || {

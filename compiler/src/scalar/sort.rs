@@ -2,8 +2,8 @@
 
 use knok_run_ir::{Dim, Op, element_count};
 
-use crate::kernel::{Code, ScalarKernel};
-use crate::mlir::{Buffer, Emitter, Index, Number};
+use crate::kernel::{Code, Memory, ScalarKernel};
+use crate::mlir::{Emitter, Index, Number};
 use crate::plan::{Candidate, KernelBackend, Miss, Selection};
 
 #[derive(Debug)]
@@ -35,7 +35,7 @@ impl ScalarKernel for Sort {
         Some(&self.length * self.count.minimum(4))
     }
 
-    fn emit<'c>(&self, buffers: &[Buffer<'c>], [row, _]: [Index<'c>; 2]) {
+    fn emit<'c>(&self, buffers: &[Memory<'c>], [row, _]: [Index<'c>; 2]) {
         let heap = Heap {
             keys: buffers[0],
             first_key: row * &self.length,
@@ -49,9 +49,9 @@ impl ScalarKernel for Sort {
 
 /// Positions in one row of keys, of which the root comes last in the wanted order.
 struct Heap<'c> {
-    keys: Buffer<'c>,
+    keys: Memory<'c>,
     first_key: Index<'c>,
-    slots: Buffer<'c>,
+    slots: Memory<'c>,
     first_slot: Index<'c>,
     descending: bool,
 }

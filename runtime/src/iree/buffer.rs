@@ -11,7 +11,7 @@ use knok_run_ir::{ElementType, Tensor};
 use super::{ALLOCATOR, Device, Owned, Result, check, sys};
 use crate::{Backend, RuntimeError};
 
-const FOREVER: sys::iree_timeout_t =
+pub(super) const FOREVER: sys::iree_timeout_t =
     sys::iree_timeout_t { type_: sys::iree_timeout_type_e_IREE_TIMEOUT_ABSOLUTE, nanos: i64::MAX };
 
 /// Nothing writes to it. Its fields are dropped in order, and the device owns its memory.
@@ -189,7 +189,7 @@ fn parameters(access: sys::iree_hal_memory_access_bits_t) -> sys::iree_hal_buffe
 pub(super) fn copy(device: &Device, bytes: &[u8]) -> Result<Owned<sys::iree_hal_buffer_t>> {
     let mut parameters = parameters(sys::iree_hal_memory_access_bits_t_IREE_HAL_MEMORY_ACCESS_ALL);
     // Apple's GPUs share the host's memory. A staged copy would cost a submission, and take room in
-    // the 128 KB that the driver also needs for the arguments of kernels.
+    // the driver's argument buffer.
     if device.backend() == Backend::MetalSpirv {
         parameters.type_ |= sys::iree_hal_memory_type_bits_t_IREE_HAL_MEMORY_TYPE_HOST_VISIBLE;
         parameters.usage |= sys::iree_hal_buffer_usage_bits_t_IREE_HAL_BUFFER_USAGE_MAPPING;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::buffer::copy;
-use super::empty::FILLER_BYTES;
 use super::hooks::{self, Hooked};
+use super::recording::{FILLER_BYTES, Gpu};
 use super::{ALLOCATOR, Buffer, Device, Owned, Result, check, instance, string_view, sys};
 use crate::{ENTRY_POINT, RuntimeError, StopCondition};
 
@@ -48,7 +48,8 @@ impl Context {
         device.enter();
         let filler =
             device.backend().is_gpu().then(|| copy(device, &[0; FILLER_BYTES])).transpose()?;
-        let hooked = Hooked { filler, pool: device.pool.clone(), ..Hooked::default() };
+        let gpu = filler.map(|filler| Gpu { filler, device: Arc::clone(device) });
+        let hooked = Hooked { gpu, pool: device.pool.clone(), ..Hooked::default() };
         let imports = imports(device)?;
         let mut modules =
             Vec::from_iter(imports.iter().chain([&module.module]).map(|own| own.pointer));
@@ -124,6 +125,7 @@ impl Context {
     fn invoke(&mut self, Function(function): Function, inputs: &List) -> Result<List> {
         const USUAL_RESULTS: usize = 8;
         let (context, outputs) = (self.context.pointer, new_list(USUAL_RESULTS)?);
+        let _turn = self.device.take_turn();
         self.device.enter();
         // SAFETY: `&mut self` makes this the context's only user, and both lists are alive.
         hooks::with(&self.hooked, || unsafe {

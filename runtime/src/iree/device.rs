@@ -1,7 +1,7 @@
 //! Devices.
 
 use std::ptr::null;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{ALLOCATOR, Driver, Owned, Result, check, string_view, sys};
 use crate::devices::{Found, choose};
@@ -14,6 +14,7 @@ pub struct Device {
     pub(super) driver: Driver,
     found: Found,
     pub(super) pool: Option<Arc<WorkerPool>>,
+    turn: Mutex<()>,
 }
 
 impl Device {
@@ -70,6 +71,13 @@ impl Device {
         self.device.pointer
     }
 
+    /// Metal's driver reclaims its argument buffer only when no command buffer is alive, so calls that
+    /// kept overlapping would exhaust it.
+    pub(super) fn take_turn(&self) -> Option<MutexGuard<'_, ()>> {
+        let lock = || self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        (self.backend() == Backend::MetalSpirv).then(lock)
+    }
+
     fn has(&self, feature: &str) -> bool {
         let (category, key, mut value) = (string_view("vulkan.feature"), string_view(feature), 0);
         // SAFETY: The device and both texts are alive for the call.
@@ -80,6 +88,10 @@ impl Device {
     }
 
     fn create(driver: Driver, found: Found, pool: Option<Arc<WorkerPool>>) -> Result<Self> {
+        let pool = match pool {
+            None if driver.loader.is_some() => Some(Arc::new(WorkerPool::start(1, false)?)),
+            pool => pool,
+        };
         // IREE's own default, which is an inline function and so has no binding.
         let tracking = sys::iree_async_frontier_tracker_options_t {
             axis_table_capacity: 256,
@@ -114,7 +126,7 @@ impl Device {
                     out,
                 )
             })?;
-            Ok(Self { group, device, driver, found, pool })
+            Ok(Self { group, device, driver, found, pool, turn: Mutex::new(()) })
         }
     }
 }

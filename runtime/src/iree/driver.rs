@@ -19,11 +19,15 @@ pub(crate) struct Driver {
 
 impl Driver {
     pub fn open(backend: Backend) -> Result<Self> {
+        #[cfg(feature = "metal-harness")]
+        if backend == Backend::MetalSpirv && super::metal_harness::program().is_some() {
+            return local_driver(backend, super::metal_harness::loader()?);
+        }
         if let Some(reason) = backend.missing_driver() {
             return Err(RuntimeError::Iree(reason.to_owned()));
         }
         if !backend.is_gpu() {
-            return cpu_driver(backend);
+            return local_driver(backend, cpu_loader(backend)?);
         }
         instance()?;
         // SAFETY: The name is a constant, and making the instance has filled the registry.
@@ -68,10 +72,11 @@ impl Driver {
             .collect()
     }
 
-    /// Only Vulkan has devices that are emulated or too old, and it tells so in no other way.
+    /// Vulkan tells in no other way that a device is emulated or too old.
     fn report(&self, id: usize) -> Result<String> {
         if self.backend != Backend::VulkanSpirv {
-            return Ok(String::new());
+            let is_emulated = self.backend.is_gpu() && self.loader.is_some();
+            return Ok(if is_emulated { "type: cpu" } else { "" }.to_owned());
         }
         let mut text = sys::iree_string_builder_t::default();
         // SAFETY: The driver gave this id. The text is copied before its builder is freed.
@@ -95,21 +100,30 @@ fn without_driver(error: RuntimeError) -> RuntimeError {
     ))
 }
 
+fn cpu_loader(backend: Backend) -> Result<Owned<sys::iree_hal_executable_loader_t>> {
+    let instance = instance()?;
+    // SAFETY: The instance lives as long as the process.
+    unsafe {
+        Owned::create(sys::iree_hal_executable_loader_release, |out| match backend {
+            Backend::Vmvx => {
+                sys::iree_hal_vmvx_module_loader_create(instance, 0, null_mut(), ALLOCATOR, out)
+            }
+            _ => sys::iree_hal_embedded_elf_loader_create(null_mut(), ALLOCATOR, out),
+        })
+    }
+}
+
 /// The registry's own would come with a loader that makes a second VM instance. Making one clears
 /// a global type for a moment, which fails the calls that other sessions have under way.
-fn cpu_driver(backend: Backend) -> Result<Driver> {
-    let (name, instance, arena) = (string_view(backend.driver().0), instance()?, Arena::new());
+fn local_driver(
+    backend: Backend,
+    mut loader: Owned<sys::iree_hal_executable_loader_t>,
+) -> Result<Driver> {
+    let (name, arena) = (string_view(backend.driver().0), Arena::new());
     let mut parameters = sys::iree_hal_sync_device_params_t::default();
     // SAFETY: Every pointer passed is alive for its call, and the driver retains what it is given.
     unsafe {
         sys::iree_hal_sync_device_params_initialize(&raw mut parameters);
-        let mut loader =
-            Owned::create(sys::iree_hal_executable_loader_release, |out| match backend {
-                Backend::Vmvx => {
-                    sys::iree_hal_vmvx_module_loader_create(instance, 0, null_mut(), ALLOCATOR, out)
-                }
-                _ => sys::iree_hal_embedded_elf_loader_create(null_mut(), ALLOCATOR, out),
-            })?;
         let heap = Owned::create(sys::iree_hal_allocator_release, |out| {
             sys::iree_hal_allocator_create_heap(
                 string_view("local"),

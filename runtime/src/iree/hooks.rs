@@ -7,8 +7,9 @@ use std::time::Instant;
 
 use corosensei::stack::DefaultStack;
 
+use super::recording::{self, Gpu};
 use super::workgroups::Dispatch;
-use super::{Owned, Result, empty, sys};
+use super::{Result, sys};
 use crate::interrupt::Interrupt;
 use crate::profile::Span;
 use crate::workers::STACK_BYTES;
@@ -20,8 +21,7 @@ pub(super) struct Hooked {
     pub interrupt: Interrupt,
     /// On the CPU.
     pub pool: Option<Arc<WorkerPool>>,
-    /// On a GPU, what stands in for an empty buffer.
-    pub filler: Option<Owned<sys::iree_hal_buffer_t>>,
+    pub gpu: Option<Gpu>,
 }
 
 thread_local! {
@@ -52,10 +52,12 @@ pub(super) fn with<T>(hooked: &Hooked, work: impl FnOnce() -> Result<T>) -> Resu
     result
 }
 
-/// Runs `work`, and returns the kernels that it launched on the CPU, in order.
+/// Runs `work`, and returns the kernels that it launched, in order.
 pub(crate) fn trace<T>(work: impl FnOnce() -> T) -> (T, Vec<Span>) {
     SPANS.set(Some(Vec::new()));
-    (work(), SPANS.take().unwrap_or_default())
+    let result = work();
+    recording::forget_timed();
+    (result, SPANS.take().unwrap_or_default())
 }
 
 fn current<T>(read: impl FnOnce(&Hooked) -> Option<T>) -> Option<T> {
@@ -63,8 +65,16 @@ fn current<T>(read: impl FnOnce(&Hooked) -> Option<T>) -> Option<T> {
     unsafe { CURRENT.get().as_ref() }.and_then(read)
 }
 
-pub(super) fn filler() -> Option<*mut sys::iree_hal_buffer_t> {
-    current(|hooked| Some(hooked.filler.as_ref()?.pointer))
+pub(super) fn on_gpu<T>(work: impl FnOnce(&Gpu) -> T) -> Option<T> {
+    current(|hooked| hooked.gpu.as_ref().map(work))
+}
+
+pub(super) fn is_traced() -> bool {
+    SPANS.try_with(|spans| spans.borrow().is_some()).unwrap_or(false)
+}
+
+pub(super) fn add_span(span: Span) {
+    SPANS.with_borrow_mut(|spans| spans.as_mut().map(|spans| spans.push(span)));
 }
 
 /// # Safety
@@ -75,7 +85,9 @@ pub(super) unsafe fn install() {
         threads: Some(threads),
         is_interrupted: Some(is_interrupted),
         run_workgroups: Some(run_workgroups),
-        dispatch: Some(empty::dispatch),
+        dispatch: Some(recording::dispatch),
+        transfer: Some(recording::transfer),
+        submit: Some(recording::submit),
     };
     // SAFETY: Nothing reads them yet.
     unsafe { sys::knok_hooks = hooks };
@@ -96,15 +108,13 @@ unsafe extern "C" fn run_workgroups(
     local_memory: sys::iree_byte_span_t,
 ) -> sys::iree_status_t {
     let dispatch = Dispatch { executable, ordinal, state, local_memory };
-    let is_traced = SPANS.try_with(|spans| spans.borrow().is_some()).unwrap_or(false);
-    let start = is_traced.then(Instant::now);
+    let start = (is_traced() && on_gpu(|_| ()).is_none()).then(Instant::now);
     // SAFETY: These are IREE's own arguments, and the executable was loaded for this context's pool.
     let status =
         current(|hooked| Some(unsafe { dispatch.run(hooked.pool.as_ref()?, &hooked.interrupt) }));
     if let Some(start) = start {
         // SAFETY: As above.
-        let span = Span { time: start.elapsed(), launched: unsafe { dispatch.launched() } };
-        SPANS.with_borrow_mut(|spans| spans.as_mut().map(|spans| spans.push(span)));
+        add_span(Span { time: start.elapsed(), launched: unsafe { dispatch.launched() } });
     }
     let no_context = sys::iree_status_code_e_IREE_STATUS_FAILED_PRECONDITION;
     status.unwrap_or(std::ptr::without_provenance_mut(no_context as usize))

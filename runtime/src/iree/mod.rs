@@ -8,8 +8,10 @@ mod context;
 mod cuda;
 mod device;
 mod driver;
-mod empty;
 mod hooks;
+#[cfg(feature = "metal-harness")]
+mod metal_harness;
+mod recording;
 mod workgroups;
 
 use std::ptr::null_mut;

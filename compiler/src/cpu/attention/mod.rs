@@ -5,20 +5,22 @@
 //! decoding never copies its cache.
 
 mod running;
-mod select;
 mod single;
 mod tiled;
 
-use knok_run_ir::{Dim, element_count};
+use std::ops::Deref;
+
+use knok_run_ir::Dim;
 use knok_run_runtime::CpuTarget;
 
+use super::Cpu;
 use super::schedule::{self, PRODUCTS_PER_ELEMENT};
 use super::tile::Tile;
-use super::view::{Axes, View};
-use crate::kernel::{Frame, Mask, Memory, VectorKernel};
-use crate::mlir::{Emitter, Index, Number};
+use crate::kernel::attention::{AttentionProblem, Matrix, Operands};
+use crate::kernel::{Code, Frame, VectorKernel};
+use crate::mlir::{Emitter, Index};
+use crate::plan::{Candidate, Selection};
 use running::Running;
-pub(super) use select::select;
 
 /// The scratch of a block of keys and values, and that of the results of a block of queries.
 const BLOCK_ELEMENTS: usize = 32 << 10;
@@ -30,62 +32,42 @@ const MAX_HEAD_ELEMENTS: usize = 2 << 10;
 /// More pay for packing the keys and values.
 const FEW_QUERIES: usize = 3;
 
-/// A batch of matrices inside some buffer.
-#[derive(Clone, Debug)]
-struct Matrices {
-    start: Dim,
-    heads: Axes,
-    row_stride: Dim,
-    column_stride: Dim,
-}
-
 #[derive(Clone, Debug)]
 struct Attention {
-    heads: Dim,
-    queries: Dim,
-    keys: Dim,
-    key_size: usize,
-    value_size: usize,
-    scale: f64,
-    guarded: bool,
-    /// Queries, keys, values, any mask and flags, and the result.
-    operands: Vec<Matrices>,
+    problem: AttentionProblem,
     /// Queries by keys.
     tile: Tile,
     key_block: usize,
     query_block: usize,
 }
 
+impl Deref for Attention {
+    type Target = AttentionProblem;
+
+    fn deref(&self) -> &AttentionProblem {
+        &self.problem
+    }
+}
+
+pub(super) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
+    let (problem, fusion, inputs) = AttentionProblem::of(c)?;
+    if problem.key_size + problem.value_size > MAX_HEAD_ELEMENTS {
+        return Err("the heads are too large for the attention kernel".into());
+    }
+    // Probabilities are often subnormal.
+    let kernel = Box::new(Attention::new(problem, cpu.target));
+    Ok(c.choose(fusion, Code::Vector { kernel, flushes_subnormals: true }, inputs))
+}
+
 impl Attention {
-    fn new(
-        [q, k, v]: [&[Dim]; 3],
-        views: &[View],
-        scale: f64,
-        guarded: bool,
-        cpu: &CpuTarget,
-    ) -> Self {
-        let (row, column) = (q.len() - 2, q.len() - 1);
-        let matrices = |view: &View| Matrices {
-            start: view.start.clone(),
-            heads: Axes::merged(view.axes[..row].iter().flat_map(|axes| axes.0.clone())),
-            row_stride: view.axes[row].stride().unwrap_or_default(),
-            column_stride: view.axes[column].stride().unwrap_or_default(),
-        };
-        let (key_size, value_size) =
-            (schedule::estimate(&q[column]), schedule::estimate(&v[column]));
+    fn new(problem: AttentionProblem, cpu: &CpuTarget) -> Self {
+        let AttentionProblem { key_size, value_size, .. } = problem;
         let any = Dim::symbol("any");
         let tile = schedule::tile(&any, &any, Default::default(), cpu);
         let key_block = (BLOCK_ELEMENTS / (key_size + value_size)).clamp(1, MOST_KEYS);
         let query_block = BLOCK_ELEMENTS / value_size.next_multiple_of(cpu.lanes);
         Self {
-            heads: element_count(&q[..row]),
-            queries: q[row].clone(),
-            keys: k[row].clone(),
-            key_size,
-            value_size,
-            scale,
-            guarded,
-            operands: views.iter().map(matrices).collect(),
+            problem,
             tile,
             key_block: key_block.next_multiple_of(tile.width()),
             query_block: query_block.next_multiple_of(tile.rows),
@@ -102,21 +84,6 @@ impl Attention {
         e.each((0, &self.keys), self.key_block, |first| {
             body(first, (e.index(&self.keys) - first).min(self.key_block))
         });
-    }
-
-    fn operands<'c>(&self, frame: &Frame<'c>, head: Index<'c>) -> Operands<'c> {
-        let matrix = |position: usize, memory: Memory<'c>| {
-            let matrices = &self.operands[position];
-            Matrix {
-                memory,
-                start: matrices.heads.offset(head) + &matrices.start,
-                row_stride: frame.e.index(&matrices.row_stride),
-                column_stride: frame.e.index(&matrices.column_stride),
-            }
-        };
-        let [q, k, v] = [0, 1, 2].map(|i| matrix(i, frame.inputs[i]));
-        let [mask, flags] = [3, 4].map(|i| frame.inputs.get(i).map(|&memory| matrix(i, memory)));
-        Operands { q, k, v, mask, flags, result: matrix(frame.inputs.len(), frame.output) }
     }
 }
 
@@ -153,40 +120,5 @@ impl VectorKernel for Attention {
                 packed.emit(&running, [&operands, &next], own)
             });
         });
-    }
-}
-
-struct Operands<'c> {
-    q: Matrix<'c>,
-    k: Matrix<'c>,
-    v: Matrix<'c>,
-    mask: Option<Matrix<'c>>,
-    flags: Option<Matrix<'c>>,
-    result: Matrix<'c>,
-}
-
-/// One head's part of an operand.
-struct Matrix<'c> {
-    memory: Memory<'c>,
-    start: Index<'c>,
-    row_stride: Index<'c>,
-    column_stride: Index<'c>,
-}
-
-impl<'c> Matrix<'c> {
-    fn at(&self, row: Index<'c>, column: Index<'c>) -> Index<'c> {
-        self.start + row * self.row_stride + column * self.column_stride
-    }
-
-    /// A vector of one row, with zeros outside the mask.
-    fn run(&self, row: Index<'c>, column: Index<'c>, mask: Mask<'c>) -> Number<'c> {
-        match self.column_stride.as_constant() {
-            Some(0) => {
-                let element = self.memory.load_spread(self.at(row, column));
-                mask.map_or(element, |mask| element.like(0).unless(mask, element))
-            }
-            Some(1) => self.memory.load_masked(self.at(row, column), mask),
-            _ => self.memory.load_strided(self.at(row, column), self.column_stride, mask),
-        }
     }
 }

@@ -17,7 +17,7 @@ use knok_run_runtime::CpuTarget;
 
 use super::schedule::{GemmSchedule, GemmSizes, PRODUCTS_PER_ELEMENT, estimate};
 use super::tile::MOST_UNROLLED;
-use super::view::Axes;
+use crate::kernel::view::Axes;
 use crate::kernel::{Epilogue, Frame, VectorKernel};
 use crate::mlir::{Emitter, Index};
 pub(super) use float::select as select_float;
@@ -25,7 +25,7 @@ pub(super) use integer::select as select_integer;
 pub(crate) use integer::{dot_product_for, integers};
 pub(crate) use pack::Pack;
 use weights::Storage;
-pub(crate) use weights::{Weights, floats, is_finite};
+pub(crate) use weights::{Weights, floats, is_finite, narrowest_float};
 
 /// With a lesser depth, a tile is over too soon to hide arithmetic on run-time sizes.
 const LEAST_SHARED_DEPTH: usize = 64;

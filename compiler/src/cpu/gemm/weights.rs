@@ -102,14 +102,7 @@ impl<'g> Weights<'g> {
             Self::Floats { .. } => return Storage::PLAIN,
             Self::Integers(_) => return Storage::Integers,
         };
-        let values = || floats(weights);
-        Storage::Floats(if values().all(|value| value.to_bits() as u16 == 0) {
-            ElementType::Bf16
-        } else if cpu.widens_f16() && values().all(|value| f16::from_f32(value).to_f32() == value) {
-            ElementType::F16
-        } else {
-            ElementType::F32
-        })
+        Storage::Floats(narrowest_float(weights, cpu.widens_f16()))
     }
 
     /// The weights of `node` in panels: packed at compile time if they are constant, or else in each
@@ -150,6 +143,17 @@ impl<'g> Weights<'g> {
 /// The elements of an `f32` tensor, wherever its bytes lie.
 pub(crate) fn floats(tensor: &Tensor) -> impl Iterator<Item = f32> {
     tensor.as_bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
+}
+
+/// A type that holds every one of these `f32` exactly.
+pub(crate) fn narrowest_float(weights: &Tensor, has_f16: bool) -> ElementType {
+    if floats(weights).all(|value| value.to_bits() as u16 == 0) {
+        ElementType::Bf16
+    } else if has_f16 && floats(weights).all(|value| f16::from_f32(value).to_f32() == value) {
+        ElementType::F16
+    } else {
+        ElementType::F32
+    }
 }
 
 pub(crate) fn is_finite(weights: &Tensor) -> bool {

@@ -4,7 +4,7 @@
 
 use super::Winograd;
 use crate::cpu::tile::Lookahead;
-use crate::cpu::view::unflatten;
+use crate::kernel::view::unflatten;
 use crate::kernel::{Frame, Memory};
 use crate::mlir::{Index, Number};
 

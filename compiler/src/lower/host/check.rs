@@ -41,13 +41,7 @@ impl VectorKernel for Check {
             vec![found[0] | self.fault.is_faulty(watched.load(at))]
         });
         e.each((rest.unless(found[0].any(), start), end), 1, |at| {
-            let element = watched.load_scalar(at);
-            // Threads may overwrite each other's codes, but only with another fault of this node.
-            let report = || {
-                let so_far = status.load_scalar(e.index(0));
-                status.store(e.index(0), self.fault.code(element).binary("arith.maxsi", so_far));
-            };
-            e.branch(self.fault.is_faulty(element), report, || ());
+            self.fault.report(status, watched.load_scalar(at))
         });
     }
 }

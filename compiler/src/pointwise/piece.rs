@@ -11,11 +11,11 @@ const MAX_PIECES: usize = 12;
 const LEAST_ROW: usize = 4;
 
 /// The `f32` of the widest vector of any CPU.
-pub(super) const MOST_LANES: usize = 16;
+pub(crate) const MOST_LANES: usize = 16;
 
 /// How the last loop of a piece runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Mode {
+pub(crate) enum Mode {
     /// In vectors, which are loaded and stored whole.
     Contiguous,
     /// In vectors, some of which are loaded or stored lane by lane. That pays for long arithmetic.
@@ -25,7 +25,7 @@ pub(super) enum Mode {
 
 /// A loop nest.
 #[derive(Clone, Debug)]
-pub(super) struct Piece {
+pub(crate) struct Piece {
     pub counts: Vec<Dim>,
     /// None is [`Term::Parts`], and the last is the result.
     pub terms: Vec<Term>,
@@ -43,7 +43,7 @@ struct Part {
 }
 
 /// The pieces that cover `shape`, if they are few.
-pub(super) fn pieces(expression: &Expression, shape: &[Dim]) -> Result<Vec<Piece>, Miss> {
+pub(crate) fn pieces(expression: &Expression, shape: &[Dim]) -> Result<Vec<Piece>, Miss> {
     let ranges = shape.iter().map(|size| (0.into(), size.clone())).collect();
     let mut waiting = vec![Part { ranges, choices: vec![None; expression.terms.len()] }];
     let mut pieces = Vec::new();

@@ -1,60 +1,33 @@
-//! One pass over memory for elementwise operations and the data movement among them.
-//!
-//! A rotary embedding, and its concatenation with the cache, become one such kernel.
+//! The CPU's loops for a [`Pointwise`] expression.
 
-mod inline;
-mod piece;
-mod row;
-mod select;
+use knok_run_ir::{Dim, NodeId, element_count};
 
-use std::collections::HashSet;
-
-use knok_run_ir::{Dim, Graph, NodeId, ValueId, element_count};
-
-use super::view::unflatten;
-use crate::kernel::{Frame, VectorKernel};
+use super::Cpu;
+use super::transpose::Transpose;
+use crate::kernel::view::unflatten;
+use crate::kernel::{Code, Frame, VectorKernel};
 use crate::mlir::{Emitter, Index};
-use crate::plan::Miss;
-use inline::{Row, Term};
-use piece::{MOST_LANES, Mode, Piece};
-pub(super) use select::select;
-
-/// Bounds the streams that a loop reads, and the bindings of its dispatch.
-const MAX_INPUTS: usize = 12;
+use crate::plan::{Candidate, Selection};
+use crate::pointwise::{MOST_LANES, Mode, Piece, Pointwise, Row, Search, Term};
 
 /// Long rows are handed out in stretches of this many elements.
 const STRETCH: usize = 1 << 10;
 
 const SHORT_ROW: usize = 64;
 
-#[derive(Clone, Debug)]
-struct Pointwise {
-    pieces: Vec<Piece>,
-}
-
-impl Pointwise {
-    /// The kernel that gives `root`, and its inputs. It computes only `private` nodes, and reads
-    /// through any view that `is_open`.
-    fn new(
-        graph: &Graph,
-        root: ValueId,
-        is_open: &dyn Fn(NodeId) -> bool,
-        private: &HashSet<NodeId>,
-    ) -> Result<(Self, Vec<ValueId>), Miss> {
-        let expression =
-            inline::expression(graph, root, is_open, private).ok_or(Miss::NotApplicable)?;
-        let pieces = piece::pieces(&expression, &graph.ty(root).shape)?;
-        if expression.inputs.len() > MAX_INPUTS {
-            return Err(Miss::Because(format!(
-                "the pointwise kernel takes at most {MAX_INPUTS} inputs"
-            )));
-        }
-        Ok((Self { pieces }, expression.inputs))
-    }
-
-    fn is_contiguous(&self) -> bool {
-        self.pieces.iter().all(|piece| piece.mode == Mode::Contiguous)
-    }
+pub(super) fn select<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
+    let (graph, search) = (c.graph, Search::new(c, true)?);
+    let keeps_rows = |id: NodeId| Transpose::new(graph, graph.node(id).results[0]).is_none();
+    let is_contiguous =
+        |kernel: &Pointwise| kernel.pieces.iter().all(|piece| piece.mode == Mode::Contiguous);
+    // A transpose that breaks up the rows is faster in its own kernel.
+    let (kernel, inputs) = search
+        .through(|_| true)
+        .ok()
+        .filter(|(kernel, _)| is_contiguous(kernel))
+        .map_or_else(|| search.through(keeps_rows), Ok)
+        .or_else(|miss| if keeps_rows(c.id) { search.alone() } else { Err(miss) })?;
+    Ok(c.choose_alone(Code::vector(kernel), &inputs))
 }
 
 impl VectorKernel for Pointwise {

@@ -17,16 +17,15 @@ struct Row<'a, 'c> {
 }
 
 impl Piece {
-    pub(super) fn row<'c>(
-        &self,
-        frame: &Frame<'c>,
-        positions: &[Index<'c>],
-        (start, end): Range<'c>,
-    ) {
+    /// Computes the one element at `positions`.
+    pub fn element<'c>(&self, frame: &Frame<'c>, positions: &[Index<'c>]) {
+        let last = positions.len() - 1;
+        Row::new(self, frame, &positions[..last]).compute(frame, positions[last], None)
+    }
+
+    pub fn row<'c>(&self, frame: &Frame<'c>, positions: &[Index<'c>], (start, end): Range<'c>) {
         let (e, lanes, length) = (frame.e, frame.lanes, frame.e.index(self.length()));
-        let mut row = Row { piece: self, positions, origins: Vec::new(), output: e.index(0) };
-        row.origins = self.terms.iter().map(|term| row.origin_of(frame, term)).collect();
-        row.output = row.origin(frame, &self.output);
+        let row = Row::new(self, frame, positions);
         if lanes == 1 {
             return e.each((start, end), 1, |at| row.compute(frame, at, None));
         }
@@ -48,7 +47,14 @@ impl Piece {
     }
 }
 
-impl<'c> Row<'_, 'c> {
+impl<'a, 'c> Row<'a, 'c> {
+    fn new(piece: &'a Piece, frame: &Frame<'c>, positions: &'a [Index<'c>]) -> Self {
+        let mut row = Self { piece, positions, origins: Vec::new(), output: frame.e.index(0) };
+        row.origins = piece.terms.iter().map(|term| row.origin_of(frame, term)).collect();
+        row.output = row.origin(frame, &piece.output);
+        row
+    }
+
     fn origin(&self, frame: &Frame<'c>, at: &Affine) -> Index<'c> {
         let moves = self.positions.iter().zip(&at.steps).map(|(&position, step)| position * step);
         moves.fold(frame.e.index(&at.start), |sum, distance| sum + distance)

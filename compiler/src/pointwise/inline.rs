@@ -16,14 +16,14 @@ const MAX_VISITS: usize = 160;
 
 /// `start` plus the position of each loop times its step.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Affine {
+pub(crate) struct Affine {
     pub start: Dim,
     pub steps: Vec<Dim>,
 }
 
 /// Operands are positions in the list of terms, and come before their user.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Term {
+pub(crate) enum Term {
     Literal(Tensor),
     Position(Affine, ElementType),
     Load {
@@ -48,7 +48,7 @@ pub(super) enum Term {
 
 /// A position that data chooses, which moves a load by `stride` for each.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Row {
+pub(crate) struct Row {
     pub input: usize,
     pub at: Affine,
     pub count: Dim,
@@ -65,7 +65,7 @@ struct Place {
     repeats: bool,
 }
 
-pub(super) struct Expression {
+pub(crate) struct Expression {
     /// The last one is the result.
     pub terms: Vec<Term>,
     pub inputs: Vec<ValueId>,
@@ -118,7 +118,7 @@ impl Affine {
     }
 }
 
-pub(super) fn expression(
+pub(crate) fn expression(
     graph: &Graph,
     root: ValueId,
     is_open: &dyn Fn(NodeId) -> bool,
