@@ -110,8 +110,10 @@ def main() -> None:
                 case = Case(given.binary, model, feeds, threads, flags, Path(scratch))
                 try:
                     add_row(table, name, backend, case, given.rounds, given.calls)
-                    profile = call([*case.command("bench"), "--profile"]).stdout
-                    (given.profiles / f"{name}-{backend}.json").write_text(profile)
+                    profile = call(
+                        case.command("bench", f"--iterations={given.calls}", "--profile")
+                    )
+                    (given.profiles / f"{name}-{backend}.json").write_text(profile.stdout)
                 except SystemExit as failure:
                     table.misses.append(f"{name} on {backend}: {failure}")
     for backend in backends if given.nodes else []:
