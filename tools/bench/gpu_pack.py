@@ -7,15 +7,12 @@ import argparse
 import os
 import shutil
 import subprocess
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import onnx
-
 from tools import ROOT
-from tools.conformance.nodes import EXPECTATIONS, generate
+from tools.conformance.nodes import expectations, tests_in
 
 MODELS = ["resnet18", "resnet50", "mobilenet_v2", "minilm"]
 FLAGS = ["--backend=cuda,vulkan-spirv", "--target=cuda=sm_80,vulkan-spirv=ampere"]
@@ -57,12 +54,8 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=MODELS)
     given = parser.parse_args()
 
-    tests = given.store / f"node-tests-{onnx.__version__}"
-    if not tests.exists():
-        generate(tests)
+    tests, failing = tests_in(given.store), expectations()
     subprocess.run([ROOT / "scripts" / "zoo", "fetch", *given.models], check=True)
-    groups = tomllib.loads(EXPECTATIONS.read_text(encoding="utf-8"))["group"]
-    failing = {name for group in groups for name in group["tests"]}
     nodes = [case for case in sorted(tests.iterdir()) if case.name not in failing][:: given.every]
     zoo = [given.store / "zoo" / name for name in given.models]
 

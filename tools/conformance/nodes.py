@@ -43,6 +43,20 @@ def generate(folder: Path) -> None:
         draft.rename(folder)
 
 
+def tests_in(store: Path) -> Path:
+    """The folder of the node tests, which the first use generates."""
+    folder = store / f"node-tests-{onnx.__version__}"
+    if not folder.exists():
+        generate(folder)
+    return folder
+
+
+def expectations() -> dict[str, dict[str, str]]:
+    """The group of each test that does not pass."""
+    groups = tomllib.loads(EXPECTATIONS.read_text(encoding="utf-8"))["group"]
+    return {name: group for group in groups for name in group["tests"]}
+
+
 def drift(name: str, outcome: Outcome, group: dict[str, str] | None) -> str | None:
     status, message = (group["status"], group.get("message", "")) if group else ("passes", "")
     if outcome.status == status and message in (outcome.detail or ""):
@@ -74,12 +88,8 @@ def main() -> None:
     parser.add_argument("words", nargs="*", help="run only tests with one of these in their name")
     arguments = parser.parse_args()
 
-    folder = arguments.store / f"node-tests-{onnx.__version__}"
-    if not folder.exists():
-        generate(folder)
+    folder, expected = tests_in(arguments.store), expectations()
     names = sorted(path.name for path in folder.iterdir())
-    groups = tomllib.loads(EXPECTATIONS.read_text(encoding="utf-8"))["group"]
-    expected = {name: group for group in groups for name in group["tests"]}
     is_cpu = arguments.backend == "llvm-cpu"
     part = {*names[::PART_STRIDE], *expected} if is_cpu else {*names[::OTHER_PART_STRIDE]}
     chosen = sorted(part & {*names}) if arguments.part else names

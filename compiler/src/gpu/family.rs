@@ -30,6 +30,10 @@ pub(crate) struct Tile {
 }
 
 impl Tile {
+    pub fn thread_count(self) -> usize {
+        self.threads[0] * self.threads[1]
+    }
+
     /// Its rows and columns.
     pub fn sides(self) -> [usize; 2] {
         [self.threads[0] * self.accumulators[0], self.threads[1] * self.accumulators[1] * QUAD]

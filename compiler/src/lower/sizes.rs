@@ -108,9 +108,7 @@ impl<'c> Lowering<'c, '_, '_> {
         let variables = [(); 2].map(|()| self.variable(ty, "private").0);
         e.at_top(|| {
             let body = e.isolated(&[], Symbols::Arguments(0), |_| {
-                let load = |name: &String| {
-                    e.op("util.global.load", &[]).attribute("global", name).result(ty)
-                };
+                let load = |name: &String| self.get_variable(name, ty);
                 e.op("func.return", &variables.each_ref().map(load)).done();
             });
             e.function(Requirement::SIDES_FUNCTION, body, &[ty; 2]).done();

@@ -1,6 +1,6 @@
 //! The elementwise operations of the IR, on scalars in linalg bodies and on vectors in kernels.
 
-use knok_run_ir::{BinaryOp, Comparison, ElementKind, ElementType, Op, UnaryOp};
+use knok_run_ir::{BinaryOp, Comparison, ElementKind, ElementType, Op, Reduction, UnaryOp};
 
 use super::sine::sine;
 use super::{Number, math};
@@ -71,10 +71,8 @@ fn binary<'c>(op: BinaryOp, a: Number<'c>, b: Number<'c>) -> Number<'c> {
         BinaryOp::Pow if float => math::pow(a, b),
         BinaryOp::Pow => integer_pow(a, b),
         // The device's own test for a NaN may be gone under fast math.
-        BinaryOp::Min | BinaryOp::Max if float && a.e.is_gpu() => {
-            let extreme = if op == BinaryOp::Min { a.at_most(b) } else { a.at_least(b) };
-            extreme.unless(b.is_nan(), b)
-        }
+        BinaryOp::Min if float && a.e.is_gpu() => a.reduced(Reduction::Min, b),
+        BinaryOp::Max if float && a.e.is_gpu() => a.reduced(Reduction::Max, b),
         BinaryOp::Min => a.by_kind(["arith.minimumf", "arith.minsi", "arith.minui"], b),
         BinaryOp::Max => a.by_kind(["arith.maximumf", "arith.maxsi", "arith.maxui"], b),
         BinaryOp::And => a & b,

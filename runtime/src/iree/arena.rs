@@ -121,9 +121,9 @@ unsafe extern "C" fn control(
                     return libc(MALLOC);
                 }
                 let Some(start) = arena.allocate(length) else {
-                    // A bare code is a status too.
-                    let code = sys::iree_status_code_e_IREE_STATUS_RESOURCE_EXHAUSTED;
-                    return std::ptr::without_provenance_mut(code as usize);
+                    return super::bare_status(
+                        sys::iree_status_code_e_IREE_STATUS_RESOURCE_EXHAUSTED,
+                    );
                 };
                 *pointer = start;
                 null_mut()

@@ -117,5 +117,5 @@ unsafe extern "C" fn run_workgroups(
         add_span(Span { time: start.elapsed(), launched: unsafe { dispatch.launched() } });
     }
     let no_context = sys::iree_status_code_e_IREE_STATUS_FAILED_PRECONDITION;
-    status.unwrap_or(std::ptr::without_provenance_mut(no_context as usize))
+    status.unwrap_or(super::bare_status(no_context))
 }

@@ -100,6 +100,11 @@ unsafe fn check(status: sys::iree_status_t) -> Result<()> {
     })
 }
 
+/// A status with no message, which owns no memory.
+fn bare_status(code: sys::iree_status_code_e) -> sys::iree_status_t {
+    std::ptr::without_provenance_mut(code as usize)
+}
+
 fn string_view(text: &str) -> sys::iree_string_view_t {
     sys::iree_string_view_t { data: text.as_ptr().cast(), size: text.len() }
 }

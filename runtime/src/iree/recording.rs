@@ -115,9 +115,7 @@ pub(super) unsafe extern "C" fn submit(ready: *mut sys::iree_hal_fence_t) -> sys
         })
     };
     match hooks::on_gpu(run_all) {
-        Some(Err(_)) => {
-            std::ptr::without_provenance_mut(sys::iree_status_code_e_IREE_STATUS_ABORTED as usize)
-        }
+        Some(Err(_)) => super::bare_status(sys::iree_status_code_e_IREE_STATUS_ABORTED),
         _ => null_mut(),
     }
 }

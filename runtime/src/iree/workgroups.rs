@@ -48,11 +48,8 @@ impl Dispatch {
             }
         });
         match failure.into_inner() {
-            // A bare code is a status too.
             none if none.is_null() && interrupt.fired().is_some() => {
-                std::ptr::without_provenance_mut(
-                    sys::iree_status_code_e_IREE_STATUS_CANCELLED as usize,
-                )
+                super::bare_status(sys::iree_status_code_e_IREE_STATUS_CANCELLED)
             }
             status => status,
         }

@@ -1,7 +1,7 @@
 // Runs a shader's grid on one CPU thread, behind the ABI of IREE's executable_library.h.
 //
 // A shader with barriers is a coroutine for each thread. To expose races, threadgroup memory starts
-// as NaNs, and threads and threadgroups run in both orders.
+// as NaNs, threadgroups run last to first, and their threads in both orders.
 #pragma once
 
 // All that clang asks of <coroutine>, which would take a third of each compile to parse.

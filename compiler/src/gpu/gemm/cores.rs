@@ -69,7 +69,7 @@ pub(super) fn multiply<'c>(block: &Block<'_, 'c>) {
         store.attribute("leadDimension", &format!("{SIDE} : index")).done();
     }
     e.barrier();
-    e.each((e.thread(), SIDE * SIDE), TILE.threads[0] * TILE.threads[1], |slot| {
+    e.each((e.thread(), SIDE * SIDE), TILE.thread_count(), |slot| {
         let (row, column) = (slot / SIDE, slot % SIDE);
         let sum = e.op("memref.load", &place(results, row, column)).result(e.ty("f32"));
         block.store(row, column, e.number(sum, F32, 1));

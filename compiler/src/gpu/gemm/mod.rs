@@ -142,11 +142,7 @@ impl Gemm {
     }
 
     fn gemv_team(tile: Tile) -> Team {
-        Team {
-            threads: tile.threads[0] * tile.threads[1],
-            lanes: GEMV_LANES,
-            lanes_are_neighbours: true,
-        }
+        Team { threads: tile.thread_count(), lanes: GEMV_LANES, lanes_are_neighbours: true }
     }
 
     /// Each column is read once, by lanes that take neighbouring units of it.
@@ -216,7 +212,7 @@ impl ScalarKernel for Gemm {
 
     fn team(&self) -> Option<usize> {
         let Method::Tiled { tile, .. } = self.method else { return None };
-        Some(tile.threads[0] * tile.threads[1])
+        Some(tile.thread_count())
     }
 
     fn loop_steps(&self) -> Option<Dim> {

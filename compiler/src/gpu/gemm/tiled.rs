@@ -38,8 +38,7 @@ impl<'a, 'c> Block<'a, 'c> {
 
     /// This thread's share of `0..count`. Spare threads repeat the last.
     fn slots(&self, count: usize) -> impl Iterator<Item = Index<'c>> + use<'c> {
-        let (thread, threads) =
-            (self.first_row.e.thread(), self.tile.threads[0] * self.tile.threads[1]);
+        let (thread, threads) = (self.first_row.e.thread(), self.tile.thread_count());
         (0..count).step_by(threads).map(move |start| match start + threads <= count {
             true => thread + start,
             false => (thread + start).min(count - 1),
