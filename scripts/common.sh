@@ -116,6 +116,14 @@ need_emulation() {
     arm_runner=$own/iree/_runtime_libs/iree-run-module
 }
 
+# Sets $llama_cpp to the folder of its programs.
+need_llama_cpp() {
+    llama_cpp=$store/llama.cpp/bin
+    [[ ! -x $llama_cpp/llama-bench ]] || return 0
+    have micromamba || fail "install micromamba, which installs llama.cpp from conda-forge"
+    micromamba create --quiet --yes --prefix "$store/llama.cpp" --channel conda-forge 'llama.cpp=*=cpu*' >&2
+}
+
 # Mesa's drivers, of which one is a GPU in software. It starts in half the time unoptimised.
 need_vulkan() {
     export GALLIVM_PERF=${GALLIVM_PERF-nopt}

@@ -15,7 +15,7 @@ use crate::fallback::on_first_device;
 use crate::model::Origin;
 use crate::overrides::Overrides;
 use crate::specialise::Specialiser;
-use crate::{Error, Fallback, Model, Options, Result, Session, Value, kir, target};
+use crate::{Error, Fallback, Model, Options, Result, Session, Value, decoder, kir, target};
 
 /// Installs the pinned IREE compiler for this user, unless it is there, and returns its path.
 ///
@@ -46,16 +46,7 @@ impl Model {
     /// One compile serves all sizes of the symbols. Where the model allows no such code, or
     /// [`Options::symbolic`] rules it out, the first call with each shape compiles it.
     pub fn compile_with(&self, options: &Options) -> Result<Session> {
-        if options.best_backend {
-            // Whatever the interpreter runs, the CPU's own code runs faster.
-            let backends =
-                Backend::BY_SPEED.iter().copied().filter(|&backend| backend != Backend::Vmvx);
-            let devices = backends.map(|backend| options.open_device(backend));
-            return on_first_device(devices, |device| self.compile_on(device, options));
-        }
-        let backend = options.backend.unwrap_or_default();
-        target::check_names(&[backend], options)?;
-        self.compile_on(options.open_device(backend)?, options)
+        on_chosen_device(options, |device| self.compile_on(device, options))
     }
 
     fn compile_on(&self, device: Arc<Device>, options: &Options) -> Result<Session> {
@@ -96,7 +87,7 @@ impl Model {
     }
 
     /// Writes a bundle with code for each of `backends`, and with the [side files](Self::side_files).
-    /// Sizes that are not pinned stay symbolic.
+    /// Sizes that are not pinned stay symbolic. A decoder with a KV cache also gets code for generating text.
     pub fn save_bundle(
         &self,
         path: impl AsRef<Path>,
@@ -113,13 +104,16 @@ impl Model {
         sources.spare(path)?;
         let computation = self.computation(options, true)?;
         target::check_names(backends, options)?;
-        let targets = backends.iter().map(|&backend| target::all(backend, None, options));
+        let targets = backends.iter().map(|&backend| target::of_bundle(backend, options));
         let targets = targets.collect::<Result<Vec<_>>>()?.concat();
         let programs = targets.iter().map(|target| program(&computation, target, options));
         let programs = programs.collect::<Result<Vec<_>>>()?;
+        let steps = decoder::step_programs(&computation, &targets, options)?;
         let (original, side_files) = (computation.original(), self.side_files().to_carry()?);
-        write_atomically(path, |out| bundle::write(out, Some(&original), &programs, &side_files))
-            .map_err(Error::file("write", path))
+        write_atomically(path, |out| {
+            bundle::write(out, Some(&original), &programs, &steps, &side_files)
+        })
+        .map_err(Error::file("write", path))
     }
 
     /// [`Self::save_ir`] with the schedule that each GEMM and convolution gets for the backend and
@@ -223,6 +217,22 @@ impl Model {
         check_pinned(self.inputs(), &options.dims).map_err(Error::Options)?;
         Ok(Computation::Linalg(module.pinned(&options.dims)))
     }
+}
+
+/// The session that `compile` makes on the device of `options`, or on the best for which it succeeds.
+pub(crate) fn on_chosen_device(
+    options: &Options,
+    compile: impl Fn(Arc<Device>) -> Result<Session>,
+) -> Result<Session> {
+    if options.best_backend {
+        // Whatever the interpreter runs, the CPU's own code runs faster.
+        let backends =
+            Backend::BY_SPEED.iter().copied().filter(|&backend| backend != Backend::Vmvx);
+        return on_first_device(backends.map(|backend| options.open_device(backend)), compile);
+    }
+    let backend = options.backend.unwrap_or_default();
+    target::check_names(&[backend], options)?;
+    compile(options.open_device(backend)?)
 }
 
 fn written_target(options: &Options) -> Result<Target> {

@@ -39,6 +39,25 @@ pub(crate) fn parse_json(text: &str) -> Result<Value> {
     })
 }
 
+/// The member `key`, unless it is absent or null. It is an error if `read` does not find it to be `what`.
+#[cfg(any(feature = "text", feature = "audio"))]
+pub(crate) fn setting<'a, T>(
+    json: &'a Value,
+    key: &str,
+    what: &str,
+    read: impl FnOnce(&'a Value) -> Option<T>,
+) -> Result<Option<T>> {
+    let value = json.get(key).filter(|value| !value.is_null());
+    value
+        .map(|value| read(value).with_context(|| format!("{key} must be {what}, not {value}")))
+        .transpose()
+}
+
+#[cfg(feature = "text")]
+pub(crate) fn one_or_many<T>(json: &Value, read: impl Fn(&Value) -> Option<T>) -> Option<Vec<T>> {
+    json.as_array().map_or(std::slice::from_ref(json), Vec::as_slice).iter().map(read).collect()
+}
+
 impl SideFiles {
     pub(crate) fn text(&self, name: &str) -> Result<Option<String>> {
         let text = self.get(name)?.map(|bytes| decode_text(bytes).map(String::from)).transpose();

@@ -52,6 +52,18 @@ pub enum Error {
     /// A tokenizer cannot be read, or a text does not fit the model.
     #[error("{0}")]
     Text(String),
+    /// A conversation has more tokens than the language model takes.
+    #[error("the context is full: the model takes {limit} tokens, and this needs {needed}")]
+    #[non_exhaustive]
+    ContextFull {
+        /// The tokens so far, and the next one.
+        needed: usize,
+        /// The model's context length.
+        limit: usize,
+    },
+    /// A sound cannot be read or written, or does not fit the model.
+    #[error("{0}")]
+    Audio(String),
     /// The names of the classes cannot be read.
     #[error("{0}")]
     Labels(String),

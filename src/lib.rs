@@ -34,15 +34,23 @@
 
 #[cfg(feature = "arrays")]
 pub mod arrays;
+#[cfg(feature = "audio")]
+pub mod audio;
 #[cfg(feature = "compile")]
 mod compile;
+#[cfg(any(feature = "compile", feature = "text"))]
+mod decoder;
 #[doc(hidden)]
 pub mod documents;
+#[cfg(feature = "text")]
+pub mod embed;
 #[doc(hidden)]
 pub mod embedded;
 mod engine;
 mod error;
 mod fallback;
+#[cfg(feature = "text")]
+pub mod generate;
 #[cfg(feature = "hub")]
 pub mod hub;
 mod inner;
@@ -74,9 +82,13 @@ mod value;
 
 #[cfg(feature = "compile")]
 pub use compile::install_compiler;
+#[cfg(feature = "text")]
+pub use embed::Embedder;
 pub use engine::{Engine, EngineOptions};
 pub use error::{Error, Result};
 pub use fallback::Fallback;
+#[cfg(feature = "text")]
+pub use generate::Generator;
 #[cfg(feature = "compile")]
 pub use knok_run_compiler::{KernelPlan, PlanStep, StepKind};
 pub use knok_run_importer::{ImportError, UnsupportedOperator};

@@ -231,6 +231,11 @@ impl fmt::Debug for Model {
     }
 }
 
+#[cfg(any(feature = "compile", feature = "text"))]
+pub(crate) fn is_bundle(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "knok")
+}
+
 pub(crate) fn open_bundle(path: &Path) -> Result<Bundle> {
     let (mapped, file) = Mapped::with_file(path).map_err(Error::file("read", path))?;
     if let Some(reason) =

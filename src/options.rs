@@ -95,8 +95,8 @@ impl Options {
         self
     }
 
-    /// The architecture to compile for. The default is the device at hand, or in a bundle this CPU and
-    /// any GPU.
+    /// The architecture to compile for. The default is the device at hand, or in a bundle this CPU, the
+    /// older ones of its architecture, and any GPU.
     ///
     /// A CPU's is `x86-64-v2`, `x86-64-v3`, `x86-64-v4`, `x86-64-v4-vnni` or `aarch64`. A GPU's is a
     /// name such as `sm_80`, `rdna3` or `portable`. In a comma list each backend takes the names that it

@@ -41,6 +41,12 @@ impl RunOptions {
         self
     }
 
+    /// With the timeout as a deadline, which then bounds several calls together.
+    #[cfg(feature = "text")]
+    pub(crate) fn starting_now(&self) -> Self {
+        Self { timeout: None, stop: self.stop_condition() }
+    }
+
     /// For a call that starts now.
     pub(crate) fn stop_condition(&self) -> StopCondition {
         let end = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));

@@ -60,6 +60,22 @@ impl Session {
         Self::from_bundle(&open_bundle(path.as_ref())?, options, &|_| options.clone())
     }
 
+    /// [`Self::load_with`] for a bundle in memory. Weights are used in place if it is aligned to 64 bytes.
+    pub fn load_bytes(bytes: impl AsRef<[u8]> + Send + 'static, options: &Options) -> Result<Self> {
+        let bundle =
+            Bundle::in_memory(bytes::Bytes::from_owner(bytes)).map_err(Error::from_runtime)?;
+        Self::from_bundle(&bundle, options, &|_| options.clone())
+    }
+
+    /// Loads a `.knok` bundle, or [opens](crate::Model::open) any other file and compiles it.
+    pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
+        #[cfg(feature = "compile")]
+        if !crate::model::is_bundle(path.as_ref()) {
+            return crate::Model::open(path)?.compile_with(options);
+        }
+        Self::load_with(path, options)
+    }
+
     /// `on` gives the options for the device of one backend.
     pub(crate) fn from_bundle(
         bundle: &Bundle,
@@ -92,6 +108,19 @@ impl Session {
     /// The names and types of the inputs.
     pub fn inputs(&self) -> &[Port] {
         self.signature().given_inputs()
+    }
+
+    /// The names and types of the outputs, if they are known before a call and are plain tensors.
+    pub fn outputs(&self) -> Option<&[Port]> {
+        let Signature { outputs, groups, .. } = self.general_signature();
+        (!outputs.is_empty() && groups.is_empty()).then_some(outputs)
+    }
+
+    /// [`Self::inputs`] with a constant in place of each symbol that the model allows only one size.
+    pub fn settled_inputs(&self) -> Vec<Port> {
+        let (sizes, mut ports) = (self.general_signature().settled_sizes(), self.inputs().to_vec());
+        ports.iter_mut().for_each(|port| port.ty = port.ty.substitute(&sizes));
+        ports
     }
 
     /// The inputs that have an initializer. A call may give them by name, or in this order after
@@ -283,6 +312,20 @@ impl Session {
 
     fn signature(&self) -> &Signature {
         self.code.signature()
+    }
+
+    /// With the outputs and the conditions of the code for all sizes, if there is such code.
+    pub(crate) fn general_signature(&self) -> &Signature {
+        #[cfg(feature = "compile")]
+        if let Code::PerCall(specialiser) = &self.code {
+            return specialiser.general_signature().unwrap_or(&specialiser.signature);
+        }
+        self.signature()
+    }
+
+    #[cfg(feature = "text")]
+    pub(crate) fn donated(&self, tensor: &Tensor) -> Result<Value> {
+        Placed::donated(&self.device, tensor).map(Value::placed).map_err(Error::from_runtime)
     }
 }
 

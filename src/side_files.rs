@@ -11,10 +11,20 @@ use crate::model::open_bundle;
 use crate::{Error, Result, kir};
 
 pub(crate) const CONFIG: &str = "config.json";
+pub(crate) const PREPROCESSOR_CONFIG: &str = "preprocessor_config.json";
+pub(crate) const CHAT_TEMPLATE: &str = "chat_template.jinja";
+pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
+pub(crate) const GENAI_CONFIG: &str = "genai_config.json";
+pub(crate) const MODULES: &str = "modules.json";
+pub(crate) const POOLING_CONFIG: &str = "1_Pooling/config.json";
+pub(crate) const ENCODER_CONFIG: &str = "sentence_bert_config.json";
+pub(crate) const PROMPT_CONFIG: &str = "config_sentence_transformers.json";
+/// A Piper voice's settings. Their file is named after the model's own.
+pub(crate) const VOICE_CONFIG: &str = "model.onnx.json";
 const MODEL_KEYS: [&str; 5] =
     ["model_type", "architectures", "id2label", "label_names", "pretrained_cfg"];
 
-/// A model's configuration, image processor and tokenizer, as Hugging Face's libraries save them.
+/// A model's configuration, processor, tokenizer, and settings for generating or embedding, as Hugging Face's libraries save them.
 ///
 /// A bundle or a `.kir` graph carries those of the model that it was written from.
 #[derive(Clone, Default)]
@@ -34,10 +44,18 @@ impl SideFiles {
     /// The names that are looked for.
     pub const NAMES: &[&str] = &[
         CONFIG,
-        "preprocessor_config.json",
+        PREPROCESSOR_CONFIG,
         "processor_config.json",
         "tokenizer.json",
         "tokenizer_config.json",
+        CHAT_TEMPLATE,
+        GENERATION_CONFIG,
+        GENAI_CONFIG,
+        MODULES,
+        POOLING_CONFIG,
+        ENCODER_CONFIG,
+        PROMPT_CONFIG,
+        VOICE_CONFIG,
     ];
 
     /// Those that the file `model` carries. If it carries none, they are those beside it, or in the
@@ -88,9 +106,16 @@ impl SideFiles {
                 _ => own.join(".."),
             });
         let find = |&name: &&'static str| {
-            let paths = [own].into_iter().chain(above.as_deref()).map(|folder| folder.join(name));
-            let mut files = paths.filter(|path| path.is_file()).map(SideFile::read);
-            Some((name, files.find(|file| name != CONFIG || file.may_describe_a_model())?))
+            let paths = match name {
+                VOICE_CONFIG => vec![model.with_added_extension("json")],
+                _ => [own]
+                    .into_iter()
+                    .chain(above.as_deref())
+                    .map(|folder| folder.join(name))
+                    .collect(),
+            };
+            let mut files = paths.into_iter().filter(|path| path.is_file()).map(SideFile::read);
+            Some((name, files.find(|file| file.may_be(name))?))
         };
         Self { files: Self::NAMES.iter().filter_map(find).collect(), are_carried: false }
     }
@@ -110,13 +135,19 @@ impl SideFile {
         self.content.as_ref().map_err(copy).map_err(Error::file("read", &self.path))
     }
 
-    /// Any program may keep its settings and secrets in a `config.json`, and those must not be
+    /// Any program may keep its settings and secrets in a file of so common a name, and those must not be
     /// shipped in a bundle. The file is not parsed, so that a damaged one is still reported.
-    fn may_describe_a_model(&self) -> bool {
+    fn may_be(&self, name: &str) -> bool {
+        let keys: &[&str] = match name {
+            CONFIG => &MODEL_KEYS,
+            MODULES => &["idx"],
+            VOICE_CONFIG => &["sample_rate"],
+            _ => return true,
+        };
         let Ok(blob) = &self.content else { return true };
         // Without its zeros, UTF-16 spells the keys as UTF-8 does.
         let text = String::from_utf8_lossy(blob.bytes()).replace('\0', "");
-        text.is_empty() || MODEL_KEYS.iter().any(|key| text.contains(&format!("\"{key}\"")))
+        text.is_empty() || keys.iter().any(|key| text.contains(&format!("\"{key}\"")))
     }
 }
 

@@ -62,6 +62,10 @@ impl Specialiser {
         }
     }
 
+    pub fn general_signature(&self) -> Option<&Signature> {
+        self.general.as_ref().map(Executable::signature)
+    }
+
     /// Gives `work` the code that serves `values`, and their tensors.
     pub fn call<T>(
         &self,
@@ -189,7 +193,14 @@ impl Specialiser {
                     if deciding.iter().any(|position| !given.values.contains_key(position)) =>
                 {
                     for position in deciding {
-                        given.values.insert(position, on_host(&inputs[position])?.clone());
+                        // A copy, since the caller's memory may change after the call.
+                        let own = on_host(&inputs[position])?;
+                        let copy = Tensor::from_bytes(
+                            own.element_type(),
+                            own.shape(),
+                            own.as_bytes().to_vec(),
+                        )?;
+                        given.values.insert(position, copy);
                     }
                 }
                 graph => break graph,

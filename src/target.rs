@@ -13,12 +13,21 @@ pub(crate) fn one(backend: Backend, device: Option<&Device>, options: &Options) 
     }
 }
 
+/// With no target named, this CPU's code comes with code for the older CPUs of its architecture.
+pub(crate) fn of_bundle(backend: Backend, options: &Options) -> Result<Vec<Target>> {
+    let mut targets = all(backend, None, options)?;
+    let is_named =
+        Machine::listed(backend, options.target.as_deref()).is_ok_and(|own| !own.is_empty());
+    if let (Machine::Cpu(host), false) = (&targets[0].machine, is_named) {
+        let fallbacks =
+            host.fallbacks().map(|cpu| Target { machine: Machine::Cpu(cpu), ..targets[0].clone() });
+        targets.extend(Vec::from_iter(fallbacks));
+    }
+    Ok(targets)
+}
+
 /// At least one, and more only for CPUs.
-pub(crate) fn all(
-    backend: Backend,
-    device: Option<&Device>,
-    options: &Options,
-) -> Result<Vec<Target>> {
+fn all(backend: Backend, device: Option<&Device>, options: &Options) -> Result<Vec<Target>> {
     let mut machines =
         Machine::listed(backend, options.target.as_deref()).map_err(Error::Options)?;
     if machines.is_empty() {

@@ -213,6 +213,35 @@ fn the_decoders_write_what_onnx_runtime_does() {
 
 #[test]
 #[ignore = "needs the zoo: run scripts/test with a network"]
+fn the_builders_decoders_generate_what_their_plain_calls_give() {
+    use crate::support::decoder::{greedy, tokenizer, words};
+    let shell = shell::Shell::new();
+    shell.write("tokenizer.json", tokenizer());
+    let cases =
+        folder("genai").read_dir().unwrap().map(|case| case.unwrap().path().join("model.onnx"));
+    let cases = Vec::from_iter(cases.filter(|path| path.exists()));
+    assert!(cases.len() >= 7);
+    for path in cases {
+        let (session, prompt) =
+            (Session::open(&path, &options()).unwrap(), [5, 17, 3, 90, 41, 8, 23]);
+        let call = |inputs| {
+            let outputs = session.run_in_order(inputs).unwrap();
+            outputs
+                .iter()
+                .map(|(name, value)| (name.to_owned(), value.to_tensor().unwrap()))
+                .collect()
+        };
+        let tokenizer = knok_run::text::Tokenizer::open(shell.path("tokenizer.json")).unwrap();
+        let mut generator = knok_run::Generator::open_with(&path, tokenizer, &options()).unwrap();
+        let twelve = knok_run::generate::GenerateOptions::new().max_tokens(12);
+        let found = generator.complete(&words(&prompt), &twelve, |_| ()).unwrap().tokens;
+        assert_eq!(found, greedy(&session.settled_inputs(), call, &prompt, true, 12), "{path:?}");
+        assert_mentions(format!("{:?}", generator.session().inputs()), &["cache_capacity"]);
+    }
+}
+
+#[test]
+#[ignore = "needs the zoo: run scripts/test with a network"]
 fn sentences_that_mean_the_same_are_alike_whatever_their_padding() {
     let similarities = |sentences: &[&str]| -> Vec<f32> {
         let table = example("embed", "minilm", sentences);

@@ -1,9 +1,14 @@
 //! Results go to standard output. Notes and progress go to standard error.
 
 use std::io::{self, Write};
-use std::time::Duration;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// Where there is no terminal to draw on, long work gets a note after the first of these, and then after each.
+const FIRST_NOTE: Duration = Duration::from_secs(2);
+const LATER_NOTES: Duration = Duration::from_secs(30);
 
 /// What a command has to show, in both forms.
 pub struct Report {
@@ -39,14 +44,37 @@ impl Console {
         self.say(&format!("note: {message}"));
     }
 
-    /// Shows a spinner while `work` runs. Like the bar, it draws only on a terminal.
+    /// Shows a spinner while `work` runs, or else notes.
     pub fn during<T>(&self, message: &'static str, work: impl FnOnce() -> T) -> T {
         let spinner =
             styled(ProgressBar::new_spinner(), "{spinner} {msg} ({elapsed})").with_message(message);
         spinner.enable_steady_tick(Duration::from_millis(100));
-        let result = work();
+        let (start, is_hidden) = (Instant::now(), spinner.is_hidden());
+        let result = std::thread::scope(|scope| {
+            let (_working, end) = mpsc::channel::<()>();
+            scope.spawn(move || {
+                let mut pause = FIRST_NOTE;
+                while is_hidden && end.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+                    self.note(&format!("{message} ({} s so far)", start.elapsed().as_secs()));
+                    pause = LATER_NOTES;
+                }
+            });
+            work()
+        });
         spinner.finish_and_clear();
         result
+    }
+
+    /// For work on so many `bytes`, if that is known.
+    #[cfg(feature = "text")]
+    pub fn meter(&self, bytes: Option<u64>) -> Meter<'_> {
+        let bar = match bytes {
+            Some(bytes) => {
+                styled(ProgressBar::new(bytes), "{msg} {wide_bar} {percent}%, {eta} left")
+            }
+            None => styled(ProgressBar::no_length(), "{msg} ({elapsed})"),
+        };
+        Meter { console: self, bar, next_note: Instant::now() + FIRST_NOTE }
     }
 
     pub fn bar(&self, message: &'static str, length: u64) -> ProgressBar {
@@ -83,6 +111,28 @@ impl Console {
         let mut out = io::stdout().lock();
         if self.json { writeln!(out, "{}", report.json) } else { write!(out, "{}", report.text) }?;
         out.flush()
+    }
+}
+
+/// Shows progress as a bar, or else in notes.
+#[cfg(feature = "text")]
+pub struct Meter<'a> {
+    console: &'a Console,
+    bar: ProgressBar,
+    next_note: Instant,
+}
+
+#[cfg(feature = "text")]
+impl Meter<'_> {
+    pub fn show(&mut self, bytes: u64, done: &str) {
+        self.bar.set_position(bytes);
+        self.bar.set_message(done.to_owned());
+        if self.bar.is_hidden() && Instant::now() >= self.next_note {
+            let share =
+                self.bar.length().map(|all| format!(" ({}%)", (100 * bytes / all.max(1)).min(100)));
+            self.console.note(&format!("{done} so far{}", share.unwrap_or_default()));
+            self.next_note = Instant::now() + LATER_NOTES;
+        }
     }
 }
 

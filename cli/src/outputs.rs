@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use knok_run::{Outputs, Sources, Value, arrays, picture};
+use knok_run::{Outputs, Sources, Value, arrays, audio, picture};
 use knok_run_runtime::write_atomically;
 
 use crate::arguments::OutputFormat;
@@ -13,12 +13,13 @@ use crate::arguments::OutputFormat;
 pub fn write(
     folder: &Path,
     format: OutputFormat,
+    sample_rate: u32,
     outputs: &Outputs,
     sources: &Sources,
 ) -> Result<Vec<(PathBuf, String)>> {
     let encode = |(position, (name, value)): (usize, (&str, &Value))| {
-        let (extension, file) =
-            encoded(format, name, value).with_context(|| format!("output {name:?}"))?;
+        let (extension, file) = encoded(format, sample_rate, name, value)
+            .with_context(|| format!("output {name:?}"))?;
         Ok((folder.join(format!("output_{position}.{extension}")), file))
     };
     let files = outputs.iter().enumerate().map(encode).collect::<Result<Vec<_>>>()?;
@@ -37,6 +38,7 @@ pub fn write(
 /// The extension, the bytes, and a remark on them.
 fn encoded(
     format: OutputFormat,
+    sample_rate: u32,
     name: &str,
     value: &Value,
 ) -> Result<(&'static str, (Vec<u8>, String))> {
@@ -46,6 +48,16 @@ fn encoded(
         OutputFormat::Npy => ("npy", plain(arrays::to_npy(&tensor()?)?)),
         OutputFormat::Pb => ("pb", plain(arrays::to_pb(name, value)?)),
         OutputFormat::Json => ("json", plain(arrays::to_json(value)?.into())),
+        OutputFormat::Wav => {
+            let audio::Wav { bytes, seconds, clipped, .. } =
+                audio::to_wav(&tensor()?, sample_rate)?;
+            let loud = if clipped > 0 {
+                format!(", with {clipped} samples clipped")
+            } else {
+                String::new()
+            };
+            ("wav", (bytes, format!(", {seconds:.2} s at {sample_rate} Hz{loud}")))
+        }
         OutputFormat::Png => {
             let picture::Png { bytes, black, white, .. } = picture::to_png(&tensor()?)?;
             ("png", (bytes, format!(", with {black} as black and {white} as white")))

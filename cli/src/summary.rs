@@ -11,6 +11,46 @@ const ROWS_SHOWN: usize = 32;
 /// A large output is read in parts, which are widened one at a time.
 const PART_ELEMENTS: usize = 1 << 16;
 
+/// With more outputs, only the first is described.
+pub const MOST_IN_FULL: usize = 12;
+const GROUPS_SHOWN: usize = 8;
+
+/// The `texts` of all outputs. If they are many, the others than the first get a line for each type.
+pub fn shortened(texts: &[String], summaries: &[Value]) -> String {
+    if texts.len() <= MOST_IN_FULL {
+        return texts.concat();
+    }
+    let mut groups: Vec<(&str, Vec<&Value>)> = Vec::new();
+    for (text, summary) in texts.iter().zip(summaries).skip(1) {
+        let ty =
+            text.lines().next().and_then(|line| line.rsplit_once("\": ")).map_or("", |(_, ty)| ty);
+        match groups.iter_mut().take(GROUPS_SHOWN).find(|(own, _)| *own == ty) {
+            Some((_, members)) => members.push(summary),
+            None => groups.push((ty, vec![summary])),
+        }
+    }
+    let line = |(ty, members): &(&str, Vec<&Value>)| {
+        let more = if members.len() > 1 {
+            format!(" and {} more", members.len() - 1)
+        } else {
+            String::new()
+        };
+        format!("{:?}{more}: {ty}\n", members[0]["name"].as_str().unwrap_or_default())
+    };
+    let with_nan = summaries[1..].iter().filter(|own| own["nan_count"].as_u64() > Some(0)).count();
+    let nan_note = if with_nan > 0 {
+        format!(", and {with_nan} of the others hold NaN")
+    } else {
+        String::new()
+    };
+    let lines = String::from_iter(groups.iter().take(GROUPS_SHOWN).map(line));
+    format!(
+        "{}{lines}There are {} outputs{nan_note}. --json or --output NAME describes each.\n",
+        texts[0],
+        texts.len()
+    )
+}
+
 /// The summary as text and as JSON.
 pub fn summarise(name: &str, value: &knok_run::Value, ranking: &Ranking) -> (String, Value) {
     if let Some(strings) = value.as_strings() {

@@ -126,6 +126,9 @@ impl Computation {
                 checks: lowered.checks,
                 requirements: lowered.requirements,
                 counts_calls: lowered.counts_calls,
+                takes_unaligned: target.has_own_launches()
+                    && !lowered.has_tensors
+                    && matches!(self, Self::Graph(_)),
                 code: Blob::new(code?),
                 weights,
                 panels: lowered.panels,

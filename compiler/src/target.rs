@@ -19,6 +19,8 @@ pub struct Target {
     pub demotes_f64: bool,
     /// Whether IREE's own tools must be able to run the code. On the CPU its launches then cost more.
     pub for_stock_runtime: bool,
+    /// The positions of the inputs that the caller gives up, so that a scatter may write into them.
+    pub donated_inputs: Vec<usize>,
     /// For IREE's compiler, after all others.
     pub flags: Vec<String>,
 }
@@ -32,6 +34,7 @@ impl Target {
             winograd: true,
             demotes_f64: false,
             for_stock_runtime: false,
+            donated_inputs: Vec::new(),
             flags: Vec::new(),
         }
     }

@@ -48,7 +48,7 @@ impl Blob {
 
     /// The same bytes where IREE can use them in place: these, or else a copy.
     pub fn aligned(&self) -> Result<Self, TryReserveError> {
-        if self.bytes.as_ptr().addr().is_multiple_of(ALIGNMENT) {
+        if is_aligned(&self.bytes) {
             return Ok(self.clone());
         }
         let (mut copy, start) = aligned_room(self.bytes.len())?;
@@ -79,6 +79,11 @@ impl Blob {
     fn hash(&self) -> &blake3::Hash {
         self.digest.get_or_init(|| blake3::hash(&self.bytes))
     }
+}
+
+/// Whether IREE can use them in place.
+pub fn is_aligned(bytes: &[u8]) -> bool {
+    bytes.as_ptr().addr().is_multiple_of(ALIGNMENT)
 }
 
 /// A buffer that ends at an aligned place and has room for `length` more bytes, and that place.

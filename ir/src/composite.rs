@@ -1,6 +1,9 @@
 //! The composites in terms of primitives, for backends that have no kernel for them.
 
-use crate::{BinaryOp, Dim, ElementType, GraphBuilder, Op, Result, ValueId, detection, quantise};
+use crate::{
+    AttentionGuard, BinaryOp, Dim, ElementType, GraphBuilder, Op, Result, ValueId, detection,
+    quantise,
+};
 
 pub fn is_composite(op: &Op) -> bool {
     use Op::{
@@ -24,16 +27,20 @@ pub fn is_composite(op: &Op) -> bool {
 
 /// Builds `op` from simpler operations, or returns `None` if it is a primitive.
 ///
-/// Attention expands into a softmax, which is a composite in turn.
+/// Attention and a matmul that rounds its data expand into composites in turn.
 pub fn expand(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Result<Option<ValueId>> {
     match (op, operands) {
         (Op::Softmax { axis }, &[x]) => softmax(b, x, *axis as isize),
         (Op::LayerNorm { epsilon }, &[x]) => layer_norm(b, x, *epsilon),
         (Op::RmsNorm { epsilon }, &[x]) => rms_norm(b, x, *epsilon),
-        (Op::Attention { scale, guarded }, &[q, k, v, ref masks @ ..]) => {
-            attention(b, [q, k, v], masks, *scale, *guarded)
+        (Op::Attention { scale, guard }, &[q, k, v, ref masks @ ..]) => {
+            attention(b, [q, k, v], masks, *scale, *guard)
         }
-        (Op::QuantisedMatMul { bits }, &[x, codes, scales, zeros]) => {
+        (&Op::QuantisedMatMul { bits, rounds_data: true }, &[x, codes, scales, zeros]) => {
+            let x = quantise::rounded_blocks(b, x, b.ty(scales)?.shape[1].clone())?;
+            b.op(Op::QuantisedMatMul { bits, rounds_data: false }, &[x, codes, scales, zeros])
+        }
+        (Op::QuantisedMatMul { bits, .. }, &[x, codes, scales, zeros]) => {
             let weights = dequantised(b, [codes, scales, zeros], *bits)?;
             b.op(Op::MatMul, &[x, weights])
         }
@@ -117,7 +124,7 @@ fn attention(
     [q, k, v]: [ValueId; 3],
     masks: &[ValueId],
     scale: f64,
-    guarded: bool,
+    guard: AttentionGuard,
 ) -> Result<ValueId> {
     let keys = b.transpose_matrices(k)?;
     let scores = b.op(Op::MatMul, &[q, keys])?;
@@ -130,9 +137,16 @@ fn attention(
         scores = b.add(scores, mask)?;
     }
     let mut weights = b.softmax(scores, -1)?;
-    if guarded {
+    if guard == AttentionGuard::NanWeights {
         let is_nan = b.not_equal(weights, weights)?;
         weights = b.select(is_nan, zero, weights)?;
     }
-    b.op(Op::MatMul, &[weights, v])
+    let result = b.op(Op::MatMul, &[weights, v])?;
+    if guard != AttentionGuard::MaskedRows {
+        return Ok(result);
+    }
+    let (greatest, hidden) =
+        (b.reduce_max(scores, &[-1], true)?, b.scalar_like(q, f64::NEG_INFINITY)?);
+    let is_masked = b.equal(greatest, hidden)?;
+    b.select(is_masked, zero, result)
 }

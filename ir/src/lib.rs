@@ -43,7 +43,8 @@ pub use host::{MapKeys, OutputForm, STRING_ID, StringFunction, StringPorts, Stri
 pub use limits::{Limit, Limits};
 pub use minifloat::Minifloat;
 pub use num_complex::Complex;
-pub use op::{BinaryOp, Comparison, Layout, Op, Reduction, SliceAxis, UnaryOp};
+pub use op::{AttentionGuard, BinaryOp, Comparison, Layout, Op, Reduction, SliceAxis, UnaryOp};
+pub use quantise::{GREATEST_CODE, NEGLIGIBLE_MAGNITUDE};
 pub use signature::{Condition, InputError, OutputGroup, Port, Signature, Structure};
 pub use tensor::{Tensor, TensorError};
 pub use trace::{Axes, Callable, Function, Operand, Trace, Var, Vars};

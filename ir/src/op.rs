@@ -118,6 +118,16 @@ worded! {
     }
 }
 
+/// Where attention gives zeros in place of NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttentionGuard {
+    None,
+    /// For a query whose scores are all minus infinity, since its mask hides every key.
+    MaskedRows,
+    /// Wherever the softmax is NaN, for that reason or any other.
+    NanWeights,
+}
+
 impl Reduction {
     /// The operation that adds one element to the running result.
     pub fn combiner(self) -> BinaryOp {
@@ -277,6 +287,9 @@ pub enum Op {
     /// `f32[n, blocks]` scales and zeros. Each of those serves `k / blocks` neighbouring codes.
     QuantisedMatMul {
         bits: usize,
+        /// Whether each block of the data is first rounded to 127ths of its greatest magnitude, so that
+        /// the products are of integers.
+        rounds_data: bool,
     },
     /// Integer data times `i32` weights, accumulated in `i32`. It is a [`Op::MatMul`] if the window has
     /// no axes, and otherwise a channels-last [`Op::Conv`] of one group.
@@ -304,8 +317,7 @@ pub enum Op {
     /// and after it optional flags. Where a flag is false, the score is the mask alone.
     Attention {
         scale: f64,
-        /// Whether a softmax that is NaN counts as zero, as for a query that sees no key.
-        guarded: bool,
+        guard: AttentionGuard,
     },
     /// Walks decision trees for `depth` steps, and sums the weights of their leaves into
     /// `[rows, groups, width]`.

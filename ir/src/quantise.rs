@@ -1,6 +1,13 @@
 //! Linear quantisation: `x = (code - zero) * scale`.
 
-use crate::{BinaryOp, ElementType, GraphBuilder, Op, Result, ValueId, WindowAxis};
+use crate::expr::v;
+use crate::{BinaryOp, Dim, ElementType, GraphBuilder, Op, Reduction, Result, ValueId, WindowAxis};
+
+/// The code of a block's greatest magnitude, where a matmul rounds its data.
+pub const GREATEST_CODE: f64 = 127.0;
+
+/// A block with no greater magnitude rounds to zeros, since the inverse of its scale could overflow.
+pub const NEGLIGIBLE_MAGNITUDE: f64 = 1e-36;
 
 /// The operand before any broadcast, so that converting it is little work.
 fn unbroadcast(b: &mut GraphBuilder, value: ValueId, element: ElementType) -> Result<ValueId> {
@@ -35,6 +42,16 @@ pub(crate) fn dequantize(
     let (codes, zero) = (b.convert(codes, element)?, unbroadcast(b, zero, element)?);
     let steps = b.sub(codes, zero)?;
     scaled(b, BinaryOp::Mul, steps, scale)
+}
+
+/// `x` with each of the `blocks` of its last axis quantised symmetrically to 8 bits, and dequantised.
+pub(crate) fn rounded_blocks(b: &mut GraphBuilder, x: ValueId, blocks: Dim) -> Result<ValueId> {
+    let shape = b.ty(x)?.shape.clone();
+    let (outer, depth) = shape.split_at(shape.len() - 1);
+    let x = b.reshape(x, [outer, &[blocks.clone(), depth[0].floor_div(blocks)]].concat())?;
+    let greatest = v(x).abs().reduce(Reduction::Max, [-1], true).build(b)?;
+    let inverse = v(greatest).greater(NEGLIGIBLE_MAGNITUDE).select(v(GREATEST_CODE) / greatest, 0);
+    ((v(x) * inverse).round() * (v(greatest) / GREATEST_CODE)).reshape(shape).build(b)
 }
 
 /// What [`Op::IntegerGemm`] computes, once its data is `i32`.

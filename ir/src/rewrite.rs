@@ -34,7 +34,14 @@ fn copy(graph: &Graph, bindings: &Bindings, rule: &mut Rule) -> Result<Graph> {
         graph.inputs().iter().map(|port| b.input(&port.name, port.ty.substitute(bindings)));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
     let size = &|size: &Dim| size.substitute(bindings);
-    let mut copier = Copier { graph, size, rule, call: None, copies: HashMap::new() };
+    let mut copier = Copier {
+        graph,
+        size,
+        rule,
+        call: None,
+        copies: HashMap::new(),
+        taken_sizes: HashMap::new(),
+    };
     let results = copier.region(&mut b, graph.body(), &inputs)?;
     for (port, value) in graph.outputs().iter().zip(results) {
         b.output(&port.name, value)?;
@@ -55,11 +62,7 @@ pub fn with_outputs(graph: &Graph, outputs: &[(&str, ValueId)]) -> Result<Graph>
 }
 
 /// Adds a copy of `graph` that reads `arguments`, and returns its outputs.
-pub(crate) fn inline(
-    b: &mut GraphBuilder,
-    graph: &Graph,
-    arguments: &[ValueId],
-) -> Result<Vec<ValueId>> {
+pub fn inline(b: &mut GraphBuilder, graph: &Graph, arguments: &[ValueId]) -> Result<Vec<ValueId>> {
     graph.signature().check_count(arguments.len()).map_err(|error| b.error(error.to_string()))?;
     if graph.signature().has_strings() {
         return Err(b.error("a graph cannot call a model that takes or gives strings"));
@@ -101,11 +104,15 @@ pub(crate) fn inline(
         b.assume(&size(&condition.left), &size(&condition.right), condition.equal)?;
     }
     let rule = &mut |_: &mut GraphBuilder, _: &Op, _: &[ValueId]| Ok(None);
-    Copier { graph, size, rule, call: Some(call), copies: HashMap::new() }.region(
-        b,
-        graph.body(),
-        &inputs,
-    )
+    Copier {
+        graph,
+        size,
+        rule,
+        call: Some(call),
+        copies: HashMap::new(),
+        taken_sizes: HashMap::new(),
+    }
+    .region(b, graph.body(), &inputs)
 }
 
 fn resized(ty: &TensorType, size: &dyn Fn(&Dim) -> Dim) -> TensorType {
@@ -129,32 +136,56 @@ struct Copier<'a, 'r> {
     /// The call that the copy stands for. Nodes without a name take its own.
     call: Option<Source>,
     copies: HashMap<ValueId, ValueId>,
+    /// The sizes that a branch binds, where it has been replaced by its taken side.
+    taken_sizes: HashMap<String, Dim>,
 }
 
 impl Copier<'_, '_> {
+    fn size(&self, size: &Dim) -> Dim {
+        let size = (self.size)(size);
+        if self.taken_sizes.is_empty() {
+            return size;
+        }
+        size.replace(&|name| self.taken_sizes.get(name).cloned())
+    }
+
+    fn ty(&self, value: ValueId) -> TensorType {
+        resized(self.graph.ty(value), &|size| self.size(size))
+    }
+
     fn region(
         &mut self,
         b: &mut GraphBuilder,
         region: &Region,
         parameters: &[ValueId],
     ) -> Result<Vec<ValueId>> {
-        let (graph, size) = (self.graph, self.size);
+        let graph = self.graph;
         self.copies.extend(region.parameters.iter().copied().zip(parameters.iter().copied()));
         for node in region.nodes.iter().map(|&id| graph.node(id)) {
             b.set_source(node.source.or(self.call.as_ref().unwrap_or(&node.source)));
-            let op = node.op.resized(size);
+            let op = node.op.resized(&|size| self.size(size));
             if let Op::Require { left, right, equal } = &op {
                 b.assume(left, right, *equal)?;
                 continue;
             }
             let operands = self.copies_of(&node.operands);
-            if let (Op::If(_), []) = (&op, &node.binds[..])
+            if let Op::If(_) = &op
                 && let Some(condition) = b.graph().splat(operands[0])
                 && let branch = &node.regions[usize::from(condition == 0.0)]
                 && branch.nodes.iter().all(|&id| graph.node(id).binds.is_empty())
             {
                 for (&original, copy) in node.results.iter().zip(self.region(b, branch, &[])?) {
-                    let copy = respelled(b, copy, &resized(graph.ty(original), size))?;
+                    let axes = graph.ty(original).symbolic_axes();
+                    for (axis, name) in
+                        axes.filter(|(_, name)| node.binds.iter().any(|own| own == name))
+                    {
+                        if let Some(new) = (self.size)(&Dim::symbol(name)).as_symbol() {
+                            self.taken_sizes
+                                .entry(new.to_owned())
+                                .or_insert(b.ty(copy)?.shape[axis].clone());
+                        }
+                    }
+                    let copy = respelled(b, copy, &self.ty(original))?;
                     self.copies.insert(original, copy);
                 }
                 continue;
@@ -162,7 +193,7 @@ impl Copier<'_, '_> {
             let mut regions = Vec::new();
             for inner in &node.regions {
                 let types: Vec<_> =
-                    inner.parameters.iter().map(|&p| resized(graph.ty(p), size)).collect();
+                    inner.parameters.iter().map(|&parameter| self.ty(parameter)).collect();
                 regions.push(b.region(&types, |b, parameters| self.region(b, inner, parameters))?);
             }
             let replacement = if regions.is_empty() && node.binds.is_empty() {
@@ -177,7 +208,7 @@ impl Copier<'_, '_> {
             };
             for (&original, mut copy) in node.results.iter().zip(results) {
                 if self.call.is_some() {
-                    copy = respelled(b, copy, &resized(graph.ty(original), size))?;
+                    copy = respelled(b, copy, &self.ty(original))?;
                 }
                 self.copies.insert(original, copy);
             }

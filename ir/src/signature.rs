@@ -329,6 +329,17 @@ impl Signature {
         Ok(bindings)
     }
 
+    /// The symbols that the conditions allow only one size. That is never zero, which would make an input empty.
+    pub fn settled_sizes(&self) -> Bindings {
+        let solution = |condition: &Condition| {
+            let Condition { left, right, equal: true, .. } = condition else { return None };
+            let (symbol, size) =
+                if left.as_symbol().is_some() { (left, right) } else { (right, left) };
+            Some((symbol.as_symbol()?.to_owned(), size.as_constant().filter(|&size| size > 0)?))
+        };
+        self.conditions.iter().filter_map(solution).collect()
+    }
+
     /// The symbols that the inputs bind, in the order of their first use.
     pub fn symbols(&self) -> Vec<&str> {
         Port::symbols(&self.inputs)

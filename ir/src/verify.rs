@@ -221,7 +221,7 @@ impl<'a> Verifier<'a> {
                 TensorType::new(x.element, layout.join(batch.clone(), &positions, channels.clone()))
             }
             (Op::MatMul, &[a, b]) => self.matmul(a, b)?,
-            (Op::QuantisedMatMul { bits }, &[x, codes, scales, zeros]) => {
+            (Op::QuantisedMatMul { bits, .. }, &[x, codes, scales, zeros]) => {
                 self.quantised_matmul(x, codes, &same_type(scales, zeros)?, *bits)?
             }
             (Op::Conv { window, groups, layout }, &[x, weights]) => {

@@ -46,12 +46,14 @@ pub fn build(
         }
     }
     let mut bytes = Vec::new();
-    let path = bundle::write(&mut bytes, None, &programs, &bundle::Carried::new()).and_then(|()| {
-        let bundle = Blob::new(bytes);
-        // Like any other part of the cache, this one is skipped if it cannot be written.
-        let cached = folder.and_then(|folder| store(&folder.join(cache::EMBEDDED), &bundle).ok());
-        cached.map_or_else(|| store(&tempfile::tempdir()?.keep(), &bundle), Ok)
-    });
+    let path =
+        bundle::write(&mut bytes, None, &programs, &[], &bundle::Carried::new()).and_then(|()| {
+            let bundle = Blob::new(bytes);
+            // Like any other part of the cache, this one is skipped if it cannot be written.
+            let cached =
+                folder.and_then(|folder| store(&folder.join(cache::EMBEDDED), &bundle).ok());
+            cached.map_or_else(|| store(&tempfile::tempdir()?.keep(), &bundle), Ok)
+        });
     path.map_err(|cause| error(subject, format!("cannot store the compiled code: {cause}")))
 }
 

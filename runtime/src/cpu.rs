@@ -2,6 +2,8 @@
 //!
 //! A new dot-product instruction needs only this file: its feature, its row, and a target that has it.
 
+use std::sync::LazyLock;
+
 use knok_run_ir::ElementType::{self, I8, I16, U8};
 
 /// What one CPU kernel may keep on its thread's stack. Only what is used becomes resident.
@@ -46,7 +48,7 @@ feature_groups! {
 pub struct DotProduct {
     feature: &'static str,
     /// How many 32-bit lanes its vectors have.
-    lanes: usize,
+    pub lanes: usize,
     pub data: ElementType,
     pub weights: ElementType,
     /// Whether its first operand is an accumulator.
@@ -90,6 +92,7 @@ const DOT_PRODUCTS: &[DotProduct] = &[
     dot("dotprod", 4, [I8, I8], true, "llvm.aarch64.neon.sdot"),
     in_pairs("avx512bw", 16, ["llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"]),
     in_pairs("avx2", 8, ["llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"]),
+    in_pairs("sse4.2", 4, ["llvm.x86.ssse3.pmadd.ub.sw.128", "llvm.x86.sse2.pmadd.wd"]),
     dot("avx512bw", 16, [I16, I16], false, "llvm.x86.avx512.pmaddw.d.512"),
     dot("avx2", 8, [I16, I16], false, "llvm.x86.avx2.pmadd.wd"),
     dot("sse2", 4, [I16, I16], false, "llvm.x86.sse2.pmadd.wd"),
@@ -174,8 +177,10 @@ impl CpuTarget {
 
     /// The fastest instruction for each type of data, and the fastest of those first.
     pub fn dot_products(&self) -> impl Iterator<Item = &'static DotProduct> {
-        let own =
-            || DOT_PRODUCTS.iter().filter(|dot| dot.lanes == self.lanes && self.has(dot.feature));
+        let usable =
+            || DOT_PRODUCTS.iter().filter(|dot| dot.lanes <= self.lanes && self.has(dot.feature));
+        let widest = usable().map(|dot| dot.lanes).max();
+        let own = move || usable().filter(move |dot| Some(dot.lanes) == widest);
         own().filter(move |&dot| own().find(|other| other.data == dot.data) == Some(dot))
     }
 
@@ -192,8 +197,21 @@ impl CpuTarget {
         self.features().filter(|feature| !host_has(feature)).collect()
     }
 
-    /// These features with the tiles of `other`. LLVM splits vectors that are too wide, so the tiles
-    /// of every target can be tested on any machine.
+    /// Targets for the CPUs of its architecture that cannot run it. They have its tiles, and so its packed
+    /// weights.
+    pub fn fallbacks(&self) -> impl Iterator<Item = &'static Self> {
+        const BASELINES: [&str; 3] = ["x86-64-v3", "x86-64-v2", "aarch64"];
+        static ALL: LazyLock<Vec<(&str, CpuTarget)>> = LazyLock::new(|| {
+            let baselines = || BASELINES.into_iter().filter_map(CpuTarget::named);
+            let pairs =
+                CpuTarget::ALL.iter().flat_map(|own| baselines().map(move |base| (own, base)));
+            let lesser = pairs.filter(|(own, base)| own.includes(base) && own != base);
+            lesser.map(|(own, base)| (own.name, base.with_tiles_of(own))).collect()
+        });
+        ALL.iter().filter(|(name, _)| *name == self.name).map(|(_, fallback)| fallback)
+    }
+
+    /// These features with the tiles of `other`. Vectors that are too wide are split.
     pub fn with_tiles_of(&self, other: &Self) -> Self {
         Self { lanes: other.lanes, registers: other.registers, ..*self }
     }

@@ -25,6 +25,7 @@ pub struct Executable {
     checks: Vec<Check>,
     requirements: Vec<Requirement>,
     counts_calls: bool,
+    takes_unaligned: bool,
     sites: Vec<Site>,
     /// A context serves one call at a time, so there are as many as calls have overlapped.
     idle: Mutex<Vec<Context>>,
@@ -59,6 +60,7 @@ impl Executable {
             checks: program.checks,
             requirements: program.requirements,
             counts_calls: program.counts_calls,
+            takes_unaligned: program.takes_unaligned,
             sites: program.sites,
             module,
             device: Arc::clone(device),
@@ -85,7 +87,9 @@ impl Executable {
         let tensors = passed.map(|(tensor, port)| (tensor, &*port.name));
         let buffers = tensors
             .chain(number.iter().map(|number| (number, "the number of the call")))
-            .map(|(tensor, name)| tensor.buffer_on(&self.device, self.emulation, name));
+            .map(|(tensor, name)| {
+                tensor.buffer_on(&self.device, self.emulation, self.takes_unaligned, name)
+            });
         let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
         let mut results = self.call(&buffers, stop)?;
 

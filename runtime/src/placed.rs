@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use knok_run_ir::archive::Blob;
+use knok_run_ir::archive::{Blob, is_aligned};
 use knok_run_ir::{Element, ElementType, InputError, Tensor, TensorType};
 
 use crate::iree::{Buffer, Device};
@@ -35,6 +35,13 @@ impl Placed {
             buffer,
             TypeEmulation::NONE,
         ))
+    }
+
+    /// A copy for an input that the program was compiled to overwrite. Nothing may read it during a call,
+    /// and afterwards the call's output takes its place.
+    pub fn donated(device: &Arc<Device>, tensor: &Tensor) -> Result<Self, RuntimeError> {
+        let (element, shape) = (tensor.element_type(), tensor.shape().to_vec());
+        Ok(Self::on_device(element, shape, Buffer::copy_of(device, tensor)?, TypeEmulation::NONE))
     }
 
     pub(crate) fn on_device(
@@ -98,13 +105,20 @@ impl Placed {
         &self,
         device: &Arc<Device>,
         emulation: TypeEmulation,
+        takes_unaligned: bool,
         name: &str,
     ) -> Result<Buffer, RuntimeError> {
         let held = emulation.held(self.element_type());
         match self {
-            Self::Device(tensor) if tensor.buffer.is_on(device) && tensor.held() == held => {
+            // An output that is an input itself has that one's alignment.
+            Self::Device(tensor)
+                if tensor.buffer.is_on(device)
+                    && tensor.held() == held
+                    && (takes_unaligned || tensor.buffer.mapped().is_none_or(is_aligned)) =>
+            {
                 Ok(tensor.buffer.share())
             }
+            Self::Host(tensor) if takes_unaligned => Buffer::in_place(device, tensor),
             _ if let Some(value) = emulation.misfit(self.to_host()?) => {
                 Err(InputError::out_of_range(name, value, held).into())
             }

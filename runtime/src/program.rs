@@ -31,6 +31,8 @@ pub struct Program {
     pub checks: Vec<Check>,
     pub requirements: Vec<Requirement>,
     pub counts_calls: bool,
+    /// Whether an input needs only the alignment of its elements. IREE's own code needs 64 bytes.
+    pub takes_unaligned: bool,
     pub code: Blob,
     pub weights: Vec<Tensor>,
     /// The layout of the weights that are only a rearrangement of a matrix, by their positions.
@@ -63,6 +65,8 @@ pub struct Manifest {
     requirements: Vec<Requirement>,
     #[serde(default)]
     counts_calls: bool,
+    #[serde(default)]
+    takes_unaligned: bool,
     code: String,
     weights: Vec<(TensorType, String)>,
     #[serde(default)]
@@ -95,6 +99,7 @@ impl Program {
             checks: self.checks.clone(),
             requirements: self.requirements.clone(),
             counts_calls: self.counts_calls,
+            takes_unaligned: self.takes_unaligned,
             code: self.code.digest(),
             panels: self.panels.clone(),
             sites: self.sites.clone(),
@@ -143,6 +148,7 @@ impl Manifest {
             checks: self.checks,
             requirements: self.requirements,
             counts_calls: self.counts_calls,
+            takes_unaligned: self.takes_unaligned,
         })
     }
 }

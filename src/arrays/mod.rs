@@ -78,6 +78,18 @@ impl JsonArray {
         })
     }
 
+    /// A number or nested lists in JSON. Axes of one are put before them, until they have the rank of `port`.
+    pub fn parse_for(text: &str, port: &Port) -> Result<Value> {
+        let mut lists = crate::documents::parse_json(text).map_err(failure)?;
+        let depth = std::iter::successors(Some(&lists), |inner| inner.get(0))
+            .filter(|own| own.is_array())
+            .count();
+        if !port.is_sequence() && !lists.is_null() {
+            (depth..port.ty.in_parts().rank()).for_each(|_| lists = vec![lists.take()].into());
+        }
+        Self(lists).to_value(port)
+    }
+
     /// The value in the element type and the structure of `port`.
     pub fn to_value(&self, port: &Port) -> Result<Value> {
         json::decode(&self.0, port).map_err(failure)

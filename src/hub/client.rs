@@ -52,7 +52,8 @@ pub struct Remote {
 pub struct Client {
     agent: Agent,
     endpoint: String,
-    repository: String,
+    /// As it stands in a URL.
+    pub repository: String,
     token: Option<String>,
     /// How long any answer but a download may take.
     patience: Duration,

@@ -24,6 +24,7 @@ use knok_run_importer::onnx;
 
 use crate::Error;
 use crate::documents;
+use crate::side_files::VOICE_CONFIG;
 use address::{Address, is_inside};
 use client::{Client, Unavailable};
 use online::Online;
@@ -136,8 +137,9 @@ fn gather(snapshot: &mut impl Snapshot, wanted: Option<&str>) -> Result<Vec<Stri
     // Repositories keep their ONNX files in `onnx/`, and the rest above it.
     let above = folder.strip_suffix("onnx/").filter(|own| own.is_empty() || own.ends_with('/'));
     let folders = [&*folder].into_iter().chain(above);
-    let side_files = folders
-        .flat_map(|folder| SideFiles::NAMES.iter().map(move |side| format!("{folder}{side}")));
+    let shared = || SideFiles::NAMES.iter().filter(|&&side| side != VOICE_CONFIG);
+    let side_files = folders.flat_map(|folder| shared().map(move |side| format!("{folder}{side}")));
+    let side_files = side_files.chain([format!("{model}.json")]);
     for name in side_files.chain((extension == "kir").then(|| format!("{model}.weights"))) {
         if snapshot.get(&name)?.is_some() {
             names.push(name);

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::Progress;
 use super::Snapshot;
@@ -118,11 +118,20 @@ impl Snapshot for Online<'_> {
     fn other_model(&mut self, missing: &str, may_choose: bool) -> Result<String> {
         let lacks = self.lacks(missing);
         let names = self.client.list(self.commit.as_deref().unwrap_or(self.revision));
-        let mut names = names.with_context(|| format!("{lacks}, and cannot be listed"))?;
+        let export = format!(
+            "export one with `pip install 'optimum[onnx]' && optimum-cli export onnx --model {} exported`",
+            self.client.repository
+        );
+        let mut names = names.map_err(|cause| match may_choose {
+            true => anyhow!(
+                "{lacks}, and cannot be listed ({cause:#}). If it has no ONNX file, {export}"
+            ),
+            false => cause.context(format!("{lacks}, and cannot be listed")),
+        })?;
         names.retain(|name| name.ends_with(".onnx") && is_inside(name));
         match &names[..] {
             [only] if may_choose => Ok(only.clone()),
-            [] => bail!("{lacks}, and no other ONNX file"),
+            [] => bail!("{lacks}, and no other ONNX file: {export}"),
             others => bail!("{lacks}: name one of {:?}", &others[..others.len().min(20)]),
         }
     }

@@ -6,22 +6,32 @@ use tokenizers::{EncodeInput, Encoding, PaddingStrategy, Tokenizer, pad_encoding
 
 use crate::{Limit, Port, Tensor};
 
+/// The input that takes the token ids.
+pub(crate) fn ids_port(ports: &[Port]) -> Result<&Port> {
+    let is_rows = |port: &&Port| port.ty.element.is_integer() && port.ty.rank() == 2;
+    let ids =
+        ports.iter().find(|port| port.name == "input_ids").or_else(|| ports.iter().find(is_rows));
+    ids.filter(is_rows).with_context(|| {
+        format!(
+            "text needs an input of integers with a batch and a length, but {}",
+            Port::describe(ports)
+        )
+    })
+}
+
 pub(super) fn encode(
     tokenizer: &Tokenizer,
     texts: &[&str],
     pairs: &[&str],
     ports: &[Port],
 ) -> Result<Vec<(String, Tensor)>> {
-    let is_rows = |port: &&Port| port.ty.element.is_integer() && port.ty.rank() == 2;
-    let ids =
-        ports.iter().find(|port| port.name == "input_ids").or_else(|| ports.iter().find(is_rows));
-    let ids = ids.filter(is_rows).with_context(|| {
-        format!(
-            "--text needs an input of integers with a batch and a length, but {}",
-            Port::describe(ports)
-        )
-    })?;
-    let rows = padded_rows(tokenizer, texts, pairs, ids.ty.shape[1].as_usize())?;
+    let length = ids_port(ports)?.ty.shape[1].as_usize();
+    tensors(&padded_rows(tokenizer, texts, pairs, length)?, ports)
+}
+
+/// There must be at least one row, and all must have one length.
+pub(crate) fn tensors(rows: &[Encoding], ports: &[Port]) -> Result<Vec<(String, Tensor)>> {
+    let ids = ids_port(ports)?;
     let shape = [rows.len(), rows[0].len()];
 
     let mut sizes = Bindings::new();

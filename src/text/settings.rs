@@ -15,10 +15,22 @@ pub(super) fn apply(tokenizer: &mut Tokenizer, settings: &Value) -> Result<()> {
     set_padding(tokenizer, settings).and_then(|()| set_splitting(tokenizer, settings))
 }
 
+pub(super) fn special<'a>(settings: &'a Value, key: &str) -> Option<&'a str> {
+    settings[key].as_str().or(settings[key]["content"].as_str())
+}
+
+/// The only one, or of several the default.
+pub(super) fn chat_template(settings: &Value) -> Option<String> {
+    let all = &settings["chat_template"];
+    let default =
+        || all.as_array()?.iter().find(|own| own["name"] == "default")?["template"].as_str();
+    all.as_str().or_else(default).map(str::to_owned)
+}
+
 /// A model without an attention mask, such as SigLIP's, reads its padding.
 fn set_padding(tokenizer: &mut Tokenizer, settings: &Value) -> Result<()> {
     let mut padding = tokenizer.get_padding().cloned().unwrap_or_default();
-    let stated = settings["pad_token"].as_str().or(settings["pad_token"]["content"].as_str());
+    let stated = special(settings, "pad_token");
     let usual = ["[PAD]", "<pad>"].into_iter().filter(|_| tokenizer.get_padding().is_none());
     let id = stated.into_iter().chain(usual).find_map(|token| tokenizer.token_to_id(token));
     padding.pad_id = id.unwrap_or(padding.pad_id);

@@ -2,9 +2,12 @@
 
 mod array_files;
 mod command_line;
+mod embedding;
+mod generation;
 mod hub;
 mod inspection;
 mod pictures;
 mod recipes;
 mod recompiles;
 pub(crate) mod sentences;
+mod sounds;

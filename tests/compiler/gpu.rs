@@ -2,6 +2,7 @@
 
 use knok_run::ElementType::{F16, F32, I8, U8};
 use knok_run::{Backend, Model, Tensor, Window};
+use knok_run_compiler::{Computation, DEFAULT_TIME_LIMIT, Machine, Target};
 
 use crate::support::onnx::Attribute::Text;
 use crate::support::onnx::Onnx;
@@ -12,8 +13,14 @@ pub const GPUS: [Backend; 3] = [Backend::MetalSpirv, Backend::VulkanSpirv, Backe
 
 /// Every kernel has at most 16 buffers and 128 bytes of push constants.
 pub fn assert_within_limits(model: &Model, backend: Backend) {
-    let options = options().backend(backend).compiler_flag("--compile-to=executable-sources");
-    let text = String::from_utf8(model.to_vmfb(&options).unwrap()).unwrap();
+    let options = options().backend(backend).compiler_flag(WITH_LAYOUTS);
+    assert_layouts_fit(&model.to_vmfb(&options).unwrap(), backend);
+}
+
+const WITH_LAYOUTS: &str = "--compile-to=executable-configurations";
+
+fn assert_layouts_fit(module: &[u8], backend: Backend) {
+    let text = String::from_utf8_lossy(module);
     let layouts =
         Vec::from_iter(text.lines().filter_map(|line| line.split_once("#hal.pipeline.layout<")));
     assert!(!layouts.is_empty());
@@ -61,6 +68,30 @@ fn kernels_keep_to_the_limits_on_buffers_and_push_constants() {
     for (model, _) in crowded() {
         GPUS.into_iter()
             .for_each(|backend| assert_within_limits(&model.import().unwrap(), backend));
+    }
+}
+
+#[test]
+fn they_keep_to_them_beside_plain_linalg() {
+    let model = (0..9).fold(Onnx::new(18), |model, i| {
+        let model = model.input(&format!("x{i}"), &format!("f32[a{i},b{i},c{i},d{i},e{i}]"));
+        model.nodes(&format!("w{i} = Softmax(x{i}); s{i} = Slice(w{i}, ones, threes)"))
+    });
+    let terms = Vec::from_iter((0..9).map(|i| format!("s{i}"))).join(", ");
+    let model = (model.list("ones", &[1; 5]).list("threes", &[3; 5]).list("pads", &[1; 12]))
+        .input("q", "f32[f,g,h,i,j,k]")
+        .nodes(&format!("u = Sum({terms}); y = Softmax(u); z = Pad(q, pads)"));
+    let computation = Computation::Graph(model.output("y, z").import().unwrap().graph().unwrap());
+    // Only an optional pass keeps the `Pad` out of plain linalg.
+    for optimises in [true, false] {
+        let portable = Target::new(Machine::usual(Backend::VulkanSpirv).unwrap());
+        let target = Target { optimises, flags: vec![WITH_LAYOUTS.to_owned()], ..portable };
+        assert_eq!(
+            computation.plan(&target).unwrap().unwrap().to_string().contains("LINALG"),
+            !optimises
+        );
+        let program = computation.compile(&target, DEFAULT_TIME_LIMIT).unwrap();
+        assert_layouts_fit(program.code.bytes(), Backend::VulkanSpirv);
     }
 }
 

@@ -92,7 +92,8 @@ fn products_with_quantised_weights() {
         } else {
             t.b.broadcast(middle, [columns, blocks])?
         };
-        let y = t.b.op(Op::QuantisedMatMul { bits }, &[x, codes, scales, zeros])?;
+        let y =
+            t.b.op(Op::QuantisedMatMul { bits, rounds_data: false }, &[x, codes, scales, zeros])?;
         let error = 1e-7 * (depth << bits) as f64;
         t.check_within(
             &format!("{bits} bits in blocks of {block}"),
@@ -100,6 +101,212 @@ fn products_with_quantised_weights() {
             Tolerance::OfEach(1e-5, error),
         )
     });
+}
+
+#[test]
+fn products_of_quantised_weights_and_rounded_data() {
+    let others = ["x86-64-v4-vnni", "aarch64-dotprod"].map(Route::Kernels);
+    compare(&[Route::ALL, &others].concat(), 12, |t, case| {
+        let (bits, block) = ([4, 8][case % 2], t.one_of(&[16, 32, 32, 64, 256]));
+        let blocks = if case < 2 { 3000 / block } else { t.pick(1..5) };
+        let (rows, columns, depth) = (rows(t, case / 2), t.pick(1..100), blocks * block);
+        // The greatest codes, which would overflow a sum that is too narrow, and a block of zeros.
+        let x = match case {
+            2 | 3 => t.input_of(F32, &[rows, depth.into()], |_, i| {
+                -f64::from(i % depth >= 16 || blocks == 1)
+            })?,
+            _ => t.input(F32, &[rows, depth.into()])?,
+        };
+        let shape = [columns, depth * bits / 8];
+        let greatest = Tensor::from_bytes(U8, shape, vec![255; shape[0] * shape[1]])?;
+        let codes = t.b.constant(if case < 4 { greatest } else { codes(shape, t.random.u64(..)) });
+        let scales = t.b.constant(rounded(
+            &noise(&[columns, blocks], t.random.u64(..)),
+            [F32, Bf16, F16][case % 3],
+        ));
+        let own = Vec::from_iter((0..columns * blocks).map(|_| t.random.u32(..1 << bits) as f32));
+        let middle = t.b.scalar_like(x, f64::from(1 << (bits - 1)))?;
+        let zeros = match t.random.bool() {
+            true => t.b.constant(Tensor::new([columns, blocks], own)?),
+            false => t.b.broadcast(middle, [columns, blocks])?,
+        };
+        // The second product shares the rounded data.
+        let op = Op::QuantisedMatMul { bits, rounds_data: true };
+        let (y, halved) = (
+            t.b.op(op.clone(), &[x, codes, scales, zeros])?,
+            t.b.constant(noise(&[columns, blocks], 1)),
+        );
+        let other = t.b.op(op, &[x, codes, halved, zeros])?;
+        let y = t.b.sub(y, other)?;
+        t.check_within(
+            &format!("{bits} bits in blocks of {block}"),
+            y,
+            Tolerance::OfEach(1e-5, 2e-7 * (depth << bits) as f64),
+        )
+    });
+}
+
+#[test]
+fn accuracy_level_4_takes_integer_dot_products_and_keeps_a_nan() {
+    let model = |level: i64| {
+        let sizes = [("K", 64), ("N", 8), ("block_size", 32), ("accuracy_level", level)]
+            .map(|(name, size)| (name, Int(size)));
+        let model = Onnx::new(17)
+            .input("x", "f32[n,64]")
+            .constant("codes", codes([8, 32], 0))
+            .constant("scales", noise(&[16], 1));
+        model.node("y = com.microsoft.MatMulNBits(x, codes, scales)", &sizes).output("y")
+    };
+    let plans = [0, 4]
+        .map(|level| kernels(&model(level).import().unwrap(), &options().target("x86-64-v3")));
+    assert_eq!(plans, ["gemm", "quantise blockwise_gemm"]);
+    let mut x = noise(&[4, 64], 2).to_floats();
+    (x[3], x[100]) = (f64::NAN, f64::INFINITY);
+    x[128..192].iter_mut().for_each(|tiny| *tiny *= 1e-40);
+    let x = [Tensor::from_floats(F32, &[4, 64], x).unwrap()];
+    assert_close(
+        &model(4).session().run_in_order(&x).unwrap()[0].to_tensor().unwrap(),
+        &model(4).evaluate(&x)[0],
+    );
+}
+
+/// `x` times one of three matrices that `expert` picks: quantised to `bits`, or else floats on the left.
+fn by_expert(
+    b: &mut GraphBuilder,
+    x: ValueId,
+    expert: ValueId,
+    columns: usize,
+    bits: Option<usize>,
+) -> Built {
+    let depth = b.ty(x)?.shape[1].as_usize().unwrap();
+    let mut own = |stack: Tensor, width: usize| {
+        let stack = b.constant(Tensor::from_bytes(
+            stack.element_type(),
+            [3, columns, width],
+            stack.as_bytes().to_vec(),
+        )?);
+        b.gather(stack, expert, 0)
+    };
+    let Some(bits) = bits else {
+        let (weights, x) =
+            (own(noise(&[3 * columns * depth], 0), depth)?, b.transpose(x, &[1, 0])?);
+        return b.matmul(weights, x);
+    };
+    let [scales, zeros] =
+        [1, 2].map(|seed| own(noise(&[3 * columns * depth / 32], seed), depth / 32));
+    let codes = own(codes([3 * columns, depth * bits / 8], 3), depth * bits / 8)?;
+    b.op(Op::QuantisedMatMul { bits, rounds_data: false }, &[x, codes, scales?, zeros?])
+}
+
+#[test]
+fn an_experts_weights_are_read_where_they_are() {
+    compare(Route::KERNELS_AND_GPU, 9, |t, case| {
+        let (rows, depth, columns) = (rows(t, case), 32 * t.pick(1..4), t.pick(1..70));
+        let x = t.input(F32, &[rows, depth.into()])?;
+        let expert =
+            t.input_of(knok_run::ElementType::I64, &[], |random, _| random.i32(-3..3).into())?;
+        let y = by_expert(&mut t.b, x, expert, columns, [None, Some(4), Some(8)][case % 3])?;
+        t.check(&format!("case {case}"), y)
+    });
+    for (bits, on_cpu, on_gpu) in
+        [(None, "transpose pack gemm", "pointwise gemm"), (Some(4), "gemm", "gemm")]
+    {
+        let model = Model::from(
+            graph(&["f32[n,64]", "i64[]"], |b, x| by_expert(b, x[0], x[1], 48, bits)).unwrap(),
+        );
+        assert_eq!(kernels(&model, &options()), on_cpu);
+        assert_eq!(kernels(&model, &options().backend(Backend::MetalSpirv)), on_gpu);
+    }
+}
+
+#[test]
+fn attention_computes_a_mask_of_positions_and_reads_a_long_cache_of_halves() {
+    use knok_run_ir::AttentionGuard::{MaskedRows, NanWeights, None};
+    use knok_run_ir::expr::{iota, v};
+    compare(Route::ALL, 8, |t, case| {
+        let (batch, shared, group) = (t.any_size(1..3), t.pick(1..3), t.one_of(&[1, 2, 3, 4, 5]));
+        let queries = t.any_size([1..2, 2..4, 1..2, 120..140][case % 4].clone());
+        let (keys, size) =
+            (t.any_size(if case < 4 { 560..700 } else { 1..40 }), t.one_of(&[8, 12]));
+        let q = t.data(&[batch.clone(), (shared * group).into(), queries.clone(), size.into()])?;
+        let element = t.one_of(&[F32, F16]);
+        let [k, values] = [0, 1].map(|_| {
+            let cache = t.input(
+                element,
+                &[batch.clone(), shared.into(), 1.into(), keys.clone(), size.into()],
+            )?;
+            let repeated = v(cache).broadcast([
+                batch.clone(),
+                shared.into(),
+                group.into(),
+                keys.clone(),
+                size.into(),
+            ]);
+            repeated
+                .reshape([batch.clone(), (shared * group).into(), keys.clone(), size.into()])
+                .convert(F32)
+                .build(&mut t.b)
+        });
+        // A window that may end before the first key, or start after the first parts of the cache.
+        let last = t.value_of(&keys) as i32;
+        let past = t.input_of(knok_run::ElementType::I64, &[batch], |random, _| {
+            random.i32(-2..last).into()
+        })?;
+        let ahead =
+            (iota(&keys) - iota(&queries).insert_axis(1) - v(past).along(0, 4)).build(&mut t.b)?;
+        let bias = t.input(F32, &[keys])?;
+        let mask = (v(ahead).less_or_equal(0) & v(ahead).greater(-200))
+            .select(bias, f64::NEG_INFINITY)
+            .build(&mut t.b)?;
+        let y = t.b.guarded_attention(
+            [q, k?, values?],
+            Some(mask),
+            0.5,
+            [MaskedRows, NanWeights, None][case % 3],
+        )?;
+        t.check_within(&format!("case {case}"), y, Tolerance::OfEach(1e-5, 1e-5))
+    });
+}
+
+#[test]
+fn causal_attention_stores_nothing_of_quadratic_size() {
+    let start = || {
+        ["q", "k", "v"].iter().fold(Onnx::new(23), |model, name| model.input(name, "f32[1,n,16]"))
+    };
+    let heads = |name| [(name, Int(2)), ("kv_num_heads", Int(2))];
+    let standard = start().node(
+        "y = Attention(q, k, v)",
+        &[("q_num_heads", Int(2)), ("kv_num_heads", Int(2)), ("is_causal", Int(1))],
+    );
+    let grouped = start().input("last", "i32[1]").constant("total", Tensor::scalar(4500_i32));
+    let grouped = grouped.node(
+        "y = com.microsoft.GroupQueryAttention(q, k, v, , , last, total)",
+        &heads("num_heads"),
+    );
+    let multiple = start().node(
+        "y = com.microsoft.MultiHeadAttention(q, k, v)",
+        &[("num_heads", Int(2)), ("unidirectional", Int(1))],
+    );
+    let spelled = (start().constant("never", Tensor::scalar(f32::NEG_INFINITY)).constant("one", Tensor::scalar(1_i64)).list("square", &[1, 1]))
+        .node("keys = Transpose(k)", &[("perm", crate::support::onnx::Attribute::Ints(&[0, 2, 1]))])
+        .nodes("s = Shape(q); sizes = Gather(s, square); full = Expand(never, sizes); mask = Trilu(full, one)")
+        .nodes("scores = MatMul(q, keys); masked = Add(scores, mask); weights = Softmax(masked); y = MatMul(weights, v)");
+    // The mask alone would take 81 MB.
+    let engine = knok_run::Engine::new(
+        knok_run::EngineOptions::new().limit(knok_run::Limit::TensorBytes, 65 << 20),
+    );
+    for model in [standard, grouped, multiple, spelled] {
+        let session =
+            model.output("y").import().unwrap().compile_with(&options().engine(&engine)).unwrap();
+        let inputs = [0, 1, 2].map(|seed| noise(&[1, 4500, 16], seed));
+        let last = Tensor::new([1], [4499_i32]).unwrap();
+        let outputs = session
+            .run_in_order(inputs.iter().chain([&last]).take(session.inputs().len()))
+            .unwrap();
+        // The first query sees only the first value.
+        let first = |floats: &[f32]| crate::support::row(&floats[..16]);
+        assert_close(&first(outputs[0].as_slice().unwrap()), &first(inputs[2].as_slice().unwrap()));
+    }
 }
 
 #[test]

@@ -155,14 +155,20 @@ fn stored_decoder() -> knok_run::Graph {
         let table = b.constant(noise(&[9, 32], 1));
         let state = b.gather(table, x[0], 0)?;
         let state = b.op(Op::RmsNorm { epsilon: 1e-5 }, &[state])?;
-        let state = b.op(Op::Attention { scale: 0.5, guarded: true }, &[state; 3])?;
+        let state = b.op(
+            Op::Attention { scale: 0.5, guard: knok_run_ir::AttentionGuard::NanWeights },
+            &[state; 3],
+        )?;
         let whole_numbers =
             b.constant(floats(&[32, 32], &Vec::from_iter((0..1024).map(|i| (i % 7 - 3) as f32))));
         let state = b.matmul(state, whole_numbers)?;
         let codes = Tensor::new([5, 16], Vec::from_iter((0..80).map(|i: u8| i.wrapping_mul(37))))?;
         let [codes, scales, zeros] =
             [codes, noise(&[5, 1], 2), counting(&[5, 1])].map(|x| b.constant(x));
-        let state = b.op(Op::QuantisedMatMul { bits: 4 }, &[state, codes, scales, zeros])?;
+        let state = b.op(
+            Op::QuantisedMatMul { bits: 4, rounds_data: false },
+            &[state, codes, scales, zeros],
+        )?;
         let turned = b.constant(noise(&[7, 5], 3));
         let turned = b.transpose(turned, &[1, 0])?;
         b.matmul(state, turned)

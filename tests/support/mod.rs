@@ -1,6 +1,7 @@
 //! Helpers that the test modules share.
 
 mod arm;
+pub mod decoder;
 pub mod hub;
 pub mod onnx;
 mod route;

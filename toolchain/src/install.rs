@@ -11,7 +11,7 @@ use crate::process::Workplace;
 use crate::{ANSWER_LIMIT, IREE_VERSION, IreeCompiler, ToolchainError, io_error};
 
 /// This is the native program. It needs no Python.
-const PROGRAM: &str = "iree/compiler/_mlir_libs/iree-compile";
+pub(crate) const PROGRAM: &str = "iree/compiler/_mlir_libs/iree-compile";
 
 const DOWNLOAD_LIMIT: Duration = Duration::from_secs(30 * 60);
 
@@ -44,7 +44,8 @@ pub(crate) fn installed() -> Option<PathBuf> {
 
 /// Downloads and unpacks the compiler, unless it is there already.
 pub fn install() -> Result<IreeCompiler, ToolchainError> {
-    if let Some(compiler) = installed().and_then(|path| IreeCompiler::at(path, ANSWER_LIMIT).ok()) {
+    let present = crate::FROM_WHEEL.get().cloned().or_else(installed);
+    if let Some(compiler) = present.and_then(|path| IreeCompiler::at(path, ANSWER_LIMIT).ok()) {
         return Ok(compiler);
     }
     let no_home = || io_error("find the user's data folder")(std::io::ErrorKind::NotFound.into());

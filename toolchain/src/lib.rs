@@ -9,6 +9,7 @@ mod warden;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 pub use install::install;
@@ -27,6 +28,16 @@ pub const FINGERPRINT: &str = env!("KNOK_FINGERPRINT");
 const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 
 const COMPILER_VARIABLE: &str = "KNOK_IREE_COMPILE";
+
+static FROM_WHEEL: OnceLock<PathBuf> = OnceLock::new();
+
+/// Has this process use the compiler of IREE's wheel in the folder `site_packages`, if it is there.
+pub fn use_wheel_in(site_packages: &Path) {
+    let program = site_packages.join(install::PROGRAM);
+    if program.is_file() {
+        FROM_WHEEL.get_or_init(|| program);
+    }
+}
 
 /// IREE's compiler is missing, or failed.
 #[derive(Debug, thiserror::Error)]
@@ -72,7 +83,8 @@ pub struct IreeCompiler {
 }
 
 impl IreeCompiler {
-    /// Looks at `KNOK_IREE_COMPILE`, then at what [`install`] installed, then along `PATH`.
+    /// Looks at `KNOK_IREE_COMPILE`, then at [`use_wheel_in`], then at what [`install`] installed, then
+    /// along `PATH`.
     pub fn find() -> Result<Self, ToolchainError> {
         Self::find_within(ANSWER_LIMIT)
     }
@@ -94,7 +106,10 @@ impl IreeCompiler {
             Some(path) => which::which(&path).map_err(|_| {
                 ToolchainError::Misconfigured(path.into(), "no such program".to_owned())
             }),
-            None => install::installed()
+            None => FROM_WHEEL
+                .get()
+                .cloned()
+                .or_else(install::installed)
                 .or_else(|| which::which("iree-compile").ok())
                 .ok_or(ToolchainError::NotFound),
         }

@@ -5,22 +5,18 @@ docs/speed.md has the method. The run fails if a figure misses its target.
 
 import argparse
 import os
-import re
 import shlex
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
 
 from tools import ROOT
 from tools.bench.other_peers import JAX, OPENVINO, jitted, on_openvino
@@ -33,11 +29,9 @@ from tools.bench.runners import (
     interleave,
     launch,
     median_ms,
-    open_onnx_runtime,
     ratio,
 )
-from tools.zoo.fetch import GENERATED_TEXT, GENERATED_TOKENS, TOKENIZER, read_manifest
-from tools.zoo.generation import greedy
+from tools.zoo.fetch import read_manifest
 from tools.zoo.jax_networks import NETWORKS
 from tools.zoo.quantised import data_sets, distance_ratio
 
@@ -251,45 +245,6 @@ def start_up(run: Run) -> Table:
     return table
 
 
-def rate_of_peer(session: Any, prompt: list[int]) -> float:
-    times = [time.perf_counter() for _ in islice(greedy(session, prompt), GENERATED_TOKENS)]
-    return (len(times) - 1) / (times[-1] - times[0])
-
-
-def rate_of_example(command: list[str]) -> float:
-    [rate] = re.findall(rf"^{GENERATED_TOKENS} tokens, (\S+) a second", call(command).stderr)
-    return float(rate)
-
-
-def decoders(run: Run) -> Table:
-    table = Table(
-        ["Decoder", f"{OWN}, tokens/s", f"{ONNX_RUNTIME}, tokens/s", "Ratio", "Same text"]
-    )
-    for name in run.models("decoder"):
-        model, text = run.arguments.zoo / name / "model.onnx", MANIFEST[name]["prompt"]
-        vocabulary = str(model.with_name(TOKENIZER))
-        command = [run.arguments.generate, str(model), vocabulary, text, str(GENERATED_TOKENS)]
-        expected = model.with_name(GENERATED_TEXT).read_text(encoding="utf-8")
-        agrees = call(command).stdout == expected + "\n"
-        table.misses += [] if agrees else [f"{name} writes another text"]
-
-        # The example uses every core.
-        peer = open_onnx_runtime(model, os.cpu_count() or 1)
-        prompt = Tokenizer.from_file(vocabulary).encode(text).ids
-        runners = {
-            OWN: partial(rate_of_example, command),
-            "peer": partial(rate_of_peer, peer, prompt),
-        }
-        rates = interleave(runners, max(run.arguments.rounds * 2 // 3, 1))
-        table.add(
-            name,
-            *(f"{median(rate):.0f}" for rate in rates.values()),
-            table.at_least(f"{name}'s rate", ratio(rates[OWN], rates["peer"]), 1.0),
-            "yes" if agrees else "no",
-        )
-    return table
-
-
 def against_jax(run: Run) -> Table:
     table = Table(
         [
@@ -335,7 +290,6 @@ PARTS: dict[str, Callable[[Run], Table]] = {
     "unseen": partial(families, "unseen", 1.1),
     "scaling": scaling,
     "start-up": start_up,
-    "decoders": decoders,
     "jax": against_jax,
 }
 
@@ -343,11 +297,10 @@ PARTS: dict[str, Callable[[Run], Table]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", required=True, help="the knok-run program")
-    parser.add_argument("--generate", required=True, help="the example that generates text")
     parser.add_argument("--zoo", type=Path, required=True, help="the zoo's folder")
     parser.add_argument("--part", action="append", choices=PARTS, help="by default all")
     parser.add_argument("--write", action="store_true", help="put the results into the docs")
-    parser.add_argument("--threads", type=int, default=2, help="for all but the decoders")
+    parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=12, help="of the first table")
     parser.add_argument("--flags", default="", help="for knok-run, such as --flags=--no-winograd")
     parser.add_argument("models", nargs="*", help="by default all that are timed")

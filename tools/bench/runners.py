@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
@@ -49,6 +49,7 @@ print(time.perf_counter() - start)
 """
 
 Times = dict[str, list[float]]
+Figure = TypeVar("Figure")
 
 
 def call(command: Sequence[str], **environment: str) -> subprocess.CompletedProcess[str]:
@@ -149,8 +150,8 @@ class Case:
         return [f"--dim={name}={size}" for name, size in sizes.items()]
 
 
-def interleave(runners: Mapping[str, Callable[[], float]], rounds: int) -> Times:
-    times: Times = {name: [] for name in runners}
+def interleave(runners: Mapping[str, Callable[[], Figure]], rounds: int) -> dict[str, list[Figure]]:
+    times: dict[str, list[Figure]] = {name: [] for name in runners}
     # In a mere rotation, each would always follow the same other one.
     order = random.Random(0)
     for _ in range(rounds):

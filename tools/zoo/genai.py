@@ -1,7 +1,5 @@
 """Small untrained decoders, as onnxruntime-genai's model builder writes them for a CPU."""
 
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +10,7 @@ import transformers
 
 from tools.zoo.family import oracle, write
 from tools.zoo.inputs import Feeds
+from tools.zoo.language import run_builder
 
 HEAD_SIZE, VOCABULARY, WINDOW = 32, 96, 4
 SIZES = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": HEAD_SIZE}
@@ -81,23 +80,6 @@ def build(folder: Path, scratch: Path) -> None:
         source, built = scratch / name, scratch / f"{name}.built"
         transformers.AutoModelForCausalLM.from_config(config).save_pretrained(source)
         tokenizer.save_pretrained(source)
-        arguments = [
-            "-i",
-            source,
-            "-o",
-            built,
-            "-p",
-            precision,
-            "-e",
-            "cpu",
-            "-c",
-            scratch / "cache",
-        ]
         # Its default lets ONNX Runtime quantise the activations, which would blur the comparison.
-        arguments += ["--extra_options", "accuracy_level=0", "hf_token=false"]
-        subprocess.run(
-            [sys.executable, "-m", "onnxruntime_genai.models.builder", *map(str, arguments)],
-            check=True,
-            stdout=subprocess.DEVNULL,
-        )
+        run_builder(source, built, precision, "accuracy_level=0")
         write(folder / name, onnx.load(built / "model.onnx"), calls(built / "model.onnx"))

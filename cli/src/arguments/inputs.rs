@@ -9,8 +9,8 @@ use knok_run::picture::{Filter, PictureOptions, Preset, Resize, Size};
 
 #[derive(Args)]
 pub struct Inputs {
-    /// An array (.npy, .npz, .safetensors, .json, .pb), a picture (.jpg, .png, .webp), or a folder
-    /// of them. Unnamed ones fill the inputs in order
+    /// An array (.npy, .npz, .safetensors, .json, .pb), a picture (.jpg, .png, .webp), a sound (.wav), a
+    /// folder of them, or a value in JSON such as sr=16000. Unnamed ones fill the inputs in order
     #[arg(long = "input", value_name = "[NAME=]FILE")]
     pub files: Vec<OsString>,
     /// A sentence for a language model. Several make a batch

@@ -2,6 +2,7 @@
 
 mod inputs;
 mod options;
+mod text;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use knok_run::Backend;
 pub use inputs::Inputs;
 use options::backend;
 pub use options::{Choice, Compilation, Execution};
+pub use text::{Embed, Generate};
 
 const MODEL: &str =
     "An .onnx, .mlir, .mlirbc, .kir or .knok file, or hf:OWNER/REPO[@REVISION][/FILE]";
@@ -32,8 +34,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn from_process() -> Self {
-        let mut words: Vec<OsString> = std::env::args_os().collect();
+    pub fn from_words(mut words: Vec<OsString>) -> Self {
         // After any flag, clap would take the name of a command for the model.
         let is_command = |word: &OsString| word.to_str().is_some_and(Command::has_subcommand);
         if matches!(&words[..], [_, flag, next, ..] if flag == "--json" && is_command(next)) {
@@ -47,6 +48,8 @@ impl Arguments {
         Some(match &self.command {
             None => &self.run.execution.compilation,
             Some(Command::Run(run)) => &run.execution.compilation,
+            Some(Command::Generate(generate)) => &generate.execution.compilation,
+            Some(Command::Embed(embed)) => &embed.execution.compilation,
             Some(Command::Compile(compile)) => &compile.compilation,
             Some(Command::Inspect(inspect)) => &inspect.compilation,
             Some(Command::Bench(bench)) => &bench.execution.compilation,
@@ -61,6 +64,10 @@ impl Arguments {
 pub enum Command {
     /// Run a model (the default command)
     Run(Run),
+    /// Answer a prompt, or chat, with a language model
+    Generate(Generate),
+    /// Write the embedding of each line of a file
+    Embed(Embed),
     /// Write a .knok bundle, or an earlier stage of compilation
     Compile(Compile),
     /// Show a model's signature, operators, size and work, and what is not supported
@@ -102,11 +109,14 @@ pub struct Run {
     /// The format of the files in --output-dir
     #[arg(long, value_name = "FORMAT", default_value = "npy", requires = "output_dir")]
     pub output_format: OutputFormat,
+    /// The sample rate of the WAV files that are written [default: the model's config, or that of a WAV input]
+    #[arg(long, value_name = "HZ", requires = "output_dir")]
+    pub sample_rate: Option<u32>,
     #[command(flatten)]
     pub execution: Execution,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum OutputFormat {
     /// NumPy's array file
     Npy,
@@ -116,6 +126,8 @@ pub enum OutputFormat {
     Json,
     /// A picture: floats from 0 to 1, or integers from 0 to 255
     Png,
+    /// A sound: floats from -1 to 1, as 16-bit samples
+    Wav,
 }
 
 #[derive(Args)]

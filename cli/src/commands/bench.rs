@@ -14,12 +14,13 @@ use crate::timeout;
 
 pub fn bench(bench: &Bench, console: &Console) -> Result<Report> {
     let (path, fixed) = (super::locate(&bench.model, console)?, &bench.execution.compilation);
-    let mut session = console.during("preparing the model", || {
+    let mut session = console.during(super::preparing(&path), || {
         super::open_session(&path, &bench.execution, &[], console)
     })?;
     let side_files = super::side_files(&path)?;
-    let inputs =
-        Gatherer::new(&bench.inputs, &fixed.dims, session.inputs(), &side_files).gather(console)?;
+    let inputs = Gatherer::new(&bench.inputs, &fixed.dims, &session.settled_inputs(), &side_files)
+        .gather(console)?
+        .values;
     let named = || inputs.iter().map(|(name, value)| (name, value));
     let call = |bounds: &RunOptions| {
         let outputs = session.run_with(named(), bounds)?;

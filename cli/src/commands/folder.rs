@@ -34,8 +34,8 @@ pub fn run_each(
             if !std::mem::replace(&mut has_noted, true) {
                 bar.suspend(|| gathered.notes.iter().for_each(|note| console.note(note)));
             }
-            line["notes"] = gathered.notes.into();
-            caller.call(gathered.values, destination.as_deref())
+            line["notes"] = gathered.notes.clone().into();
+            caller.call(gathered, destination.as_deref())
         });
         match outcome {
             Ok(answer) => line["outputs"] = answer.summaries.into(),

@@ -7,7 +7,11 @@ mod compile;
 mod devices;
 #[cfg(feature = "compile")]
 mod dot;
+#[cfg(feature = "text")]
+mod embed;
 mod folder;
+#[cfg(feature = "text")]
+mod generate;
 #[cfg(feature = "compile")]
 mod inspect;
 mod profile;
@@ -22,7 +26,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::CommandFactory;
 use knok_run::{Port, Session, SideFiles};
 
-use crate::arguments::{Arguments, Choice, Execution};
+use crate::arguments::{Arguments, Choice, Compilation, Execution};
 use crate::console::{Console, Report};
 pub use bench::bench;
 pub use cache::cache;
@@ -37,6 +41,8 @@ pub use run::run;
 pub use test::test;
 #[cfg(feature = "compile")]
 pub use verify::verify;
+#[cfg(feature = "text")]
+pub use {embed::embed, generate::generate};
 
 pub fn completions(shell: clap_complete::Shell) -> Result<Report> {
     let mut script = Vec::new();
@@ -45,6 +51,24 @@ pub fn completions(shell: clap_complete::Shell) -> Result<Report> {
     clap_complete::generate(shell, &mut Arguments::command(), name, &mut script);
     let script = String::from_utf8(script)?.replace(" knok_run\n", " knok-run\n");
     Ok(Report::done(script.clone(), serde_json::json!({ "script": script })))
+}
+
+#[cfg(not(feature = "text"))]
+pub fn generate(_: &crate::arguments::Generate, _: &Console) -> Result<Report> {
+    bail!("this build lacks the feature `text`, which `generate` needs")
+}
+
+#[cfg(not(feature = "text"))]
+pub fn embed(_: &crate::arguments::Embed, _: &Console) -> Result<Report> {
+    bail!("this build lacks the feature `text`, which `embed` needs")
+}
+
+/// What is being done while the model at `path` becomes a session.
+fn preparing(path: &Path) -> &'static str {
+    match is_bundle(path) {
+        true => "loading the bundle",
+        false => "compiling the model for this machine, which later runs find in the cache",
+    }
 }
 
 /// The file that MODEL stands for, which may have to be downloaded.
@@ -83,19 +107,23 @@ fn is_bundle(path: &Path) -> bool {
 }
 
 /// Says what was chosen for `session`, and what failed before that.
-fn announced(session: Session, execution: &Execution, console: &Console) -> Session {
+fn announce(session: &Session, execution: &Execution, console: &Console) {
     session.fallbacks().iter().for_each(|fallback| console.note(&fallback.to_string()));
     if execution.backend == Some(Choice::Best) {
         console.note(&format!("chose {} on {}", session.backend(), session.device().name));
     }
+}
+
+/// Also says why any call compiles.
+fn announced(session: Session, execution: &Execution, console: &Console) -> Session {
+    announce(&session, execution, console);
     let console = console.clone();
     session.on_compile(move |reason| {
         console.note(&format!("this call needs its own compile: {reason}"))
     })
 }
 
-fn load_session(path: &Path, execution: &Execution) -> Result<Session> {
-    let fixed = &execution.compilation;
+fn refuse_compiler_flags(fixed: &Compilation) -> Result<()> {
     let given = [
         ("--target", !fixed.target.is_empty()),
         ("--no-kernels", fixed.no_kernels),
@@ -109,6 +137,12 @@ fn load_session(path: &Path, execution: &Execution) -> Result<Session> {
     if let Some((flag, _)) = given.iter().find(|(_, is_given)| *is_given) {
         bail!("a bundle is already compiled: give {flag} to `knok-run compile`");
     }
+    Ok(())
+}
+
+fn load_session(path: &Path, execution: &Execution) -> Result<Session> {
+    let fixed = &execution.compilation;
+    refuse_compiler_flags(fixed)?;
     let session = Session::load_with(path, &execution.options())
         .with_context(|| format!("cannot load {path:?}"))?;
     let symbols = Port::symbols(session.inputs());

@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use knok_run::{Session, Sources};
+use anyhow::{Context, Result, bail};
+use knok_run::{Session, SideFiles, Sources, audio};
 use serde_json::{Value, json};
 
 use super::folder;
-use crate::arguments::Run;
+use crate::arguments::{OutputFormat, Run};
 use crate::console::{Console, Report};
-use crate::inputs::Gatherer;
+use crate::inputs::{Gathered, Gatherer};
 use crate::ranking::Ranking;
-use crate::summary::summarise;
+use crate::summary::{self, summarise};
 use crate::{outputs, timeout};
 
 pub fn run(run: &Run, console: &Console) -> Result<Report> {
@@ -19,17 +19,24 @@ pub fn run(run: &Run, console: &Console) -> Result<Report> {
     let path = super::locate(model, console)?;
     let side_files = super::side_files(&path)?;
     let ranking = Ranking::new(run, &side_files, console)?;
-    let session = console.during("preparing the model", || {
+    let session = console.during(super::preparing(&path), || {
         super::open_session(&path, &run.execution, &run.outputs, console)
     })?;
     let pinned = &run.execution.compilation.dims;
-    let ports = [session.inputs(), session.overridable_inputs()].concat();
+    let ports = [&session.settled_inputs(), session.overridable_inputs()].concat();
     let gatherer = Gatherer::new(&run.inputs, pinned, &ports, &side_files);
     let sources = match run.output_dir {
         Some(_) => sources(run, &path, &gatherer)?,
         None => Sources::default(),
     };
-    let mut caller = Caller { run, session: &session, ranking: &ranking, console, sources };
+    let mut caller = Caller {
+        run,
+        session: &session,
+        side_files: &side_files,
+        ranking: &ranking,
+        console,
+        sources,
+    };
     let mut json = json!({
         "model": model.to_string_lossy(),
         "backend": session.backend().name(),
@@ -63,6 +70,7 @@ fn sources(run: &Run, model: &Path, gatherer: &Gatherer) -> Result<Sources> {
 pub struct Caller<'a> {
     pub run: &'a Run,
     session: &'a Session,
+    side_files: &'a SideFiles,
     ranking: &'a Ranking,
     pub console: &'a Console,
     /// What no output may replace.
@@ -77,24 +85,52 @@ pub struct Answer {
 
 impl Caller<'_> {
     /// Summarises the outputs, and writes them into `folder`.
-    pub fn call(
-        &self,
-        inputs: Vec<(String, knok_run::Value)>,
-        folder: Option<&Path>,
-    ) -> Result<Answer> {
+    pub fn call(&self, inputs: Gathered, folder: Option<&Path>) -> Result<Answer> {
         let limit = self.run.execution.compilation.timeout;
-        let outputs =
-            timeout::within(limit, self.console, |bounds| self.session.run_with(inputs, bounds))?;
+        let sample_rate = self.sample_rate(&inputs)?;
+        let outputs = timeout::within(limit, self.console, |bounds| {
+            let outputs = self.session.run_with(inputs.values, bounds);
+            #[cfg(feature = "text")]
+            if let Some(tokens) = inputs.tokens {
+                return outputs.map_err(|error| {
+                    knok_run::text::length_error(error, tokens, self.session, self.side_files)
+                });
+            }
+            outputs
+        })?;
         self.ranking.check(&outputs)?;
-        let (text, summaries) =
+        let (texts, summaries): (Vec<_>, Vec<_>) =
             outputs.iter().map(|(name, value)| summarise(name, value, self.ranking)).unzip();
+        let text = summary::shortened(&texts, &summaries);
         let mut answer = Answer { text, summaries, notes: Vec::new() };
         let Some(folder) = folder else { return Ok(answer) };
-        let written = outputs::write(folder, self.run.output_format, &outputs, &self.sources)?;
+        let written =
+            outputs::write(folder, self.run.output_format, sample_rate, &outputs, &self.sources)?;
         for (summary, (file, remark)) in answer.summaries.iter_mut().zip(written) {
             answer.notes.push(format!("wrote {file:?}{remark}"));
             summary["file"] = file.to_string_lossy().into();
         }
+        if answer.notes.len() > summary::MOST_IN_FULL {
+            answer.notes = vec![format!("wrote {} files into {folder:?}", answer.notes.len())];
+        }
         Ok(answer)
+    }
+
+    /// That of the WAV files to write, or zero if there are none.
+    fn sample_rate(&self, inputs: &Gathered) -> Result<u32> {
+        if self.run.output_format != OutputFormat::Wav {
+            return Ok(0);
+        }
+        match (self.run.sample_rate, audio::sample_rate(self.side_files)?) {
+            (Some(given), Some(own)) if given != own => {
+                bail!(
+                    "--sample-rate is {given}, but the model's config says {own} Hz, and nothing is resampled"
+                )
+            }
+            (given, own) => {
+                (given.or(own).or(inputs.sounds.first().map(|sound| sound.sample_rate)))
+                    .context("no config beside the model tells its sample rate: give --sample-rate")
+            }
+        }
     }
 }

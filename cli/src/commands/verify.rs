@@ -18,15 +18,16 @@ pub fn verify(verify: &Verify, console: &Console) -> Result<Report> {
     let (path, execution) = (super::locate(&verify.model, console)?, &verify.execution);
     let fixed = &execution.compilation;
     let model = console.during("importing", || open_model(&path, fixed, console))?;
-    let session = console.during("preparing the model", || match super::is_bundle(&path) {
+    let session = console.during(super::preparing(&path), || match super::is_bundle(&path) {
         true => super::open_session(&path, execution, &[], console),
         false => {
             Ok(super::announced(model.compile_with(&execution.options())?, execution, console))
         }
     })?;
     let side_files = super::side_files(&path)?;
-    let inputs = Gatherer::new(&verify.inputs, &fixed.dims, session.inputs(), &side_files)
-        .gather(console)?;
+    let inputs = Gatherer::new(&verify.inputs, &fixed.dims, &session.settled_inputs(), &side_files)
+        .gather(console)?
+        .values;
     let outputs =
         timeout::within(fixed.timeout, console, |bounds| session.run_with(inputs.clone(), bounds))?;
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use knok_run::arrays::{self, JsonArray, PbMessage};
+use knok_run::audio::{self, Sound};
 use knok_run::documents::extension;
 use knok_run::picture::{self, Prepared};
 use knok_run::{Port, SideFiles, Tensor, Value};
@@ -14,8 +15,11 @@ use knok_run::{Port, SideFiles, Tensor, Value};
 use crate::arguments::Inputs;
 use crate::console::Console;
 
-pub const EXTENSIONS: [&str; 9] =
-    ["npy", "npz", "safetensors", "json", "pb", "png", "jpg", "jpeg", "webp"];
+pub const EXTENSIONS: [&str; 10] =
+    ["npy", "npz", "safetensors", "json", "pb", "png", "jpg", "jpeg", "webp", "wav"];
+
+/// The inputs that take the sample rate of a waveform.
+const RATE_INPUTS: [&str; 3] = ["sr", "sample_rate", "sampling_rate"];
 
 /// A file from the command line, and the input that it was given for.
 pub struct Argument<'a> {
@@ -28,6 +32,9 @@ pub struct Argument<'a> {
 pub struct Gathered {
     pub values: Vec<(String, Value)>,
     pub notes: Vec<String>,
+    pub sounds: Vec<Sound>,
+    /// The length of the rows of --text.
+    pub tokens: Option<usize>,
     pictures: Vec<Prepared>,
 }
 
@@ -81,10 +88,10 @@ impl<'a> Gatherer<'a> {
     }
 
     /// The inputs of the one call that the command line describes.
-    pub fn gather(&self, console: &Console) -> Result<Vec<(String, Value)>> {
+    pub fn gather(&self, console: &Console) -> Result<Gathered> {
         let gathered = self.gather_from(&self.arguments()?)?;
         gathered.notes.iter().for_each(|note| console.note(note));
-        Ok(gathered.values)
+        Ok(gathered)
     }
 
     pub fn gather_from(&self, arguments: &[Argument<'a>]) -> Result<Gathered> {
@@ -113,15 +120,32 @@ impl<'a> Gatherer<'a> {
             gathered.add(port, mask.into())?;
             gathered.note(port, "ones on the picture, and zeros on any padding");
         }
+        self.add_sample_rate(&mut gathered)?;
         Ok(gathered)
+    }
+
+    /// A rate that was given must be that of the sounds.
+    fn add_sample_rate(&self, gathered: &mut Gathered) -> Result<()> {
+        let port = self.ports.iter().find(|port| RATE_INPUTS.contains(&&*port.name));
+        let Some((port, own)) = port.zip(gathered.sounds.first().map(|sound| sound.sample_rate))
+        else {
+            return Ok(());
+        };
+        if !gathered.has(port) {
+            gathered.add(port, JsonArray::parse_for(&own.to_string(), port)?)?;
+            gathered.note(port, &format!("{own}, the rate of the sound"));
+        }
+        for (_, given) in gathered.values.iter().filter(|(name, _)| *name == port.name) {
+            for rate in given.to_tensor()?.to_floats() {
+                gathered.sounds.iter().try_for_each(|sound| sound.check_rate(rate as u32))?;
+            }
+        }
+        Ok(())
     }
 
     #[cfg(feature = "text")]
     fn add_texts(&self, gathered: &mut Gathered) -> Result<()> {
-        use knok_run::text::Tokenizer;
-        let given = self.inputs.tokenizer.as_ref();
-        let tokenizer =
-            given.map_or_else(|| Tokenizer::of_model(self.side_files), Tokenizer::open)?;
+        let tokenizer = tokenizer(self.inputs.tokenizer.as_deref(), self.side_files)?;
         let [texts, pairs] = [&self.inputs.texts, &self.inputs.pairs]
             .map(|all| Vec::from_iter(all.iter().map(String::as_str)));
         let open = Vec::from_iter(
@@ -138,6 +162,7 @@ impl<'a> Gatherer<'a> {
                 continue;
             };
             if let (0, [rows, length]) = (position, tensor.shape()) {
+                gathered.tokens = Some(*length);
                 gathered.note(port, &format!("{rows}x{length} tokens, by {}", tokenizer.origin()));
             }
             gathered.add(port, tensor.into())?;
@@ -161,6 +186,11 @@ impl<'a> Gatherer<'a> {
 
     fn read(&self, argument: &Argument<'a>, gathered: &mut Gathered) -> Result<()> {
         let path = &argument.path;
+        if let Some(text) = path.to_str().filter(|text| is_value(text) && !path.exists()) {
+            let port = self.next_port(argument, gathered)?;
+            let value = JsonArray::parse_for(text, port).with_context(|| origin(port, path))?;
+            return gathered.add(port, value);
+        }
         let unreadable = || format!("cannot read {path:?}");
         ensure!(
             !path.metadata().with_context(unreadable)?.is_dir(),
@@ -195,6 +225,11 @@ impl<'a> Gatherer<'a> {
                     picture::read(path, port, self.side_files, &self.inputs.pictures.options())?;
                 gathered.note(port, &picture.description);
                 Ok(gathered.pictures.push_mut(picture).tensor.clone().into())
+            }
+            "wav" => {
+                let sound = audio::read(path, port, self.side_files)?;
+                gathered.note(port, &sound.description);
+                Ok(gathered.sounds.push_mut(sound).tensor.clone().into())
             }
             _ => bail!("the file must end in .{}", EXTENSIONS.join(", .")),
         }
@@ -242,6 +277,23 @@ impl<'a> Gatherer<'a> {
 }
 
 const NAMES_SHOWN: usize = 10;
+
+#[cfg(feature = "text")]
+pub fn tokenizer(
+    given: Option<&Path>,
+    side_files: &SideFiles,
+) -> Result<knok_run::text::Tokenizer> {
+    use knok_run::text::Tokenizer;
+    Ok(given.map_or_else(|| Tokenizer::of_model(side_files), Tokenizer::open)?)
+}
+
+/// Whether an argument that names no file is meant as JSON.
+fn is_value(text: &str) -> bool {
+    let text = text.trim();
+    text.starts_with(['[', '"'])
+        || text.parse::<f64>().is_ok()
+        || ["true", "false", "null"].contains(&text)
+}
 
 fn origin(port: &Port, path: &Path) -> String {
     format!("input {:?} from {path:?}", port.name)

@@ -57,8 +57,11 @@ pub(super) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
         .ok_or(Miss::NotApplicable)?;
 
     let wide = graph.node(first.anchor);
-    let weights =
-        Weights::floats(graph, wide.operands[1]).packed_input(graph, wide, kernel.packing());
+    let weights = Weights::floats(graph, wide.operands[1]).packed_input(
+        graph,
+        &wide.operands[1..],
+        kernel.packing(),
+    );
     let mut inputs = vec![Input::Value(wide.operands[0]), weights];
     inputs.extend(Input::values(&first.side_inputs).into_iter().chain([c.input(1)]));
     let fusion = Fusion { members: [&first.members[..], &second.members].concat(), ..second };

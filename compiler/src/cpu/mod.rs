@@ -1,6 +1,7 @@
 //! The CPU's kernels, and the tables that choose among them.
 
 mod attention;
+mod blockwise;
 mod cumulate;
 mod expansion;
 mod forest;
@@ -40,6 +41,7 @@ const KERNELS: &[Rule<Cpu>] = &[
     winograd::select,
     gemm::select_integer,
     gemm::select_float,
+    blockwise::select,
     sliding::select_pool,
     attention::select,
     rows::select,

@@ -3,15 +3,15 @@
 //! A workgroup takes a few queries, and passes over the keys in blocks under a running maximum. The lanes
 //! of a query split a block's keys, and then the columns of its values.
 
-use knok_run_ir::Dim;
 use knok_run_ir::ElementType::F32;
+use knok_run_ir::{AttentionGuard, Dim};
 
 use super::Gpu;
 use super::rows::exp;
 use super::taps::{both, load_if};
 use super::team::{Member, Team};
-use crate::kernel::attention::{AttentionProblem, Matrix, Operands};
-use crate::kernel::{Code, Frame, Memory, ScalarKernel};
+use crate::kernel::attention::{AttentionProblem, HeadMask, Matrix, Operands};
+use crate::kernel::{Code, Frame, Input, Memory, ScalarKernel};
 use crate::mlir::{Index, Number, QUAD};
 use crate::plan::{Candidate, Selection};
 
@@ -54,7 +54,7 @@ pub(super) fn select<'g>(gpu: &Gpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
         .find(|kernel| kernel.shared_bytes() <= gpu.family.shared_bytes)
         .filter(|_| problem.value_size <= MOST_VALUE_SIZE)
         .ok_or("the heads are too large for the attention kernel")?;
-    Ok(c.choose(fusion, Code::scalar(kernel), inputs))
+    Ok(c.choose(fusion, Code::scalar(kernel), Input::values(&inputs)))
 }
 
 impl Attention {
@@ -138,8 +138,9 @@ impl<'c> Thread<'_, 'c> {
                 let (column, exists) = (quad * QUAD + offset, Some((first + row).is_below(height)));
                 let is_whole = width.is_multiple_of(QUAD);
                 let exists = if is_whole { exists } else { both(exists, column.is_below(width)) };
-                load_if(exists, matrix.at(first + row, column), 0.0, |at| [matrix.memory.load(at)])
-                    [0]
+                load_if(exists, matrix.at(first + row, column), 0.0, |at| {
+                    [matrix.memory.load(at).convert(F32)]
+                })[0]
             };
             target.store_quad(row * self.kernel.stride() + quad, &[0, 1, 2, 3].map(element));
         });
@@ -163,7 +164,7 @@ impl<'c> Thread<'_, 'c> {
         });
         let score = |(key, product): (Index<'c>, Number<'c>)| {
             let key = (first + key).min(e.index(&problem.keys) - 1);
-            let read = |matrix: &Matrix<'c>| matrix.memory.load(matrix.at(self.query, key));
+            let read = |mask: &HeadMask<'c>| mask.element(self.query, key);
             let score = product * problem.scale;
             let flags = self.operands.flags.iter();
             let score =
@@ -215,9 +216,10 @@ impl<'c> Thread<'_, 'c> {
 
     fn store(&self, total: Number<'c>, sums: &[Number<'c>]) {
         let (e, problem, result) = (total.e, &self.kernel.problem, &self.operands.result);
-        let is_zero = match problem.guarded {
-            true => total.is_nan() | total.equals(0.0),
-            false => e.index(&problem.keys).is_below(1),
+        let is_zero = match problem.guard {
+            AttentionGuard::NanWeights => total.is_nan() | total.equals(0.0),
+            AttentionGuard::MaskedRows => total.equals(0.0),
+            AttentionGuard::None => e.index(&problem.keys).is_below(1),
         };
         for (number, &sum) in sums.iter().enumerate() {
             let column = (self.member.lane + number / QUAD * LANES) * QUAD + number % QUAD;

@@ -28,8 +28,8 @@ const KERNELS: &[Rule<Gpu>] =
 /// For the nodes that none of those has fused.
 const REMAINING_KERNELS: &[Rule<Gpu>] = &[scalar::select, pointwise::select];
 
-/// Metal and CUDA bind 16 buffers. A kernel has up to four of its own, its result, and one for sizes.
-const MOST_SIDE_INPUTS: usize = 10;
+/// Metal and CUDA bind 16 buffers. A kernel has up to five of its own, its result, and one for sizes.
+const MOST_SIDE_INPUTS: usize = 9;
 
 pub(crate) struct Gpu {
     pub family: &'static Family,

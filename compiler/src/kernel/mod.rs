@@ -53,6 +53,11 @@ pub(crate) trait VectorKernel: Debug + CloneKernel {
         false
     }
 
+    /// Whether, as a helper, it runs once for all kernels that give it the same values.
+    fn shares_result(&self) -> bool {
+        false
+    }
+
     /// The schedule that it follows, if it is a GEMM or a convolution.
     fn schedule(&self) -> Option<Schedule> {
         None
@@ -137,6 +142,24 @@ pub(crate) enum Input<'g> {
     Prepacked(Prepacked<'g>),
     /// The result of a helper kernel, such as one that pads.
     Call(Call<'g>),
+}
+
+/// The operand of a GEMM that is one of a stack of matrices, and the input that says which.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pick {
+    pub is_of_weights: bool,
+    pub input: usize,
+    pub count: usize,
+}
+
+impl Pick {
+    /// Which matrix of the data and which of the weights serve `batch`.
+    pub fn matrices<'c>(pick: Option<Self>, frame: &Frame<'c>, batch: Index<'c>) -> [Index<'c>; 2] {
+        let Some(Self { is_of_weights, input, count }) = pick else { return [batch; 2] };
+        let chosen =
+            frame.inputs[input].load_scalar(frame.e.index(0)).place_within(frame.e.index(count));
+        if is_of_weights { [batch, chosen] } else { [chosen, batch] }
+    }
 }
 
 /// Weights that are laid out for their kernel at compile time.

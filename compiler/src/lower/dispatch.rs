@@ -5,7 +5,7 @@ use knok_run_runtime::Site;
 
 use super::Lowering;
 use crate::kernel::{Memory, Output, ScalarKernel};
-use crate::mlir::{Emitter, Index, Isolated, MOST_PASSED_SIZES, QUAD, Symbols, Value};
+use crate::mlir::{Emitter, Index, Isolated, QUAD, Symbols, Value};
 
 /// For threads that do not cooperate. Every GPU takes this many, and they fill a subgroup of any size.
 const WORKGROUP_THREADS: usize = 64;
@@ -37,8 +37,9 @@ impl<'c> Lowering<'c, '_, '_> {
         let types = inputs.iter().map(|(_, ty)| ty).chain((!in_place).then_some(result));
         let buffers = Vec::from_iter(types.map(|ty| TensorType::new(ty.element, [ty.count()])));
         let (key, number) = (format!("{kernel:?} {buffers:?}"), self.kernels.len());
+        let passed = self.most_passed_sizes(buffers.len());
         let emitted = self.kernels.entry(key).or_insert_with(|| {
-            emit(e, kernel, format!("{}_{number}", kernel.name()), &buffers, inputs.len())
+            emit(e, kernel, format!("{}_{number}", kernel.name()), &buffers, inputs.len(), passed)
         });
         let Emitted { name, entry_point, sizes } = emitted.clone();
 
@@ -53,7 +54,7 @@ impl<'c> Lowering<'c, '_, '_> {
             arguments.push(*tensor);
             input_sizes.extend(self.mixed(&ty.shape).operands);
         }
-        arguments.extend(self.size_arguments(&sizes));
+        arguments.extend(self.size_arguments(&sizes, passed));
         let source = self.source.clone();
         self.out.sites.push(Site { kernel: Some(name), source, products: Vec::new() });
         let result_sizes = self.mixed(&result.shape).operands;
@@ -65,12 +66,12 @@ impl<'c> Lowering<'c, '_, '_> {
             .result(self.tensor_type(result))
     }
 
-    fn size_arguments(&mut self, sizes: &[Dim]) -> Vec<Value<'c>> {
+    fn size_arguments(&mut self, sizes: &[Dim], most_passed: usize) -> Vec<Value<'c>> {
         let e = self.e;
         if !e.is_gpu() {
             return sizes.iter().map(|size| e.index(size).value()).collect();
         }
-        let (passed, spilled) = sizes.split_at(sizes.len().min(MOST_PASSED_SIZES));
+        let (passed, spilled) = sizes.split_at(sizes.len().min(most_passed));
         let word = |size: &Dim| {
             let cast = e.op("arith.index_cast", &[e.index(size).value()]);
             cast.result(e.ty(&format!("i{}", e.size_word().bits())))
@@ -100,12 +101,17 @@ fn emit<'c>(
     name: String,
     buffers: &[TensorType],
     inputs: usize,
+    passed: usize,
 ) -> Emitted {
     let workload = vec![e.ty("index"); 2 + usize::from(kernel.output() == Output::Distinct)];
     let grid = e.isolated(&workload, Symbols::Arguments(0), |counts| {
         e.op("stream.return", &[counts[0], counts[1], e.index(1).value()]).done()
     });
-    let source = if e.is_gpu() { Symbols::Sizes(inputs) } else { Symbols::Arguments(inputs) };
+    let source = if e.is_gpu() {
+        Symbols::Sizes { first: inputs, passed }
+    } else {
+        Symbols::Arguments(inputs)
+    };
     let body = e.isolated(&vec![e.ty("!stream.binding"); buffers.len()], source, |bindings| {
         let memory = |(position, ty): (usize, &TensorType)| {
             let lanes = if kernel.quad_inputs().contains(&position) { QUAD } else { 1 };

@@ -9,12 +9,20 @@ use crate::kernel::{Call, Code, Input, Prepacked};
 use crate::mlir::Value;
 use crate::plan::Choice;
 
+/// The result of a helper kernel, and the values that it came from.
+pub(super) type SharedResult<'c> = (Operand<'c>, Vec<ValueId>);
+
 impl<'c, 'g> Lowering<'c, 'g, '_> {
     pub(super) fn kernel(&mut self, choice: &Choice<'g>) {
         let (graph, Choice { fusion, call }, earlier) = (self.graph, choice, self.out.sites.len());
         self.locate(graph.node(fusion.anchor));
         let result = match self.plan.is_kept(fusion.result) {
-            true => self.in_first_call(|this| this.call(call)),
+            true => {
+                let outside = std::mem::take(&mut self.shared_results);
+                let result = self.in_first_call(|this| this.call(call));
+                self.shared_results = outside;
+                result
+            }
             false => self.call(call),
         };
         self.tensors.insert(fusion.result, result);
@@ -34,7 +42,15 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         match &call.code {
             Code::Vector { kernel, flushes_subnormals } => {
                 let inputs = self.inputs(call);
-                self.launch_vector(&**kernel, *flushes_subnormals, &inputs, &call.result)
+                let result =
+                    self.launch_vector(&**kernel, *flushes_subnormals, &inputs, &call.result);
+                let temporaries = call.inputs.iter().zip(inputs).skip(kernel.is_in_place().into());
+                for (input, buffer) in temporaries {
+                    if matches!(input, Input::Call(helper) if shared_key(helper).is_none()) {
+                        self.set_aside(buffer);
+                    }
+                }
+                result
             }
             Code::Scalar(kernel) => {
                 let inputs = self.inputs(call);
@@ -51,7 +67,30 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         match input {
             Input::Value(value) => self.operand(*value),
             Input::Prepacked(weights) => (self.prepacked(weights), weights.ty.clone()),
-            Input::Call(helper) => (self.call(helper), helper.result.clone()),
+            Input::Call(helper) => (self.helper(helper), helper.result.clone()),
+        }
+    }
+
+    fn helper(&mut self, call: &Call<'g>) -> Value<'c> {
+        let Some(key) = shared_key(call) else { return self.call(call) };
+        if let Some(((result, _), _)) = self.shared_results.get(&key) {
+            return *result;
+        }
+        let result = self.call(call);
+        self.shared_results.insert(key, ((result, call.result.clone()), call.reads()));
+        result
+    }
+
+    /// Lets later kernels write the buffers of `values`, and those that helpers made of them.
+    pub(super) fn release(&mut self, values: &[ValueId]) {
+        for &value in values {
+            let (buffer, tensors) = (self.tensors[&value], &self.tensors);
+            let is_derived = |_: &String, (_, sources): &mut SharedResult<'c>| {
+                sources.iter().any(|own| tensors.get(own) == Some(&buffer))
+            };
+            let derived = Vec::from_iter(self.shared_results.extract_if(.., is_derived));
+            derived.into_iter().for_each(|(_, (result, _))| self.set_aside(result));
+            self.set_aside((buffer, self.graph.ty(value).clone()));
         }
     }
 
@@ -72,4 +111,10 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         self.out.panels.extend(layout.map(|layout| (position, layout)));
         argument
     }
+}
+
+/// What tells the result of a helper from any other, if kernels may share it.
+fn shared_key(helper: &Call) -> Option<String> {
+    let Code::Vector { kernel, .. } = &helper.code else { return None };
+    kernel.shares_result().then(|| format!("{kernel:?} {:?}", helper.reads()))
 }

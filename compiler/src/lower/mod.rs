@@ -55,6 +55,8 @@ pub(crate) fn lower<'g>(
             e,
             graph,
             plan,
+            has_linalg: plan.has_linalg(),
+            shared_results: BTreeMap::new(),
             tensors: HashMap::new(),
             host: cpu.map(|cpu| Host::new(e, cpu, target.for_stock_runtime, graph, plan)),
             invariants: HashMap::new(),
@@ -79,6 +81,9 @@ struct Lowering<'c, 'g, 'p> {
     e: &'c Emitter<'c>,
     graph: &'g Graph,
     plan: &'p Plan<'g>,
+    has_linalg: bool,
+    /// What the helper kernels of this region have computed, by their description.
+    shared_results: BTreeMap<String, kernels::SharedResult<'c>>,
     /// With host code, those that kernels wrote are buffers.
     tensors: HashMap<ValueId, Value<'c>>,
     /// On the CPU.
@@ -150,7 +155,8 @@ impl<'c> Lowering<'c, '_, '_> {
     }
 
     fn nodes(&mut self, region: &Region) {
-        let watched_outside = self.watched.len();
+        let (watched_outside, shared_outside) =
+            (self.watched.len(), std::mem::take(&mut self.shared_results));
         let mut requirements =
             self.require_early(region.nodes.iter().map(|&id| self.graph.node(id)).collect());
         for &id in &region.nodes {
@@ -159,7 +165,10 @@ impl<'c> Lowering<'c, '_, '_> {
             self.check(node);
             match self.plan.step(id) {
                 Some(Step::Fused) => {}
-                Some(Step::Kernel(choice)) => self.kernel(choice),
+                Some(Step::Kernel(choice)) => {
+                    self.kernel(choice);
+                    self.release(self.plan.reuse.released_after(id));
+                }
                 Some(Step::Loop(repeat)) => self.repeat(node, repeat),
                 Some(Step::Append) => self.append(id),
                 Some(Step::Linalg(_)) => self.linalg(node),
@@ -171,6 +180,7 @@ impl<'c> Lowering<'c, '_, '_> {
             }
         }
         self.watched.truncate(watched_outside);
+        self.shared_results = shared_outside;
     }
 
     fn locate(&mut self, node: &Node) {

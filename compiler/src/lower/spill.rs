@@ -4,7 +4,10 @@ use knok_run_ir::{Dim, TensorType};
 
 use super::Lowering;
 use crate::kernel::{Memory, Output, ScalarKernel};
-use crate::mlir::{Index, MOST_PASSED_SIZES, Value};
+use crate::mlir::{Index, Value};
+
+/// Vulkan promises 128 bytes.
+const PUSH_CONSTANT_WORDS: usize = 32;
 
 /// Stores its own push constants, from place `first` on.
 #[derive(Debug)]
@@ -38,11 +41,19 @@ impl ScalarKernel for StoreSizes {
 }
 
 impl<'c> Lowering<'c, '_, '_> {
+    /// How many sizes fit the push constants of a kernel with so many `buffers`.
+    pub(super) fn most_passed_sizes(&self, buffers: usize) -> usize {
+        // Beside plain linalg, IREE passes the offset of each buffer, and of this one, as two words.
+        let offsets = if self.has_linalg { 2 * (buffers + 1) } else { 0 };
+        PUSH_CONSTANT_WORDS.saturating_sub(offsets)
+    }
+
     /// Nothing if there are no `sizes`.
     pub(super) fn spilled(&mut self, sizes: &[Dim]) -> Option<Value<'c>> {
         let ty = TensorType::new(self.e.size_word(), [sizes.len()]);
-        sizes.chunks(MOST_PASSED_SIZES).enumerate().fold(None, |so_far, (number, sizes)| {
-            let kernel = StoreSizes { first: number * MOST_PASSED_SIZES, sizes: sizes.to_vec() };
+        let at_once = self.most_passed_sizes(1);
+        sizes.chunks(at_once).enumerate().fold(None, |so_far, (number, sizes)| {
+            let kernel = StoreSizes { first: number * at_once, sizes: sizes.to_vec() };
             let inputs = Vec::from_iter(so_far.map(|tensor| (tensor, ty.clone())));
             Some(self.scalar_kernel(&kernel, inputs, &ty))
         })

@@ -9,9 +9,6 @@ use super::{Emitter, Index, Number, Symbols, Value};
 /// The elements of a GPU's widest load.
 pub(crate) const QUAD: usize = 4;
 
-/// Vulkan promises 128 bytes of push constants. Further sizes come in a buffer.
-pub(crate) const MOST_PASSED_SIZES: usize = 32;
-
 /// No buffer of a device with 32-bit indices is longer.
 const ANY_BYTES: usize = 1 << 30;
 
@@ -24,7 +21,7 @@ impl<'c> Emitter<'c> {
     /// The value of a symbolic `size` that the host has computed, if this is a GPU kernel.
     pub(super) fn passed_size(&'c self, size: &Dim) -> Option<Value<'c>> {
         let function = self.function.borrow();
-        let (Symbols::Sizes(first), None) = (function.source, size.as_constant()) else {
+        let (Symbols::Sizes { first, passed }, None) = (function.source, size.as_constant()) else {
             return None;
         };
         if let Some((_, value)) = function.sizes.iter().find(|(known, _)| known == size) {
@@ -35,7 +32,7 @@ impl<'c> Emitter<'c> {
         let argument = |ty| entry.insert_argument(first + number, ty, self.location.get());
         let value = self.at(entry, || {
             let ty = self.number_type(self.size_word(), 1);
-            let word = match number.checked_sub(MOST_PASSED_SIZES) {
+            let word = match number.checked_sub(passed) {
                 None => argument(ty),
                 Some(place) => {
                     let column = spilled.unwrap_or_else(|| {
@@ -133,7 +130,7 @@ impl<'c> Emitter<'c> {
 
     /// Whether this is a kernel of ours whose float arithmetic the driver may rewrite.
     fn has_fast_math(&self) -> bool {
-        let is_kernel = matches!(self.function.borrow().source, Symbols::Sizes(_));
+        let is_kernel = matches!(self.function.borrow().source, Symbols::Sizes { .. });
         is_kernel && self.gpu.is_some_and(|gpu| !gpu.is_cuda)
     }
 }

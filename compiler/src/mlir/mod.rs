@@ -31,7 +31,8 @@ use melior::pass::conversion::create_scf_to_control_flow;
 
 use crate::gpu::Family;
 use crate::{CompileError, Target};
-pub(crate) use device::{MOST_PASSED_SIZES, QUAD};
+pub(crate) use device::QUAD;
+pub(crate) use dot::{MOST_NIBBLE_PRODUCTS, nibble_product};
 pub(crate) use elementwise::apply;
 pub(crate) use index::{Index, IntoIndex};
 pub(crate) use math::{exp_of_nonpositive, scaled_exp_of_nonpositive};
@@ -152,7 +153,7 @@ struct Function<'c> {
     entry: BlockRef<'c, 'c>,
     constants: HashMap<String, Value<'c>>,
     symbols: Vec<(String, Value<'c>)>,
-    /// What a GPU kernel is passed, and the memory of those past [`MOST_PASSED_SIZES`].
+    /// What a GPU kernel is passed, and the memory of those that are no push constants.
     sizes: Vec<(Dim, Value<'c>)>,
     spilled: Option<Value<'c>>,
     hidden_zero: Option<Value<'c>>,
@@ -166,8 +167,8 @@ pub(crate) enum Symbols {
     Arguments(usize),
     /// Two 32-bit words for each, the low one first.
     PushConstants,
-    /// The host evaluates whole sizes, which are arguments from this position on.
-    Sizes(usize),
+    /// The host evaluates whole sizes, which are arguments from `first` on. Those past the `passed` come in a buffer.
+    Sizes { first: usize, passed: usize },
 }
 
 impl<'c> Function<'c> {
@@ -442,7 +443,7 @@ impl<'c> Emitter<'c> {
         let (entry, source, number) = (function.entry, function.source, function.symbols.len());
         drop(function);
         let size = match source {
-            Symbols::Arguments(first) | Symbols::Sizes(first) => {
+            Symbols::Arguments(first) | Symbols::Sizes { first, .. } => {
                 entry.insert_argument(first + number, self.ty("index"), self.location.get())
             }
             Symbols::PushConstants => self.at(entry, || self.push_constant(number)),

@@ -362,9 +362,9 @@ impl<'c> Number<'c> {
         self.across_lanes("add")
     }
 
-    /// The greatest lane that is no NaN, as a scalar.
+    /// The greatest lane that is no NaN, as a scalar. Integers count as signed.
     pub fn greatest_lane(self) -> Self {
-        self.across_lanes("maxnumf")
+        self.across_lanes(if self.element.is_float() { "maxnumf" } else { "maxsi" })
     }
 
     fn across_lanes(self, kind: &str) -> Self {

@@ -2,7 +2,9 @@
 //!
 //! Exporters also hide scores with a select, and put zeros in place of a softmax that is NaN.
 
-use knok_run_ir::{BinaryOp, Comparison, Dim, Graph, GraphBuilder, Op, Result, ValueId};
+use knok_run_ir::{
+    AttentionGuard, BinaryOp, Comparison, Dim, Graph, GraphBuilder, Op, Result, ValueId,
+};
 
 use super::pattern::{either_way, scaled, unreshaped};
 
@@ -55,7 +57,8 @@ pub(super) fn recognise(
     for mask in combined(b, q, &shape, masks)?.into_iter().flatten() {
         operands.push(b.broadcast(mask, &shape)?);
     }
-    b.op(Op::Attention { scale, guarded: unguarded.is_some() }, &operands).map(Some)
+    let guard = unguarded.map_or(AttentionGuard::None, |_| AttentionGuard::NanWeights);
+    b.op(Op::Attention { scale, guard }, &operands).map(Some)
 }
 
 /// The attention's mask and flags. Both are made from what the masks were before their broadcasts.

@@ -29,7 +29,10 @@ pub(super) fn qdq(graph: Graph, target: &Target) -> Result<Graph> {
 
 /// This comes after all folding, which would turn the codes into floats.
 pub(super) fn packed_weights(graph: Graph, target: &Target) -> Result<Graph> {
-    Ok(expand(&graph, target, has_packed_weights)?.unwrap_or(graph))
+    // Twice, for a matmul that no longer rounds its data.
+    (0..2).try_fold(graph, |graph, _| {
+        Ok(expand(&graph, target, has_packed_weights)?.unwrap_or(graph))
+    })
 }
 
 /// Nothing if there is nothing to expand.

@@ -15,6 +15,7 @@ mod quantised;
 mod reshape_for_cpu;
 mod simplify;
 mod softmax;
+mod split_pad;
 mod stages;
 mod trim;
 mod widen;
@@ -83,6 +84,7 @@ fn recognise(graph: &Graph) -> Result<Graph> {
             softmax::recognise,
             zero_point::recognise,
             trim::rule,
+            split_pad::rule,
             gelu::recognise,
         ];
         rules.iter().find_map(|rule| rule(b, op, operands).transpose()).transpose()

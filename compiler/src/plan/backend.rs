@@ -1,6 +1,6 @@
 //! How a backend chooses kernels.
 
-use knok_run_ir::{ElementType, Graph, Node, NodeId, Region, ValueId};
+use knok_run_ir::{ElementType, Graph, Node, NodeId, Op, Region, ValueId};
 
 use super::uses::Uses;
 use super::{Fusion, Plan, Step};
@@ -98,7 +98,41 @@ pub(crate) struct Choice<'g> {
     pub call: Call<'g>,
 }
 
+/// One entry of a constant that data chooses, such as an expert's weights. A kernel reads it in place.
+#[derive(Clone, Copy)]
+pub(crate) struct Picked {
+    pub stack: ValueId,
+    /// A scalar.
+    pub index: ValueId,
+    pub count: usize,
+}
+
 impl<'g> Candidate<'_, 'g> {
+    pub fn picked(&self, value: ValueId) -> Option<Picked> {
+        let graph = self.graph;
+        let (Op::Gather { axis: 0 }, &[stack, index]) = graph.definition(value)? else {
+            return None;
+        };
+        let is_fixed = graph.constant(stack).is_some() || graph.splat(stack).is_some();
+        let count = graph.ty(stack).shape[0].as_usize().filter(|&count| count > 0)?;
+        (is_fixed && graph.ty(index).rank() == 0).then_some(Picked { stack, index, count })
+    }
+
+    /// The codes, scales and zeros of a quantised matmul, or their stacks if one index picks all three.
+    pub fn quantised_weights(&self) -> ([ValueId; 3], Option<Picked>) {
+        let own = [1, 2, 3].map(|position| self.node.operands[position]);
+        match own.map(|value| self.picked(value)) {
+            [Some(codes), Some(scales), Some(zeros)]
+                if [scales, zeros]
+                    .iter()
+                    .all(|x| (x.index, x.count) == (codes.index, codes.count)) =>
+            {
+                ([codes, scales, zeros].map(|x| x.stack), Some(codes))
+            }
+            _ => (own, None),
+        }
+    }
+
     /// The shape of an operand.
     pub fn shape(&self, position: usize) -> &'g [knok_run_ir::Dim] {
         &self.graph.ty(self.node.operands[position]).shape

@@ -12,8 +12,8 @@ use super::{Plan, Step};
 use crate::kernel::Input;
 
 /// Values that only one scatter reads, in the region that made them. Each is the result of another
-/// scatter, or the state of a loop that nothing else sees in a round, in any shape.
-pub(super) fn overwritable(graph: &Graph) -> HashSet<ValueId> {
+/// scatter, a `donated` input, or the state of a loop that nothing else sees in a round, in any shape.
+pub(super) fn overwritable(graph: &Graph, donated: &[usize]) -> HashSet<ValueId> {
     let nodes = graph.walk(graph.body());
     let regions = || regions(graph).into_iter();
     let mut uses: HashMap<ValueId, usize> = HashMap::new();
@@ -36,6 +36,9 @@ pub(super) fn overwritable(graph: &Graph) -> HashSet<ValueId> {
             |target: &&ValueId| origin(**target).is_some_and(|own| targets.contains_key(&own));
         found.extend(targets.values().filter(follows_another));
     }
+    let donated = HashSet::<_>::from_iter(donated.iter().map(|&at| graph.body().parameters[at]));
+    let is_donated = |&target: &ValueId| origin(target).is_some_and(|own| donated.contains(&own));
+    found.extend(scatter_targets(graph, graph.body()).into_values().filter(is_donated));
     for node in nodes.iter().filter(|node| matches!(node.op, Op::While(_))) {
         let (body, targets) = (&node.regions[1], scatter_targets(graph, &node.regions[1]));
         let earlier = |value: &ValueId| targets.get(&origin(*value)?).copied();

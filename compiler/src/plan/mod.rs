@@ -8,6 +8,7 @@ mod hazards;
 mod in_place;
 mod loops;
 mod report;
+mod reuse;
 mod uses;
 
 use std::collections::{HashMap, HashSet};
@@ -44,6 +45,7 @@ pub(crate) struct Plan<'g> {
     overwritable: HashSet<ValueId>,
     /// The results of GEMMs of constants, which are too large to fold. The first call computes and keeps them.
     kept: HashSet<ValueId>,
+    pub reuse: reuse::Reuse,
 }
 
 impl<'g> Plan<'g> {
@@ -53,7 +55,10 @@ impl<'g> Plan<'g> {
             graph,
             backend: backend::for_target(target),
             uses: Uses::new(graph),
-            plan: Self { overwritable: in_place::overwritable(graph), ..Self::default() },
+            plan: Self {
+                overwritable: in_place::overwritable(graph, &target.donated_inputs),
+                ..Self::default()
+            },
             reasons: HashMap::new(),
             needed: HashSet::new(),
             stored: HashSet::new(),
@@ -64,6 +69,8 @@ impl<'g> Plan<'g> {
             planner.plan.keep_constant_gemms(graph);
             loops::fuse(graph, &mut planner.plan);
             in_place::drop_needless_copies(graph, &planner.uses, &mut planner.plan);
+            planner.plan.reuse =
+                reuse::Reuse::new(graph, &planner.plan, !target.donated_inputs.is_empty());
         }
         planner.plan
     }
@@ -111,6 +118,10 @@ impl<'g> Plan<'g> {
             Some((&scheduled.source, choice.call.schedule()?))
         };
         choices.filter_map(schedule).collect()
+    }
+
+    pub fn has_linalg(&self) -> bool {
+        self.steps.values().any(|step| matches!(step, Step::Linalg(_)))
     }
 
     pub fn is_kept(&self, value: ValueId) -> bool {

@@ -2,8 +2,6 @@
 //!
 //! There is a loop for each axis of the result. A move changes only where its operand is read.
 
-use std::collections::HashSet;
-
 use knok_run_ir::{
     Dim, ElementType, Graph, NodeId, Op, Tensor, ValueId, element_count, row_major_strides,
 };
@@ -73,12 +71,14 @@ pub(crate) struct Expression {
     pub is_vectorisable: bool,
 }
 
+/// Whether the kernel may compute a node itself, given whether it would compute each element several times.
+type MayCompute<'a> = &'a dyn Fn(NodeId, bool) -> bool;
+
 struct Inliner<'a> {
     graph: &'a Graph,
     /// Whether no other kernel has taken a node.
     is_open: &'a dyn Fn(NodeId) -> bool,
-    /// The nodes that nothing outside the kernel reads.
-    private: &'a HashSet<NodeId>,
+    may_compute: MayCompute<'a>,
     loops: usize,
     terms: Vec<Term>,
     inputs: Vec<ValueId>,
@@ -122,11 +122,12 @@ pub(crate) fn expression(
     graph: &Graph,
     root: ValueId,
     is_open: &dyn Fn(NodeId) -> bool,
-    private: &HashSet<NodeId>,
+    may_compute: MayCompute,
 ) -> Option<Expression> {
     let loops = graph.ty(root).rank();
     let (terms, inputs, visited) = Default::default();
-    let mut inliner = Inliner { graph, is_open, private, loops, terms, inputs, visited, visits: 0 };
+    let mut inliner =
+        Inliner { graph, is_open, may_compute, loops, terms, inputs, visited, visits: 0 };
     let along = |axis| Affine {
         start: 0.into(),
         steps: (0..loops).map(|other| usize::from(other == axis).into()).collect(),
@@ -203,7 +204,7 @@ impl Inliner<'_> {
                 let place = self.before_view(op, value, operands[0], place)?;
                 return Some(self.term(operands[0], place));
             }
-            _ if place.repeats || !self.private.contains(&id) => return None,
+            _ if !(self.may_compute)(id, place.repeats) => return None,
             _ if op.is_elementwise() => {
                 let terms = operands.iter().map(|&operand| self.term(operand, place.clone()));
                 Term::Apply(op.clone(), terms.collect())

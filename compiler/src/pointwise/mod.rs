@@ -9,8 +9,8 @@ mod row;
 mod search;
 
 pub(crate) use inline::{Row, Term};
-pub(crate) use piece::{MOST_LANES, Mode, Piece};
-pub(crate) use search::Search;
+pub(crate) use piece::{MAX_PIECES, MOST_LANES, Mode, Piece};
+pub(crate) use search::{Search, without_buffer};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Pointwise {

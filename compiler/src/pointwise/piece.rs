@@ -5,7 +5,7 @@ use knok_run_ir::{BinaryOp, Dim, Op, UnaryOp};
 use super::inline::{Affine, Expression, Term};
 use crate::plan::Miss;
 
-const MAX_PIECES: usize = 12;
+pub(crate) const MAX_PIECES: usize = 12;
 
 /// Shorter rows leave most of a vector idle.
 const LEAST_ROW: usize = 4;
@@ -130,6 +130,15 @@ impl Part {
 }
 
 impl Piece {
+    /// The loops of `shape` as they are, if the last one can run in whole or masked vectors.
+    pub(super) fn whole(expression: &Expression, shape: &[Dim]) -> Option<Self> {
+        let (terms, output) = (expression.terms.clone(), expression.output.clone());
+        let mut piece =
+            Self { counts: shape.to_vec(), terms, output, mode: Mode::Contiguous, is_long: false };
+        let is_contiguous = expression.is_vectorisable && piece.terms.iter().all(loads_well);
+        (is_contiguous && piece.check_sizes().is_ok()).then_some(piece)
+    }
+
     pub fn affines(&mut self) -> Vec<&mut Affine> {
         let own = self.terms.iter_mut().flat_map(|term| match term {
             Term::Position(at, _) => vec![at],
@@ -170,15 +179,6 @@ impl Piece {
 
     fn vectorise(&mut self) {
         let reaches = |length: &Dim, least| length.as_usize().is_none_or(|length| length >= least);
-        let loads_well = |term: &Term| match term {
-            Term::Load { at, row, .. } => {
-                matches!(at.lane_step(), Some(0 | 1))
-                    && row.iter().all(|row| row.at.lane_step() == Some(0))
-            }
-            // Few CPUs have vector instructions for the 64-bit arithmetic of indices.
-            Term::Lookup { .. } => false,
-            _ => true,
-        };
         let is_contiguous = self.output.lane_step() == Some(1) && self.terms.iter().all(loads_well);
         let last = self.counts.len() - 1;
         if is_contiguous && reaches(self.length(), LEAST_ROW) {
@@ -199,6 +199,18 @@ impl Piece {
             true => Err("its index expressions are too complex".into()),
             false => Ok(()),
         }
+    }
+}
+
+fn loads_well(term: &Term) -> bool {
+    match term {
+        Term::Load { at, row, .. } => {
+            matches!(at.lane_step(), Some(0 | 1))
+                && row.iter().all(|row| row.at.lane_step() == Some(0))
+        }
+        // Few CPUs have vector instructions for the 64-bit arithmetic of indices.
+        Term::Lookup { .. } | Term::Parts { .. } => false,
+        _ => true,
     }
 }
 

@@ -23,6 +23,17 @@ impl Piece {
         Row::new(self, frame, &positions[..last]).compute(frame, positions[last], None)
     }
 
+    /// The vector that starts at `positions`.
+    pub fn value<'c>(
+        &self,
+        frame: &Frame<'c>,
+        positions: &[Index<'c>],
+        mask: Mask<'c>,
+    ) -> Number<'c> {
+        let last = positions.len() - 1;
+        Row::new(self, frame, &positions[..last]).value(frame, positions[last], mask)
+    }
+
     pub fn row<'c>(&self, frame: &Frame<'c>, positions: &[Index<'c>], (start, end): Range<'c>) {
         let (e, lanes, length) = (frame.e, frame.lanes, frame.e.index(self.length()));
         let row = Row::new(self, frame, positions);
@@ -82,8 +93,7 @@ impl<'a, 'c> Row<'a, 'c> {
             * &row.stride
     }
 
-    /// Computes and stores the vector at `offset`.
-    fn compute(&self, frame: &Frame<'c>, offset: Index<'c>, mask: Mask<'c>) {
+    fn value(&self, frame: &Frame<'c>, offset: Index<'c>, mask: Mask<'c>) -> Number<'c> {
         let (e, lanes, last) = (frame.e, frame.lanes, self.positions.len());
         let mut values: Vec<Number<'c>> = Vec::new();
         for (term, &origin) in self.piece.terms.iter().zip(&self.origins) {
@@ -131,11 +141,17 @@ impl<'a, 'c> Row<'a, 'c> {
                 Term::Parts { .. } => unreachable!("a piece lies within one part"),
             });
         }
-        let (result, step) = (values[values.len() - 1], &self.piece.output.steps[last]);
+        values[values.len() - 1]
+    }
+
+    /// Computes and stores the vector at `offset`.
+    fn compute(&self, frame: &Frame<'c>, offset: Index<'c>, mask: Mask<'c>) {
+        let (result, step) =
+            (self.value(frame, offset, mask), &self.piece.output.steps[self.positions.len()]);
         if step.is(1) {
             return frame.output.store_masked(self.output + offset, mask, result);
         }
-        for lane in 0..lanes {
+        for lane in 0..frame.lanes {
             frame.output.store(self.output + (offset + lane) * step, result.lane(lane));
         }
     }

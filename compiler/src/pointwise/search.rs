@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use knok_run_ir::{Node, NodeId, Op, ValueId};
 
-use super::{Pointwise, inline, piece};
+use super::{Piece, Pointwise, inline, piece};
 use crate::plan::{Candidate, Miss};
 
 /// Bounds the search for the nodes that the kernel may compute itself.
@@ -37,8 +37,9 @@ impl<'a, 'g> Search<'a, 'g> {
     pub fn through(&self, may_take: impl Fn(NodeId) -> bool) -> Found {
         let Candidate { graph, node, plan, .. } = self.candidate;
         let (root, is_open) = (node.results[0], |id| plan.step(id).is_none() && may_take(id));
+        let may_compute = |id, repeats: bool| !repeats && self.private.contains(&id);
         let mut expression =
-            inline::expression(graph, root, &is_open, &self.private).ok_or(Miss::NotApplicable)?;
+            inline::expression(graph, root, &is_open, &may_compute).ok_or(Miss::NotApplicable)?;
         expression.is_vectorisable &= self.vectorises;
         let pieces = piece::pieces(&expression, &graph.ty(root).shape)?;
         if expression.inputs.len() > MAX_INPUTS {
@@ -55,6 +56,24 @@ impl<'a, 'g> Search<'a, 'g> {
             id == *own || matches!(graph.node(id).op, Op::Broadcast(_) | Op::Reshape(_))
         })
     }
+}
+
+/// `value` as an expression that `c` computes wherever it needs an element, and its inputs. Those must all be
+/// smaller than the tensors that `is_large`, which then need no buffer. There is a loop for each axis.
+pub(crate) fn without_buffer(
+    c: &Candidate,
+    value: ValueId,
+    is_large: &dyn Fn(ValueId) -> bool,
+) -> Option<(Piece, Vec<ValueId>)> {
+    let (is_open, may_compute) = (
+        |id| c.plan.step(id).is_none(),
+        |id, _| c.graph.node(id).results.iter().all(|&own| is_large(own)),
+    );
+    let expression = inline::expression(c.graph, value, &is_open, &may_compute)?;
+    let is_worthwhile =
+        expression.terms.len() > 1 && !expression.inputs.iter().any(|&own| is_large(own));
+    let piece = Piece::whole(&expression, &c.graph.ty(value).shape).filter(|_| is_worthwhile)?;
+    Some((piece, expression.inputs))
 }
 
 /// The candidate, and the nodes before it that nothing else reads.

@@ -1,6 +1,6 @@
 //! Reductions, matmuls, convolutions and normalisations.
 
-use crate::{Dim, GraphBuilder, Layout, Op, Reduction, Result, ValueId, Window};
+use crate::{AttentionGuard, Dim, GraphBuilder, Layout, Op, Reduction, Result, ValueId, Window};
 
 macro_rules! reductions {
     ($($(#[$doc:meta])* $method:ident => $variant:ident,)*) => {$(
@@ -114,9 +114,20 @@ impl GraphBuilder {
     /// mask broadcasts to `[batch.., queries, keys]`.
     pub fn attention(
         &mut self,
+        operands: [ValueId; 3],
+        mask: Option<ValueId>,
+        scale: f64,
+    ) -> Result<ValueId> {
+        self.guarded_attention(operands, mask, scale, AttentionGuard::None)
+    }
+
+    #[doc(hidden)]
+    pub fn guarded_attention(
+        &mut self,
         [q, k, v]: [ValueId; 3],
         mask: Option<ValueId>,
         scale: f64,
+        guard: AttentionGuard,
     ) -> Result<ValueId> {
         let mut operands = vec![q, k, v];
         if let Some(mask) = mask {
@@ -124,7 +135,7 @@ impl GraphBuilder {
             scores[self.axis(q, -1)?] = self.ty(k)?.shape[self.axis(k, -2)?].clone();
             operands.push(self.broadcast(mask, scores)?);
         }
-        self.op(Op::Attention { scale, guarded: false }, &operands)
+        self.op(Op::Attention { scale, guard }, &operands)
     }
 
     #[doc(hidden)]

@@ -2,7 +2,7 @@
 
 use super::elementwise::Number;
 use super::{constant, flatten, indices};
-use crate::{BinaryOp, Layout, Op, Reduction, Result, Tensor, WindowAxis};
+use crate::{AttentionGuard, BinaryOp, Layout, Op, Reduction, Result, Tensor, WindowAxis};
 
 /// The elements and shape of an operand.
 struct Array<'a, T> {
@@ -196,7 +196,7 @@ pub(super) fn normalise(x: &Tensor, epsilon: f64, centres: bool) -> Result<Tenso
 pub(super) fn attention(
     operands: &[Tensor],
     scale: f64,
-    guarded: bool,
+    guard: AttentionGuard,
     shape: &[usize],
 ) -> Result<Tensor> {
     let [q, k, v] = [0, 1, 2].map(|i| operands[i].to_floats());
@@ -215,8 +215,13 @@ pub(super) fn attention(
                 if flags.as_ref().map(at) == Some(0.0) { 0.0 } else { scale * dot(pairs) };
             product + mask.as_ref().map_or(0.0, at)
         };
-        let mut weights = softmax_of(&(0..keys).map(score).collect::<Vec<_>>());
-        weights.iter_mut().filter(|weight| guarded && weight.is_nan()).for_each(|nan| *nan = 0.0);
+        let scores = Vec::from_iter((0..keys).map(score));
+        if guard == AttentionGuard::MaskedRows && scores.iter().all(|&x| x == f64::NEG_INFINITY) {
+            values.resize(values.len() + width, 0.0);
+            continue;
+        }
+        let (mut weights, drops_nan) = (softmax_of(&scores), guard == AttentionGuard::NanWeights);
+        weights.iter_mut().filter(|weight| drops_nan && weight.is_nan()).for_each(|nan| *nan = 0.0);
         values.extend((0..width).map(|column| {
             dot((0..keys).map(|key| (weights[key], v[(first_key + key) * width + column])))
         }));

@@ -132,8 +132,8 @@ pub fn apply(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
         Op::Softmax { axis } => layers::softmax(&operands[0], *axis),
         Op::LayerNorm { epsilon } => layers::normalise(&operands[0], *epsilon, true),
         Op::RmsNorm { epsilon } => layers::normalise(&operands[0], *epsilon, false),
-        Op::Attention { scale, guarded } => layers::attention(operands, *scale, *guarded, &shape),
-        Op::QuantisedMatMul { bits } => {
+        Op::Attention { scale, guard } => layers::attention(operands, *scale, *guard, &shape),
+        Op::QuantisedMatMul { bits, rounds_data: false } => {
             let weights = layers::dequantise(&operands[1..], *bits)?;
             layers::accumulate(&Op::MatMul, &[operands[0].clone(), weights], &shape)
         }
@@ -142,6 +142,7 @@ pub fn apply(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
         }
         Op::Quantize { .. }
         | Op::Dequantize
+        | Op::QuantisedMatMul { rounds_data: true, .. }
         | Op::IntegerGemm { .. }
         | Op::Forest { .. }
         | Op::Suppress { .. }

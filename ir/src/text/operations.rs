@@ -3,8 +3,8 @@
 use super::cursor::Cursor;
 use super::parse::Weights;
 use crate::{
-    BinaryOp, Comparison, Dim, ElementType, Layout, Op, Reduction, Result, SliceAxis, Tensor,
-    TensorType, UnaryOp, Window, WindowAxis,
+    AttentionGuard, BinaryOp, Comparison, Dim, ElementType, Layout, Op, Reduction, Result,
+    SliceAxis, Tensor, TensorType, UnaryOp, Window, WindowAxis,
 };
 
 const SQUARE: [&str; 2] = ["[", "]"];
@@ -167,11 +167,16 @@ impl<'a> Attributes<'_, 'a> {
             "rms_norm" => Op::RmsNorm { epsilon: self.attribute("epsilon", Cursor::number)? },
             "attention" => Op::Attention {
                 scale: self.attribute("scale", Cursor::number)?,
-                guarded: self.text.eat("guarded"),
+                guard: match () {
+                    () if self.text.eat("guarded") => AttentionGuard::NanWeights,
+                    () if self.text.eat("zero_if_masked") => AttentionGuard::MaskedRows,
+                    () => AttentionGuard::None,
+                },
             },
-            "quantised_matmul" => {
-                Op::QuantisedMatMul { bits: self.attribute("bits", Cursor::number)? }
-            }
+            "quantised_matmul" => Op::QuantisedMatMul {
+                bits: self.attribute("bits", Cursor::number)?,
+                rounds_data: self.text.eat("rounds_data"),
+            },
             "quantize" => Op::Quantize { rounds_last: self.text.eat("rounds_last") },
             "forest" => Op::Forest { depth: self.attribute("depth", Cursor::number)? },
             "interpolate" => Op::Interpolate(self.text.word("a reduction", Reduction::from_word)?),

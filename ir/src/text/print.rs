@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use super::{VERSION, list};
 use crate::schedule::{Processor, Schedule};
-use crate::{Dim, ElementType, Graph, Op, Region, Source, Tensor, ValueId, WindowAxis};
+use crate::{
+    AttentionGuard, Dim, ElementType, Graph, Op, Region, Source, Tensor, ValueId, WindowAxis,
+};
 use crate::{MapKeys, OutputForm, StringPorts};
 
 /// Larger constants are named by their hash, and stored apart from the text.
@@ -209,15 +211,23 @@ fn operation(op: &Op) -> (&'static str, String) {
             ("pool", format!(" {} {}{}", reduction.word(), layout.word(), window(axes)))
         }
         Op::MatMul => bare("matmul"),
-        Op::QuantisedMatMul { bits } => ("quantised_matmul", format!(" bits={bits}")),
+        Op::QuantisedMatMul { bits, rounds_data } => (
+            "quantised_matmul",
+            format!(" bits={bits}{}", if *rounds_data { " rounds_data" } else { "" }),
+        ),
         Op::Conv { window: axes, groups, layout } => {
             ("conv", format!(" {}{} groups={groups}", layout.word(), window(axes)))
         }
         Op::Softmax { axis } => ("softmax", format!(" axis={axis}")),
         Op::LayerNorm { epsilon } => ("layer_norm", format!(" epsilon={epsilon:?}")),
         Op::RmsNorm { epsilon } => ("rms_norm", format!(" epsilon={epsilon:?}")),
-        Op::Attention { scale, guarded } => {
-            ("attention", format!(" scale={scale:?}{}", if *guarded { " guarded" } else { "" }))
+        Op::Attention { scale, guard } => {
+            let guard = match guard {
+                AttentionGuard::None => "",
+                AttentionGuard::MaskedRows => " zero_if_masked",
+                AttentionGuard::NanWeights => " guarded",
+            };
+            ("attention", format!(" scale={scale:?}{guard}"))
         }
         Op::If(_) => bare("if"),
         Op::While(_) => bare("while"),

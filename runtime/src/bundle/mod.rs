@@ -39,6 +39,9 @@ struct Contents {
     linalg: Option<LinalgSource<String>>,
     /// Read one at a time, so that a program for a backend of a later release does no harm.
     programs: Vec<serde_json::Value>,
+    /// Likewise, those of a language model's decoding step.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    decoder_steps: Vec<serde_json::Value>,
     /// The graph's constants that are no parts, by their hashes.
     #[serde(default)]
     derived: BTreeMap<String, Derived>,
@@ -72,6 +75,7 @@ pub fn write(
     out: &mut dyn Write,
     original: Option<&Original>,
     programs: &[Program],
+    decoder_steps: &[Program],
     side_files: &Carried,
 ) -> io::Result<()> {
     let (graph, linalg) = match original {
@@ -80,7 +84,12 @@ pub fn write(
         None => (None, None),
     };
     let source = graph.map(|graph| Blob::new(graph.to_string()));
-    let manifests = programs.iter().map(|program| serde_json::to_value(program.manifest()));
+    let manifests = |programs: &[Program]| {
+        programs
+            .iter()
+            .map(|program| serde_json::to_value(program.manifest()))
+            .collect::<Result<_, _>>()
+    };
     let constants = graph.map(text::named_constants).unwrap_or_default();
     let contents = Contents {
         bundle: match programs.iter().any(|program| program.signature.needs_conversion()) {
@@ -90,14 +99,15 @@ pub fn write(
         },
         graph: source.as_ref().map(Blob::digest),
         linalg: linalg.map(|source| source.with(source.text.digest())),
-        programs: manifests.collect::<Result<_, _>>()?,
+        programs: manifests(programs)?,
+        decoder_steps: manifests(decoder_steps)?,
         derived: derived::find(&constants, programs),
         side_files: SideFileList::of(side_files),
     };
     let mut parts = vec![Blob::new(serde_json::to_vec(&contents)?)];
     parts.extend(source.or(linalg.map(|source| source.text.clone())));
     parts.extend(side_files.values().cloned());
-    parts.extend(programs.iter().flat_map(Program::blobs).cloned());
+    parts.extend(programs.iter().chain(decoder_steps).flat_map(Program::blobs).cloned());
     let originals = constants.iter().map(|tensor| tensor.blob());
     parts.extend(originals.filter(|blob| !contents.derived.contains_key(&blob.digest())).cloned());
     Archive::write(out, &parts)
@@ -105,12 +115,16 @@ pub fn write(
 
 /// An opened bundle. Its parts are checked as they are read.
 pub struct Bundle {
-    /// Nothing for one that is part of this program.
+    /// Nothing for one in memory.
     file: Option<File>,
     archive: Archive,
     contents: Contents,
     /// Those of the programs that this release can read.
     manifests: Vec<Manifest>,
+}
+
+fn readable(programs: &[serde_json::Value]) -> Vec<Manifest> {
+    programs.iter().filter_map(|json| Manifest::deserialize(json).ok()).collect()
 }
 
 fn unreadable(reason: impl std::fmt::Display) -> RuntimeError {
@@ -122,9 +136,13 @@ impl Bundle {
         Self::read(Some(file), mapped)
     }
 
+    pub fn in_memory(bytes: impl Into<bytes::Bytes>) -> Result<Self, RuntimeError> {
+        Self::read(None, &Mapped::in_memory(bytes))
+    }
+
     /// Its parts are trusted like the rest of the program, and so are not read to check them.
     pub fn embedded(bytes: impl Into<bytes::Bytes>) -> Result<Self, RuntimeError> {
-        let bundle = Self::read(None, &Mapped::in_memory(bytes))?;
+        let bundle = Self::in_memory(bytes)?;
         bundle.archive.trust();
         Ok(bundle)
     }
@@ -140,9 +158,13 @@ impl Bundle {
             )));
         }
         let contents: Contents = serde_json::from_value(json).map_err(unreadable)?;
-        let manifests =
-            contents.programs.iter().filter_map(|json| Manifest::deserialize(json).ok());
-        Ok(Self { file, archive, manifests: manifests.collect(), contents })
+        Ok(Self { file, archive, manifests: readable(&contents.programs), contents })
+    }
+
+    /// The bundle with the programs of its decoding step in place of the model's, if it has any.
+    pub fn into_decoder_step(self) -> Option<Self> {
+        let manifests = readable(&self.contents.decoder_steps);
+        (!manifests.is_empty()).then_some(Self { manifests, ..self })
     }
 
     pub fn original(&self) -> Result<Original, RuntimeError> {

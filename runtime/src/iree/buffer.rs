@@ -14,7 +14,7 @@ use crate::{Backend, RuntimeError};
 pub(super) const FOREVER: sys::iree_timeout_t =
     sys::iree_timeout_t { type_: sys::iree_timeout_type_e_IREE_TIMEOUT_ABSOLUTE, nanos: i64::MAX };
 
-/// Nothing writes to it. Its fields are dropped in order, and the device owns its memory.
+/// Only a call that it is donated to writes to it. Its fields are dropped in order, and the device owns its memory.
 pub(crate) struct Buffer {
     mapping: OnceLock<Option<Mapping>>,
     pub(super) view: Owned<sys::iree_hal_buffer_view_t>,
@@ -47,6 +47,28 @@ impl Buffer {
         } else {
             share(device, tensor.blob().aligned().map_err(out_of_memory)?.bytes())?
         };
+        Self::viewing(&buffer, device, tensor)
+    }
+
+    /// [`Self::upload`] to the CPU, for code that needs only the alignment of the elements.
+    pub fn in_place(device: &Arc<Device>, tensor: &Tensor) -> Result<Self> {
+        let (bytes, element) = (tensor.blob().bytes(), tensor.element_type());
+        if tensor.is_empty() || !bytes.as_ptr().addr().is_multiple_of(element.bytes()) {
+            return Self::upload(device, tensor);
+        }
+        Self::viewing(&share(device, bytes)?, device, tensor)
+    }
+
+    /// A copy that nothing else shares, so that a program may write into it.
+    pub fn copy_of(device: &Arc<Device>, tensor: &Tensor) -> Result<Self> {
+        Self::viewing(&copy(device, tensor.as_bytes())?, device, tensor)
+    }
+
+    fn viewing(
+        buffer: &Owned<sys::iree_hal_buffer_t>,
+        device: &Arc<Device>,
+        tensor: &Tensor,
+    ) -> Result<Self> {
         // To compiled code, a complex number is a last axis of two floats.
         let part = tensor.element_type().part();
         let sizes = tensor.shape().iter().copied().chain(part.map(|_| 2));
@@ -226,7 +248,10 @@ fn share(device: &Device, bytes: &Bytes) -> Result<Owned<sys::iree_hal_buffer_t>
         // SAFETY: `owner` is the box made below, and this is called once.
         drop(unsafe { Box::from_raw(owner.cast::<Bytes>()) });
     }
-    let parameters = parameters(sys::iree_hal_memory_access_bits_t_IREE_HAL_MEMORY_ACCESS_READ);
+    let parameters = parameters(
+        sys::iree_hal_memory_access_bits_t_IREE_HAL_MEMORY_ACCESS_READ
+            | sys::iree_hal_memory_access_bits_t_IREE_HAL_MEMORY_ACCESS_UNALIGNED,
+    );
     let mut external = sys::iree_hal_external_buffer_t {
         type_: sys::iree_hal_external_buffer_type_e_IREE_HAL_EXTERNAL_BUFFER_TYPE_HOST_ALLOCATION,
         size: bytes.len() as _,
@@ -236,7 +261,7 @@ fn share(device: &Device, bytes: &Bytes) -> Result<Owned<sys::iree_hal_buffer_t>
     let owner = Box::into_raw(Box::new(bytes.clone())).cast();
     let callback = sys::iree_hal_buffer_release_callback_t { fn_: Some(release), user_data: owner };
     // SAFETY: `owner` keeps the memory alive until IREE calls `release`, or until the import has
-    // failed. Programs never write to their arguments.
+    // failed. Programs write only to donated arguments, which are copies.
     unsafe {
         let allocator = sys::iree_hal_device_allocator(device.enter());
         Owned::create(sys::iree_hal_buffer_release, |out| {

@@ -6,6 +6,7 @@
 
 mod running;
 mod single;
+mod split;
 mod tiled;
 
 use std::ops::Deref;
@@ -17,7 +18,7 @@ use super::Cpu;
 use super::schedule::{self, PRODUCTS_PER_ELEMENT};
 use super::tile::Tile;
 use crate::kernel::attention::{AttentionProblem, Matrix, Operands};
-use crate::kernel::{Code, Frame, VectorKernel};
+use crate::kernel::{Call, Code, Frame, Input, Range, VectorKernel};
 use crate::mlir::{Emitter, Index};
 use crate::plan::{Candidate, Selection};
 use running::Running;
@@ -39,6 +40,8 @@ struct Attention {
     tile: Tile,
     key_block: usize,
     query_block: usize,
+    /// Whether few queries are left to the helper [`split::Parts`].
+    splits_keys: bool,
 }
 
 impl Deref for Attention {
@@ -55,8 +58,15 @@ pub(super) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
         return Err("the heads are too large for the attention kernel".into());
     }
     // Probabilities are often subnormal.
-    let kernel = Box::new(Attention::new(problem, cpu.target));
-    Ok(c.choose(fusion, Code::Vector { kernel, flushes_subnormals: true }, inputs))
+    let code = |kernel| Code::Vector { kernel, flushes_subnormals: true };
+    let kernel = Attention::new(problem, cpu.target);
+    let helper = kernel.splits_keys.then(|| Call {
+        code: code(Box::new(split::Parts(kernel.clone()))),
+        inputs: Input::values(&inputs),
+        result: kernel.states(),
+    });
+    let inputs = Input::values(&inputs).into_iter().chain(helper.map(Input::Call)).collect();
+    Ok(c.choose(fusion, code(Box::new(kernel)), inputs))
 }
 
 impl Attention {
@@ -66,7 +76,9 @@ impl Attention {
         let tile = schedule::tile(&any, &any, Default::default(), cpu);
         let key_block = (BLOCK_ELEMENTS / (key_size + value_size)).clamp(1, MOST_KEYS);
         let query_block = BLOCK_ELEMENTS / value_size.next_multiple_of(cpu.lanes);
+        let may_be_few = problem.queries.as_usize().is_none_or(|queries| queries <= FEW_QUERIES);
         Self {
+            splits_keys: may_be_few && problem.keys != problem.queries,
             problem,
             tile,
             key_block: key_block.next_multiple_of(tile.width()),
@@ -80,10 +92,10 @@ impl Attention {
     }
 
     /// Calls `body` with the first key of each block, and their number.
-    fn each_key_block<'c>(&self, e: &'c Emitter<'c>, body: impl FnOnce(Index<'c>, Index<'c>)) {
-        e.each((0, &self.keys), self.key_block, |first| {
-            body(first, (e.index(&self.keys) - first).min(self.key_block))
-        });
+    fn each_key_block<'c>(&self, keys: Range<'c>, body: impl FnOnce(Index<'c>, Index<'c>)) {
+        keys.0
+            .e
+            .each(keys, self.key_block, |first| body(first, (keys.1 - first).min(self.key_block)));
     }
 }
 
@@ -98,8 +110,11 @@ impl VectorKernel for Attention {
 
     fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
         let queries = e.index(&self.queries).max(PRODUCTS_PER_ELEMENT);
-        queries * &self.heads * &self.keys * (self.key_size + self.value_size)
-            / PRODUCTS_PER_ELEMENT
+        let is_split =
+            (e.index(FEW_QUERIES + 1) - &self.queries).max(0).min(usize::from(self.splits_keys));
+        // Merging takes about as long as a few keys do.
+        let keys = e.index(&self.keys) * (e.index(1) - is_split) + is_split * FEW_QUERIES;
+        queries * &self.heads * keys * (self.key_size + self.value_size) / PRODUCTS_PER_ELEMENT
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
@@ -115,7 +130,19 @@ impl VectorKernel for Attention {
             );
             let [operands, next] =
                 [head, (unit + 1) / blocks].map(|head| self.operands(frame, head));
-            let one_by_one = || e.each(own, 1, |query| single::emit(&running, &operands, query));
+            let one_by_one = || {
+                e.each(own, 1, |query| {
+                    match self.splits_keys {
+                        true => self.merge(&running, head, query),
+                        false => single::emit(
+                            &running,
+                            &[(&operands, query)],
+                            (e.index(0), e.index(&self.keys)),
+                        ),
+                    }
+                    running.finish(&operands, query, e.index(0));
+                })
+            };
             e.by_count(queries, FEW_QUERIES, one_by_one, || {
                 packed.emit(&running, [&operands, &next], own)
             });

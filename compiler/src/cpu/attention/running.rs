@@ -1,8 +1,13 @@
 //! The softmax of some queries over keys that come in blocks.
 
+use knok_run_ir::AttentionGuard;
+
 use super::{Attention, Operands};
 use crate::kernel::{Frame, Memory};
 use crate::mlir::{Index, Number, exp_of_nonpositive};
+
+/// A query of some head.
+pub(super) type Query<'a, 'c> = (&'a Operands<'c>, Index<'c>);
 
 /// Each query that is under way has a slot.
 pub(super) struct Running<'a, 'c> {
@@ -15,6 +20,11 @@ pub(super) struct Running<'a, 'c> {
     totals: Memory<'c>,
     /// For each slot, the weighted sum of the values so far.
     mixed: Memory<'c>,
+}
+
+/// What is taken off the scores. While every key is masked out, the greatest score itself would give NaN.
+fn shift_for(greatest: Number) -> Number {
+    greatest.unless(greatest.equals(f64::NEG_INFINITY), 0.0)
 }
 
 impl<'a, 'c> Running<'a, 'c> {
@@ -57,20 +67,18 @@ impl<'a, 'c> Running<'a, 'c> {
     /// Returns what the earlier sums of each must be multiplied by.
     pub fn weigh(
         &self,
-        operands: &Operands<'c>,
-        queries: &[Index<'c>],
+        queries: &[Query<'_, 'c>],
         slot: Index<'c>,
         (first_key, count): (Index<'c>, Index<'c>),
     ) -> Vec<Number<'c>> {
         let (e, lanes) = (self.frame.e, self.frame.lanes);
         let places: Vec<_> = (0..queries.len()).map(|row| (slot + row) * lanes).collect();
         let old: Vec<_> = places.iter().map(|&at| self.greatest.load(at)).collect();
-        let new = self.score(operands, queries, (first_key, count), old.clone());
+        let new = self.score(queries, (first_key, count), old.clone());
         let (mut shifts, mut decays, mut totals) = (Vec::new(), Vec::new(), Vec::new());
         for ((old, new), &at) in old.into_iter().zip(new).zip(&places) {
             let greatest = new.greatest_lane().spread(lanes);
-            // While every key so far is masked out, subtracting the greatest score would give NaN.
-            let shift = greatest.unless(greatest.equals(f64::NEG_INFINITY), 0.0);
+            let shift = shift_for(greatest);
             let decay = exp_of_nonpositive(old - shift);
             self.greatest.store(at, greatest);
             shifts.push(shift);
@@ -94,16 +102,16 @@ impl<'a, 'c> Running<'a, 'c> {
     /// last key get a score that has no weight.
     fn score(
         &self,
-        operands: &Operands<'c>,
-        queries: &[Index<'c>],
+        queries: &[Query<'_, 'c>],
         (first_key, count): (Index<'c>, Index<'c>),
         greatest: Vec<Number<'c>>,
     ) -> Vec<Number<'c>> {
         let (frame, scale) = (self.frame, self.kernel.scale);
         frame.fold_runs(count, 1, greatest, |key, _, lanes, greatest| {
             let score = |(row, greatest): (usize, Number<'c>)| {
+                let (operands, query) = queries[row];
                 let [mask, flags] = [&operands.mask, &operands.flags].map(|matrix| {
-                    matrix.as_ref().map(|matrix| matrix.run(queries[row], first_key + key, lanes))
+                    matrix.as_ref().map(|matrix| matrix.run(query, first_key + key, lanes))
                 });
                 let at = key + row * self.kernel.key_block;
                 let product = self.scores.load(at);
@@ -122,18 +130,61 @@ impl<'a, 'c> Running<'a, 'c> {
 
     /// A weight as it multiplies the values. The total keeps a NaN, and so tells of it at the end.
     fn usable(&self, weight: Number<'c>) -> Number<'c> {
-        if self.kernel.guarded { weight.unless(weight.is_nan(), 0.0) } else { weight }
+        if self.kernel.guard == AttentionGuard::NanWeights {
+            weight.unless(weight.is_nan(), 0.0)
+        } else {
+            weight
+        }
     }
 
     pub fn finish(&self, operands: &Operands<'c>, query: Index<'c>, slot: Index<'c>) {
         let (kernel, frame, e, result) = (self.kernel, self.frame, self.frame.e, &operands.result);
         let total = self.totals.load(slot * frame.lanes).lane_sum().spread(frame.lanes);
-        // With no keys at all the result is an empty sum, and not zero divided by zero.
-        let has_keys = || frame.first_lanes(e.index(&kernel.keys).min(1) * frame.lanes);
-        let counts = if kernel.guarded { total.greater(0.0) } else { has_keys() };
-        let scale = frame.splat(0.0).unless(counts, frame.splat(1.0) / total);
+        let is_zero = match kernel.guard {
+            // With no keys at all the result is an empty sum, and not zero divided by zero.
+            AttentionGuard::None => {
+                frame.first_lanes((e.index(1) - &kernel.keys).max(0) * frame.lanes)
+            }
+            AttentionGuard::MaskedRows => total.equals(0.0),
+            AttentionGuard::NanWeights => total.is_nan() | total.equals(0.0),
+        };
+        let scale = (frame.splat(1.0) / total).unless(is_zero, 0.0);
         frame.each_vector(e.index(kernel.value_size), |at, mask| {
-            result.memory.store_masked(result.at(query, at), mask, self.mixed(slot, at) * scale)
+            let mean = self.mixed(slot, at) * scale;
+            let mean = if kernel.guard == AttentionGuard::MaskedRows {
+                mean.unless(is_zero, 0.0)
+            } else {
+                mean
+            };
+            result.memory.store_masked(result.at(query, at), mask, mean)
+        });
+    }
+
+    /// Writes the state of `slot` at `start` in the kernel's result: the maximum, the totals, and the sums.
+    pub fn save(&self, slot: Index<'c>, start: Index<'c>) {
+        let Frame { e, output, lanes, .. } = *self.frame;
+        output.store(start, self.greatest.load(slot * lanes));
+        output.store(start + lanes, self.totals.load(slot * lanes));
+        e.each((0, self.kernel.padded_value_size()), lanes, |at| {
+            output.store(start + at + 2 * lanes, self.mixed(slot, at))
+        });
+    }
+
+    /// Adds the keys of a [saved](Self::save) state to those of `slot`.
+    pub fn merge(&self, slot: Index<'c>, saved: Memory<'c>, start: Index<'c>) {
+        let (e, lanes, place) = (self.frame.e, self.frame.lanes, slot * self.frame.lanes);
+        let maxima = [self.greatest.load(place), saved.load(start)];
+        let greatest = maxima[0].at_least(maxima[1]);
+        let [own, other] = maxima.map(|maximum| exp_of_nonpositive(maximum - shift_for(greatest)));
+        self.greatest.store(place, greatest);
+        self.totals.store(place, self.totals.load(place) * own + saved.load(start + lanes) * other);
+        let [own, other] = [own, other].map(|decay| self.usable(decay));
+        e.each((0, self.kernel.padded_value_size()), lanes, |at| {
+            self.set_mixed(
+                slot,
+                at,
+                saved.load(start + at + 2 * lanes).mul_add(other, self.mixed(slot, at) * own),
+            )
         });
     }
 }

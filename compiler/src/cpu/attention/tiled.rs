@@ -32,7 +32,7 @@ impl<'a, 'c> Packed<'a, 'c> {
     ) {
         let (kernel, e, tile) = (self.kernel, self.frame.e, self.kernel.tile);
         e.each((0, (end - first).div_ceil(tile.rows) * tile.rows), 1, |slot| running.clear(slot));
-        kernel.each_key_block(e, |first_key, count| {
+        kernel.each_key_block((e.index(0), e.index(&kernel.keys)), |first_key, count| {
             self.pack_keys(&operands.k, first_key, count);
             self.pack_values(&operands.v, first_key, count);
             let is_last = (e.index(&kernel.keys) - first_key).is_below(kernel.key_block + 1);
@@ -57,7 +57,11 @@ impl<'a, 'c> Packed<'a, 'c> {
                 };
                 e.branch(slot.is_below(kernel.key_block), ahead, || ());
                 self.multiply(running, &operands.q, &rows, count);
-                let decays = running.weigh(operands, &rows, slot, (first_key, count));
+                let decays = running.weigh(
+                    &Vec::from_iter(rows.iter().map(|&row| (operands, row))),
+                    slot,
+                    (first_key, count),
+                );
                 self.mix(running, slot, count, &decays);
             });
         });

@@ -6,14 +6,16 @@ use super::Gemm;
 use super::weights::Storage;
 use crate::cpu::schedule::{GemmSchedule, MOST_BLOCK_TILES};
 use crate::cpu::tile::{Lookahead, Tile};
-use crate::kernel::{Frame, Memory, Range};
+use crate::kernel::{Frame, Memory, Pick, Range};
 use crate::mlir::{Index, Number};
 
 /// Some rows of one batch. A strip is a panel of any group.
 pub(super) struct Block<'a, 'c> {
     pub gemm: &'a Gemm,
     pub frame: &'a Frame<'c>,
-    batch: Index<'c>,
+    /// How far the data's matrix is from where its rows say.
+    data_offset: Index<'c>,
+    weight_matrix: Index<'c>,
     pub rows: Range<'c>,
     /// Holds the accumulators between passes, and those that are finished in a loop.
     pub spill: Memory<'c>,
@@ -30,8 +32,13 @@ pub(super) fn emit<'c>(gemm: &Gemm, frame: &Frame<'c>) {
         frame.scratch_of(gemm.storage.accumulators(), spilled_tiles * tile.rows * tile.width());
     let widened = pass_depth.map(|depth| frame.scratch(depth * tile.width()));
     let block = |batch: Index<'c>, (first, end): Range<'c>| {
+        let [data_matrix, weight_matrix] = Pick::matrices(gemm.pick, frame, batch);
+        let data_offset = match gemm.pick {
+            Some(_) => data_matrix * rows * &gemm.packing().depth,
+            None => e.index(0),
+        };
         let rows = (batch * rows + first * tile.rows, batch * rows + (end * tile.rows).min(rows));
-        Block { gemm, frame, batch, rows, spill, widened }
+        Block { gemm, frame, data_offset, weight_matrix, rows, spill, widened }
     };
     let tiles = rows.div_ceil(tile.rows);
     if rows_outermost {
@@ -86,7 +93,9 @@ impl<'c> Block<'_, 'c> {
     }
 
     pub fn row_start(&self, row: Index<'c>, strip: Index<'c>) -> Index<'c> {
-        self.gemm.row_starts.offset(row) + self.place_of(strip).0 * &self.gemm.group_stride
+        self.data_offset
+            + self.gemm.row_starts.offset(row)
+            + self.place_of(strip).0 * &self.gemm.group_stride
     }
 
     fn pass_depth(&self) -> Index<'c> {
@@ -96,7 +105,7 @@ impl<'c> Block<'_, 'c> {
     /// Where the stored weights of a pass begin.
     pub fn pass_start(&self, strip: Index<'c>, pass: Index<'c>) -> Index<'c> {
         let (gemm, (length, unit)) = (self.gemm, self.gemm.storage.density());
-        let number = (self.batch * &gemm.strips() + strip) * &gemm.schedule.passes + pass;
+        let number = (self.weight_matrix * &gemm.strips() + strip) * &gemm.schedule.passes + pass;
         number * (self.pass_depth() / unit * (length * gemm.schedule.tile.width()))
     }
 

@@ -23,6 +23,11 @@ pub(crate) struct Codes {
     shared_zero: Option<f64>,
 }
 
+/// The columns and the blocks of a matrix of scales, or of each in a stack.
+pub(super) fn matrix_shape(scales: &Tensor) -> [usize; 2] {
+    [2, 1].map(|from_end| scales.shape()[scales.shape().len() - from_end])
+}
+
 impl Codes {
     pub fn new(bits: usize, block: usize, shared_zero: Option<f64>) -> Option<Self> {
         (block.is_multiple_of(BLOCK_UNIT) && block <= MAX_BLOCK).then_some(Self {
@@ -47,20 +52,24 @@ impl Codes {
 
     /// `header` is the scales and the zeros. The last panel is filled up with zeros.
     pub fn pack(self, codes: &Tensor, header: [&Tensor; 2], width: usize) -> Option<Tensor> {
-        let (columns, blocks) = (header[0].shape()[0], header[0].shape()[1]);
+        let [columns, blocks] = matrix_shape(header[0]);
+        let starts = (0..header[0].len() / blocks).step_by(columns);
+        let panels = starts.flat_map(|start| {
+            (start..start + columns).step_by(width).map(move |first| (first, start + columns))
+        });
         let header = header[..self.header_words()].iter().map(|&tensor| (tensor, 1, 0));
         let rows: Vec<_> = header
             .chain((0..self.code_words()).map(|word| (codes, self.code_words(), word)))
             .collect();
         let mut packed = Vec::new();
-        for (first, block) in (0..columns)
-            .step_by(width)
-            .flat_map(|first| (0..blocks).map(move |block| (first, block)))
+        for ((first, end), block) in
+            panels.flat_map(|panel| (0..blocks).map(move |block| (panel, block)))
         {
             for &(tensor, in_a_block, word) in &rows {
                 let (words, _) = tensor.as_bytes().as_chunks::<4>();
-                let of_column =
-                    |column| words.get((column * blocks + block) * in_a_block + word).copied();
+                let of_column = |column| {
+                    (column < end).then(|| words[(column * blocks + block) * in_a_block + word])
+                };
                 packed.extend(
                     (first..first + width).map(|column| of_column(column).unwrap_or_default()),
                 );

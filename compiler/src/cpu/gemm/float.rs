@@ -5,23 +5,31 @@ use knok_run_ir::{ElementType, Op};
 
 use super::{Gemm, Weights};
 use crate::cpu::{Cpu, pad, subnormals};
-use crate::kernel::Code;
+use crate::kernel::{Code, Input, Pick};
 use crate::plan::{Candidate, Miss, Selection};
 
 pub(in crate::cpu) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     let (graph, node) = (c.graph, c.node);
-    let weights = match node.op {
+    let (weights, sources, picked) = match node.op {
         Op::MatMul | Op::Conv { .. } if c.element() != ElementType::I32 => {
-            Weights::floats(graph, node.operands[1])
+            let is_one_product = node.op == Op::MatMul && c.shape(1).len() == 2;
+            let picked = c
+                .picked(node.operands[0])
+                .filter(|own| is_one_product && graph.constant(own.stack).is_some());
+            (Weights::floats(graph, node.operands[1]), node.operands[1..].to_vec(), picked)
         }
-        Op::QuantisedMatMul { bits } => Weights::quantised(graph, &node.operands[1..], bits)
-            .ok_or("the GEMM kernel needs constant codes, in blocks of a size that it takes")?,
+        Op::QuantisedMatMul { bits, rounds_data: false } => {
+            let (sources, picked) = c.quantised_weights();
+            let weights = Weights::quantised(graph, &sources, bits)
+                .ok_or("the GEMM kernel needs constant codes, in blocks of a size that it takes")?;
+            (weights, sources.to_vec(), picked)
+        }
         _ => return Err(Miss::NotApplicable),
     };
     c.require_f32("GEMM")?;
     let (fusion, flushes_subnormals) = subnormals::fuse(c);
     let (epilogue, hint) = (fusion.epilogue.clone(), node.source.schedule(Processor::Cpu));
-    let (data, gemm) = match &node.op {
+    let (data, mut gemm) = match &node.op {
         Op::Conv { window, groups, .. } => {
             let data = pad::zero_padded(graph, node.operands[0], window);
             let shape = &data.ty(graph).shape;
@@ -30,6 +38,14 @@ pub(in crate::cpu) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<
         }
         _ => (c.input(0), Gemm::matmul(c.shape(0), &weights, epilogue, hint, cpu.target)),
     };
-    let inputs = vec![data, weights.packed_input(graph, node, gemm.packing())];
+    let mut inputs = vec![data, weights.packed_input(graph, &sources, gemm.packing())];
+    if let Some(picked) = picked {
+        let is_of_weights = node.op != Op::MatMul;
+        gemm.pick = Some(Pick { is_of_weights, input: inputs.len(), count: picked.count });
+        inputs.push(Input::Value(picked.index));
+        if !is_of_weights {
+            inputs[0] = Input::Value(picked.stack);
+        }
+    }
     Ok(c.choose(fusion, Code::Vector { kernel: Box::new(gemm), flushes_subnormals }, inputs))
 }

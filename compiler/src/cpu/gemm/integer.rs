@@ -46,7 +46,8 @@ pub(in crate::cpu) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<
         [] => Gemm::matmul(&shape, &weights, epilogue, hint, cpu.target),
         _ => Gemm::conv(&shape, &weights, window, 1, epilogue, hint, cpu.target),
     };
-    let inputs = vec![c.input(0), weights.packed_input(c.graph, c.node, gemm.packing())];
+    let inputs =
+        vec![c.input(0), weights.packed_input(c.graph, &c.node.operands[1..], gemm.packing())];
     Ok(c.choose(fusion, Code::vector(gemm), inputs))
 }
 

@@ -18,7 +18,7 @@ use knok_run_runtime::CpuTarget;
 use super::schedule::{GemmSchedule, GemmSizes, PRODUCTS_PER_ELEMENT, estimate};
 use super::tile::MOST_UNROLLED;
 use crate::kernel::view::Axes;
-use crate::kernel::{Epilogue, Frame, VectorKernel};
+use crate::kernel::{Epilogue, Frame, Pick, VectorKernel};
 use crate::mlir::{Emitter, Index};
 pub(super) use float::select as select_float;
 pub(super) use integer::select as select_integer;
@@ -47,6 +47,7 @@ pub(crate) struct Gemm {
     /// Whether it is a matmul whose rows may be just one.
     may_have_one_row: bool,
     storage: Storage,
+    pick: Option<Pick>,
     schedule: GemmSchedule,
     epilogue: Epilogue,
 }
@@ -170,6 +171,7 @@ impl Gemm {
             taps,
             run,
             may_have_one_row: false,
+            pick: None,
             storage,
             schedule,
             epilogue,

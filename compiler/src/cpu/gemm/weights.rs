@@ -1,9 +1,9 @@
 //! The right-hand side of a GEMM as the graph holds it, and how compactly it can be stored.
 
-use knok_run_ir::{Dim, ElementType, Graph, Node, Tensor, TensorType, ValueId, f16};
+use knok_run_ir::{Dim, ElementType, Graph, Tensor, TensorType, ValueId, f16};
 use knok_run_runtime::CpuTarget;
 
-use super::codes::Codes;
+use super::codes::{Codes, matrix_shape};
 use super::pack::Pack;
 use crate::kernel::{Call, Code, Input};
 
@@ -82,7 +82,8 @@ impl<'g> Weights<'g> {
         match self {
             Self::Floats { shape, .. } => shape.to_vec(),
             Self::Quantised { format, scales, .. } => {
-                vec![(scales.shape()[1] * format.block).into(), scales.shape()[0].into()]
+                let [columns, blocks] = matrix_shape(scales);
+                vec![(blocks * format.block).into(), columns.into()]
             }
             Self::Integers(integers) => integers.ty().shape,
         }
@@ -105,11 +106,10 @@ impl<'g> Weights<'g> {
         Storage::Floats(narrowest_float(weights, cpu.widens_f16()))
     }
 
-    /// The weights of `node` in panels: packed at compile time if they are constant, or else in each
+    /// The weights, which are `sources`, in panels: packed at compile time if they are constant, or else in each
     /// call.
-    pub fn packed_input(self, graph: &Graph, node: &Node, pack: Pack) -> Input<'g> {
-        let (sources, ty) =
-            (&node.operands[1..], TensorType::new(pack.element, [self.packed_length(&pack)]));
+    pub fn packed_input(self, graph: &Graph, sources: &[ValueId], pack: Pack) -> Input<'g> {
+        let ty = TensorType::new(pack.element, [self.packed_length(&pack)]);
         if matches!(self, Self::Floats { constant: None, .. }) {
             let inputs = Input::values(sources);
             return Input::Call(Call { code: Code::vector(pack), inputs, result: ty });
@@ -120,8 +120,9 @@ impl<'g> Weights<'g> {
 
     fn packed_length(&self, pack: &Pack) -> Dim {
         match self {
-            Self::Quantised { format, .. } => {
-                pack.length().floor_div(format.block) * format.words_in_a_block()
+            Self::Quantised { format, scales, .. } => {
+                let matrices = scales.len() / matrix_shape(scales).iter().product::<usize>();
+                pack.length().floor_div(format.block) * format.words_in_a_block() * matrices
             }
             _ => pack.length(),
         }

@@ -14,7 +14,7 @@ use super::taps::{Taps, accumulate};
 use super::team::Team;
 use super::{Gpu, fused};
 use crate::cpu::estimate_with;
-use crate::kernel::{Code, Epilogue, Frame, Input, Memory, ScalarKernel};
+use crate::kernel::{Code, Epilogue, Frame, Input, Memory, Pick, ScalarKernel};
 use crate::mlir::{Index, Number, QUAD};
 use crate::plan::{Candidate, Miss, Selection};
 use operands::Operands;
@@ -46,6 +46,7 @@ struct Gemm {
     element: ElementType,
     has_data_quads: bool,
     storage: Storage,
+    pick: Option<Pick>,
     method: Method,
     epilogue: Epilogue,
 }
@@ -62,7 +63,7 @@ pub(super) fn select<'g>(gpu: &Gpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     let (graph, node) = (c.graph, c.node);
     let (taps, groups, batch_axes) = match &node.op {
         Op::MatMul => (Taps::default(), 1, c.shape(1).len() - 2),
-        Op::QuantisedMatMul { .. } => (Taps::default(), 1, 0),
+        Op::QuantisedMatMul { rounds_data: false, .. } => (Taps::default(), 1, 0),
         Op::Conv { window, groups, .. } => (Taps::new(c.shape(0), window), *groups, 0),
         _ => return Err(Miss::NotApplicable),
     };
@@ -79,6 +80,7 @@ pub(super) fn select<'g>(gpu: &Gpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
         element: c.element(),
         has_data_quads: false,
         storage: Storage::Plain,
+        pick: None,
         method: Method::Direct,
         epilogue: fusion.epilogue.clone(),
     };
@@ -90,11 +92,19 @@ pub(super) fn select<'g>(gpu: &Gpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
         let is_half = graph.ty(data).element == F16 && gemm.storage == Storage::Floats(F16);
         gemm.method = gemm.tiled(gpu.family, is_half, node.source.schedule(Processor::Gpu));
     }
-    Ok(c.choose(
-        fusion,
-        Code::scalar(gemm),
-        [Input::Value(data)].into_iter().chain(weights).collect(),
-    ))
+    let is_of_weights = matches!(node.op, Op::QuantisedMatMul { .. });
+    let picked = match node.op {
+        Op::MatMul if batch_axes == 0 => {
+            c.picked(data).filter(|own| graph.constant(own.stack).is_some())
+        }
+        _ => is_of_weights.then(|| c.quantised_weights().1).flatten(),
+    };
+    let data = picked.filter(|_| !is_of_weights).map_or(data, |picked| picked.stack);
+    let mut inputs = Vec::from_iter([Input::Value(data)].into_iter().chain(weights));
+    gemm.pick =
+        picked.map(|picked| Pick { is_of_weights, input: inputs.len(), count: picked.count });
+    inputs.extend(picked.map(|picked| Input::Value(picked.index)));
+    Ok(c.choose(fusion, Code::scalar(gemm), inputs))
 }
 
 /// The data, before any conversion from `f16`.
@@ -238,6 +248,7 @@ impl ScalarKernel for Gemm {
             (!self.rows.is(1))
                 .then(|| format!("{} multiply-adds per load", height * width / (height + width))),
             uses_tensor_cores.then(|| "tensor cores".to_owned()),
+            self.pick.map(|pick| format!("reads one of {} matrices in place", pick.count)),
             may_be_gemv.then(|| format!("one row reads {}-bit weights once", self.storage.bits())),
         ];
         Some(Vec::from_iter(notes.into_iter().flatten()).join(", "))

@@ -5,7 +5,7 @@ use knok_run_ir::ElementType::{F32, I32, U32};
 use super::Gemm;
 use super::weights::Storage;
 use crate::gpu::taps::{both, load_if};
-use crate::kernel::Frame;
+use crate::kernel::{Frame, Pick};
 use crate::mlir::{Index, Number, QUAD};
 
 /// The matrices of one batch and group. Loads keep their stored type, and are zero past the depth.
@@ -13,6 +13,8 @@ pub(super) struct Operands<'a, 'c> {
     pub gemm: &'a Gemm,
     pub frame: &'a Frame<'c>,
     batch: Index<'c>,
+    data_matrix: Index<'c>,
+    weight_matrix: Index<'c>,
     group: Index<'c>,
 }
 
@@ -21,13 +23,15 @@ pub(super) struct Row<'c>(Vec<Index<'c>>);
 
 impl<'a, 'c> Operands<'a, 'c> {
     pub fn new(gemm: &'a Gemm, frame: &'a Frame<'c>, matrix: Index<'c>) -> Self {
-        Self { gemm, frame, batch: matrix / gemm.groups, group: matrix % gemm.groups }
+        let batch = matrix / gemm.groups;
+        let [data_matrix, weight_matrix] = Pick::matrices(gemm.pick, frame, batch);
+        Self { gemm, frame, batch, data_matrix, weight_matrix, group: matrix % gemm.groups }
     }
 
     /// Those past the end repeat the last.
     pub fn row(&self, row: Index<'c>) -> Row<'c> {
         let rows = self.frame.e.index(&self.gemm.rows);
-        Row(self.gemm.taps.origin(self.batch * rows + row.min(rows - 1)))
+        Row(self.gemm.taps.origin(self.data_matrix * rows + row.min(rows - 1)))
     }
 
     /// Nothing if no tile passes the end of the depth.
@@ -82,8 +86,9 @@ impl<'a, 'c> Operands<'a, 'c> {
     /// A [unit](Storage::unit) of a column, from `k` on.
     pub fn weights(&self, column: Index<'c>, k: Index<'c>) -> Vec<Number<'c>> {
         let (gemm, inputs, exists) = (self.gemm, &self.frame.inputs, self.is_in_depth(k));
-        let at =
-            ((self.batch * gemm.groups + self.group) * &gemm.columns + column) * &gemm.depth() + k;
+        let at = ((self.weight_matrix * gemm.groups + self.group) * &gemm.columns + column)
+            * &gemm.depth()
+            + k;
         let fields = |word: Number<'c>, bits: usize| {
             let starts = (0..U32.bits()).step_by(bits);
             starts

@@ -33,7 +33,7 @@ impl Storage {
         c: &Candidate<'_, 'g>,
     ) -> Result<(Self, Vec<Input<'g>>), Miss> {
         let (graph, sources) = (c.graph, &c.node.operands[1..2]);
-        if let Op::QuantisedMatMul { bits } = c.node.op {
+        if let Op::QuantisedMatMul { bits, .. } = c.node.op {
             return Self::codes(bits, c).ok_or(
                 "the GEMM kernel needs constant codes, in blocks of a multiple of 16".into(),
             );
@@ -78,19 +78,21 @@ impl Storage {
     }
 
     fn codes<'g>(bits: usize, c: &Candidate<'_, 'g>) -> Option<(Self, Vec<Input<'g>>)> {
-        let (graph, operands) = (c.graph, &c.node.operands);
-        let (codes, zero) = (graph.constant(operands[1])?, graph.splat(operands[3]));
+        let (graph, operands) = (c.graph, c.quantised_weights().0);
+        let (codes, zero) = (graph.constant(operands[0])?, graph.splat(operands[2]));
         let block =
-            (codes.len() * 8 / bits).checked_div(graph.ty(operands[2]).count().as_usize()?)?;
+            (codes.len() * 8 / bits).checked_div(graph.ty(operands[1]).count().as_usize()?)?;
         let words = codes.len() / U32.bytes();
         let as_words = move || {
             Tensor::from_blob(U32, vec![words], codes.blob().clone())
                 .expect("blocks are whole words")
         };
         let form = (TensorType::new(U32, [words]), None);
-        let mut inputs =
-            vec![Input::prepacked(graph, &operands[1..2], "words", form, as_words), c.input(2)];
-        inputs.extend(zero.is_none().then(|| c.input(3)));
+        let mut inputs = vec![
+            Input::prepacked(graph, &operands[..1], "words", form, as_words),
+            Input::Value(operands[1]),
+        ];
+        inputs.extend(zero.is_none().then_some(Input::Value(operands[2])));
         (block > 0 && block.is_multiple_of(CODE_UNIT))
             .then_some((Self::Codes { bits, block, zero }, inputs))
     }

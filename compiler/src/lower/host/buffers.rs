@@ -5,6 +5,7 @@ use knok_run_ir::{TensorType, ValueId};
 use melior::ir::ValueLike;
 
 use crate::lower::Lowering;
+use crate::lower::dispatch::Operand;
 use crate::mlir::{Index, Value};
 
 pub(in crate::lower) const BUFFER: &str = "!hal.buffer";
@@ -38,7 +39,17 @@ impl<'c> Lowering<'c, '_, '_> {
     }
 
     pub(in crate::lower) fn new_buffer(&mut self, ty: &TensorType) -> Value<'c> {
-        self.allocate(self.bytes(ty))
+        let spare =
+            self.host().spare.get_mut(&(ty.count() * ty.element.bytes())).and_then(Vec::pop);
+        spare.unwrap_or_else(|| self.allocate(self.bytes(ty)))
+    }
+
+    /// Keeps a buffer that nothing reads any more for [`Self::new_buffer`], if the plan finds that worthwhile.
+    pub(in crate::lower) fn set_aside(&mut self, (buffer, ty): Operand<'c>) {
+        let bytes = ty.count() * ty.element.bytes();
+        if self.plan.reuse.keeps(&ty) && !bytes.overflowed() {
+            self.host().spare.entry(bytes).or_default().push(buffer);
+        }
     }
 
     /// The buffer of an argument of the entry point.

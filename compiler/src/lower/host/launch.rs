@@ -108,7 +108,8 @@ fn frame<'c>(e: &'c Emitter<'c>, elements: &[ElementType], is_serial: bool) -> F
             .op("hal.interface.binding.subspan", &[e.index(0).value()])
             .attribute("layout", &layout)
             .attribute("binding", &format!("{binding} : index"))
-            .attribute("alignment", "64 : index")
+            // An input may be the caller's own memory.
+            .attribute("alignment", &format!("{} : index", element.bytes()))
             .segments(&[1, 0])
             .result(e.ty(&format!("memref<{ANY_LENGTH}x{}>", storage_name(element))));
         Memory::new(e, memref, element, lanes)

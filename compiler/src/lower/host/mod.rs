@@ -15,7 +15,7 @@ mod sharing;
 
 use std::collections::HashMap;
 
-use knok_run_ir::{Graph, NodeId};
+use knok_run_ir::{Dim, Graph, NodeId};
 use knok_run_runtime::CpuTarget;
 
 use crate::mlir::{DEVICE, Emitter, Value};
@@ -33,6 +33,8 @@ pub(super) struct Host<'c> {
     exports: HashMap<String, Export>,
     /// What kernels take in place of each buffer, by that buffer's address.
     storages: HashMap<usize, Value<'c>>,
+    /// Buffers that nothing reads any more, by their bytes.
+    spare: HashMap<Dim, Vec<Value<'c>>>,
     /// For each append, the variable that holds the bytes allocated so far.
     capacities: HashMap<NodeId, String>,
     /// While the body of a fused loop is lowered, launches are collected here.
@@ -61,6 +63,7 @@ impl<'c> Host<'c> {
             sharing: Sharing::new(e, graph, plan),
             exports: HashMap::new(),
             storages: HashMap::new(),
+            spare: HashMap::new(),
             capacities: HashMap::new(),
             recording: None,
             status: None,

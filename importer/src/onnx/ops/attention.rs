@@ -2,7 +2,7 @@
 
 use knok_run_ir::ElementType::{self, Bool, F32, F64};
 use knok_run_ir::expr::{Expr, concat, iota, stack, v, zeros};
-use knok_run_ir::{Dim, Reduction, ValueId};
+use knok_run_ir::{AttentionGuard, Dim, Reduction, Tensor, ValueId};
 
 use super::control::on_tensors;
 use super::iterate::{Round, scan};
@@ -66,7 +66,11 @@ impl Attention {
             softcap: 0.0,
             bias: None,
             sink: None,
-            hidden_score: Some(n.make(v(f64::NEG_INFINITY).convert(element))?),
+            hidden_score: Some(n.b.constant(Tensor::from_floats(
+                element,
+                &[],
+                [f64::NEG_INFINITY],
+            )?)),
         })
     }
 
@@ -124,7 +128,17 @@ impl Attention {
         if self.softcap > 0.0 || self.sink.is_some() {
             return Ok(v(self.scores(n, 4)?).matmul(self.operands[2]));
         }
-        Ok(self.zero_where_blind(v(n.b.attention(self.operands, self.bias, self.scale)?)))
+        let hidden = self.bias.and(self.hidden_score).and_then(|score| n.b.graph().splat(score));
+        if hidden != Some(f64::NEG_INFINITY) {
+            return Ok(self.zero_where_blind(v(n.b.attention(
+                self.operands,
+                self.bias,
+                self.scale,
+            )?)));
+        }
+        // Nothing else then reads the bias, so a kernel need not store it.
+        let guard = AttentionGuard::MaskedRows;
+        Ok(v(n.b.guarded_attention(self.operands, self.bias, self.scale, guard)?))
     }
 }
 

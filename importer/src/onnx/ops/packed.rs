@@ -99,9 +99,12 @@ pub fn unpacked(bytes: ValueId, bits: usize) -> Expr {
     stack(fields(bytes, bits), -1)
 }
 
+/// The `accuracy_level` that asks for 8-bit activations.
+const INT8_ACCURACY: i64 = 4;
+
 pub fn matmul_n_bits(n: &mut Node) -> Outputs {
-    // It allows less precision, and does not ask for it.
-    n.ignore("accuracy_level");
+    // The lower levels allow 16-bit floats, which would be no faster.
+    let wants_integers = n.int("accuracy_level")? == Some(INT8_ACCURACY);
     n.require_unset("weight_prepacked")?;
     let (x, packed, scales) = (n.input(0)?, n.input(1)?, n.input(2)?);
     let (depth, columns) = (n.positive("K", None)?, n.positive("N", None)?);
@@ -137,7 +140,13 @@ pub fn matmul_n_bits(n: &mut Node) -> Outputs {
                 .slice(1, 0, depth);
             v(operands[0]).slice(1, 0, depth).matmul(((codes.convert(F32) - zeros) * scales).t())
         }
-        None => v(n.b.op(Op::QuantisedMatMul { bits }, &operands)?),
+        None => {
+            // ONNX Runtime has no integer kernel for the others, and computes them in floats.
+            let has_whole_zeros = n.optional_input(3).is_none_or(|zero| n.element(zero) == U8);
+            let rounds_data =
+                wants_integers && bits > 2 && has_whole_zeros && (16..=256).contains(&block);
+            v(n.b.op(Op::QuantisedMatMul { bits, rounds_data }, &operands)?)
+        }
     };
     let product = product.reshape(shape);
     let bias = n.optional_input(5).map(|bias| v(bias).convert(F32));

@@ -59,7 +59,7 @@ impl Layer {
         let own = |all: ValueId| v(all).gather(expert, 0);
         let product = match self.quantisation {
             Some((bits, [scales, zeros])) => Expr::node(
-                Op::QuantisedMatMul { bits },
+                Op::QuantisedMatMul { bits, rounds_data: false },
                 [x, own(self.weights), own(scales), own(zeros)],
             ),
             // The tokens are few, so they are the ones to transpose.
