@@ -194,3 +194,27 @@ need_binary() {
         "$binary" setup >/dev/null
     fi
 }
+
+# install_wheel NAME WHEEL: into the Python environment NAME, in place of any earlier build.
+install_wheel() {
+    "$store/$1/bin/python" -m pip uninstall --quiet --yes knok-run 2>/dev/null
+    retry "$store/$1/bin/python" -m pip install --quiet "$2" >&2 || fail "cannot install $2"
+}
+
+# check_python_install FOLDER SOURCE: pip installs SOURCE into a new environment in FOLDER. The command
+# and the package then work with an empty home, and with no other program on the path.
+check_python_install() (
+    mkdir "$1/python-use"
+    cd "$1/python-use"
+    cp "$root"/models/{digits.onnx,seven.png} .
+    python3 -m venv environment
+    retry environment/bin/python -m pip install --quiet "$2" || fail "pip cannot install $2"
+    alone=(env -i HOME="$PWD" PATH="$PWD/environment/bin")
+    "${alone[@]}" knok-run digits.onnx --input seven.png | grep "top     class 7 " ||
+        fail "the command of $2 does not classify the picture"
+    "${alone[@]}" python -c '
+import knok_run, numpy
+session = knok_run.InferenceSession("digits.onnx")
+[scores] = session.run(None, {session.get_inputs()[0].name: numpy.zeros((1, 1, 16, 16), "f")})
+assert scores.shape == (1, 10) and numpy.isfinite(scores).all()' || fail "the package of $2 does not run the model"
+)

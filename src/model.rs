@@ -109,6 +109,11 @@ impl Model {
         Ok(Self::checked(Format::Onnx(Box::new(model.with_inputs(&names)?)))?.derived_from(self))
     }
 
+    /// Whether some of its weights are in other files than the model's own.
+    pub fn has_external_data(&self) -> bool {
+        self.imported().is_ok_and(|model| !model.external_files().is_empty())
+    }
+
     /// The side files that were found when the model was read from a path.
     pub fn side_files(&self) -> &SideFiles {
         &self.1

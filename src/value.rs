@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use knok_run_ir::{Element, MapKeys, Tensor, TensorError};
+use knok_run_ir::{Element, ElementType, MapKeys, Tensor, TensorError};
 use knok_run_runtime::Placed;
 
 use crate::{Error, Result};
@@ -75,6 +75,11 @@ impl Value {
             Content::Strings { shape, .. } => shape,
             _ => self.tensor().map_or(&[], Placed::shape),
         }
+    }
+
+    /// The type of the elements, if this is a tensor of numbers.
+    pub fn element_type(&self) -> Option<ElementType> {
+        self.tensor().ok().map(Placed::element_type)
     }
 
     /// The elements of a tensor in row-major order. `T` must be their own type.

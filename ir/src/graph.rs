@@ -191,6 +191,14 @@ impl Graph {
         }
     }
 
+    /// What `value` is a reshape of, or else `value` itself.
+    pub fn before_reshape(&self, mut value: ValueId) -> ValueId {
+        while let Some((Op::Reshape(_), &[operand])) = self.definition(value) {
+            value = operand;
+        }
+        value
+    }
+
     /// The number that fills `value`, if it is a one-element constant or a broadcast of one.
     pub fn splat(&self, value: ValueId) -> Option<f64> {
         let tensor = self.constant(self.before_broadcast(value))?;

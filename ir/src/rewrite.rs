@@ -170,7 +170,7 @@ impl Copier<'_, '_> {
             }
             let operands = self.copies_of(&node.operands);
             if let Op::If(_) = &op
-                && let Some(condition) = b.graph().splat(operands[0])
+                && let Some(condition) = b.graph().splat(b.graph().before_reshape(operands[0]))
                 && let branch = &node.regions[usize::from(condition == 0.0)]
                 && branch.nodes.iter().all(|&id| graph.node(id).binds.is_empty())
             {

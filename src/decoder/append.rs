@@ -41,10 +41,10 @@ pub(super) fn updated_cache(graph: &Graph, state: usize) -> Option<ValueId> {
     let (Op::Slice(_), &[updated]) = graph.definition(graph.body().results[1 + state])? else {
         return None;
     };
-    let (Op::Scatter(_), &[rows, ..]) = graph.definition(unreshaped(graph, updated))? else {
+    let (Op::Scatter(_), &[rows, ..]) = graph.definition(graph.before_reshape(updated))? else {
         return None;
     };
-    (unreshaped(graph, rows) == graph.body().parameters[FIRST_STATE + state]).then_some(updated)
+    (graph.before_reshape(rows) == graph.body().parameters[FIRST_STATE + state]).then_some(updated)
 }
 
 fn append(b: &mut GraphBuilder, cache: &Filled, new: ValueId) -> Result<ValueId> {
@@ -112,11 +112,4 @@ fn concatenated(
         && new.at(is_new, &later)?.is(1)
         && new.at(sources, &later[..3])? == &head * among_new(added) + &token;
     is_proven.then_some((cache, rows))
-}
-
-fn unreshaped(graph: &Graph, mut value: ValueId) -> ValueId {
-    while let Some((Op::Reshape(_), &[inner])) = graph.definition(value) {
-        value = inner;
-    }
-    value
 }

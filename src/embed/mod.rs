@@ -19,7 +19,7 @@ use std::fmt;
 use std::path::Path;
 
 use knok_run_ir::Port;
-use tokenizers::{Encoding, PaddingDirection, TruncationDirection, TruncationParams};
+use tokenizers::{Encoding, PaddingDirection, TruncationDirection};
 
 use crate::text::{Tokenizer, failure, ids_port, tensors, token_limit, tokenizer_failure};
 use crate::{Error, Options, Outputs, Result, RunOptions, Session, SideFiles, Tensor};
@@ -41,6 +41,9 @@ pub struct Embedder {
     ports: Vec<Port>,
     tokenizer: tokenizers::Tokenizer,
     recipe: Recipe,
+    /// The tokens of a text that fit beside the special ones.
+    room: usize,
+    cuts_left: bool,
     width: usize,
 }
 
@@ -77,21 +80,23 @@ impl Embedder {
         let limit = token_limit(&session, side_files, &tokenizer.settings);
         let recipe = Recipe::new(settings, side_files, is_pooled, limit).map_err(failure)?;
         let cuts_left = tokenizer.settings["truncation_side"] == "left";
-        let (mut tokenizer, max_length) = (tokenizer.inner, recipe.max_length);
+        let (tokenizer, max_length) = (tokenizer.inner, recipe.max_length);
         let special = tokenizer.encode_fast("", true).map_err(tokenizer_failure)?.len();
         if max_length <= special {
             return Err(Error::Options(format!(
                 "a length of {max_length} leaves no room beside {special} special tokens"
             )));
         }
-        let direction =
-            if cuts_left { TruncationDirection::Left } else { TruncationDirection::Right };
-        let truncation = TruncationParams { max_length, direction, ..TruncationParams::default() };
-        tokenizer.with_truncation(Some(truncation)).map_err(tokenizer_failure)?;
-
-        let mut embedder =
-            Self { ports: session.settled_inputs(), session, tokenizer, recipe, width: 0 };
-        let sample = embedder.encode(&["a"])?;
+        let mut embedder = Self {
+            ports: session.settled_inputs(),
+            session,
+            tokenizer,
+            recipe,
+            room: max_length - special,
+            cuts_left,
+            width: 0,
+        };
+        let (sample, _) = embedder.encode(&["a"])?;
         embedder.width = embedder.run(vec![&sample[0]], &RunOptions::new())?[0].len();
         Ok(embedder)
     }
@@ -128,7 +133,7 @@ impl Embedder {
         bounds: &RunOptions,
         on_batch: &mut dyn FnMut(usize),
     ) -> Result<Embeddings> {
-        let (rows, width) = (self.encode(texts)?, self.width);
+        let ((rows, truncated), width) = (self.encode(texts)?, self.width);
         // A text with no tokens at all keeps its zeros.
         let mut order = Vec::from_iter((0..rows.len()).filter(|&text| !rows[text].is_empty()));
         order.sort_by_key(|&text| std::cmp::Reverse(rows[text].len()));
@@ -148,14 +153,23 @@ impl Embedder {
             }
             on_batch(batch.len());
         }
-        let truncated = rows.iter().filter(|row| !row.get_overflowing().is_empty()).count();
         Ok(Embeddings { vectors: Tensor::new([rows.len(), width], vectors)?, truncated })
     }
 
-    fn encode(&self, texts: &[impl AsRef<str>]) -> Result<Vec<Encoding>> {
-        let encode =
-            |text: &_| self.tokenizer.encode_fast(self.recipe.prepared(AsRef::as_ref(text)), true);
-        texts.iter().map(encode).collect::<Result<_, _>>().map_err(tokenizer_failure)
+    /// The tokens of each text, and how many texts were cut. The tokenizer's own truncation does not tell that.
+    fn encode(&self, texts: &[impl AsRef<str>]) -> Result<(Vec<Encoding>, usize)> {
+        let (mut rows, mut truncated) = (Vec::with_capacity(texts.len()), 0);
+        let side =
+            if self.cuts_left { TruncationDirection::Left } else { TruncationDirection::Right };
+        for text in texts {
+            let row = self.tokenizer.encode_fast(self.recipe.prepared(text.as_ref()), false);
+            let mut row = row.map_err(tokenizer_failure)?;
+            truncated += usize::from(row.len() > self.room);
+            row.truncate(self.room, 0, side);
+            row.take_overflowing();
+            rows.push(self.tokenizer.post_process(row, None, true).map_err(tokenizer_failure)?);
+        }
+        Ok((rows, truncated))
     }
 
     /// How many of the texts with these falling `lengths` go into the next call.
@@ -182,7 +196,6 @@ impl Embedder {
         let (rows, length) = (rows.unwrap_or(batch.len()), length.unwrap_or(batch[0].len()));
         let padded = |row: usize| {
             let mut row = batch[row.min(batch.len() - 1)].clone();
-            row.take_overflowing();
             // On the right, a text has the same positions in any batch.
             row.pad(
                 length,

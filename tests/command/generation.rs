@@ -53,7 +53,7 @@ fn every_form_of_decoder_writes_what_the_evaluator_does() {
         for (prompt, count) in [(prompt(3), 12), (long.clone(), 12), (long[..9].to_vec(), 4)] {
             assert_eq!(
                 continued(&mut generator, &prompt, count),
-                expected(form, &prompt, count),
+                expected(if form == Merged { Concatenating } else { form }, &prompt, count),
                 "{form:?}"
             );
         }

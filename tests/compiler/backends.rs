@@ -66,6 +66,26 @@ fn a_bundle_holds_variants_for_other_machines() {
 }
 
 #[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn a_default_bundle_runs_on_older_cpus_and_holds_its_weights_once() {
+    use crate::support::onnx::Onnx;
+
+    let model = Onnx::new(17).input("x", "f32[n,1024]").constant("w", noise(&[1024, 1024], 0));
+    let shell = Shell::new();
+    shell.write("layer.onnx", model.nodes("y = MatMul(x, w)").output("y").bytes());
+    shell.succeeds("compile layer.onnx");
+    let size = |name| std::fs::metadata(shell.path(name)).unwrap().len();
+    assert!(size("layer.knok") < size("layer.onnx") * 11 / 10);
+
+    shell.succeeds("compile digits.onnx");
+    for cpu in ["Nehalem", "Haswell"] {
+        let run = shell
+            .script(&format!("qemu-x86_64 -cpu {cpu} \"$knok\" digits.knok --input seven.png"));
+        assert_mentions(run.out + &run.err, &["top     class 7 "]);
+    }
+}
+
+#[test]
 fn a_stored_bundle_with_emulated_types_runs() {
     let path = repository().join("tests/data/stored/variants-v1.knok");
     let vulkan = cfg!(not(target_os = "macos")).then_some(Backend::VulkanSpirv);

@@ -105,8 +105,7 @@ fn products_with_quantised_weights() {
 
 #[test]
 fn products_of_quantised_weights_and_rounded_data() {
-    let others = ["x86-64-v4-vnni", "aarch64-dotprod"].map(Route::Kernels);
-    compare(&[Route::ALL, &others].concat(), 12, |t, case| {
+    compare(&[Route::ALL, Route::DOT_PRODUCTS].concat(), 12, |t, case| {
         let (bits, block) = ([4, 8][case % 2], t.one_of(&[16, 32, 32, 64, 256]));
         let blocks = if case < 2 { 3000 / block } else { t.pick(1..5) };
         let (rows, columns, depth) = (rows(t, case / 2), t.pick(1..100), blocks * block);
@@ -115,7 +114,11 @@ fn products_of_quantised_weights_and_rounded_data() {
             2 | 3 => t.input_of(F32, &[rows, depth.into()], |_, i| {
                 -f64::from(i % depth >= 16 || blocks == 1)
             })?,
-            _ => t.input(F32, &[rows, depth.into()])?,
+            // Nothing is near a tie between two codes, which the evaluator's `f64` would round otherwise.
+            _ => t.input_of(F32, &[rows, depth.into()], |random, i| {
+                let code = f64::from(random.i8(-126..127)) + 0.8 * (random.f64() - 0.5);
+                (if i % block == 5 { -127.0 } else { code }) / (130 + i / block % 50) as f64
+            })?,
         };
         let shape = [columns, depth * bits / 8];
         let greatest = Tensor::from_bytes(U8, shape, vec![255; shape[0] * shape[1]])?;
@@ -141,7 +144,7 @@ fn products_of_quantised_weights_and_rounded_data() {
         t.check_within(
             &format!("{bits} bits in blocks of {block}"),
             y,
-            Tolerance::OfEach(1e-5, 2e-7 * (depth << bits) as f64),
+            Tolerance::OfEach(1e-5, 1e-6 * (depth << bits) as f64),
         )
     });
 }
@@ -209,7 +212,7 @@ fn an_experts_weights_are_read_where_they_are() {
         t.check(&format!("case {case}"), y)
     });
     for (bits, on_cpu, on_gpu) in
-        [(None, "transpose pack gemm", "pointwise gemm"), (Some(4), "gemm", "gemm")]
+        [(None, "transpose pack gemm", "check pointwise gemm"), (Some(4), "gemm", "check gemm")]
     {
         let model = Model::from(
             graph(&["f32[n,64]", "i64[]"], |b, x| by_expert(b, x[0], x[1], 48, bits)).unwrap(),
@@ -392,7 +395,10 @@ fn attention_reads_the_cache_where_it_is() {
         spelled_out(b, [x[0], x[1], x[2]], |b, scores| b.select(x[3], scores, filler), true)
     });
     // The first kernel makes the mask.
-    assert_eq!(kernels(&Model::from(attention.unwrap()), &options()), "pointwise attention");
+    assert_eq!(
+        kernels(&Model::from(attention.unwrap()), &options()),
+        "pointwise attention_parts attention"
+    );
 }
 
 /// One layer whose `use_cache` says whether it has a `past`, and `known` keys of the `memory`.

@@ -41,8 +41,7 @@ fn layer(b: &mut GraphBuilder, codes: ValueId, groups: usize, element: ElementTy
 
 #[test]
 fn matmuls_and_convolutions_of_any_groups() {
-    let others = ["x86-64-v4-vnni", "aarch64-dotprod"].map(Route::Kernels);
-    compare(&[Route::KERNELS, &others].concat(), 6, |t, case| {
+    compare(&[Route::KERNELS, Route::DOT_PRODUCTS].concat(), 6, |t, case| {
         let mut shape = vec![t.any_size(1..4), 12.into(), t.any_size(1..7), t.any_size(1..9)];
         shape.truncate(if case < 2 { 2 } else { 4 });
         let (data, element) = (t.one_of(&[U8, I8]), t.one_of(&[U8, I8]));

@@ -18,6 +18,8 @@ pub enum Route {
     /// What stands in for `Kernels` where nothing can run the target's instructions: its tiles, with
     /// the host's instructions.
     TilesOnly(&'static str),
+    /// The code that a bundle of the named target carries for the oldest CPUs.
+    Fallback(&'static str),
     /// The host's kernels, with run-time sizes.
     SymbolicKernels,
     Plain,
@@ -69,6 +71,13 @@ impl Route {
     pub const KERNELS_AND_GPU: &[Route] =
         &[Self::ALL[0], Self::ALL[1], Self::ALL[2], Self::ALL[3], Self::GPU[0], Self::GPU[1]];
 
+    /// For what uses integer dot products, beside `KERNELS`.
+    pub const DOT_PRODUCTS: &[Route] = &[
+        Route::Kernels("x86-64-v4-vnni"),
+        Route::Kernels("aarch64-dotprod"),
+        Route::Fallback("x86-64-v4-vnni"),
+    ];
+
     /// For operations whose kernels, if they have any, are the same on every CPU.
     pub const UNTILED: &[Route] =
         &[Route::Plain, Route::SymbolicPlain, Route::Kernels("x86-64-v3"), Route::SymbolicKernels];
@@ -112,6 +121,9 @@ impl Route {
     }
 
     fn as_possible(self) -> Self {
+        if let (Route::Fallback(name), false) = (self, cfg!(target_arch = "x86_64")) {
+            return Route::TilesOnly(name);
+        }
         let Route::Kernels(name) = self else { return self };
         let missing = cpu(name).missing_on_host().join(", ");
         if missing.is_empty() || arm::emulates(cpu(name)) {
@@ -150,6 +162,7 @@ impl Route {
                 let tiled = CpuTarget::host().unwrap().with_tiles_of(cpu(name));
                 Machine::Cpu(Box::leak(Box::new(tiled)))
             }
+            Route::Fallback(name) => Machine::Cpu(cpu(name).fallbacks().last().unwrap()),
             Route::Vulkan => Machine::vulkan(lacks()),
             Route::SymbolicVulkan => {
                 Machine::vulkan(TypeEmulation { bits_8: true, bits_16: true, ..lacks() })

@@ -270,8 +270,9 @@ def against_jax(run: Run) -> Table:
         outputs, (passed, closed) = case.outputs(), jitted(network)
         calls = min(max(round(MS_IN_A_ROUND / median_ms(passed, 1)), LEAST_CALLS), MOST_CALLS)
         peers = {"passed": passed, "closed": closed, "control": jitted(network)[0]}
-        runners = {name: partial(median_ms, peer, calls) for name, peer in peers.items()}
-        times = interleave({OWN: case.knok_run(calls), **runners}, run.arguments.rounds)
+        runners: dict[str, Callable[[], float]] = {OWN: case.knok_run(calls)}
+        runners |= {name: partial(median_ms, peer, calls) for name, peer in peers.items()}
+        times = interleave(runners, run.arguments.rounds)
         faster = min(times["passed"], times["closed"], key=median)
         table.add(
             name,

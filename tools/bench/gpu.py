@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -59,7 +60,8 @@ def add_row(table: Table, name: str, backend: str, case: Case, rounds: int, call
     provider = next(own for own in PROVIDERS if own in onnxruntime.get_available_providers())
     peer = open_onnx_runtime(case.model, case.threads, provider)
     peer_ms = partial(median_ms, lambda: peer.run(None, case.feeds), calls)
-    times = interleave({"own": case.knok_run(calls), "peer": peer_ms}, rounds)
+    runners: dict[str, Callable[[], float]] = {"own": case.knok_run(calls), "peer": peer_ms}
+    times = interleave(runners, rounds)
     table.add(
         name,
         backend,

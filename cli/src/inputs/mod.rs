@@ -34,6 +34,7 @@ pub struct Gathered {
     pub notes: Vec<String>,
     pub sounds: Vec<Sound>,
     /// The length of the rows of --text.
+    #[cfg(feature = "text")]
     pub tokens: Option<usize>,
     pictures: Vec<Prepared>,
 }

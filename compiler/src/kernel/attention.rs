@@ -137,7 +137,10 @@ impl AttentionProblem {
                 }
                 MaskSource::Computed(piece, inputs) => HeadMask::Computed {
                     piece: piece.clone(),
-                    frame: Frame { inputs: frame.inputs[inputs.clone()].to_vec(), ..*frame },
+                    frame: Box::new(Frame {
+                        inputs: frame.inputs[inputs.clone()].to_vec(),
+                        ..*frame
+                    }),
                     head: unflatten(head, &piece.counts[..piece.counts.len() - 2]),
                 },
             })
@@ -181,7 +184,7 @@ pub(crate) struct Operands<'c> {
 /// One head's part of the mask or of the flags.
 pub(crate) enum HeadMask<'c> {
     Stored(Matrix<'c>),
-    Computed { piece: Piece, frame: Frame<'c>, head: Vec<Index<'c>> },
+    Computed { piece: Piece, frame: Box<Frame<'c>>, head: Vec<Index<'c>> },
 }
 
 impl<'c> HeadMask<'c> {

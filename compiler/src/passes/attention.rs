@@ -6,7 +6,7 @@ use knok_run_ir::{
     AttentionGuard, BinaryOp, Comparison, Dim, Graph, GraphBuilder, Op, Result, ValueId,
 };
 
-use super::pattern::{either_way, scaled, unreshaped};
+use super::pattern::{either_way, scaled};
 
 /// Bounds the search, and the sums and selects that are moved onto the mask.
 const MAX_MASKS: usize = 3;
@@ -39,7 +39,7 @@ pub(super) fn recognise(
     let graph = b.graph();
     let (rank, unguarded) = (graph.ty(weights).rank(), without_nan_guard(graph, weights));
     let shape = graph.ty(weights).shape.clone();
-    let scores = match graph.definition(unreshaped(graph, unguarded.unwrap_or(weights))) {
+    let scores = match graph.definition(graph.before_reshape(unguarded.unwrap_or(weights))) {
         Some((Op::Softmax { axis }, &[scores]))
             if graph.ty(scores).shape[*axis..] == shape[rank - 1..] =>
         {
@@ -48,12 +48,21 @@ pub(super) fn recognise(
         _ => None,
     };
     // A matrix that all batches share is a layer's weight, and better served by the matmul kernel.
+    let batch = &shape[..rank.saturating_sub(2)];
+    let is_of_one_head =
+        |value| batch.iter().all(|size| size.is(1)) && graph.constant(value).is_none();
     let scores = scores.filter(|scores| {
-        [scores.keys, v].iter().all(|&value| graph.ty(value).rank() == rank)
+        [scores.keys, v]
+            .iter()
+            .all(|&value| graph.ty(value).rank() == rank || is_of_one_head(value))
             && graph.ty(scores.q).shape[..rank - 1] == shape[..rank - 1]
     });
     let Some(Scores { q, keys, masks, scale }) = scores else { return Ok(None) };
-    let mut operands = vec![q, b.transpose_matrices(keys)?, v];
+    let [keys, v] = [keys, v].map(|x| match &b.ty(x)?.shape[..] {
+        matrix @ [_, _] => b.reshape(x, [batch, matrix].concat()),
+        _ => Ok(x),
+    });
+    let mut operands = vec![q, b.transpose_matrices(keys?)?, v?];
     for mask in combined(b, q, &shape, masks)?.into_iter().flatten() {
         operands.push(b.broadcast(mask, &shape)?);
     }
@@ -119,7 +128,9 @@ fn masked(graph: &Graph, value: ValueId, most_masks: usize) -> Option<Scores> {
 
 fn product(graph: &Graph, value: ValueId) -> Option<Scores> {
     let (value, scale) = scaled(graph, value);
-    let (Op::MatMul, &[q, keys]) = graph.definition(unreshaped(graph, value))? else { return None };
+    let (Op::MatMul, &[q, keys]) = graph.definition(graph.before_reshape(value))? else {
+        return None;
+    };
     let ((q, q_scale), (keys, key_scale)) = (scaled(graph, q), scaled(graph, keys));
     Some(Scores { q, keys, masks: Vec::new(), scale: scale * q_scale * key_scale })
 }

@@ -5,7 +5,7 @@
 
 use knok_run_ir::{BinaryOp, Graph, GraphBuilder, Op, Reduction, Result, UnaryOp, ValueId};
 
-use super::pattern::{binary, either_way, reduced, spread_over, unary, unreshaped};
+use super::pattern::{binary, either_way, reduced, spread_over, unary};
 
 pub(super) fn recognise(
     b: &mut GraphBuilder,
@@ -38,7 +38,7 @@ fn by_reciprocal(graph: &Graph, x: ValueId, factor: ValueId) -> Option<(Op, Valu
 
 /// The norm that `x / root` is, and its operand.
 fn find(graph: &Graph, x: ValueId, root: ValueId) -> Option<(Op, ValueId)> {
-    let sum = unreshaped(graph, unary(graph, unreshaped(graph, root), UnaryOp::Sqrt)?);
+    let sum = graph.before_reshape(unary(graph, graph.before_reshape(root), UnaryOp::Sqrt)?);
     either_way(binary(graph, sum, BinaryOp::Add)?, |variance, epsilon| {
         let (epsilon, is_mean_square) = (graph.splat(epsilon)?, is_mean_square(graph, variance, x));
         match centred_input(graph, x) {
@@ -57,7 +57,7 @@ fn is_mean_square(graph: &Graph, value: ValueId, x: ValueId) -> bool {
 
 /// Rounding can make that negative, so it may be held at zero.
 fn is_difference_of_means(graph: &Graph, value: ValueId, x: ValueId) -> bool {
-    let pair = |value, op| binary(graph, unreshaped(graph, value), op);
+    let pair = |value, op| binary(graph, graph.before_reshape(value), op);
     let held = pair(value, BinaryOp::Max).and_then(|pair| {
         either_way(pair, |inner, zero| (graph.splat(zero)? == 0.0).then_some(inner))
     });

@@ -23,20 +23,13 @@ pub(super) fn unary(graph: &Graph, value: ValueId, wanted: UnaryOp) -> Option<Va
     }
 }
 
-pub(super) fn unreshaped(graph: &Graph, mut value: ValueId) -> ValueId {
-    while let Some((Op::Reshape(_), &[inner])) = graph.definition(value) {
-        value = inner;
-    }
-    value
-}
-
 /// The operand and the axes of a reduction, in any shape.
 pub(super) fn reduced(
     graph: &Graph,
     value: ValueId,
     wanted: Reduction,
 ) -> Option<(ValueId, &[usize])> {
-    match graph.definition(unreshaped(graph, value))? {
+    match graph.definition(graph.before_reshape(value))? {
         (Op::Reduce { reduction, axes }, &[x]) if *reduction == wanted => Some((x, axes)),
         _ => None,
     }
@@ -50,7 +43,7 @@ pub(super) fn spread_over(graph: &Graph, value: ValueId, axes: &[usize]) -> Opti
         let own = own.next().cloned().unwrap_or(1.into());
         if axes.contains(&axis) { own.is(1) } else { own == *size }
     });
-    is_aligned.then(|| unreshaped(graph, source))
+    is_aligned.then(|| graph.before_reshape(source))
 }
 
 /// Tries `matches` on both orders of a pair.

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod branches;
+mod description;
 pub mod files;
 mod function;
 mod item;
@@ -30,6 +31,7 @@ use knok_run_ir::{Bindings, Graph, Port, StringPorts, Tensor, TensorType};
 use prost::Message;
 
 use crate::ImportError;
+pub use description::{Declared, DeclaredSize, Description};
 use function::{Functions, Opsets};
 pub use outline::outline;
 pub use survey::unsupported_features;

@@ -127,6 +127,17 @@ pub struct Type {
     pub sequence: Option<SequenceType>,
     #[prost(message, optional, tag = "9")]
     pub optional: Option<OptionalType>,
+    #[prost(message, optional, tag = "5")]
+    pub map: Option<MapType>,
+}
+
+/// `TypeProto.Map`.
+#[derive(Clone, PartialEq, Message)]
+pub struct MapType {
+    #[prost(int32, tag = "1")]
+    pub key_type: i32,
+    #[prost(message, optional, boxed, tag = "2")]
+    pub value: Option<Box<Type>>,
 }
 
 /// `TypeProto.Sequence`.
@@ -243,6 +254,45 @@ pub struct Map {
     pub string_keys: Vec<Bytes>,
     #[prost(message, required, tag = "5")]
     pub values: Collection,
+}
+
+/// `ModelProto`.
+#[derive(Clone, PartialEq, Message)]
+pub struct ModelHeader {
+    #[prost(bytes = "bytes", tag = "2")]
+    pub producer_name: Bytes,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub domain: Bytes,
+    #[prost(int64, tag = "5")]
+    pub model_version: i64,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub doc_string: Bytes,
+    #[prost(message, optional, tag = "7")]
+    pub graph: Option<GraphHeader>,
+    #[prost(message, repeated, tag = "14")]
+    pub metadata_props: Vec<EntryHeader>,
+}
+
+/// `GraphProto`.
+#[derive(Clone, PartialEq, Message)]
+pub struct GraphHeader {
+    #[prost(bytes = "bytes", tag = "2")]
+    pub name: Bytes,
+    #[prost(bytes = "bytes", tag = "10")]
+    pub doc_string: Bytes,
+    #[prost(message, repeated, tag = "11")]
+    pub input: Vec<ValueInfo>,
+    #[prost(message, repeated, tag = "12")]
+    pub output: Vec<ValueInfo>,
+}
+
+/// `StringStringEntryProto`.
+#[derive(Clone, PartialEq, Message)]
+pub struct EntryHeader {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: Bytes,
 }
 
 /// `AttributeProto.AttributeType`.
