@@ -52,7 +52,7 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="put the results into the docs")
     arguments = parser.parse_args()
     columns = ["knok-run, ms", "ONNX Runtime, ms", "Ratio", "First job, s", "On ONNX Runtime, s"]
-    table = Table(["Package", "Job", *columns, "Difference"])
+    table = Table(["Package", "Job", *columns, "Difference", "Control"])
     for job, description in packages.JOBS.items():
         name, store = job.__name__, arguments.store
         # This fills the caches.
@@ -64,7 +64,11 @@ def main() -> None:
             sys.exit(f"{name} answers {own.equal}, but on ONNX Runtime {peer.equal}")
         if job is packages.piper:
             save_speech(peer.close, store)
-        difference = np.abs(np.subtract(own.close, peer.close)).max(initial=0)
+        with started(name, "unoptimised", store) as unoptimised:
+            difference, control = (
+                np.abs(np.subtract(side.close, peer.close)).max(initial=0)
+                for side in (own, unoptimised)
+            )
         limit = 1.2 if job is packages.one_node else np.inf
         table.add(
             name,
@@ -72,7 +76,8 @@ def main() -> None:
             *(f"{median(side):,.0f}" for side in times.values()),
             table.at_most(f"the ratio of {name}", ratio(times["own"], times["peer"]), limit),
             *(f"{side.first_ms / 1e3:.1f}" for side in (own, peer)),
-            table.at_most(f"the difference of {name}", difference, 1e-3, ".0e"),
+            table.at_most(f"the difference of {name}", difference, max(1e-3, 2 * control), ".1e"),
+            f"{control:.1e}",
         )
     if arguments.write:
         table.write("python")

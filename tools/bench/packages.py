@@ -117,6 +117,19 @@ JOBS = {
 }
 
 
+def turn_off_graph_optimisations() -> None:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession
+
+    def unoptimised(model: Any, sess_options: Any = None, **keywords: Any) -> Any:
+        options = sess_options or onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        return session(model, options, **keywords)
+
+    onnxruntime.InferenceSession = unoptimised
+
+
 def main() -> None:
     name, runtime, store = sys.argv[1:]
     start = time.perf_counter()
@@ -124,6 +137,8 @@ def main() -> None:
         import knok_run
 
         knok_run.replace_onnxruntime()
+    elif runtime == "unoptimised":
+        turn_off_graph_optimisations()
     job = next(own for own in JOBS if own.__name__ == name)(Path(store))
     while True:
         equal, close = job()
