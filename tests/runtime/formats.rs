@@ -2,6 +2,7 @@
 
 use knok_run::{Backend, Model, Session, Tensor};
 use knok_run_ir::Op;
+use knok_run_runtime::bundle::Bundle;
 
 use crate::support::onnx::exported_transformer_layer;
 use crate::support::{
@@ -109,16 +110,28 @@ fn a_damaged_bundle_is_refused_or_still_right() {
         &["format version 2"],
     );
 
+    // The rest is the graph, and code for other CPUs.
+    let program = Bundle::in_memory(whole.clone()).unwrap().program(None, None).unwrap();
+    let in_use = Vec::from_iter(program.blobs().map(|blob| {
+        let start = whole.windows(blob.bytes().len()).rposition(|own| own == blob.bytes()).unwrap();
+        start..start + blob.bytes().len()
+    }));
     let mut refused = 0;
     for place in (0..whole.len()).step_by(53) {
         let mut bytes = whole.clone();
         bytes[place] ^= 0x10;
         match run(&bytes) {
-            Ok(found) => assert_eq!(found, expected),
+            Ok(found) => {
+                assert!(
+                    !in_use.iter().any(|part| part.contains(&place)),
+                    "byte {place} is not checked"
+                );
+                assert_eq!(found, expected);
+            }
             Err(_) => refused += 1,
         }
     }
-    assert!(refused > whole.len() / 53 / 2);
+    assert!(refused > program.code.bytes().len() / 53);
 }
 
 #[test]
