@@ -2,7 +2,8 @@
 //!
 //! An entry names a manifest, and the `iree-compile` that made it. Its code and weights are files named
 //! by their hashes, so that programs for different shapes of one model share their weights, on disk and
-//! in memory.
+//! in memory. Weights are no part of the MLIR, so a second kind of entry names the code for a text of MLIR,
+//! and serves every model of one architecture.
 
 use std::any::TypeId;
 use std::collections::HashMap;
@@ -58,12 +59,42 @@ impl Cache {
             let are_unchanged = sources.iter().all(|blob| blob.is_unchanged());
             are_unchanged.then_some(()).ok_or(io::Error::from(io::ErrorKind::InvalidData))
         };
-        let (program, stored) = computation.compile_beside(target, limit, store_weights)?;
+        let iree = IreeCompiler::find_within(limit)?;
+        let generate = |mlir: &str, flags: &[String]| {
+            let compile = || Ok(Blob::new(iree.compile(mlir, flags, limit)?));
+            self.code_for(
+                &format!("{flags:?}\n{mlir}"),
+                compiler.as_deref().unwrap_or_default(),
+                compile,
+            )
+        };
+        let (program, stored) = computation.compile_beside(target, generate, store_weights)?;
         // The stored copy is preferred, since the runtime uses mapped weights in place.
         let stored = stored.and_then(|()| self.store_entry(&key, &program, compiler.as_deref()));
         let program = stored.ok().and_then(|()| load()).unwrap_or(program);
         let _ = cache::trim(&self.folder, cache::limit(&self.folder));
         Ok(program)
+    }
+
+    /// The code that `compiler` made of `source` for any model, or else that of `compile`.
+    fn code_for(
+        &self,
+        source: &str,
+        compiler: &str,
+        compile: impl FnOnce() -> Result<Blob, CompileError>,
+    ) -> Result<Blob, CompileError> {
+        let entry = self.folder.join(cache::CODE).join(blake3::hash(source.as_bytes()).to_string());
+        let known = cache::read_entry(&entry).filter(|(_, maker)| maker == compiler);
+        if let Some(code) =
+            known.and_then(|(digest, _)| self.load_blobs([&*digest])?.remove(&digest))
+        {
+            let _ = cache::touch(&entry);
+            return Ok(code);
+        }
+        let code = compile()?;
+        // The code itself is stored with its program, and only if it is whole.
+        let _ = cache::store_entry(&entry, &code.digest(), compiler);
+        Ok(code)
     }
 
     fn entry_path(&self, key: &str) -> PathBuf {

@@ -94,21 +94,24 @@ impl Computation {
 
     /// IREE's compiler is stopped after `time_limit`.
     pub fn compile(&self, target: &Target, time_limit: Duration) -> Result<Program, CompileError> {
-        self.compile_beside(target, time_limit, |_| ()).map(|(program, ())| program)
+        let compiler = IreeCompiler::find_within(time_limit)?;
+        let generate = |mlir: &str, flags: &[String]| {
+            Ok(Blob::new(compiler.compile(mlir, flags, time_limit)?))
+        };
+        self.compile_beside(target, generate, |_| ()).map(|(program, ())| program)
     }
 
-    /// [`Self::compile`] that gives the weights to `meanwhile` while IREE is at work, mostly on one core.
+    /// [`Self::compile`] that gives the weights to `meanwhile` while `generate` makes code of MLIR and flags.
     pub(crate) fn compile_beside<T>(
         &self,
         target: &Target,
-        time_limit: Duration,
+        generate: impl FnOnce(&str, &[String]) -> Result<Blob, CompileError> + Send,
         meanwhile: impl FnOnce(&[Tensor]) -> T,
     ) -> Result<(Program, T), CompileError> {
-        let compiler = IreeCompiler::find_within(time_limit)?;
         self.with_job(target, |Job { mlir, flags, signature, emulation, lowered }| {
             let flags = [flags, target.iree_flags()].concat();
             let (code, weights, result) = std::thread::scope(|scope| {
-                let code = scope.spawn(|| compiler.compile(&mlir, &flags, time_limit));
+                let code = scope.spawn(|| generate(&mlir, &flags));
                 let weights: Vec<_> = lowered.weights.into_iter().map(|make| make()).collect();
                 let result = meanwhile(&weights);
                 (
@@ -129,7 +132,7 @@ impl Computation {
                 takes_unaligned: target.has_own_launches()
                     && !lowered.has_tensors
                     && matches!(self, Self::Graph(_)),
-                code: Blob::new(code?),
+                code: code?,
                 weights,
                 panels: lowered.panels,
                 sites: lowered.sites,

@@ -10,6 +10,7 @@ use knok_run_ir::mapped::Mapped;
 use crate::{Manifest, hashes};
 
 pub const PROGRAMS: &str = "programs";
+pub const CODE: &str = "code";
 pub const BLOBS: &str = "blobs";
 pub const HASHES: &str = "hashes";
 pub const EMBEDDED: &str = "embedded";
@@ -35,15 +36,15 @@ pub fn store(path: &Path, bytes: &[u8]) -> io::Result<()> {
     draft.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
-/// The entry of a program: the hash of its manifest, and the identity of the compiler that made it.
-pub fn store_entry(path: &Path, manifest: &str, compiler: &str) -> io::Result<()> {
-    store(path, format!("{manifest}\n{compiler}").as_bytes())
+/// An entry has the hash of a program's manifest or of code, and the identity of the compiler that made it.
+pub fn store_entry(path: &Path, digest: &str, compiler: &str) -> io::Result<()> {
+    store(path, format!("{digest}\n{compiler}").as_bytes())
 }
 
 pub fn read_entry(path: &Path) -> Option<(String, String)> {
     let text = read_small(path)?;
-    let (manifest, compiler) = text.split_once('\n').unwrap_or((&text, ""));
-    is_digest(manifest).then(|| (manifest.to_owned(), compiler.to_owned()))
+    let (digest, compiler) = text.split_once('\n').unwrap_or((&text, ""));
+    is_digest(digest).then(|| (digest.to_owned(), compiler.to_owned()))
 }
 
 fn read_small(path: &Path) -> Option<String> {
@@ -74,6 +75,8 @@ pub struct File {
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Program,
+    /// The entry of the code for a text of MLIR.
+    Code,
     /// It is named by the hash of its content.
     Blob,
     Record,
@@ -97,7 +100,7 @@ pub fn files(cache: &Path) -> Vec<File> {
         file.is_ok_and(|file| path.ends_with(file.blob(file.bytes.clone()).digest()))
     };
     files.retain(|file| match file.kind {
-        Kind::Program => read_entry(&file.path).is_some(),
+        Kind::Program | Kind::Code => read_entry(&file.path).is_some(),
         Kind::Blob => used.contains(&file.path) || has_its_hash(&file.path),
         Kind::Record => hashes::is_record(&file.path),
         Kind::Draft => true,
@@ -110,6 +113,7 @@ fn named_like_own(cache: &Path) -> Vec<File> {
         _ if name.starts_with(DRAFT_PREFIX) => Some(Kind::Draft),
         HASHES => name.split_once('-')?.0.parse::<u64>().ok().map(|_| Kind::Record),
         PROGRAMS => is_digest(name).then_some(Kind::Program),
+        CODE => is_digest(name).then_some(Kind::Code),
         _ => is_digest(name).then_some(Kind::Blob),
     };
     let describe = |part: &str, entry: std::fs::DirEntry| {
@@ -126,10 +130,10 @@ fn named_like_own(cache: &Path) -> Vec<File> {
         let entries = cache.join(part).read_dir().into_iter().flatten().flatten();
         entries.filter_map(move |entry| describe(part, entry))
     };
-    [PROGRAMS, BLOBS, HASHES, EMBEDDED].into_iter().flat_map(list).collect()
+    [PROGRAMS, CODE, BLOBS, HASHES, EMBEDDED].into_iter().flat_map(list).collect()
 }
 
-/// Marks the entry of a program as just used.
+/// Marks an entry as just used.
 pub fn touch(entry: &Path) -> io::Result<()> {
     std::fs::File::open(entry)?.set_modified(SystemTime::now())
 }

@@ -171,11 +171,36 @@ fn the_program_of_another_compiler_is_not_used() {
 }
 
 #[test]
+fn models_that_differ_only_in_their_weights_share_their_code() {
+    let (mut shell, real) = (Shell::new(), IreeCompiler::find().unwrap());
+    shell.set("KNOK_CACHE_DIR", "cache");
+    shell.use_compiler(&format!(
+        "case \"$*\" in *.mlir*) printf x >>compiles;; esac; exec '{}' \"$@\"",
+        real.path().display()
+    ));
+    shell.write_pb("x.pb", &row(&[2.0; LENGTH]));
+    let run = |node: &str, last: f32| {
+        let model =
+            Onnx::new(17).input("x", &format!("f32[{LENGTH}]")).constant("w", weights(last));
+        shell.write("model.onnx", model.nodes(node).output("y").bytes());
+        let largest = shell.json("model.onnx --input x.pb")["outputs"][0]["max"].as_f64().unwrap();
+        (largest, shell.path("compiles").metadata().unwrap().len())
+    };
+    assert_eq!(run("y = Mul(x, w)", 3.0), (6.0, 1));
+    assert_eq!(run("y = Mul(x, w)", 5.0), (10.0, 1));
+    assert_eq!(run("y = Add(x, w)", 5.0), (7.0, 2));
+    for blob in shell.list("cache/blobs") {
+        shell.write(&format!("cache/blobs/{blob}"), "damaged");
+    }
+    assert_eq!(run("y = Mul(x, w)", 7.0), (14.0, 3));
+}
+
+#[test]
 fn clearing_spares_foreign_files_with_names_like_the_cache_s() {
     let mut shell = Shell::new();
     shell.set("KNOK_CACHE_DIR", "cache");
     let hash = "5f".repeat(32);
-    let foreign = ["blobs", "embedded", "programs"].map(|folder| (folder, &*hash));
+    let foreign = ["blobs", "code", "embedded", "programs"].map(|folder| (folder, &*hash));
     let foreign = [&foreign[..], &[("hashes", "2024-01")]].concat();
     foreign
         .iter()
