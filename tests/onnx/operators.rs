@@ -43,6 +43,27 @@ fn log_softmax_keeps_a_tiny_loss() {
 }
 
 #[test]
+fn indices_that_are_expanded_over_the_last_axes_pick_whole_rows() {
+    let run = |text: &str, expanded: &[i64], x: Tensor| {
+        let model = Onnx::new(17).input("x", &x.ty().to_string()).input("i", "i64[2,1,1]");
+        let model = model.constant("shape", list(expanded)).constant("old", counting(&[3, 2, 2]));
+        let model = model.nodes("e = Expand(i, shape)").nodes(text).output("y");
+        model.evaluate(&[x, integers(&[2, 1, 1], &[-1, 0])]).remove(0).to_floats()
+    };
+    let (old, new) = (
+        counting(&[3, 2, 2]),
+        floats(&[2, 2, 2], &[-1.0, -2.0, -3.0, -4.0, -5.0, -6.0, -7.0, -8.0]),
+    );
+    let (before, after) = (old.to_floats(), new.to_floats());
+    let gathered = |expanded| run("y = GatherElements(x, e)", expanded, old.clone());
+    assert_eq!(gathered(&[2, 2, 2]), [&before[8..], &before[..4]].concat());
+    assert_eq!(gathered(&[2, 1, 2]), [&before[8..10], &before[..2]].concat());
+    assert_eq!(gathered(&[2, 2, 1]), [8, 10, 0, 2].map(|at| before[at]));
+    let scattered = run("y = ScatterElements(old, e, x)", &[2, 2, 2], new);
+    assert_eq!(scattered, [&after[4..], &before[4..8], &after[..4]].concat());
+}
+
+#[test]
 fn slice_clamps_and_reverses() {
     let slice = |start, end, step| {
         node(

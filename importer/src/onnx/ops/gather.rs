@@ -30,16 +30,23 @@ impl Places {
     fn of_elements(n: &mut Node, x: ValueId, indices: ValueId, axis: usize) -> Result<Self> {
         let (shape, picked) = (n.shape(x), n.shape(indices));
         n.ensure(picked.len() == shape.len(), "the data and the indices must have one rank")?;
+        // PyTorch exports an index of whole rows as one that is expanded over the last axes.
+        let source = n.b.graph().before_broadcast(indices);
+        let small = n.shape(source);
+        let small = [vec![1.into(); shape.len() - small.len()], small].concat();
+        let is_whole = |&other: &usize| small[other].is(1) && picked[other] == shape[other];
+        let rank = (axis + 1..shape.len()).rev().take_while(is_whole).last().unwrap_or(shape.len());
+        let indices = n.make(v(source).reshape(&small[..rank]).broadcast(&picked[..rank]))?;
         let mut coordinates = Vec::new();
-        for (other, size) in shape.iter().enumerate() {
+        for (other, size) in shape[..rank].iter().enumerate() {
             coordinates.push(if other == axis {
                 checked(indices, size)
             } else {
                 n.b.assume(&picked[other], size, false)?;
-                iota(&picked[other]).along(other, shape.len())
+                iota(&picked[other]).along(other, rank)
             });
         }
-        Self::new(n, x, coordinates, &picked)
+        Self::new(n, x, coordinates, &picked[..rank])
     }
 
     /// The last axis of `indices` holds coordinates, which follow `batch_axes` shared axes.
