@@ -46,7 +46,7 @@ pub fn follow(t: &mut Trial, mut y: ValueId) -> Built {
 }
 
 /// A window of `rank` axes: its sizes, its movement, and input sizes that it fits.
-fn window(t: &mut Trial, rank: usize) -> (Vec<usize>, Window, Vec<Dim>) {
+pub fn window(t: &mut Trial, rank: usize) -> (Vec<usize>, Window, Vec<Dim>) {
     let mut list = |low, high| (0..rank).map(|_| t.pick(low..=high)).collect::<Vec<_>>();
     let (sizes, strides, dilations) = (list(1, 3), list(1, 3), list(1, 2));
     let (before, after, slack) = (list(0, 2), list(0, 2), list(0, 24 / rank / rank));

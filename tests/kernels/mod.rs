@@ -1,6 +1,9 @@
 //! Compiled code against the evaluator.
 
 mod angles;
+mod blocks;
+mod borders;
+mod concatenation;
 mod decoding;
 mod detection;
 mod elementwise;

@@ -24,7 +24,7 @@ fn weights(b: &mut GraphBuilder, element: ElementType, shape: &[usize], axis: us
     v(all).dequantize(along(scales), along(zeros)).build(b)
 }
 
-fn layer(b: &mut GraphBuilder, codes: ValueId, groups: usize, element: ElementType) -> Built {
+pub fn layer(b: &mut GraphBuilder, codes: ValueId, groups: usize, element: ElementType) -> Built {
     let ty = b.ty(codes)?.clone();
     let channels = ty.shape[1].as_usize().unwrap();
     let x = v(codes).dequantize(v(0.02).convert(F32), v(9).convert(ty.element));

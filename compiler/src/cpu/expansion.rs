@@ -9,11 +9,12 @@ use knok_run_ir::{Dim, ElementType, Graph, Op, WindowAxis};
 use knok_run_runtime::CpuTarget;
 
 use super::gemm::{Pack, Weights};
+use super::projection::{self, Banded, EachBand};
 use super::schedule::{self, PRODUCTS_PER_ELEMENT, USUAL_TILES};
 use super::sliding::{Sliding, SlidingOp, depthwise_window};
 use super::tile::{Lookahead, Tile};
-use super::{Cpu, is_finite, subnormals};
-use crate::kernel::{Code, Epilogue, Frame, Input, Memory, Range, Term, VectorKernel};
+use super::{Cpu, Selected, is_finite, subnormals};
+use crate::kernel::{Epilogue, Frame, Input, Memory, Place, Range, Term, VectorKernel};
 use crate::mlir::{Emitter, Index};
 use crate::plan::{Candidate, Fusion, Miss, Selection};
 
@@ -47,8 +48,12 @@ pub(super) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     depthwise_window(c)?;
     let (graph, data) = (c.graph, c.node.operands[0]);
     let earlier = c.uses.only_reader(data).and(c.plan.kernel_of(graph, data));
-    let earlier =
-        earlier.filter(|choice| c.is_in_region(choice.fusion.anchor)).ok_or(Miss::NotApplicable)?;
+    // Not one that has taken in an earlier kernel.
+    let earlier = earlier
+        .filter(|choice| {
+            c.is_in_region(choice.fusion.anchor) && choice.fusion.members[0] == choice.fusion.anchor
+        })
+        .ok_or(Miss::NotApplicable)?;
     let (first, (second, flushes)) = (&earlier.fusion, subnormals::fuse(c));
     let flushes_subnormals = flushes || earlier.call.code.flushes_subnormals();
     let may_flush = first.epilogue.is_bias_and_clamp() && second.epilogue.is_bias_and_clamp();
@@ -65,7 +70,7 @@ pub(super) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     let mut inputs = vec![Input::Value(wide.operands[0]), weights];
     inputs.extend(Input::values(&first.side_inputs).into_iter().chain([c.input(1)]));
     let fusion = Fusion { members: [&first.members[..], &second.members].concat(), ..second };
-    Ok(c.choose(fusion, Code::Vector { kernel: Box::new(kernel), flushes_subnormals }, inputs))
+    Ok(projection::choose(cpu, c, Selected { kernel, fusion, inputs, flushes_subnormals }))
 }
 
 impl Expansion {
@@ -123,6 +128,52 @@ impl Expansion {
     fn packing(&self) -> Pack {
         let (depth, columns, width) = (self.inputs.into(), self.channels.into(), self.tile.width());
         Pack { batches: 1.into(), depth, groups: 1, columns, width, element: ElementType::F32 }
+    }
+
+    /// Those of the result.
+    fn lines(&self) -> Dim {
+        self.down.positions(&self.height.into())
+    }
+
+    /// The lines of a band whose result has at most so many `pixels`.
+    fn lines_within(&self, pixels: usize) -> usize {
+        let line = self.depthwise.line().as_usize();
+        line.and_then(|line| pixels.checked_div(line)).unwrap_or(0).min(self.band_lines)
+    }
+
+    /// Computes some `panels` of some lines of an image.
+    fn band<'c>(
+        &self,
+        frame: &Frame<'c>,
+        image: Index<'c>,
+        (top, bottom): Range<'c>,
+        panels: Range<'c>,
+    ) {
+        let (e, tile, band) = (frame.e, self.tile, frame.scratch(BAND_ELEMENTS));
+        let (own, rest) = frame.inputs.split_at(2 + self.epilogue.side_inputs);
+        let with = |inputs: Vec<Memory<'c>>, output| Frame { inputs, output, ..*frame };
+        let (first, second) =
+            (with(own.to_vec(), band), with([&[band], rest].concat(), frame.output));
+        let [first_pixel, end_pixel] =
+            [top * self.down.stride, (bottom - 1) * self.down.stride + &self.down.extent()].map(
+                |line| {
+                    (image * self.height + (line - &self.down.before).max(0).min(self.height))
+                        * self.width
+                },
+            );
+        e.each(panels, 1, |panel| {
+            self.expand(&first, (first_pixel, end_pixel), panel);
+            let vectors = (
+                panel * tile.vectors,
+                ((panel + 1) * tile.vectors).min(self.channels.div_ceil(tile.lanes)),
+            );
+            let origin = e.index(0) - (first_pixel + panel) * tile.width();
+            let [start, end] = [top, bottom]
+                .map(|line| (image * &self.lines() + line) * self.depthwise.runs_in_a_line(e));
+            e.each((start, end), 1, |run| {
+                self.depthwise.run(&second, (origin, e.index(tile.width())), run, vectors)
+            });
+        });
     }
 
     /// Computes one panel of `pixels` into the output of `frame`.
@@ -184,37 +235,45 @@ impl VectorKernel for Expansion {
         Some(self.tile.schedule(Algorithm::Fused))
     }
 
+    fn place(&mut self) -> Option<&mut Place> {
+        self.depthwise.place()
+    }
+
     fn emit<'c>(&self, frame: &Frame<'c>) {
-        let (e, tile, band) = (frame.e, self.tile, frame.scratch(BAND_ELEMENTS));
-        let (own, rest) = frame.inputs.split_at(2 + self.epilogue.side_inputs);
-        let with = |inputs: Vec<Memory<'c>>, output| Frame { inputs, output, ..*frame };
-        let (first, second) =
-            (with(own.to_vec(), band), with([&[band], rest].concat(), frame.output));
         let (lines, panels) =
-            (e.index(&self.down.positions(&self.height.into())), e.index(&self.packing().panels()));
+            (frame.e.index(&self.lines()), frame.e.index(&self.packing().panels()));
         let bands = frame.blocks(lines, self.band_lines, panels * &self.batch);
         frame.nested_part(bands * &self.batch, panels, |number, panels| {
-            let image = number / bands;
-            let [top, bottom] = [0, 1].map(|end| lines.cut(number % bands + end, bands));
-            let [first_pixel, end_pixel] =
-                [top * self.down.stride, (bottom - 1) * self.down.stride + &self.down.extent()]
-                    .map(|line| {
-                        (image * self.height + (line - &self.down.before).max(0).min(self.height))
-                            * self.width
-                    });
-            e.each(panels, 1, |panel| {
-                self.expand(&first, (first_pixel, end_pixel), panel);
-                let vectors = (
-                    panel * tile.vectors,
-                    ((panel + 1) * tile.vectors).min(self.channels.div_ceil(tile.lanes)),
-                );
-                let origin = e.index(0) - (first_pixel + panel) * tile.width();
-                let [start, end] = [top, bottom]
-                    .map(|line| (image * lines + line) * self.depthwise.runs_in_a_line(e));
-                e.each((start, end), 1, |run| {
-                    self.depthwise.run(&second, (origin, e.index(tile.width())), run, vectors)
-                });
-            });
+            self.band(frame, number / bands, band_of(lines, bands, number), panels)
         });
     }
+}
+
+impl Banded for Expansion {
+    fn has_bands_of(&self, pixels: usize) -> bool {
+        self.down.extent().as_usize().is_some_and(|extent| {
+            self.lines_within(pixels) * self.down.stride
+                >= LEAST_WINDOWS * extent.saturating_sub(self.down.stride).max(1)
+        })
+    }
+
+    fn may_flush(&self) -> bool {
+        self.epilogue.is_bias_and_clamp() && self.depthwise.may_flush()
+    }
+
+    fn each_band<'c>(&self, frame: &Frame<'c>, pixels: usize, body: EachBand<'_, 'c>) {
+        let (e, lines) = (frame.e, frame.e.index(&self.lines()));
+        let bands = frame.blocks(lines, self.lines_within(pixels), e.index(&self.batch));
+        let panels = (e.index(0), e.index(&self.packing().panels()));
+        e.each(frame.part(bands * &self.batch), 1, |number| {
+            let (image, own) = (number / bands, band_of(lines, bands, number));
+            let pixel = |line: Index<'c>| (image * lines + line) * &self.depthwise.line();
+            body((pixel(own.0), pixel(own.1)), &|frame| self.band(frame, image, own, panels));
+        });
+    }
+}
+
+/// The lines of a band, whose `number` counts through all images.
+fn band_of<'c>(lines: Index<'c>, bands: Index<'c>, number: Index<'c>) -> Range<'c> {
+    (lines.cut(number % bands, bands), lines.cut(number % bands + 1, bands))
 }

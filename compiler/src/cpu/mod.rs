@@ -10,6 +10,7 @@ mod interleave;
 mod interpolate;
 mod pad;
 mod pointwise;
+mod projection;
 mod reduce;
 mod rows;
 mod scatter;
@@ -28,8 +29,8 @@ use std::collections::HashSet;
 use knok_run_ir::{Graph, ValueId};
 use knok_run_runtime::CpuTarget;
 
-use crate::kernel::Call;
-use crate::plan::{Candidate, KernelBackend, Rule, Selection, first_match};
+use crate::kernel::{Call, Code, Input, VectorKernel};
+use crate::plan::{Candidate, Choice, Fusion, KernelBackend, Rule, Selection, first_match};
 pub(crate) use gemm::{Pack, dot_product_for, integers, is_finite, narrowest_float};
 pub(crate) use schedule::estimate_with;
 pub(crate) use sliding::{codes_and_zero, is_depthwise};
@@ -65,6 +66,22 @@ pub(crate) struct Cpu {
 impl Cpu {
     pub fn new(target: &'static CpuTarget, allows_winograd: bool) -> Self {
         Self { target, allows_winograd, sensitive: OnceCell::new() }
+    }
+}
+
+/// A choice whose kernel another may still take in.
+struct Selected<'g, K> {
+    kernel: K,
+    fusion: Fusion,
+    /// Without the side inputs of `fusion`.
+    inputs: Vec<Input<'g>>,
+    flushes_subnormals: bool,
+}
+
+impl<'g, K: VectorKernel + 'static> Selected<'g, K> {
+    fn choice(self, c: &Candidate<'_, 'g>) -> Choice<'g> {
+        let Self { kernel, fusion, inputs, flushes_subnormals } = self;
+        c.choose(fusion, Code::Vector { kernel: Box::new(kernel), flushes_subnormals }, inputs)
     }
 }
 

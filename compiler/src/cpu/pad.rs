@@ -15,14 +15,19 @@ struct Pad {
     window: Vec<WindowAxis>,
 }
 
-/// `x` with the padding of `window`.
-pub(super) fn zero_padded<'g>(graph: &Graph, x: ValueId, window: &[WindowAxis]) -> Input<'g> {
+/// `x` with the padding of `window`, and that window without it.
+pub(super) fn zero_padded<'g>(
+    graph: &Graph,
+    x: ValueId,
+    window: &[WindowAxis],
+) -> (Input<'g>, Vec<WindowAxis>) {
+    let unpadded = window.iter().map(WindowAxis::unpadded).collect();
     if !window.iter().any(WindowAxis::is_padded) {
-        return Input::Value(x);
+        return (Input::Value(x), unpadded);
     }
     let pad = Pad { shape: graph.ty(x).shape.clone(), window: window.to_vec() };
     let result = TensorType::new(ElementType::F32, pad.padded_shape());
-    Input::Call(Call { code: Code::vector(pad), inputs: vec![Input::Value(x)], result })
+    (Input::Call(Call { code: Code::vector(pad), inputs: vec![Input::Value(x)], result }), unpadded)
 }
 
 impl Pad {

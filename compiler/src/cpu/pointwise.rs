@@ -21,12 +21,15 @@ pub(super) fn select<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     let is_contiguous =
         |kernel: &Pointwise| kernel.pieces.iter().all(|piece| piece.mode == Mode::Contiguous);
     // A transpose that breaks up the rows is faster in its own kernel.
-    let (kernel, inputs) = search
+    let (mut kernel, inputs) = search
         .through(|_| true)
         .ok()
         .filter(|(kernel, _)| is_contiguous(kernel))
         .map_or_else(|| search.through(keeps_rows), Ok)
         .or_else(|miss| if keeps_rows(c.id) { search.alone() } else { Err(miss) })?;
+    kernel.pieces.retain(|piece| {
+        !matches!(piece.terms[..], [Term::Load { input, .. }] if c.plan.whole_of(inputs[input]).is_some())
+    });
     Ok(c.choose_alone(Code::vector(kernel), &inputs))
 }
 

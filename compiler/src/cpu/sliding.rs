@@ -9,9 +9,10 @@ use knok_run_ir::{
     BinaryOp, Dim, ElementType, Graph, Layout, Op, Reduction, ValueId, WindowAxis, element_count,
 };
 
-use super::{Cpu, is_finite, pad, subnormals};
+use super::projection::{self, Banded, EachBand};
+use super::{Cpu, Selected, is_finite, pad, subnormals};
 use crate::kernel::view::unflatten;
-use crate::kernel::{Code, Epilogue, Frame, Input, Mask, Range, VectorKernel};
+use crate::kernel::{Code, Epilogue, Frame, Input, Mask, Place, Range, VectorKernel};
 use crate::mlir::{Emitter, Index, Number};
 use crate::plan::{Candidate, Miss, Selection};
 
@@ -19,10 +20,10 @@ use crate::plan::{Candidate, Miss, Selection};
 const MOST_PIXELS: usize = 7;
 
 /// Longer rows of a window are not written out.
-const MOST_UNROLLED_TAPS: usize = 7;
+const MOST_UNROLLED_TAPS: usize = 13;
 
-/// A pool keeps no weights in registers.
-const MOST_UNROLLED_POOL_TAPS: usize = 13;
+/// So many runs are whole tiles of a GEMM, of six rows or of eight.
+const BAND_RUNS: usize = 24;
 
 /// Whether each output channel of these channels-last weights reads only its own input channel.
 pub(crate) fn is_depthwise(weights: &[Dim], groups: usize) -> bool {
@@ -74,7 +75,7 @@ pub(super) fn select_pool<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     Ok(c.choose(fusion, Code::vector(kernel), vec![c.input(0)]))
 }
 
-pub(super) fn select_depthwise<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
+pub(super) fn select_depthwise<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     let (graph, window) = (c.graph, depthwise_window(c)?);
     let (x, weights) = (c.node.operands[0], c.node.operands[1]);
     // The kernel skips padding, which equals multiplying by zero only for finite weights.
@@ -83,16 +84,13 @@ pub(super) fn select_depthwise<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<
     let (codes, zero_point) = codes.unzip();
     let (data, window) = match is_finite {
         true => (Input::Value(codes.unwrap_or(x)), window.to_vec()),
-        false => {
-            (pad::zero_padded(graph, x, window), window.iter().map(WindowAxis::unpadded).collect())
-        }
+        false => pad::zero_padded(graph, x, window),
     };
     let (fusion, flushes_subnormals) = subnormals::fuse(c);
     let kernel =
         Sliding::new(SlidingOp::Depthwise, &data.ty(graph).shape, &window, fusion.epilogue.clone());
-    let code =
-        Code::Vector { kernel: Box::new(Sliding { zero_point, ..kernel }), flushes_subnormals };
-    Ok(c.choose(fusion, code, vec![data, c.input(1)]))
+    let (kernel, inputs) = (Sliding { zero_point, ..kernel }, vec![data, c.input(1)]);
+    Ok(projection::choose(cpu, c, Selected { kernel, fusion, inputs, flushes_subnormals }))
 }
 
 /// Matches bytes that are converted to floats, less a constant.
@@ -138,9 +136,14 @@ impl Sliding {
         (&self.window[self.window.len() - 1], &self.shape[self.window.len()])
     }
 
-    fn pixels_together(&self) -> usize {
+    /// The pixels of the result along the last spatial axis.
+    pub(super) fn line(&self) -> Dim {
         let (axis, size) = self.last_axis();
-        let line = axis.positions(size).as_usize().unwrap_or(MOST_PIXELS).max(1);
+        axis.positions(size)
+    }
+
+    fn pixels_together(&self) -> usize {
+        let line = self.line().as_usize().unwrap_or(MOST_PIXELS).max(1);
         line.div_ceil(line.div_ceil(MOST_PIXELS))
     }
 
@@ -152,8 +155,19 @@ impl Sliding {
     }
 
     pub(super) fn runs_in_a_line<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
-        let (axis, size) = self.last_axis();
-        e.index(&axis.positions(size)).div_ceil(self.pixels_together())
+        e.index(&self.line()).div_ceil(self.pixels_together())
+    }
+
+    fn runs<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
+        self.runs_in_a_line(e) * &element_count(&self.pixels()[..self.window.len()])
+    }
+
+    /// The pixels of the run with this `number`, within its line.
+    fn span<'c>(&self, number: Index<'c>) -> Range<'c> {
+        let (e, together, line) = (number.e, self.pixels_together(), number.e.index(&self.line()));
+        // The last run of a line moves back, and computes some pixels again.
+        let first = (number % self.runs_in_a_line(e) * together).min(line - together).max(0);
+        (first, (first + together).min(line))
     }
 
     /// Computes some `vectors` of the run of pixels with this `number`. `data` is where the input's
@@ -169,8 +183,7 @@ impl Sliding {
         let (line, (last, _), in_a_line) =
             (outer.pop().unwrap_or_default(), self.last_axis(), self.runs_in_a_line(e));
         let positions = unflatten(number / in_a_line, &outer);
-        // The last run of a line moves back, and computes some pixels again.
-        let first = (number % in_a_line * together).min(e.index(&line) - together).max(0);
+        let (first, _) = self.span(number);
         let axes = self.window.iter().zip(&self.shape[1..]).zip(&positions[1..]);
         let reaches: Vec<_> = axes.map(|((axis, size), &at)| reach(axis, size, at)).collect();
         let (origin, pixel) =
@@ -180,8 +193,8 @@ impl Sliding {
             let start = vec![self.identity(frame); together];
             let accumulators = self.add_taps(&run, 0, (positions[0], e.index(0)), start);
             for (offset, sum) in accumulators.into_iter().enumerate() {
-                let row = (pixel + offset) * self.channels();
-                let store = || self.epilogue.store(frame, row, channel, mask, sum);
+                let row = (pixel + offset, self.channels());
+                let store = || self.epilogue.store_in_row(frame, row, channel, mask, sum);
                 e.by_count(e.index(&line), offset, || (), store);
             }
         });
@@ -203,11 +216,7 @@ impl Sliding {
                 self.add_taps(run, axis + 1, (line, tap + step), accumulators)
             });
         }
-        let most = match self.op {
-            SlidingOp::Pool(_) => MOST_UNROLLED_POOL_TAPS,
-            SlidingOp::Depthwise => MOST_UNROLLED_TAPS,
-        };
-        let unrolled = window.size.as_usize().filter(|&taps| taps <= most);
+        let unrolled = window.size.as_usize().filter(|&taps| taps <= MOST_UNROLLED_TAPS);
         // An empty line has no element that could stand in for those outside it.
         let taps = e.index(&window.size) * e.index(size).min(1);
         let together = unrolled.unwrap_or(1).max(1);
@@ -288,17 +297,44 @@ impl VectorKernel for Sliding {
     }
 
     fn generalise(&mut self, open: &mut dyn FnMut(&mut Dim)) {
+        self.epilogue.place.generalise(open);
         self.shape.iter_mut().filter(|size| size.as_constant().is_none()).for_each(open);
     }
 
+    fn place(&mut self) -> Option<&mut Place> {
+        Some(&mut self.epilogue.place)
+    }
+
     fn emit<'c>(&self, frame: &Frame<'c>) {
-        let (e, outer) = (frame.e, &self.pixels()[..self.window.len()]);
-        let (runs, dense) = (
-            self.runs_in_a_line(e) * &element_count(outer),
-            (e.index(0), e.index(self.channels())),
-        );
+        let (runs, dense) =
+            (self.runs(frame.e), (frame.e.index(0), frame.e.index(self.channels())));
         frame.nested_part(runs, &self.channels().ceil_div(frame.lanes), |run, vectors| {
             self.run(frame, dense, run, vectors)
+        });
+    }
+}
+
+impl Banded for Sliding {
+    fn has_bands_of(&self, pixels: usize) -> bool {
+        pixels >= BAND_RUNS * MOST_PIXELS
+    }
+
+    fn may_flush(&self) -> bool {
+        self.epilogue.is_bias_and_clamp()
+    }
+
+    fn each_band<'c>(&self, frame: &Frame<'c>, _: usize, body: EachBand<'_, 'c>) {
+        let e = frame.e;
+        let (runs, dense) = (frame.part(self.runs(e)), (e.index(0), e.index(self.channels())));
+        let line_start = |run: Index<'c>| run / self.runs_in_a_line(e) * &self.line();
+        let vectors = (e.index(0), e.index(&self.channels().ceil_div(frame.lanes)));
+        e.each(runs, BAND_RUNS, |first| {
+            let last = (first + BAND_RUNS).min(runs.1) - 1;
+            let pixels =
+                (line_start(first) + self.span(first).0, line_start(last) + self.span(last).1);
+            body(pixels, &|frame| {
+                e.each((first, last + 1), 1, |run| self.run(frame, dense, run, vectors))
+            });
         });
     }
 }

@@ -1,6 +1,6 @@
 //! The elementwise operations that a kernel applies to its results before it stores them.
 
-use knok_run_ir::{BinaryOp, ElementType, Op, Tensor, UnaryOp};
+use knok_run_ir::{BinaryOp, Dim, ElementType, Op, Tensor, UnaryOp};
 
 use super::{Frame, Mask};
 use crate::mlir::{self, Index, Number};
@@ -28,6 +28,21 @@ pub(crate) enum Term {
 pub(crate) struct Epilogue {
     pub steps: Vec<(Op, Vec<Term>)>,
     pub side_inputs: usize,
+    pub place: Place,
+}
+
+/// Where the rows of a result lie in its buffer, which may be that of a concatenation.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Place {
+    pub start: Dim,
+    /// The elements between one row and the next.
+    pub gap: Dim,
+}
+
+impl Place {
+    pub fn generalise(&mut self, open: &mut dyn FnMut(&mut Dim)) {
+        [&mut self.start, &mut self.gap].into_iter().for_each(open);
+    }
 }
 
 impl Epilogue {
@@ -65,8 +80,33 @@ impl Epilogue {
         mask: Mask<'c>,
         vector: Number<'c>,
     ) {
-        let side = &frame.inputs[frame.inputs.len() - self.side_inputs..];
         let at = row + column;
+        frame.output.store_masked(at, mask, self.apply(frame, at, column, mask, vector));
+    }
+
+    /// [`Self::store`] at its [`Place`]. `row` counts rows of `length` elements.
+    pub fn store_in_row<'c>(
+        &self,
+        frame: &Frame<'c>,
+        (row, length): (Index<'c>, &Dim),
+        column: Index<'c>,
+        mask: Mask<'c>,
+        vector: Number<'c>,
+    ) {
+        let result = self.apply(frame, row * length + column, column, mask, vector);
+        let start = row * (frame.e.index(length) + &self.place.gap) + &self.place.start;
+        frame.output.store_masked(start + column, mask, result);
+    }
+
+    fn apply<'c>(
+        &self,
+        frame: &Frame<'c>,
+        at: Index<'c>,
+        column: Index<'c>,
+        mask: Mask<'c>,
+        vector: Number<'c>,
+    ) -> Number<'c> {
+        let side = &frame.inputs[frame.inputs.len() - self.side_inputs..];
         let mut results = vec![vector];
         for (op, terms) in &self.steps {
             let operand = |term: &Term| match *term {
@@ -86,6 +126,6 @@ impl Epilogue {
                 _ => mlir::apply(op, &operands),
             });
         }
-        frame.output.store_masked(at, mask, results[self.steps.len()]);
+        results[self.steps.len()]
     }
 }

@@ -2,6 +2,7 @@
 
 use knok_run_ir::Dim;
 use knok_run_ir::ElementType::{self, Bool, F32, I32};
+use melior::ir::ValueLike;
 
 use super::VectorKernel;
 use super::split::Range;
@@ -33,11 +34,13 @@ pub(crate) struct Memory<'c> {
     lanes: usize,
     /// Whether it has a second axis of one element, as SPIR-V needs.
     is_column: bool,
+    /// The position of the first element, if the memory holds only a part of a tensor.
+    first: Option<Index<'c>>,
 }
 
 impl<'c> Memory<'c> {
     pub fn new(e: &'c Emitter<'c>, memref: Value<'c>, element: ElementType, lanes: usize) -> Self {
-        Self { e, memref, element, lanes, is_column: false }
+        Self { e, memref, element, lanes, is_column: false, first: None }
     }
 
     /// A column of elements, or of quads of them.
@@ -45,10 +48,25 @@ impl<'c> Memory<'c> {
         Self { is_column: true, ..Self::new(e, memref, element, 1) }
     }
 
+    /// The same memory as the part of a tensor from `first` on.
+    pub fn starting_at(self, first: Index<'c>) -> Self {
+        Self { first: Some(first), ..self }
+    }
+
+    /// `other`, of the same type, where the scalar `condition` holds.
+    pub fn unless(self, condition: Number<'c>, other: Self) -> Self {
+        let select = self.e.op("arith.select", &[condition.value, other.memref, self.memref]);
+        Self { memref: select.result(self.memref.r#type()), ..self }
+    }
+
+    fn index(self, at: Index<'c>) -> Value<'c> {
+        self.first.map_or(at, |first| at - first).value()
+    }
+
     /// The memref and the indices of an element.
     fn place(self, at: Index<'c>) -> Vec<Value<'c>> {
         let second = self.is_column.then(|| self.e.index(0).value());
-        [self.memref, at.value()].into_iter().chain(second).collect()
+        [self.memref, self.index(at)].into_iter().chain(second).collect()
     }
 
     /// Quad number `at` of a column of quads.
@@ -77,7 +95,7 @@ impl<'c> Memory<'c> {
         let zero = self.e.splat(0.0, stored_element(self.element), self.lanes);
         self.read(
             "vector.maskedload",
-            &[self.memref, at.value(), mask.value, zero.value],
+            &[self.memref, self.index(at), mask.value, zero.value],
             self.lanes,
         )
     }
@@ -90,7 +108,7 @@ impl<'c> Memory<'c> {
         let zero = e.splat(0.0, stored, lanes);
         self.read(
             "vector.gather",
-            &[self.memref, at.value(), offsets.value, mask.value, zero.value],
+            &[self.memref, self.index(at), offsets.value, mask.value, zero.value],
             lanes,
         )
     }
@@ -110,7 +128,7 @@ impl<'c> Memory<'c> {
         if count == 1 {
             return self.load_spread(word);
         }
-        let elements = self.read("vector.load", &[self.memref, (word * count).value()], count);
+        let elements = self.read("vector.load", &[self.memref, self.index(word * count)], count);
         elements.regrouped(I32).spread(self.lanes).regrouped(self.element)
     }
 
@@ -123,7 +141,7 @@ impl<'c> Memory<'c> {
     pub fn store_masked(self, at: Index<'c>, mask: Mask<'c>, vector: Number<'c>) {
         let Some(mask) = mask else { return self.store(at, vector) };
         self.e
-            .op("vector.maskedstore", &[self.memref, at.value(), mask.value, vector.stored()])
+            .op("vector.maskedstore", &[self.memref, self.index(at), mask.value, vector.stored()])
             .done();
     }
 
@@ -131,7 +149,7 @@ impl<'c> Memory<'c> {
     pub fn prefetch(self, at: Index<'c>) {
         let prefetch = self
             .e
-            .op("memref.prefetch", &[self.memref, at.value()])
+            .op("memref.prefetch", &[self.memref, self.index(at)])
             .attribute("localityHint", "2 : i32");
         prefetch.attribute("isWrite", "false").attribute("isDataCache", "true").done();
     }

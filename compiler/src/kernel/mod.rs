@@ -17,7 +17,7 @@ use knok_run_ir::{Dim, Graph, Tensor, TensorType, ValueId};
 use knok_run_runtime::bundle::Panels;
 
 use crate::mlir::{Emitter, Index};
-pub(crate) use epilogue::{Epilogue, Term, is_vectorisable};
+pub(crate) use epilogue::{Epilogue, Place, Term, is_vectorisable};
 pub(crate) use frame::{Frame, Mask, Memory, transposed};
 pub(crate) use split::{Range, grid};
 
@@ -51,6 +51,11 @@ pub(crate) trait VectorKernel: Debug + CloneKernel {
     /// Whether its result is the buffer of its first input.
     fn is_in_place(&self) -> bool {
         false
+    }
+
+    /// If it can store its rows in a larger buffer. A row is the last axis of its main node.
+    fn place(&mut self) -> Option<&mut Place> {
+        None
     }
 
     /// Whether, as a helper, it runs once for all kernels that give it the same values.

@@ -38,10 +38,13 @@ impl Axes {
         }
     }
 
+    pub fn positions<'c>(&self, flat: Index<'c>) -> Vec<Index<'c>> {
+        unflatten(flat, &Vec::from_iter(self.0.iter().map(|(count, _)| count.clone())))
+    }
+
     /// Where the element with the row-major number `flat` is.
     pub fn offset<'c>(&self, flat: Index<'c>) -> Index<'c> {
-        let counts: Vec<Dim> = self.0.iter().map(|(count, _)| count.clone()).collect();
-        let terms = unflatten(flat, &counts).into_iter().zip(&self.0);
+        let terms = self.positions(flat).into_iter().zip(&self.0);
         terms.fold(flat.e.index(0), |sum, (position, (_, stride))| sum + position * stride)
     }
 }

@@ -23,7 +23,10 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
                 self.shared_results = outside;
                 result
             }
-            false => self.call(call),
+            false => {
+                let target = self.concatenation_of(fusion.result);
+                self.call_into(call, target)
+            }
         };
         self.tensors.insert(fusion.result, result);
 
@@ -38,12 +41,31 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
         }
     }
 
+    /// The buffer that `value` shares, if it is a concatenation in place or a part of one.
+    fn concatenation_of(&mut self, value: ValueId) -> Option<Value<'c>> {
+        let parts = self.graph.definition(value).map_or(&[][..], |(_, operands)| operands);
+        let whole = [value].iter().chain(parts).find_map(|&own| self.plan.whole_of(own))?;
+        if !self.tensors.contains_key(&whole) {
+            let buffer = self.new_buffer(self.graph.ty(whole));
+            self.tensors.insert(whole, buffer);
+        }
+        Some(self.tensors[&whole])
+    }
+
     pub(super) fn call(&mut self, call: &Call<'g>) -> Value<'c> {
+        self.call_into(call, None)
+    }
+
+    fn call_into(&mut self, call: &Call<'g>, target: Option<Value<'c>>) -> Value<'c> {
         match &call.code {
             Code::Vector { kernel, flushes_subnormals } => {
                 let inputs = self.inputs(call);
-                let result =
-                    self.launch_vector(&**kernel, *flushes_subnormals, &inputs, &call.result);
+                let result = self.launch_vector(
+                    &**kernel,
+                    *flushes_subnormals,
+                    &inputs,
+                    (&call.result, target),
+                );
                 let temporaries = call.inputs.iter().zip(inputs).skip(kernel.is_in_place().into());
                 for (input, buffer) in temporaries {
                     if matches!(input, Input::Call(helper) if shared_key(helper).is_none()) {

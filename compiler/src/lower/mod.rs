@@ -196,7 +196,8 @@ impl<'c> Lowering<'c, '_, '_> {
             (Op::Parts | Op::Complex | Op::Guard, &[x, ..]) => self.held(x),
             (Op::Reshape(_), &[x]) if self.host.is_some() => self.held(x),
             (Op::Reshape(shape), &[x]) => self.reshaped(x, shape),
-            // Constants and broadcasts are emitted where they are read, and size checks early.
+            // Constants and broadcasts are emitted where they are read, size checks early, and a concatenation
+            // with its parts.
             _ => return,
         };
         self.tensors.insert(node.results[0], result);

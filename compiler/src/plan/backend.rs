@@ -108,6 +108,12 @@ pub(crate) struct Picked {
 }
 
 impl<'g> Candidate<'_, 'g> {
+    /// The only node that reads `value`, if it may still join this kernel.
+    pub fn only_reader(&self, value: ValueId) -> Option<Self> {
+        let id = self.uses.only_reader(value).filter(|&id| self.is_free(id))?;
+        Some(Self { id, node: self.graph.node(id), ..*self })
+    }
+
     pub fn picked(&self, value: ValueId) -> Option<Picked> {
         let graph = self.graph;
         let (Op::Gather { axis: 0 }, &[stack, index]) = graph.definition(value)? else {

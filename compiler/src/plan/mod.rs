@@ -3,6 +3,7 @@
 //! All choices are made here, by a [`KernelBackend`]. The lowering only emits them.
 
 mod backend;
+mod concat;
 mod fusion;
 mod hazards;
 mod in_place;
@@ -14,9 +15,10 @@ mod uses;
 use std::collections::{HashMap, HashSet};
 
 use knok_run_ir::schedule::Schedule;
-use knok_run_ir::{Graph, NodeId, Op, Region, Source, ValueId};
+use knok_run_ir::{Graph, Node, NodeId, Op, Region, Source, ValueId};
 
 use crate::Target;
+use crate::cpu::is_depthwise;
 use crate::kernel::{Call, Code};
 pub(crate) use backend::{Candidate, Choice, KernelBackend, Miss, Rule, Selection, first_match};
 pub(crate) use fusion::Fusion;
@@ -35,7 +37,7 @@ pub(crate) enum Step<'g> {
     Loop(Loop<'g>),
     /// A concatenation that extends the state of a loop in place.
     Append,
-    /// It does no arithmetic: a constant, a reshape, a branch or a check.
+    /// It does no arithmetic: a constant, a reshape, a branch, a check, or a concatenation that is all in place.
     Structural,
 }
 
@@ -45,6 +47,8 @@ pub(crate) struct Plan<'g> {
     overwritable: HashSet<ValueId>,
     /// The results of GEMMs of constants, which are too large to fold. The first call computes and keeps them.
     kept: HashSet<ValueId>,
+    /// For a kernel's result that is stored only as a part of a concatenation, the result of that.
+    wholes: HashMap<ValueId, ValueId>,
     pub reuse: reuse::Reuse,
 }
 
@@ -100,7 +104,12 @@ impl<'g> Plan<'g> {
 
     /// Whether a vector kernel writes `value`, so that IREE cannot fuse its producer with a reader.
     pub fn has_own_buffer(&self, graph: &Graph, value: ValueId) -> bool {
-        self.kernel_of(graph, value).is_some_and(|own| matches!(own.call.code, Code::Vector { .. }))
+        let code = self.kernel_of(graph, value).map(|own| &own.call.code);
+        matches!(code, Some(Code::Vector { .. })) && self.whole_of(value).is_none()
+    }
+
+    pub fn whole_of(&self, part: ValueId) -> Option<ValueId> {
+        self.wholes.get(&part).copied()
     }
 
     /// Whether a scatter may write into the buffer of `value`.
@@ -113,8 +122,9 @@ impl<'g> Plan<'g> {
         let nodes = graph.walk(graph.body()).into_iter();
         let choices = nodes.filter_map(|node| self.kernel_of(graph, *node.results.first()?));
         let schedule = |choice: &Choice| {
+            let is_depthwise = |node: &Node| matches!(node.op, Op::Conv { groups, .. } if is_depthwise(&graph.ty(node.operands[1]).shape, groups));
             let mut members = choice.fusion.members.iter().map(|&id| graph.node(id));
-            let scheduled = members.find(|node| node.op.is_gemm())?;
+            let scheduled = members.find(|node| node.op.is_gemm() && !is_depthwise(node))?;
             Some((&scheduled.source, choice.call.schedule()?))
         };
         choices.filter_map(schedule).collect()
@@ -136,6 +146,7 @@ impl<'g> Plan<'g> {
             if graph.node(choice.fusion.anchor).op.is_gemm()
                 && choice.call.result.static_shape().is_some()
                 && choice.call.reads().iter().all(is_known)
+                && self.whole_of(choice.fusion.result).is_none()
             {
                 self.kept.insert(choice.fusion.result);
             }
@@ -237,6 +248,12 @@ impl<'g> Planner<'g> {
             Op::While(_) => Step::Loop(Loop::new(graph, node, &self.plan, &*self.backend)),
             Op::If(_) | Op::Require { .. } | Op::Measure(_) => Step::Structural,
             _ if !self.needed.contains(&node.results[0]) => Step::Fused,
+            Op::Concat { .. }
+                if std::ptr::eq(region, graph.body())
+                    && let Some(step) = self.concat_in_place(id) =>
+            {
+                step
+            }
             Op::Broadcast(_) if self.stored.contains(&node.results[0]) => {
                 match self.backend.select_remaining(&self.candidate(id, region)) {
                     Ok(choice) => Step::Kernel(Box::new(choice)),

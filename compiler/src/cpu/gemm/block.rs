@@ -26,11 +26,7 @@ pub(super) struct Block<'a, 'c> {
 pub(super) fn emit<'c>(gemm: &Gemm, frame: &Frame<'c>) {
     let GemmSchedule { tile, rows_outermost, .. } = gemm.schedule;
     let (e, rows, strips) = (frame.e, frame.e.index(&gemm.rows), frame.e.index(&gemm.strips()));
-    let spilled_tiles = if gemm.schedule.passes.is(1) { 1 } else { MOST_BLOCK_TILES };
-    let pass_depth = gemm.run.as_usize().filter(|_| gemm.storage.widened_in().is_some());
-    let spill =
-        frame.scratch_of(gemm.storage.accumulators(), spilled_tiles * tile.rows * tile.width());
-    let widened = pass_depth.map(|depth| frame.scratch(depth * tile.width()));
+    let whole = Block::new(gemm, frame, (e.index(0), rows));
     let block = |batch: Index<'c>, (first, end): Range<'c>| {
         let [data_matrix, weight_matrix] = Pick::matrices(gemm.pick, frame, batch);
         let data_offset = match gemm.pick {
@@ -38,17 +34,12 @@ pub(super) fn emit<'c>(gemm: &Gemm, frame: &Frame<'c>) {
             None => e.index(0),
         };
         let rows = (batch * rows + first * tile.rows, batch * rows + (end * tile.rows).min(rows));
-        Block { gemm, frame, data_offset, weight_matrix, rows, spill, widened }
+        Block { data_offset, weight_matrix, rows, ..whole }
     };
     let tiles = rows.div_ceil(tile.rows);
     if rows_outermost {
-        return frame.nested_part(&gemm.batches, tiles, |batch, tiles| {
-            let block = block(batch, tiles);
-            e.each(block.rows, tile.rows, |row| {
-                let rows = tile.rows_from(row, block.rows.1);
-                e.each((0, strips), 1, |strip| block.tile(tile, &rows, strip, e.index(0)))
-            })
-        });
+        return frame
+            .nested_part(&gemm.batches, tiles, |batch, tiles| block(batch, tiles).by_rows());
     }
     let blocks = frame.blocks(tiles, &gemm.schedule.most_block_tiles, strips * &gemm.batches);
     frame.nested_part(blocks * &gemm.batches, strips, |number, strips| {
@@ -58,7 +49,30 @@ pub(super) fn emit<'c>(gemm: &Gemm, frame: &Frame<'c>) {
     });
 }
 
-impl<'c> Block<'_, 'c> {
+pub(super) fn emit_rows<'c>(gemm: &Gemm, frame: &Frame<'c>, rows: Range<'c>) {
+    Block::new(gemm, frame, rows).by_rows();
+}
+
+impl<'a, 'c> Block<'a, 'c> {
+    fn new(gemm: &'a Gemm, frame: &'a Frame<'c>, rows: Range<'c>) -> Self {
+        let (tile, zero) = (gemm.schedule.tile, frame.e.index(0));
+        let spilled_tiles = if gemm.schedule.passes.is(1) { 1 } else { MOST_BLOCK_TILES };
+        let pass_depth = gemm.run.as_usize().filter(|_| gemm.storage.widened_in().is_some());
+        let spill =
+            frame.scratch_of(gemm.storage.accumulators(), spilled_tiles * tile.rows * tile.width());
+        let widened = pass_depth.map(|depth| frame.scratch(depth * tile.width()));
+        Self { gemm, frame, data_offset: zero, weight_matrix: zero, rows, spill, widened }
+    }
+
+    /// For a schedule of one pass.
+    fn by_rows(&self) {
+        let (e, tile) = (self.frame.e, self.gemm.schedule.tile);
+        e.each(self.rows, tile.rows, |row| {
+            let rows = tile.rows_from(row, self.rows.1);
+            e.each((0, &self.gemm.strips()), 1, |strip| self.tile(tile, &rows, strip, e.index(0)))
+        })
+    }
+
     fn strip(&self, strip: Index<'c>) {
         let (gemm, e) = (self.gemm, self.frame.e);
         let single = || {
@@ -93,7 +107,7 @@ impl<'c> Block<'_, 'c> {
     }
 
     pub fn row_start(&self, row: Index<'c>, strip: Index<'c>) -> Index<'c> {
-        self.data_offset
+        self.data_offset - &self.gemm.lead
             + self.gemm.row_starts.offset(row)
             + self.place_of(strip).0 * &self.gemm.group_stride
     }
@@ -161,8 +175,11 @@ impl<'c> Block<'_, 'c> {
         strip: Index<'c>,
         pass: Index<'c>,
     ) -> Vec<Number<'c>> {
-        let (gemm, e, input) = (self.gemm, self.frame.e, self.frame.inputs[0]);
+        let (gemm, e) = (self.gemm, self.frame.e);
         let row_starts: Vec<_> = rows.iter().map(|&row| self.row_start(row, strip)).collect();
+        let origins =
+            |&row| Vec::from_iter(gemm.borders.iter().map(|own| own.origin(&gemm.row_starts, row)));
+        let origins = Vec::from_iter(rows.iter().map(origins));
         let (run, taps) = (e.index(&gemm.run), e.index(&gemm.taps.count()) / &gemm.schedule.passes);
         let stored = || (self.frame.inputs[1], self.pass_start(strip, pass));
         let (weights, start) = self.widened.map_or_else(stored, |widened| (widened, e.index(0)));
@@ -178,17 +195,39 @@ impl<'c> Block<'_, 'c> {
         let prefetch = (!gemm.schedule.rows_outermost).then(|| lookahead.by(tile, rows[0], run));
 
         e.fold((0, taps), 1, accumulators, |tap, accumulators| {
-            let tap_offset = gemm.taps.offset(pass * taps + tap);
-            let starts: Vec<_> = row_starts.iter().map(|&start| start + tap_offset).collect();
+            let number = pass * taps + tap;
+            let inside =
+                Vec::from_iter(origins.iter().map(|origins| self.is_inside(origins, number)));
+            let source = |(&start, &is_inside): (&Index<'c>, &Option<Number<'c>>)| {
+                let (inputs, start) = (&self.frame.inputs, start + gemm.taps.offset(number));
+                is_inside.map_or((inputs[0], start), |is_inside| {
+                    (inputs[2].unless(is_inside, inputs[0]), e.index(0).unless(is_inside, start))
+                })
+            };
+            let sources = Vec::from_iter(row_starts.iter().zip(&inside).map(source));
             let tap_weights = start + tap * run * tile.width();
-            tile.accumulate(
-                accumulators,
-                run,
-                |row, k| input.load_word_spread(starts[row] + k),
-                |k, column| weights.load(tap_weights + k * tile.width() + column),
-                |k| prefetch.iter().for_each(|prefetch| prefetch(tap * run + k)),
-            )
+            let add = |accumulators| {
+                tile.accumulate(
+                    accumulators,
+                    run,
+                    |row, k| sources[row].0.load_word_spread(sources[row].1 + k),
+                    |k, column| weights.load(tap_weights + k * tile.width() + column),
+                    |k| prefetch.iter().for_each(|prefetch| prefetch(tap * run + k)),
+                )
+            };
+            let tests = inside.iter().flatten().copied().filter(|_| gemm.skips_padding);
+            match tests.reduce(|any, next| any | next) {
+                Some(is_needed) => e.fold_if(is_needed, accumulators, add),
+                None => add(accumulators),
+            }
         })
+    }
+
+    /// Whether a tap of the window at `origins` lies in the input. Nothing if all do.
+    fn is_inside(&self, origins: &[Index<'c>], tap: Index<'c>) -> Option<Number<'c>> {
+        let borders = self.gemm.borders.iter().zip(origins);
+        let tests = borders.map(|(border, &origin)| border.contains(origin, &self.gemm.taps, tap));
+        tests.reduce(|all, next| all & next)
     }
 
     /// A loop keeps the code of a long epilogue short, and leaves room for a masked last panel.
@@ -232,12 +271,6 @@ impl<'c> Block<'_, 'c> {
         }
     }
 
-    /// Where a row of the result starts, and the first column of `strip` in it.
-    fn result_at(&self, row: Index<'c>, strip: Index<'c>) -> (Index<'c>, Index<'c>) {
-        let (Gemm { columns, groups, .. }, (group, column)) = (self.gemm, self.place_of(strip));
-        (row * columns * *groups, group * columns + column)
-    }
-
     fn store(
         &self,
         row: Index<'c>,
@@ -246,7 +279,9 @@ impl<'c> Block<'_, 'c> {
         mask: Option<Number<'c>>,
         sum: Number<'c>,
     ) {
-        let (start, column) = self.result_at(row, strip);
-        self.gemm.epilogue.store(self.frame, start, column + offset, mask, sum);
+        let (Gemm { columns, groups, epilogue, .. }, (group, first)) =
+            (self.gemm, self.place_of(strip));
+        let (length, column) = (columns * *groups, group * columns + first + offset);
+        epilogue.store_in_row(self.frame, (row, &length), column, mask, sum);
     }
 }

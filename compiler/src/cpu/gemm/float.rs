@@ -1,14 +1,21 @@
 //! Selects the GEMM kernel for `f32` data, with float or block-quantised weights.
 
 use knok_run_ir::schedule::Processor;
-use knok_run_ir::{ElementType, Op};
+use knok_run_ir::{ElementType, Op, Tensor};
 
-use super::{Gemm, Weights};
-use crate::cpu::{Cpu, pad, subnormals};
-use crate::kernel::{Code, Input, Pick};
+use super::{Gemm, Weights, border};
+use crate::cpu::{Cpu, Selected, pad, subnormals};
+use crate::kernel::{Input, Pick};
 use crate::plan::{Candidate, Miss, Selection};
 
 pub(in crate::cpu) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
+    of_floats(cpu, c).map(|selected| selected.choice(c))
+}
+
+pub(in crate::cpu) fn of_floats<'g>(
+    cpu: &Cpu,
+    c: &Candidate<'_, 'g>,
+) -> Result<Selected<'g, Gemm>, Miss> {
     let (graph, node) = (c.graph, c.node);
     let (weights, sources, picked) = match node.op {
         Op::MatMul | Op::Conv { .. } if c.element() != ElementType::I32 => {
@@ -29,16 +36,23 @@ pub(in crate::cpu) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<
     c.require_f32("GEMM")?;
     let (fusion, flushes_subnormals) = subnormals::fuse(c);
     let (epilogue, hint) = (fusion.epilogue.clone(), node.source.schedule(Processor::Cpu));
-    let (data, mut gemm) = match &node.op {
+    let (data, filler, mut gemm) = match &node.op {
         Op::Conv { window, groups, .. } => {
-            let data = pad::zero_padded(graph, node.operands[0], window);
+            let channels = c.shape(1)[window.len()].as_usize();
+            let channels = channels.filter(|&channels| border::needs_no_copy(channels, window));
+            let zeros = channels.and_then(|count| Tensor::new([count], vec![0.0_f32; count]).ok());
+            let (data, window) = match zeros {
+                Some(_) => (c.input(0), window.clone()),
+                None => pad::zero_padded(graph, node.operands[0], window),
+            };
             let shape = &data.ty(graph).shape;
-            let gemm = Gemm::conv(shape, &weights, window, *groups, epilogue, hint, cpu.target);
-            (data, gemm)
+            let gemm = Gemm::conv(shape, &weights, &window, *groups, epilogue, hint, cpu.target);
+            (data, zeros, gemm)
         }
-        _ => (c.input(0), Gemm::matmul(c.shape(0), &weights, epilogue, hint, cpu.target)),
+        _ => (c.input(0), None, Gemm::matmul(c.shape(0), &weights, epilogue, hint, cpu.target)),
     };
     let mut inputs = vec![data, weights.packed_input(graph, &sources, gemm.packing())];
+    inputs.extend(filler.map(|pixel| border::filler(graph, pixel)));
     if let Some(picked) = picked {
         let is_of_weights = node.op != Op::MatMul;
         gemm.pick = Some(Pick { is_of_weights, input: inputs.len(), count: picked.count });
@@ -47,5 +61,5 @@ pub(in crate::cpu) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<
             inputs[0] = Input::Value(picked.stack);
         }
     }
-    Ok(c.choose(fusion, Code::Vector { kernel: Box::new(gemm), flushes_subnormals }, inputs))
+    Ok(Selected { kernel: gemm, fusion, inputs, flushes_subnormals })
 }

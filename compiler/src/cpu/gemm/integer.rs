@@ -3,12 +3,12 @@
 
 use knok_run_ir::ElementType::{self, I32};
 use knok_run_ir::schedule::Processor;
-use knok_run_ir::{Op, Tensor};
+use knok_run_ir::{Op, Tensor, ValueId, WindowAxis};
 use knok_run_runtime::{CpuTarget, DotProduct};
 
-use super::{Gemm, Weights};
+use super::{Gemm, Weights, border};
 use crate::cpu::Cpu;
-use crate::kernel::Code;
+use crate::kernel::{Code, Input};
 use crate::plan::{Candidate, Miss, Selection};
 
 pub(in crate::cpu) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
@@ -37,18 +37,47 @@ pub(in crate::cpu) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<
         return Err("this CPU has no dot-product instruction for these operands".into());
     }
 
-    let mut shape = c.shape(0).to_vec();
+    let (data, window, filler) = match before_padding(c, window, depth / group) {
+        Some((data, window, filler)) => (data, window, Some(filler)),
+        None => (c.node.operands[0], window.to_vec(), None),
+    };
+    let mut shape = c.graph.ty(data).shape.clone();
     shape.last_mut().into_iter().for_each(|size| *size = (depth / group).into());
     let weights = Weights::Integers(interleaved(weights, element));
     let (fusion, hint) = (c.with_epilogue(|_| true), c.node.source.schedule(Processor::Cpu));
     let epilogue = fusion.epilogue.clone();
-    let gemm = match window {
+    let gemm = match window[..] {
         [] => Gemm::matmul(&shape, &weights, epilogue, hint, cpu.target),
-        _ => Gemm::conv(&shape, &weights, window, 1, epilogue, hint, cpu.target),
+        _ => Gemm::conv(&shape, &weights, &window, 1, epilogue, hint, cpu.target),
     };
-    let inputs =
-        vec![c.input(0), weights.packed_input(c.graph, &c.node.operands[1..], gemm.packing())];
+    let weights = weights.packed_input(c.graph, &c.node.operands[1..], gemm.packing());
+    let mut inputs = vec![Input::Value(data), weights];
+    inputs.extend(filler.map(|pixel| border::filler(c.graph, pixel)));
     Ok(c.choose(fusion, Code::vector(gemm), inputs))
+}
+
+/// If the kernel can apply the padding of its data itself: what was padded, the window with that padding, and
+/// a pixel of the filler.
+fn before_padding(
+    c: &Candidate,
+    window: &[WindowAxis],
+    words: usize,
+) -> Option<(ValueId, Vec<WindowAxis>, Tensor)> {
+    let (Op::Pad(padding), &[data, filler]) = c.graph.definition(c.node.operands[0])? else {
+        return None;
+    };
+    let [batch, spatial @ .., channels] = &padding[..] else { return None };
+    let is_spatial = [batch, channels].iter().all(|(before, after)| before.is(0) && after.is(0));
+    let padded = window.iter().zip(spatial).map(|(axis, (before, after))| WindowAxis {
+        before: before.clone(),
+        after: after.clone(),
+        ..axis.clone()
+    });
+    let (window, depth) = (Vec::from_iter(padded), c.shape(0).last()?.as_usize()?);
+    let pixel =
+        Tensor::from_floats(c.element(), &[depth], vec![c.graph.splat(filler)?; depth]).ok()?;
+    let fits = is_spatial && border::needs_no_copy(words, &window) && !c.is_fused(data);
+    fits.then_some((data, window, pixel))
 }
 
 /// The fastest instruction of `cpu` that holds `weights` and takes a type of data that `suits`.

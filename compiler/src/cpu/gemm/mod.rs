@@ -4,6 +4,7 @@
 //! computed, so no im2col copy exists. The right-hand side comes packed in panels.
 
 mod block;
+mod border;
 mod codes;
 mod float;
 mod integer;
@@ -18,9 +19,10 @@ use knok_run_runtime::CpuTarget;
 use super::schedule::{GemmSchedule, GemmSizes, PRODUCTS_PER_ELEMENT, estimate};
 use super::tile::MOST_UNROLLED;
 use crate::kernel::view::Axes;
-use crate::kernel::{Epilogue, Frame, Pick, VectorKernel};
+use crate::kernel::{Epilogue, Frame, Pick, Place, Range, VectorKernel};
 use crate::mlir::{Emitter, Index};
-pub(super) use float::select as select_float;
+use border::Border;
+pub(super) use float::{of_floats, select as select_float};
 pub(super) use integer::select as select_integer;
 pub(crate) use integer::{dot_product_for, integers};
 pub(crate) use pack::Pack;
@@ -44,6 +46,12 @@ pub(crate) struct Gemm {
     /// A row is `taps` runs of `run` neighbouring elements.
     taps: Axes,
     run: Dim,
+    /// If there are any, a run is one pixel, and the third input is a pixel of the padding.
+    borders: Vec<Border>,
+    /// How far the first window starts before the input.
+    lead: Dim,
+    /// Whether the padding adds nothing, so that a tile leaves out the taps at which it has only that.
+    skips_padding: bool,
     /// Whether it is a matmul whose rows may be just one.
     may_have_one_row: bool,
     storage: Storage,
@@ -94,9 +102,9 @@ impl Gemm {
         Self { may_have_one_row, ..Self::scheduled(problem, epilogue, hint, cpu) }
     }
 
-    /// `padded` is the shape of the input with its padding. Channels are last.
+    /// Channels are last.
     pub fn conv(
-        padded: &[Dim],
+        data: &[Dim],
         weights: &Weights,
         window: &[WindowAxis],
         groups: usize,
@@ -104,14 +112,18 @@ impl Gemm {
         hint: Schedule,
         cpu: &CpuTarget,
     ) -> Self {
-        let (strides, shape) = (row_major_strides(padded), weights.shape());
+        let (strides, shape) = (row_major_strides(data), weights.shape());
         let (outputs, _, channels) = Layout::ChannelsLast.split_weights(&shape);
-        let spatial = || window.iter().zip(&padded[1..]).zip(&strides[1..]);
+        let spatial = || window.iter().zip(&data[1..]).zip(&strides[1..]);
         let positions = spatial().map(|((axis, size), stride)| {
-            ((size - axis.extent()).floor_div(axis.stride) + 1, stride * axis.stride)
+            ((axis.padded(size) - axis.extent()).floor_div(axis.stride) + 1, stride * axis.stride)
         });
+        let borders = Border::all(&data[1..], window);
+        // A border must tell the axes apart.
+        let nested =
+            |axes: Vec<_>| if borders.is_empty() { Axes::merged(axes) } else { Axes(axes) };
         let row_starts =
-            Axes::merged([(padded[0].clone(), strides[0].clone())].into_iter().chain(positions));
+            nested([(data[0].clone(), strides[0].clone())].into_iter().chain(positions).collect());
         let taps = spatial().map(|((axis, _), stride)| (axis.size.clone(), stride * axis.dilation));
         let problem = Problem {
             batches: 1.into(),
@@ -120,7 +132,7 @@ impl Gemm {
             group_stride: channels.clone(),
             rows: row_starts.count(),
             row_starts,
-            depth: Axes::merged(taps.chain([(channels.clone(), 1.into())])),
+            depth: nested(taps.chain([(channels.clone(), 1.into())]).collect()),
             fresh_per_row: window.iter().fold(channels.clone(), |fresh, axis| {
                 fresh * estimate(&axis.size).min(axis.stride)
             }),
@@ -130,7 +142,11 @@ impl Gemm {
                 Storage::PLAIN
             },
         };
-        Self::scheduled(problem, epilogue, hint, cpu)
+        let lead =
+            spatial().fold(0.into(), |sum: Dim, ((axis, _), stride)| sum + &axis.before * stride);
+        let skips_padding = !borders.is_empty()
+            && matches!(weights, Weights::Floats { constant: Some(weights), .. } if is_finite(weights));
+        Self { borders, lead, skips_padding, ..Self::scheduled(problem, epilogue, hint, cpu) }
     }
 
     fn scheduled(problem: Problem, epilogue: Epilogue, hint: Schedule, cpu: &CpuTarget) -> Self {
@@ -170,6 +186,9 @@ impl Gemm {
             row_starts,
             taps,
             run,
+            borders: Vec::new(),
+            lead: 0.into(),
+            skips_padding: false,
             may_have_one_row: false,
             pick: None,
             storage,
@@ -191,6 +210,16 @@ impl Gemm {
         }
     }
 
+    /// Computes all columns of some rows of a single batch, on this thread.
+    pub fn emit_rows<'c>(&self, frame: &Frame<'c>, rows: Range<'c>) {
+        block::emit_rows(self, frame, rows);
+    }
+
+    /// Whether each tile of rows meets all weights in turn, which then stay in the cache.
+    pub fn caches_weights(&self) -> bool {
+        self.schedule.rows_outermost
+    }
+
     /// The panels of all groups, which follow each other in the weights.
     fn strips(&self) -> Dim {
         self.packing().panels() * self.groups
@@ -209,6 +238,7 @@ impl VectorKernel for Gemm {
     }
 
     fn generalise(&mut self, open: &mut dyn FnMut(&mut Dim)) {
+        self.epilogue.place.generalise(open);
         let (width, depth) = (self.schedule.tile.width(), estimate(&self.packing().depth));
         if self.storage.widened_in().is_some() || depth < LEAST_SHARED_DEPTH {
             return;
@@ -223,10 +253,21 @@ impl VectorKernel for Gemm {
         let GemmSchedule { most_block_tiles, passes, .. } = &mut self.schedule;
         let mut sizes = vec![&mut self.batches, &mut self.rows, most_block_tiles, passes];
         sizes.extend([&mut self.row_starts, &mut self.taps].into_iter().flat_map(Axes::sizes_mut));
-        sizes.into_iter().filter(|size| !size.is(1)).for_each(open);
+        sizes.into_iter().filter(|size| !size.is(1)).for_each(&mut *open);
+        if !self.borders.is_empty() {
+            self.borders
+                .iter_mut()
+                .flat_map(Border::sizes_mut)
+                .chain([&mut self.lead])
+                .for_each(open);
+        }
         if self.groups == 1 {
             self.group_stride = 0.into();
         }
+    }
+
+    fn place(&mut self) -> Option<&mut Place> {
+        Some(&mut self.epilogue.place)
     }
 
     fn schedule(&self) -> Option<Schedule> {

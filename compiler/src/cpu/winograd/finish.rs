@@ -43,10 +43,16 @@ impl<'c> Block<'_, 'c> {
                     products.store(&places, &self.direct(patch.image, origin, first_output))
                 };
                 e.branch(votes.less(quorum), || (), recompute);
-                let pixel = ((patch.image * &height + top) * &width + left) * &kernel.outputs;
+                let pixel = (patch.image * &height + top) * &width + left;
                 frame.vectors_in(vectors, &kernel.outputs, |output, mask| {
                     let sum = products.memory.load(start + (output - first_output));
-                    kernel.epilogue.store(frame, pixel, output, mask, sum);
+                    kernel.epilogue.store_in_row(
+                        frame,
+                        (pixel, &kernel.outputs),
+                        output,
+                        mask,
+                        sum,
+                    );
                 })
             })
         });

@@ -22,7 +22,7 @@ use super::gemm::{floats, is_finite};
 use super::schedule::{self, PRODUCTS_PER_ELEMENT, USUAL_TILES, estimate};
 use super::tile::Tile;
 use super::{Cpu, subnormals};
-use crate::kernel::{Code, Epilogue, Frame, Input, VectorKernel};
+use crate::kernel::{Code, Epilogue, Frame, Input, Place, VectorKernel};
 use crate::mlir::{Emitter, Index};
 use crate::plan::{Candidate, Miss, Selection};
 use readers::sensitive_values;
@@ -243,12 +243,17 @@ impl VectorKernel for Winograd {
     }
 
     fn generalise(&mut self, open: &mut dyn FnMut(&mut Dim)) {
+        self.epilogue.place.generalise(open);
         self.shape[..3].iter_mut().for_each(&mut *open);
         // Whole panels need no mask.
         if let Some(mut panels) = self.outputs.exact_div(&self.tile.width().into()) {
             open(&mut panels);
             self.outputs = panels * self.tile.width();
         }
+    }
+
+    fn place(&mut self) -> Option<&mut Place> {
+        Some(&mut self.epilogue.place)
     }
 
     fn schedule(&self) -> Option<Schedule> {

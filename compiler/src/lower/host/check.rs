@@ -58,6 +58,6 @@ impl Lowering<'_, '_, '_> {
             (TensorType::scalar(I64), Check { fault, count: self.graph.ty(watched).count() });
         let status = self.host().status.map(|status| (status, word.clone()));
         let inputs = Vec::from_iter(status.into_iter().chain([self.operand(watched)]));
-        self.launch_vector(&kernel, false, &inputs, &word);
+        self.launch_vector(&kernel, false, &inputs, (&word, None));
     }
 }

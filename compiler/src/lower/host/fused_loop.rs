@@ -142,7 +142,7 @@ impl<'c> Lowering<'c, '_, '_> {
         self.locate(node);
         let launches = e.scope(&[e.ty("index")], |start| {
             e.bind_symbol(ROUNDS, (end - start[0]).min(ROUNDS_PER_LAUNCH).value());
-            self.launch_vector(&kernel, false, &recording.buffers, &first_type);
+            self.launch_vector(&kernel, false, &recording.buffers, (&first_type, None));
             self.end_region();
         });
         let bounds = [first, end, e.index(ROUNDS_PER_LAUNCH)].map(Index::value);

@@ -15,14 +15,19 @@ use crate::mlir::{Emitter, Index, Symbols, Value, storage_name};
 const ANY_LENGTH: usize = 1 << 40;
 
 impl<'c> Lowering<'c, '_, '_> {
+    /// The result goes to a new buffer, unless there is a `target`.
     pub(in crate::lower) fn launch_vector(
         &mut self,
         kernel: &dyn VectorKernel,
         flushes: bool,
         inputs: &[Operand<'c>],
-        result: &TensorType,
+        (result, target): (&TensorType, Option<Value<'c>>),
     ) -> Value<'c> {
-        let output = if kernel.is_in_place() { inputs[0].0 } else { self.new_buffer(result) };
+        let output = match target {
+            _ if kernel.is_in_place() => inputs[0].0,
+            Some(target) => target,
+            None => self.new_buffer(result),
+        };
         if let Some(recording) = &mut self.host().recording {
             recording.add(kernel, inputs, &(output, result.clone()));
             return output;
