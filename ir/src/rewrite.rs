@@ -3,25 +3,34 @@
 use std::collections::HashMap;
 
 use crate::{
-    Bindings, Dim, Graph, GraphBuilder, GraphError, Op, Port, Region, Result, Source, TensorType,
-    ValueId,
+    Bindings, Dim, Graph, GraphBuilder, GraphError, Node, Op, Port, Region, Result, Source,
+    TensorType, ValueId,
 };
 
 /// Gets an operation and its operands in the new graph, and may build a replacement of its type.
 pub type Rule<'a> = dyn FnMut(&mut GraphBuilder, &Op, &[ValueId]) -> Result<Option<ValueId>> + 'a;
 
+/// A [`Rule`] that also gets the original node.
+pub type NodeRule<'a> =
+    dyn FnMut(&mut GraphBuilder, &Node, &Op, &[ValueId]) -> Result<Option<ValueId>> + 'a;
+
 /// Applies `rule` to each node without regions or new symbols, in order, and drops what is no longer needed.
 /// A branch whose condition has become a constant is replaced by its taken side.
 pub fn rewrite(graph: &Graph, rule: &mut Rule) -> Result<Graph> {
+    rewrite_nodes(graph, &mut |b, _, op, operands| rule(b, op, operands))
+}
+
+/// [`rewrite`] for a rule that follows an analysis of `graph`.
+pub fn rewrite_nodes(graph: &Graph, rule: &mut NodeRule) -> Result<Graph> {
     copy(graph, &Bindings::new(), rule)
 }
 
 /// Gives some symbols constant sizes.
 pub fn pin(graph: &Graph, bindings: &Bindings) -> Result<Graph> {
-    copy(graph, bindings, &mut |_, _, _| Ok(None))
+    copy(graph, bindings, &mut |_, _, _, _| Ok(None))
 }
 
-fn copy(graph: &Graph, bindings: &Bindings, rule: &mut Rule) -> Result<Graph> {
+fn copy(graph: &Graph, bindings: &Bindings, rule: &mut NodeRule) -> Result<Graph> {
     let mut b = GraphBuilder::new();
     for condition in &graph.signature().conditions {
         let rest = condition.substitute(bindings);
@@ -103,7 +112,7 @@ pub fn inline(b: &mut GraphBuilder, graph: &Graph, arguments: &[ValueId]) -> Res
         b.set_source(condition.source.or(&call));
         b.assume(&size(&condition.left), &size(&condition.right), condition.equal)?;
     }
-    let rule = &mut |_: &mut GraphBuilder, _: &Op, _: &[ValueId]| Ok(None);
+    let rule = &mut |_: &mut GraphBuilder, _: &Node, _: &Op, _: &[ValueId]| Ok(None);
     Copier {
         graph,
         size,
@@ -132,7 +141,7 @@ fn respelled(b: &mut GraphBuilder, value: ValueId, ty: &TensorType) -> Result<Va
 struct Copier<'a, 'r> {
     graph: &'a Graph,
     size: &'a dyn Fn(&Dim) -> Dim,
-    rule: &'a mut Rule<'r>,
+    rule: &'a mut NodeRule<'r>,
     /// The call that the copy stands for. Nodes without a name take its own.
     call: Option<Source>,
     copies: HashMap<ValueId, ValueId>,
@@ -197,7 +206,7 @@ impl Copier<'_, '_> {
                 regions.push(b.region(&types, |b, parameters| self.region(b, inner, parameters))?);
             }
             let replacement = if regions.is_empty() && node.binds.is_empty() {
-                (self.rule)(b, &op, &operands)?
+                (self.rule)(b, node, &op, &operands)?
             } else {
                 None
             };

@@ -4,6 +4,7 @@ mod backends;
 #[cfg(not(target_os = "macos"))]
 mod emulated_types;
 pub mod gpu;
+mod one_row;
 mod passes;
 mod plan;
 mod random_graphs;

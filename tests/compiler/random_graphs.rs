@@ -158,7 +158,12 @@ const EXTRAS: &str = "kir 1
     %zero: u8[] = constant() [120]
     %bytes = quantize(%x, %step, %zero)
     %rounded = dequantize(%bytes, %step, %zero)
-    %y = quantised_matmul(%rounded, %codes, %scales, %scales) bits=4
+    %all = quantised_matmul(%rounded, %codes, %scales, %scales) bits=4
+    %square: f32[2,2] = constant() [1, -2, 0.5, 3]
+    %product = matmul(%all, %square)
+    %last: i64[] = constant() [-1]
+    %row = gather(%product, %last) axis=0
+    %y = add(%all, %row)
     output \"y\" %y";
 
 /// Each kind of step is in it at least once.

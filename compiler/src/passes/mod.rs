@@ -9,6 +9,7 @@ mod integers;
 mod layer_norm;
 mod layout;
 mod mean;
+mod one_row;
 mod pattern;
 mod pin;
 mod quantised;
@@ -48,6 +49,7 @@ pub const PASSES: &[Pass] = &[
     optional("simplify", |graph, _| simplify::run(&graph)),
     optional("cse", |graph, _| cse::run(&graph)),
     optional("recognise", |graph, _| recognise(&graph)),
+    optional("one_row", |graph, _| one_row::run(graph)),
     needed("widen", |graph, _| rewrite(&graph, &mut widen::rule)),
     needed("expand", expand::layers),
     needed("layout", |graph, _| layout::run(&graph)),
