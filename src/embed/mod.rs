@@ -179,9 +179,17 @@ impl Embedder {
             if self.session.backend().is_gpu() { GPU_BATCH_TOKENS } else { CPU_BATCH_TOKENS };
         // A model with no mask would read the padding.
         let has_mask = self.ports.iter().any(|port| port.name.ends_with("_mask"));
-        let shortest = if has_mask { longest - longest / 8 } else { longest };
+        // Padding costs as much as text does, so a batch that is efficient already takes little more of it.
+        let padding = |taken: usize| match has_mask {
+            true if rows.is_some() || taken * longest < tokens / 4 => longest / 8,
+            true => longest / 32,
+            false => 0,
+        };
         let most = rows.unwrap_or(tokens / longest).max(1);
-        1 + lengths.take(most - 1).take_while(|&length| length >= shortest).count()
+        1 + lengths
+            .zip(1..most)
+            .take_while(|&(length, taken)| longest - length <= padding(taken))
+            .count()
     }
 
     /// The batch and the length, where the model has constants for them.
