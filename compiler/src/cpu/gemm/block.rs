@@ -3,6 +3,7 @@
 use knok_run_ir::ElementType;
 
 use super::Gemm;
+use super::border::Windows;
 use super::weights::Storage;
 use crate::cpu::schedule::{GemmSchedule, MOST_BLOCK_TILES};
 use crate::cpu::tile::{Lookahead, Tile};
@@ -177,9 +178,7 @@ impl<'a, 'c> Block<'a, 'c> {
     ) -> Vec<Number<'c>> {
         let (gemm, e) = (self.gemm, self.frame.e);
         let row_starts: Vec<_> = rows.iter().map(|&row| self.row_start(row, strip)).collect();
-        let origins =
-            |&row| Vec::from_iter(gemm.borders.iter().map(|own| own.origin(&gemm.row_starts, row)));
-        let origins = Vec::from_iter(rows.iter().map(origins));
+        let windows = Windows::new(gemm, rows);
         let (run, taps) = (e.index(&gemm.run), e.index(&gemm.taps.count()) / &gemm.schedule.passes);
         let stored = || (self.frame.inputs[1], self.pass_start(strip, pass));
         let (weights, start) = self.widened.map_or_else(stored, |widened| (widened, e.index(0)));
@@ -196,15 +195,14 @@ impl<'a, 'c> Block<'a, 'c> {
 
         e.fold((0, taps), 1, accumulators, |tap, accumulators| {
             let number = pass * taps + tap;
-            let inside =
-                Vec::from_iter(origins.iter().map(|origins| self.is_inside(origins, number)));
-            let source = |(&start, &is_inside): (&Index<'c>, &Option<Number<'c>>)| {
+            let inside = windows.inside(number);
+            let source = |(row, &start): (usize, &Index<'c>)| {
                 let (inputs, start) = (&self.frame.inputs, start + gemm.taps.offset(number));
-                is_inside.map_or((inputs[0], start), |is_inside| {
+                inside.get(row).map_or((inputs[0], start), |&is_inside| {
                     (inputs[2].unless(is_inside, inputs[0]), e.index(0).unless(is_inside, start))
                 })
             };
-            let sources = Vec::from_iter(row_starts.iter().zip(&inside).map(source));
+            let sources = Vec::from_iter(row_starts.iter().enumerate().map(source));
             let tap_weights = start + tap * run * tile.width();
             let add = |accumulators| {
                 tile.accumulate(
@@ -215,19 +213,12 @@ impl<'a, 'c> Block<'a, 'c> {
                     |k| prefetch.iter().for_each(|prefetch| prefetch(tap * run + k)),
                 )
             };
-            let tests = inside.iter().flatten().copied().filter(|_| gemm.skips_padding);
+            let tests = inside.iter().copied().filter(|_| gemm.skips_padding);
             match tests.reduce(|any, next| any | next) {
                 Some(is_needed) => e.fold_if(is_needed, accumulators, add),
                 None => add(accumulators),
             }
         })
-    }
-
-    /// Whether a tap of the window at `origins` lies in the input. Nothing if all do.
-    fn is_inside(&self, origins: &[Index<'c>], tap: Index<'c>) -> Option<Number<'c>> {
-        let borders = self.gemm.borders.iter().zip(origins);
-        let tests = borders.map(|(border, &origin)| border.contains(origin, &self.gemm.taps, tap));
-        tests.reduce(|all, next| all & next)
     }
 
     /// A loop keeps the code of a long epilogue short, and leaves room for a masked last panel.

@@ -1,9 +1,9 @@
 //! The padding of a convolution, with no padded copy: a tap outside the input reads a pixel of filler.
 
-use knok_run_ir::{Dim, Graph, Tensor, WindowAxis};
+use knok_run_ir::{Dim, ElementType, Graph, Tensor, WindowAxis};
 
+use super::Gemm;
 use crate::kernel::Input;
-use crate::kernel::view::Axes;
 use crate::mlir::{Index, Number};
 
 /// With fewer 32-bit words in a pixel, the test for each tap costs more than a padded copy.
@@ -47,14 +47,53 @@ impl Border {
     pub fn sizes_mut(&mut self) -> [&mut Dim; 4] {
         [&mut self.size, &mut self.before, &mut self.stride, &mut self.dilation]
     }
+}
 
-    /// Where the window of `row` starts. `rows` has the batch and then each spatial axis.
-    pub fn origin<'c>(&self, rows: &Axes, row: Index<'c>) -> Index<'c> {
-        rows.positions(row)[self.axis + 1] * &self.stride - &self.before
+/// The windows of the rows of one tile.
+pub(super) struct Windows<'a, 'c> {
+    gemm: &'a Gemm,
+    /// For each row, where its window starts along each border.
+    origins: Vec<Vec<Index<'c>>>,
+    /// Whether none of them has any padding. Nothing if there are no borders.
+    is_interior: Option<Number<'c>>,
+}
+
+impl<'a, 'c> Windows<'a, 'c> {
+    pub fn new(gemm: &'a Gemm, rows: &[Index<'c>]) -> Self {
+        let origins = |&row: &Index<'c>| {
+            // The first axis is the batch.
+            let position = |axis: usize| gemm.row_starts.positions(row)[axis + 1];
+            Vec::from_iter(
+                gemm.borders.iter().map(|own| position(own.axis) * &own.stride - &own.before),
+            )
+        };
+        let (e, origins) = (rows[0].e, rows.iter().map(origins).collect());
+        let windows = Self { gemm, origins, is_interior: None };
+        let first = windows.tests(|_| e.index(0));
+        let last = windows.tests(|axis| e.index(&gemm.taps.0[axis].0) - 1);
+        Self {
+            is_interior: first.into_iter().chain(last).reduce(|all, next| all & next),
+            ..windows
+        }
     }
 
-    /// `taps` starts with each spatial axis.
-    pub fn contains<'c>(&self, origin: Index<'c>, taps: &Axes, tap: Index<'c>) -> Number<'c> {
-        (origin + taps.positions(tap)[self.axis] * &self.dilation).is_below(&self.size)
+    /// For each row, whether `tap` lies in the input. Empty if there are no borders.
+    pub fn inside(&self, tap: Index<'c>) -> Vec<Number<'c>> {
+        let Some(is_interior) = self.is_interior else { return Vec::new() };
+        let [no, yes] = [0.0, 1.0].map(|flag| tap.e.splat(flag, ElementType::Bool, 1));
+        tap.e.fold_if(is_interior.equals(no), vec![yes; self.origins.len()], |_| {
+            self.tests(|axis| self.gemm.taps.positions(tap)[axis])
+        })
+    }
+
+    /// `tap` gives its position along a spatial axis of the window.
+    fn tests(&self, tap: impl Fn(usize) -> Index<'c>) -> Vec<Number<'c>> {
+        let test = |(border, &origin): (&Border, &Index<'c>)| {
+            (origin + tap(border.axis) * &border.dilation).is_below(&border.size)
+        };
+        let all = |origins| {
+            self.gemm.borders.iter().zip(origins).map(test).reduce(|all, next| all & next)
+        };
+        self.origins.iter().filter_map(all).collect()
     }
 }
