@@ -351,8 +351,10 @@ pub(super) fn domain(name: &str) -> &str {
 
 pub(super) fn find(domain: &str, name: &str, opset: i64) -> Option<Operator> {
     fn among<'a, T>(rows: &'a [Row<T>], key: (&str, &str), opset: i64) -> Option<&'a Row<T>> {
-        rows.iter()
-            .rfind(|row| (row.0, row.1) == key && (row.2..=newest_opset(row.0)).contains(&opset))
+        // The name comes first. With AVX-512, `memcmp` of two empty strings can take a microcode assist.
+        rows.iter().rfind(|row| {
+            (row.1, row.0) == (key.1, key.0) && (row.2..=newest_opset(row.0)).contains(&opset)
+        })
     }
     let on_tensors =
         among(GIVING_TENSORS, (domain, name), opset).map(|row| Operator::OnTensors(row.3));
