@@ -24,7 +24,7 @@ fn any_window_over_many_channels() {
         let rank = [1, 2, 2, 2, 3, 1, 2][case];
         let (sizes, window, spatial) = window(t, rank);
         // The last two take several passes, and cut a pixel into pieces.
-        let inputs = if case < 5 { t.pick(32..50) } else { 1400 };
+        let inputs = if case < 5 { t.pick(16..50) } else { 1400 };
         let (groups, outputs) =
             (if case == 2 { 3 } else { 1 }, if case < 5 { t.pick(1..70) } else { 64 });
         let batch = t.any_size(1..3);
