@@ -206,8 +206,5 @@ fn an_exported_transformer_layer_reaches_the_kernels_pinned_or_not() {
 fn the_quick_start_model_runs_on_kernels() {
     let model =
         knok_run::import_onnx(crate::support::repository().join("models/digits.onnx")).unwrap();
-    assert_eq!(
-        kernels(&model, &options()),
-        "pad gemm pool pad gemm pool pad gemm transpose gemm softmax"
-    );
+    assert_eq!(kernels(&model, &options()), "pad gemm pool gemm pool gemm transpose gemm softmax");
 }

@@ -19,11 +19,10 @@ fn winograd_is_chosen_where_it_pays_and_is_allowed() {
     for input in ["f32[1,32,20,20]", "f32[n,32,h,w]"] {
         assert_eq!(kernels(&layer(input, 32), &options()), "transpose winograd transpose");
         let direct = kernels(&layer(input, 32), &options().winograd(false));
-        assert_eq!(direct, "transpose pad gemm transpose");
+        assert_eq!(direct, "transpose gemm transpose");
     }
-    for (input, channels) in [("f32[1,8,20,20]", 8), ("f32[1,512,2,2]", 512)] {
-        assert_eq!(kernels(&layer(input, channels), &options()), "transpose pad gemm transpose");
-    }
+    assert_eq!(kernels(&layer("f32[1,8,20,20]", 8), &options()), "transpose pad gemm transpose");
+    assert_eq!(kernels(&layer("f32[1,512,2,2]", 512), &options()), "transpose gemm transpose");
 }
 
 /// Both transforms, several blocks, channels that fill no vector, and patches that hang over.
