@@ -215,6 +215,9 @@ fn the_decoders_write_what_onnx_runtime_does() {
 #[ignore = "needs the zoo: run scripts/test with a network"]
 fn the_builders_decoders_generate_what_their_plain_calls_give() {
     use crate::support::decoder::{greedy, tokenizer, words};
+    if !fetched(true).iter().any(|name| name == "genai") {
+        return crate::support::route::say_once("the builder's decoders, without --all".to_owned());
+    }
     let shell = shell::Shell::new();
     shell.write("tokenizer.json", tokenizer());
     let cases =

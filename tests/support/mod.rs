@@ -4,7 +4,7 @@ mod arm;
 pub mod decoder;
 pub mod hub;
 pub mod onnx;
-mod route;
+pub mod route;
 pub mod shell;
 pub mod trial;
 

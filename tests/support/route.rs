@@ -35,7 +35,7 @@ pub enum Route {
 }
 
 /// Gets past the harness, which hides what a passing test prints.
-fn say_once(line: String) {
+pub fn say_once(line: String) {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     if SAID.lock().unwrap().insert(line.clone()) {
         std::io::stderr().write_all(format!("NOT RUN: {line}\n").as_bytes()).unwrap();
