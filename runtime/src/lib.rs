@@ -27,6 +27,8 @@ mod placement;
 mod profile;
 mod program;
 #[cfg(feature = "iree")]
+mod work_queue;
+#[cfg(feature = "iree")]
 mod workers;
 
 pub use backend::Backend;

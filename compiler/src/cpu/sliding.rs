@@ -239,8 +239,11 @@ impl Sliding {
         let load = |input: usize, row: Index<'c>| {
             frame.inputs[input].load_masked(row + run.channel, run.mask)
         };
-        let pixel_at = |position| {
-            let pixel = load(0, run.data.0 + (line_start + position) * run.data.1);
+        // Constant distances from one address need no arithmetic.
+        let first_pixel = run.origin + first * window.dilation;
+        let start = run.data.0 + first_pixel * run.data.1 + run.channel + line_start * run.data.1;
+        let pixel_at = |distance: Index<'c>| {
+            let pixel = frame.inputs[0].load_masked(start + distance * run.data.1, run.mask);
             self.zero_point.map_or(pixel, |zero| pixel.convert(ElementType::F32) - zero)
         };
         let taps = if matches!(self.op, SlidingOp::Depthwise) { count } else { 0 };
@@ -254,12 +257,11 @@ impl Sliding {
             readers.entry(offset).or_default().push((pixel, tap));
         }
         for (offset, readers) in readers {
-            let position = run.origin + first * window.dilation + offset;
             let element = if self.is_always_inside(first, offset) {
-                pixel_at(position)
+                pixel_at(frame.e.index(offset))
             } else {
-                let (nearest, inside) = frame.bounded(position, size);
-                self.identity(frame).unless(inside, pixel_at(nearest))
+                let (nearest, inside) = frame.bounded(first_pixel + offset, size);
+                self.identity(frame).unless(inside, pixel_at(nearest - first_pixel))
             };
             for (pixel, tap) in readers {
                 accumulators[pixel] = match self.op {

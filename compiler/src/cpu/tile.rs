@@ -43,18 +43,38 @@ impl Tile {
 
     /// Calls `body` with a tile and its rows until all are done. To `fit` any number without waste,
     /// the last tiles get one row less, which doubles the code.
-    pub fn cover<'c>(self, (first, end): Range<'c>, fit: bool, body: impl Fn(Self, &[Index<'c>])) {
+    pub fn cover<'c>(self, rows: Range<'c>, fit: bool, body: impl Fn(Self, &[Index<'c>])) {
+        self.cover_some(rows, None, fit, body);
+    }
+
+    /// [`Self::cover`], or only the tiles of it whose numbers are in `part`.
+    pub fn cover_some<'c>(
+        self,
+        (first, end): Range<'c>,
+        part: Option<Range<'c>>,
+        fit: bool,
+        body: impl Fn(Self, &[Index<'c>]),
+    ) {
         let (e, low) = (first.e, Self { rows: (self.rows - usize::from(fit)).max(1), ..self });
-        let mut middle = first;
+        let full_tiles = match fit {
+            true => (end - first - (end - first).div_ceil(self.rows) * low.rows).max(0),
+            false => e.index(0),
+        };
+        let start_of = |tile: Index<'c>| match fit {
+            true => first + tile * low.rows + tile.min(full_tiles),
+            false => first + tile * low.rows,
+        };
+        let (start, stop) =
+            part.map_or((first, end), |(from, to)| (start_of(from), start_of(to).min(end)));
+        let mut middle = start;
         if fit {
-            let full_tiles = (end - first - (end - first).div_ceil(self.rows) * low.rows).max(0);
-            middle = first + full_tiles * self.rows;
+            middle = (first + full_tiles * self.rows).min(stop).max(start);
             // Rows that need no bound are at constant distances, which saves registers.
-            e.each((first, middle), self.rows, |row| {
+            e.each((start, middle), self.rows, |row| {
                 body(self, &Vec::from_iter((0..self.rows).map(|step| row + step)))
             });
         }
-        e.each((middle, end), low.rows, |row| body(low, &low.rows_from(row, end)));
+        e.each((middle, stop), low.rows, |row| body(low, &low.rows_from(row, end)));
     }
 
     /// Steps of the depth loop that are written out.

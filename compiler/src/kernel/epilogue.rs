@@ -123,9 +123,27 @@ impl Epilogue {
                 // A bound that is no NaN takes one instruction, where the general form takes five.
                 Op::Binary(BinaryOp::Max) if is_bounded => operands[0].at_least(operands[1]),
                 Op::Binary(BinaryOp::Min) if is_bounded => operands[0].at_most(operands[1]),
+                &Op::Convert(to) if let Some((step, zero)) = self.rounded(&terms[0], to) => {
+                    results[step].quantised(zero, to)
+                }
                 _ => mlir::apply(op, &operands),
             });
         }
         results[self.steps.len()]
+    }
+
+    /// If `term` is a rounded result plus a zero point of the byte type `to`: those two.
+    fn rounded(&self, term: &Term, to: ElementType) -> Option<(usize, i64)> {
+        let step_of = |term: &Term| match *term {
+            Term::Result(step) => self.steps.get(step.checked_sub(1)?),
+            _ => None,
+        };
+        let (Op::Binary(BinaryOp::Add), terms) = step_of(term)? else { return None };
+        let [rounded, Term::Constant(zero)] = &terms[..] else { return None };
+        let (Op::Unary(UnaryOp::Round), terms) = step_of(rounded)? else { return None };
+        let (&Term::Result(step), value) = (&terms[0], zero.to_floats()[0]) else { return None };
+        let is_byte = matches!(to, ElementType::U8 | ElementType::I8);
+        let fits = is_byte && zero.element_type() == ElementType::F32 && value.abs() <= 255.0;
+        (fits && value.fract() == 0.0).then_some((step, value as i64))
     }
 }

@@ -19,7 +19,7 @@ use knok_run_runtime::bundle::Panels;
 use crate::mlir::{Emitter, Index};
 pub(crate) use epilogue::{Epilogue, Place, Term, is_vectorisable};
 pub(crate) use frame::{Frame, Mask, Memory, transposed};
-pub(crate) use split::{Range, grid};
+pub(crate) use split::{Range, each_nested, grid};
 
 /// A CPU kernel in the `vector` dialect, on flat buffers. Each workgroup takes a range of the work.
 pub(crate) trait VectorKernel: Debug + CloneKernel {
@@ -35,6 +35,12 @@ pub(crate) trait VectorKernel: Debug + CloneKernel {
     /// The most threads that it can use, if it wants just one workgroup for each.
     fn most_threads(&self) -> Option<Dim> {
         None
+    }
+
+    /// Whether a small part of its work costs no more than its share. It then gets more workgroups, so that
+    /// the threads finish closer together.
+    fn splits_finely(&self) -> bool {
+        false
     }
 
     /// Each workgroup's scratch memory whose size is not bounded. A kernel that asks for it must give

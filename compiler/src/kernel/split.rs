@@ -10,8 +10,11 @@ use crate::mlir::{Index, IntoIndex};
 /// A lesser cost does not pay for another thread.
 const LEAST_COST: usize = 8 << 10;
 
-/// Each leaves a quarter of a stretch to the next.
-const ROUNDS: usize = 3;
+/// Each leaves a quarter of its stretch's rest to the next.
+const COARSE_ROUNDS: usize = 3;
+
+/// Each leaves half.
+const FINE_ROUNDS: usize = 6;
 
 pub(crate) type Range<'c> = (Index<'c>, Index<'c>);
 
@@ -23,7 +26,12 @@ pub(crate) fn grid<'c>(kernel: &dyn VectorKernel, threads: Index<'c>) -> [Index<
         return [e.index(1); 2];
     }
     let stretches = useful.min(threads).max(1);
-    [stretches, if most.is_some() { e.index(1) } else { (stretches - 1).min(1) * (ROUNDS - 1) + 1 }]
+    let rounds = match most {
+        Some(_) => 1,
+        None if kernel.splits_finely() => FINE_ROUNDS,
+        None => COARSE_ROUNDS,
+    };
+    [stretches, (stretches - 1).min(1) * (rounds - 1) + 1]
 }
 
 impl<'c> Frame<'c> {
@@ -36,12 +44,12 @@ impl<'c> Frame<'c> {
         let (units, [stretch, round], [stretches, rounds]) =
             (self.e.index(units), self.workgroup, self.grid);
         let (start, end) = (units.cut(stretch, stretches), units.cut(stretch + 1, stretches));
-        let rest = (end - start).halved(round * 2);
-        (end - rest, end - rest.halved(2) * (rounds - round - 1).min(1))
+        let halvings = (self.e.index(COARSE_ROUNDS + 2) - rounds).max(1);
+        let rest = (end - start).halved(round * halvings);
+        (end - rest, end - rest.halved(halvings) * (rounds - round - 1).min(1))
     }
 
-    /// [`Self::part`] of two nested loops. `body` gets a position of the outer one, and a range of
-    /// the inner one.
+    /// [`Self::part`] of two nested loops, as [`each_nested`] covers it.
     pub fn nested_part(
         &self,
         outer: impl IntoIndex<'c>,
@@ -49,12 +57,7 @@ impl<'c> Frame<'c> {
         body: impl FnOnce(Index<'c>, Range<'c>),
     ) {
         let inner = self.e.index(inner);
-        let (start, end) = self.part(inner * outer);
-        let outer_end = end.div_ceil(inner.max(1)) * (end - start).min(1);
-        self.e.each((start / inner.max(1), outer_end), 1, |position| {
-            let passed = position * inner;
-            body(position, ((start - passed).max(0), (end - passed).min(inner)))
-        });
+        each_nested(self.part(inner * outer), inner, body);
     }
 
     /// Into how many blocks of at most `most` to cut `tiles`, if each block makes `units` units of
@@ -71,4 +74,18 @@ impl<'c> Frame<'c> {
         let multiple = (least * units % threads).min(is_few) * (threads - 1) + 1;
         (least.div_ceil(multiple) * multiple).min(tiles)
     }
+}
+
+/// Covers a range of the rounds of two nested loops. `body` gets a position of the outer one, and a range of
+/// the inner one.
+pub(crate) fn each_nested<'c>(
+    (start, end): Range<'c>,
+    inner: Index<'c>,
+    body: impl FnOnce(Index<'c>, Range<'c>),
+) {
+    let outer_end = end.div_ceil(inner.max(1)) * (end - start).min(1);
+    inner.e.each((start / inner.max(1), outer_end), 1, |position| {
+        let passed = position * inner;
+        body(position, ((start - passed).max(0), (end - passed).min(inner)))
+    });
 }

@@ -192,6 +192,16 @@ impl Number<'_> {
         rounded.unless(self.is_nan(), 0x7fc0).cast("arith.trunci", ElementType::Bf16)
     }
 
+    /// An `f32` that is rounded, moved by `zero` and converted to the byte type `to`, in half the instructions.
+    pub fn quantised(self, zero: i64, to: ElementType) -> Self {
+        let (low, high) = to.integer_range();
+        let [low, high, of_nan] = [low as i64, high as i64, 0].map(|code| (code - zero) as f64);
+        let known = if low < of_nan { self.unless(self.is_nan(), of_nan) } else { self };
+        let inside = known.like(low).unless(known.greater(low), known).at_most(high);
+        let (_, bits) = math::nearest_integer(inside, None, 0);
+        (if zero == 0 { bits } else { bits + zero }).convert(to)
+    }
+
     /// The plain conversion is undefined for NaN and for values out of range.
     pub(super) fn saturated(self, to: ElementType) -> Self {
         let (low, high) = to.integer_range();

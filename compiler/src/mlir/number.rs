@@ -362,9 +362,20 @@ impl<'c> Number<'c> {
         self.across_lanes("add")
     }
 
-    /// The greatest lane that is no NaN, as a scalar. Integers count as signed.
+    /// The greatest lane that is no NaN, or else minus infinity, as a scalar. Integers count as signed.
     pub fn greatest_lane(self) -> Self {
-        self.across_lanes(if self.element.is_float() { "maxnumf" } else { "maxsi" })
+        if !self.element.is_float() {
+            return self.across_lanes("maxsi");
+        }
+        // LLVM would take the lanes of its own reduction one by one.
+        let mut greatest = self.like(f64::NEG_INFINITY).at_least(self);
+        while greatest.lanes > 2 {
+            let half = greatest.lanes / 2;
+            let [low, high] = [0, half]
+                .map(|first| greatest.shuffle(greatest, &Vec::from_iter(first..first + half)));
+            greatest = low.at_least(high);
+        }
+        greatest.lane(0).at_least(greatest.lane(greatest.lanes - 1))
     }
 
     fn across_lanes(self, kind: &str) -> Self {

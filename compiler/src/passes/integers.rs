@@ -2,12 +2,14 @@
 //!
 //! `(q - zero) * w` becomes `q * w - zero * sum(w)`. Integers wrap around, so the two are equal.
 
+use std::collections::HashSet;
+
 use knok_run_ir::ElementType::{self, F32, I8, I16, I32, U8};
 use knok_run_ir::rewrite::rewrite;
 use knok_run_ir::{Dim, Graph, GraphBuilder, Op, Result, Tensor, ValueId, WindowAxis};
 use knok_run_runtime::CpuTarget;
 
-use super::{quantised, simplify};
+use super::{quantised, requantise, simplify};
 use crate::Target;
 use crate::cpu::{dot_product_for, integers};
 
@@ -17,10 +19,15 @@ pub(super) fn run(graph: Graph, target: &Target) -> Result<Graph> {
     };
     let applies = quantised::applies(&graph)
         || graph.walk(graph.body()).iter().any(|node| is_integer_gemm(&node.op, &node.results));
-    match target.cpu().filter(|_| applies && target.kernels) {
-        Some(cpu) => simplify::run(&rewrite(&graph, &mut |b, op, x| rule(b, op, x, cpu))?),
-        None => Ok(graph),
-    }
+    let Some(cpu) = target.cpu().filter(|_| applies && target.kernels) else { return Ok(graph) };
+    let mut products = HashSet::new();
+    simplify::run(&rewrite(&graph, &mut |b, op, x| match rule(b, op, x, cpu)? {
+        Some(product) => {
+            products.insert(product);
+            Ok(Some(product))
+        }
+        None => requantise::rule(b, op, x, &products),
+    })?)
 }
 
 fn rule(
@@ -95,7 +102,7 @@ fn on_dot_products(
     padding.extend(window.iter().map(|axis| (axis.before.clone(), axis.after.clone())));
     padding.push(filling.clone());
     let filler = if window.is_empty() { b.scalar_like(codes, 0.0)? } else { zero };
-    let data = b.pad(codes, padding, filler)?;
+    let data = padded(b, codes, padding, filler)?;
     let data = b.convert(data, element)?;
     let filler = b.scalar_like(operands[1], 0.0)?;
     let right =
@@ -111,6 +118,25 @@ fn on_dot_products(
         (b.constant(Tensor::new([columns], column_sums)?), b.convert(zero, I32)?);
     let excess = b.mul(zero, column_sums)?;
     b.sub(product, excess).map(Some)
+}
+
+/// Channels are filled up before they become the last axis, where their rows would be too short for vectors.
+fn padded(
+    b: &mut GraphBuilder,
+    codes: ValueId,
+    padding: Vec<(Dim, Dim)>,
+    filler: ValueId,
+) -> Result<ValueId> {
+    let fills_channels = padding.last().is_some_and(|(_, after)| !after.is(0));
+    let Some((Op::Transpose(order), &[x])) = b.graph().definition(codes).filter(|_| fills_channels)
+    else {
+        return b.pad(codes, padding, filler);
+    };
+    let order = order.clone();
+    let mut before = padding.clone();
+    order.iter().zip(padding).for_each(|(&axis, own)| before[axis] = own);
+    let x = b.pad(x, before, filler)?;
+    b.transpose(x, &order)
 }
 
 /// Matches a `dequantize` with a scale of one. `by_row` allows a zero point for each row.

@@ -13,6 +13,7 @@ mod one_row;
 mod pattern;
 mod pin;
 mod quantised;
+mod requantise;
 mod reshape_for_cpu;
 mod simplify;
 mod softmax;

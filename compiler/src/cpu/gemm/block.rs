@@ -7,8 +7,11 @@ use super::border::Windows;
 use super::weights::Storage;
 use crate::cpu::schedule::{GemmSchedule, MOST_BLOCK_TILES};
 use crate::cpu::tile::{Lookahead, Tile};
-use crate::kernel::{Frame, Memory, Pick, Range};
+use crate::kernel::{Frame, Memory, Pick, Range, each_nested};
 use crate::mlir::{Index, Number};
+
+/// Each part of a strip reads its weights again.
+const TILES_IN_A_PART: usize = 2;
 
 /// Some rows of one batch. A strip is a panel of any group.
 pub(super) struct Block<'a, 'c> {
@@ -42,11 +45,23 @@ pub(super) fn emit<'c>(gemm: &Gemm, frame: &Frame<'c>) {
         return frame
             .nested_part(&gemm.batches, tiles, |batch, tiles| block(batch, tiles).by_rows());
     }
-    let blocks = frame.blocks(tiles, &gemm.schedule.most_block_tiles, strips * &gemm.batches);
-    frame.nested_part(blocks * &gemm.batches, strips, |number, strips| {
-        let own = number % blocks;
-        let block = block(number / blocks, (tiles.cut(own, blocks), tiles.cut(own + 1, blocks)));
-        e.each(strips, 1, |strip| block.strip(strip))
+    // Weights that are widened first serve all rows at once. Otherwise threads may share a strip.
+    let is_shared = gemm.storage.widened_in().is_none();
+    let (most, all_strips) = (&gemm.schedule.most_block_tiles, strips * &gemm.batches);
+    let blocks =
+        if is_shared { tiles.div_ceil(most) } else { frame.blocks(tiles, most, all_strips) };
+    let parts = if is_shared {
+        (tiles.div_ceil(blocks.max(1)) / TILES_IN_A_PART).max(1)
+    } else {
+        e.index(1)
+    };
+    frame.nested_part(blocks * &gemm.batches, strips * parts, |number, own_parts| {
+        let [first, end] = [0, 1].map(|edge| tiles.cut(number % blocks + edge, blocks));
+        let block = block(number / blocks, (first, end));
+        each_nested(own_parts, parts, |strip, (from, to)| {
+            let tile_at = |part| (end - first).cut(part, parts);
+            block.strip(strip, is_shared.then(|| (tile_at(from), tile_at(to))))
+        })
     });
 }
 
@@ -74,7 +89,8 @@ impl<'a, 'c> Block<'a, 'c> {
         })
     }
 
-    fn strip(&self, strip: Index<'c>) {
+    /// With all tiles of the block, or those of a `part`.
+    fn strip(&self, strip: Index<'c>, part: Option<Range<'c>>) {
         let (gemm, e) = (self.gemm, self.frame.e);
         let single = || {
             self.single_row(strip);
@@ -84,7 +100,7 @@ impl<'a, 'c> Block<'a, 'c> {
             e.each((0, &gemm.schedule.passes), 1, |pass| {
                 self.widen(strip, pass);
                 let each = |tile, rows: &[Index<'c>]| self.tile(tile, rows, strip, pass);
-                gemm.schedule.tile.cover(self.rows, gemm.schedule.fits_rows, each)
+                gemm.schedule.tile.cover_some(self.rows, part, gemm.schedule.fits_rows, each)
             })
         };
         if gemm.may_have_one_row {

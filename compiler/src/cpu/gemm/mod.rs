@@ -237,6 +237,10 @@ impl VectorKernel for Gemm {
         rows * &self.packing().length() / PRODUCTS_PER_ELEMENT
     }
 
+    fn splits_finely(&self) -> bool {
+        true
+    }
+
     fn generalise(&mut self, open: &mut dyn FnMut(&mut Dim)) {
         self.epilogue.place.generalise(open);
         let (width, depth) = (self.schedule.tile.width(), estimate(&self.packing().depth));
