@@ -17,6 +17,7 @@ use knok_run_ir::{Tensor, text};
 use knok_run_runtime::{Manifest, Program, cache, with_known_hashes};
 use knok_run_toolchain::IreeCompiler;
 
+use crate::staged::Source;
 use crate::{CompileError, Computation, Target};
 
 /// A folder of compiled programs. Any number of processes may share it.
@@ -60,10 +61,10 @@ impl Cache {
             are_unchanged.then_some(()).ok_or(io::Error::from(io::ErrorKind::InvalidData))
         };
         let iree = IreeCompiler::find_within(limit)?;
-        let generate = |mlir: &str, flags: &[String]| {
-            let compile = || Ok(Blob::new(iree.compile(mlir, flags, limit)?));
+        let generate = |source: &Source| {
+            let compile = || Ok(Blob::new(source.compile(&iree, limit)?));
             self.code_for(
-                &format!("{flags:?}\n{mlir}"),
+                &format!("{:?}\n{}", source.flags, source.mlir),
                 compiler.as_deref().unwrap_or_default(),
                 compile,
             )

@@ -12,17 +12,14 @@ use knok_run_toolchain::IreeCompiler;
 
 use crate::lower::{Lowered, linalg, lower};
 use crate::plan::Plan;
+use crate::staged::{KERNEL_PASSES, Source};
 use crate::{CompileError, KernelPlan, Target, optimise};
-
-/// All that generated kernels need. IREE's own pipeline is for linalg, and takes four times as long.
-const KERNEL_PIPELINE: &str = "--iree-hal-preprocess-executables-with=builtin.module(\
-    hal.executable.variant(builtin.module(func.func(iree-codegen-math-transform,\
-    iree-codegen-hoist-statically-bound-allocations,iree-llvmcpu-check-ir-before-llvm-conversion,\
-    convert-scf-to-cf,cse),iree-convert-to-llvm)))";
 
 fn flags_for_graph(target: &Target, lowered: &Lowered) -> Vec<String> {
     // The module is verified before it is handed over. Doing so after each pass is slow.
     let mut flags = vec!["--verify=false"];
+    let kernel_pipeline =
+        format!("--iree-hal-preprocess-executables-with=builtin.module({KERNEL_PASSES})");
     if !target.has_own_launches() {
         // IREE overlooks what an `scf` region stores in a variable, but not what a block does.
         flags.push(
@@ -44,7 +41,7 @@ fn flags_for_graph(target: &Target, lowered: &Lowered) -> Vec<String> {
         // Unlinked executables get their machine code side by side, and keep their ordinals.
         flags.push("--iree-hal-link-executables=false");
         if !lowered.has_tensors {
-            flags.extend(["--compile-from=stream", KERNEL_PIPELINE]);
+            flags.extend(["--compile-from=stream", &kernel_pipeline]);
         }
     }
     flags.into_iter().map(String::from).collect()
@@ -95,23 +92,25 @@ impl Computation {
     /// IREE's compiler is stopped after `time_limit`.
     pub fn compile(&self, target: &Target, time_limit: Duration) -> Result<Program, CompileError> {
         let compiler = IreeCompiler::find_within(time_limit)?;
-        let generate = |mlir: &str, flags: &[String]| {
-            Ok(Blob::new(compiler.compile(mlir, flags, time_limit)?))
-        };
+        let generate = |source: &Source| Ok(Blob::new(source.compile(&compiler, time_limit)?));
         self.compile_beside(target, generate, |_| ()).map(|(program, ())| program)
     }
 
-    /// [`Self::compile`] that gives the weights to `meanwhile` while `generate` makes code of MLIR and flags.
+    /// [`Self::compile`] that gives the weights to `meanwhile` while `generate` makes the code.
     pub(crate) fn compile_beside<T>(
         &self,
         target: &Target,
-        generate: impl FnOnce(&str, &[String]) -> Result<Blob, CompileError> + Send,
+        generate: impl FnOnce(&Source) -> Result<Blob, CompileError> + Send,
         meanwhile: impl FnOnce(&[Tensor]) -> T,
     ) -> Result<(Program, T), CompileError> {
         self.with_job(target, |Job { mlir, flags, signature, emulation, lowered }| {
-            let flags = [flags, target.iree_flags()].concat();
+            let has_own_launches = target.has_own_launches() && matches!(self, Self::Graph(_));
+            // A user's flags are meant for one run over the whole module.
+            let stage_flags =
+                (has_own_launches && target.flags.is_empty()).then(|| target.iree_flags());
+            let source = Source { mlir, flags: [flags, target.iree_flags()].concat(), stage_flags };
             let (code, weights, result) = std::thread::scope(|scope| {
-                let code = scope.spawn(|| generate(&mlir, &flags));
+                let code = scope.spawn(|| generate(&source));
                 let weights: Vec<_> = lowered.weights.into_iter().map(|make| make()).collect();
                 let result = meanwhile(&weights);
                 (
@@ -129,9 +128,7 @@ impl Computation {
                 checks: lowered.checks,
                 requirements: lowered.requirements,
                 counts_calls: lowered.counts_calls,
-                takes_unaligned: target.has_own_launches()
-                    && !lowered.has_tensors
-                    && matches!(self, Self::Graph(_)),
+                takes_unaligned: has_own_launches && !lowered.has_tensors,
                 code: code?,
                 weights,
                 panels: lowered.panels,

@@ -14,6 +14,7 @@ mod passes;
 mod plan;
 mod pointwise;
 mod scalar;
+mod staged;
 mod target;
 mod target_list;
 

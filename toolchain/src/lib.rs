@@ -127,10 +127,10 @@ impl IreeCompiler {
         &self.path
     }
 
-    /// Compiles MLIR text to a VM module.
+    /// Compiles MLIR to a VM module, or as far as `flags` say.
     pub fn compile(
         &self,
-        mlir: &str,
+        mlir: &[u8],
         flags: &[String],
         limit: Duration,
     ) -> Result<Vec<u8>, ToolchainError> {
@@ -138,7 +138,7 @@ impl IreeCompiler {
         let is_about_the_target = |log: &str| {
             ["Unknown Vulkan target", "missing GPU target"].iter().any(|text| log.contains(text))
         };
-        match convert(Command::new(&self.path).args(flags), mlir.as_bytes(), limit) {
+        match convert(Command::new(&self.path).args(flags), mlir, limit) {
             Err(ToolchainError::Failed { log, .. }) if is_about_the_target(&log) => {
                 Err(ToolchainError::UnknownTarget)
             }

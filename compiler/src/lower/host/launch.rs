@@ -47,9 +47,9 @@ impl<'c> Lowering<'c, '_, '_> {
             self.export(kernel, flushes, &member, &elements);
         let source = self.source.clone();
         self.out.sites.push(Site { kernel: Some(name), source, products: Vec::new() });
-        let executable = self.once(&library, |device| {
-            let lookup = e.op("hal.executable.lookup", &[device]);
-            lookup.attribute("executable", &library).result(e.ty("!hal.executable"))
+        let executable = self.once(&library, |_| {
+            let load = e.op("util.global.load", &[]).attribute("global", &library);
+            load.attribute("is_immutable", "unit").result(e.ty("!hal.executable"))
         });
         let sizes = symbols.iter().map(|symbol| e.index(&member.size_of(symbol)));
         let constants = Vec::from_iter(sizes.flat_map(words));

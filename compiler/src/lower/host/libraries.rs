@@ -3,9 +3,10 @@
 //! IREE generates the machine code of an executable on one core, and each has a fixed cost. So the
 //! kernels are dealt out to about as many as there are cores.
 
+use knok_run_ir::ElementType::I64;
 use knok_run_runtime::{CpuTarget, MAX_SCRATCH_BYTES};
 
-use crate::mlir::{Emitter, Isolated, Place, Symbols};
+use crate::mlir::{DEVICE, Emitter, Isolated, Place, Symbols};
 
 const MOST_LIBRARIES: usize = 8;
 
@@ -16,7 +17,7 @@ const MOST_DECLARED_WORDS: usize = 64;
 #[derive(Clone)]
 pub(super) struct Export {
     pub name: String,
-    /// The symbol of its executable.
+    /// The module's variable that holds its executable.
     pub library: String,
     pub ordinal: usize,
     /// The symbols whose sizes are its push constants.
@@ -76,7 +77,7 @@ impl<'c> Libraries<'c> {
                 .done();
         });
         e.at(library.functions, || e.function(&name, body, &[]).done());
-        Export { name, library: format!("@library_{number}"), ordinal, symbols }
+        Export { name, library: format!("@loaded_{number}"), ordinal, symbols }
     }
 
     fn open(&mut self) {
@@ -102,6 +103,32 @@ impl<'c> Libraries<'c> {
         e.at_top(|| {
             e.op("hal.executable", &[]).attribute("sym_name", &name).region(contents).done()
         });
+        e.at_top(|| self.load(self.all.len() - 1));
+    }
+
+    /// IREE's own lookup needs the source of an executable, which may have become machine code by then.
+    fn load(&self, number: usize) {
+        let (e, ty) = (self.e, "!hal.executable");
+        e.op("util.global", &[])
+            .attribute("sym_name", &format!("\"loaded_{number}\""))
+            .attribute("sym_visibility", "\"private\"")
+            .attribute("type", ty)
+            .done();
+        let body = e.isolated(&[], Symbols::Arguments(0), |_| {
+            let device = e.op("util.global.load", &[]).attribute("global", DEVICE);
+            let (device, any_queue) = (device.result(e.ty("!hal.device")), e.splat(-1.0, I64, 1));
+            let executable = e
+                .op("hal.executable.create", &[device, any_queue.value])
+                .attribute("executable_target", &format!("@library_{number}::@elf"))
+                .result(e.ty(ty));
+            let store = e.op("util.global.store", &[executable]);
+            store.attribute("global", &format!("@loaded_{number}")).done();
+            e.op("util.return", &[]).done();
+        });
+        e.op("util.initializer", &[])
+            .attribute("function_type", "() -> ()")
+            .region(body.region)
+            .done();
     }
 
     fn target(&self) -> String {

@@ -1,0 +1,104 @@
+//! Runs IREE's compiler, for a large CPU program on each library of kernels at once.
+//!
+//! In one process, its passes over the whole module walk every kernel on one core, and it takes each kernel
+//! through a second lowering. So a library is compiled alone, and the host code gets only its machine code.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use knok_run_toolchain::{IreeCompiler, ToolchainError};
+
+/// With less MLIR in kernels, starting more processes costs more than it saves.
+const LEAST_STAGED_BYTES: usize = 200 << 10;
+
+/// All that generated kernels need, for one executable. IREE's own pipeline is for linalg, and takes four
+/// times as long.
+pub(crate) const KERNEL_PASSES: &str = "hal.executable.variant(builtin.module(func.func(\
+    iree-codegen-math-transform,iree-codegen-hoist-statically-bound-allocations,\
+    iree-llvmcpu-check-ir-before-llvm-conversion,cse),iree-convert-to-llvm,strip-debuginfo,\
+    llvm.func(iree-codegen-add-fast-math-flags)))";
+
+/// How the generic form starts and ends an operation of the module. Strings hold no line breaks.
+const LIBRARY_START: &str = "\n  \"hal.executable\"";
+const OPERATION_END: &str = "\n  })";
+
+/// What IREE is given.
+pub(crate) struct Source {
+    pub mlir: String,
+    pub flags: Vec<String>,
+    /// If its libraries may be compiled apart: the flags for the machine, which each stage needs.
+    pub stage_flags: Option<Vec<String>>,
+}
+
+impl Source {
+    /// All stages together are stopped after `time_limit`.
+    pub fn compile(
+        &self,
+        compiler: &IreeCompiler,
+        time_limit: Duration,
+    ) -> Result<Vec<u8>, ToolchainError> {
+        let Self { mlir, flags, .. } = self;
+        let (start, libraries) = (Instant::now(), libraries(mlir));
+        let run = |source: &[u8], flags: &[String]| {
+            let rest = time_limit.saturating_sub(start.elapsed());
+            compiler.compile(source, flags, rest).map_err(|mut error| {
+                if let ToolchainError::TimedOut { limit, .. } = &mut error {
+                    *limit = time_limit;
+                }
+                error
+            })
+        };
+        let bytes: usize = libraries.iter().map(Range::len).sum();
+        if self.stage_flags.is_none() || bytes < LEAST_STAGED_BYTES {
+            return run(mlir.as_bytes(), flags);
+        }
+        let aliases = Vec::from_iter(mlir.lines().filter(|line| line.starts_with('#'))).join("\n");
+        let machine_code = |library: &str| {
+            let source = format!("{aliases}\nmodule {{{library}\n}}");
+            let passes = format!("builtin.module(hal.executable({KERNEL_PASSES}))");
+            let lowering = format!("--iree-preprocessing-pass-pipeline={passes}");
+            let lowered = run(
+                source.as_bytes(),
+                &self.flags_of_stage("abi", "preprocessing", &[&lowering, "--emit-mlir-bytecode"]),
+            )?;
+            let flags =
+                self.flags_of_stage("executable-targets", "hal", &["--mlir-print-op-generic"]);
+            run(&lowered, &flags)
+        };
+        let modules = std::thread::scope(|scope| {
+            let start = |own: &Range<usize>| {
+                let library = &mlir[own.clone()];
+                scope.spawn(move || machine_code(library))
+            };
+            let threads = Vec::from_iter(libraries.iter().map(start)).into_iter();
+            threads
+                .map(|own| own.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect::<Result<Vec<_>, _>>()
+        })?;
+        let (mut host, mut copied) = (String::new(), 0);
+        for (library, module) in libraries.into_iter().zip(modules) {
+            let module = String::from_utf8_lossy(&module);
+            host += &mlir[copied..library.start];
+            host.extend(self::libraries(&module).into_iter().map(|binary| &module[binary]));
+            copied = library.end;
+        }
+        run((host + &mlir[copied..]).as_bytes(), flags)
+    }
+
+    fn flags_of_stage(&self, from: &str, to: &str, more: &[&str]) -> Vec<String> {
+        let phases = [format!("--compile-from={from}"), format!("--compile-to={to}")];
+        let common =
+            ["--verify=false", "--mlir-disable-threading", "--iree-hal-link-executables=false"];
+        let own = common.iter().chain(more).map(|&flag| flag.to_owned());
+        own.chain(phases).chain(self.stage_flags.iter().flatten().cloned()).collect()
+    }
+}
+
+/// Where the executables of a module are, each from the line break before it.
+fn libraries(mlir: &str) -> Vec<Range<usize>> {
+    let whole = |(start, _): (usize, &str)| {
+        let last_line = start + mlir[start..].find(OPERATION_END)? + 1;
+        Some(start..last_line + mlir[last_line..].find('\n')?)
+    };
+    mlir.match_indices(LIBRARY_START).filter_map(whole).collect()
+}
