@@ -72,7 +72,7 @@ pub(crate) fn lower<'g>(
             out: Lowered { counts_calls, ..Lowered::default() },
         };
         lowering.entry_point();
-        lowering.host.into_iter().for_each(Host::close);
+        lowering.host.into_iter().for_each(|host| host.close(e));
         lowering.out
     })
 }
@@ -121,6 +121,7 @@ impl<'c> Lowering<'c, '_, '_> {
             false => self.tensor_types(&inputs),
         };
         let body = e.isolated(&types, Symbols::Arguments(0), |arguments| {
+            self.open_weights();
             let pairs = inputs.iter().copied().zip(arguments.iter().copied());
             match has_host {
                 true => pairs.for_each(|(input, view)| self.bind_input(input, view)),

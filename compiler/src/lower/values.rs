@@ -111,7 +111,10 @@ impl<'c, 'g> Lowering<'c, 'g, '_> {
             return argument;
         }
         self.out.weights.push(Box::new(make));
-        let argument = self.add_argument(ty);
+        let argument = match self.host {
+            Some(_) => self.keep_weight(self.e.add_argument(self.e.ty(BUFFER_VIEW))),
+            None => self.add_argument(ty),
+        };
         self.weight_arguments.insert(key, argument);
         argument
     }

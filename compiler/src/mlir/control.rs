@@ -1,7 +1,9 @@
 //! Loops and conditions.
 
+use melior::ir::Region;
+
 use super::index::IntoIndex;
-use super::{Emitter, Index, Number, types_of};
+use super::{Emitter, Index, Number, Place, types_of};
 
 impl<'c> Emitter<'c> {
     /// A loop from `start` up to `end` that carries `state` along. One of a single round is inlined.
@@ -116,6 +118,14 @@ impl<'c> Emitter<'c> {
     ) -> [Number<'c>; N] {
         let results = self.fold_if(condition, usual.to_vec(), |_| rare().to_vec());
         std::array::from_fn(|position| results[position])
+    }
+
+    /// A branch with nothing otherwise. The caller fills its block, and ends it with `scf.yield`.
+    pub fn open_branch(&'c self, condition: Number<'c>) -> Place<'c> {
+        let mut place = self.here();
+        let then = self.region(&[], |_| place = self.here());
+        self.op("scf.if", &[condition.value]).region(then).region(Region::new()).done();
+        place
     }
 
     pub fn branch(&'c self, condition: Number<'c>, then: impl FnOnce(), otherwise: impl FnOnce()) {

@@ -23,9 +23,12 @@ use crate::mlir::{Emitter, Index};
 use crate::plan::{Candidate, Selection};
 use running::Running;
 
-/// The scratch of a block of keys and values, and that of the results of a block of queries.
+/// The scratch of a block of keys and values.
 const BLOCK_ELEMENTS: usize = 32 << 10;
 const MOST_KEYS: usize = 256;
+
+/// The scratch of the results of a block of queries. Each such block packs all keys and values again.
+const RESULT_ELEMENTS: usize = 64 << 10;
 
 /// Bounds the scratch.
 const MAX_HEAD_ELEMENTS: usize = 2 << 10;
@@ -75,7 +78,7 @@ impl Attention {
         let any = Dim::symbol("any");
         let tile = schedule::tile(&any, &any, Default::default(), cpu);
         let key_block = (BLOCK_ELEMENTS / (key_size + value_size)).clamp(1, MOST_KEYS);
-        let query_block = BLOCK_ELEMENTS / value_size.next_multiple_of(cpu.lanes);
+        let query_block = RESULT_ELEMENTS / value_size.next_multiple_of(cpu.lanes);
         let may_be_few = problem.queries.as_usize().is_none_or(|queries| queries <= FEW_QUERIES);
         Self {
             splits_keys: may_be_few && problem.keys != problem.queries,
@@ -105,6 +108,10 @@ impl VectorKernel for Attention {
     }
 
     fn needs_much_stack(&self) -> bool {
+        true
+    }
+
+    fn splits_finely(&self) -> bool {
         true
     }
 

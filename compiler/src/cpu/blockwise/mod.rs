@@ -17,7 +17,10 @@ use crate::mlir::{Emitter, Index, MOST_NIBBLE_PRODUCTS, Number, nibble_product};
 use crate::plan::{Candidate, Miss, Selection};
 use panels::{CODES_IN_A_WORD, NIBBLE_BITS, Panels, ZEROS};
 
-const TILE_ROWS: usize = 4;
+const LEAST_TILE_ROWS: usize = 4;
+
+/// The panels of a small layer must still come out about even among the threads.
+const MOST_PANEL_COLUMNS: usize = 32;
 
 /// The data that stays in the second-level cache while the weights stream past.
 const CACHED_BYTES: usize = 192 << 10;
@@ -59,8 +62,9 @@ pub(super) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     }
 
     // Half of the registers are accumulators.
-    let vectors = cpu.target.registers / 2 / TILE_ROWS;
-    let tile = Tile { rows: TILE_ROWS, vectors, lanes: cpu.target.lanes };
+    let (accumulators, lanes) = (cpu.target.registers / 2, cpu.target.lanes);
+    let vectors = (accumulators / LEAST_TILE_ROWS).min(MOST_PANEL_COLUMNS / lanes);
+    let tile = Tile { rows: accumulators / vectors, vectors, lanes };
     let panels = Panels {
         columns: scales.shape()[0],
         width: tile.width(),
@@ -85,6 +89,10 @@ pub(super) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
 impl VectorKernel for BlockwiseGemm {
     fn name(&self) -> &'static str {
         "blockwise_gemm"
+    }
+
+    fn splits_finely(&self) -> bool {
+        true
     }
 
     fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {

@@ -6,6 +6,7 @@
 use knok_run_ir::ElementType::{self, I32, I64};
 use melior::ir::ValueLike;
 
+use super::STORAGE;
 use crate::lower::Lowering;
 use crate::mlir::{Index, Number, Value};
 
@@ -14,7 +15,7 @@ impl<'c> Lowering<'c, '_, '_> {
     pub(in crate::lower) fn adopt(&mut self, buffer: Value<'c>) -> Value<'c> {
         if !self.host().is_queued {
             let storage = self.e.op("hal_inline.buffer.storage", &[buffer]);
-            let storage = storage.result(self.e.ty("!util.buffer"));
+            let storage = storage.result(self.e.ty(STORAGE));
             self.host().storages.insert(buffer.to_raw().ptr.addr(), storage);
         }
         buffer

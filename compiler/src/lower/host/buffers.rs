@@ -10,6 +10,8 @@ use crate::mlir::{Index, Value};
 
 pub(in crate::lower) const BUFFER: &str = "!hal.buffer";
 pub(in crate::lower) const BUFFER_VIEW: &str = "!hal.buffer_view";
+/// The memory of a buffer, as kernels take it.
+pub(super) const STORAGE: &str = "!util.buffer";
 
 /// IREE's flags: device-local memory, for transfers and dispatches, in row-major order.
 const DEVICE_LOCAL: f64 = 48.0;

@@ -12,14 +12,16 @@ mod fused_loop;
 mod launch;
 mod libraries;
 mod sharing;
+mod weights;
 
 use std::collections::HashMap;
 
 use knok_run_ir::{Dim, Graph, NodeId};
 use knok_run_runtime::CpuTarget;
 
-use crate::mlir::{DEVICE, Emitter, Value};
+use crate::mlir::{DEVICE, Emitter, Number, Place, Value};
 use crate::plan::Plan;
+use buffers::STORAGE;
 pub(super) use buffers::{BUFFER, BUFFER_VIEW};
 use libraries::{Export, Libraries};
 use sharing::Sharing;
@@ -33,6 +35,8 @@ pub(super) struct Host<'c> {
     exports: HashMap<String, Export>,
     /// What kernels take in place of each buffer, by that buffer's address.
     storages: HashMap<usize, Value<'c>>,
+    /// The block that only the first call of a context runs, before all else.
+    first_call: Option<Place<'c>>,
     /// Buffers that nothing reads any more, by their bytes.
     spare: HashMap<Dim, Vec<Value<'c>>>,
     /// For each append, the variable that holds the bytes allocated so far.
@@ -63,6 +67,7 @@ impl<'c> Host<'c> {
             sharing: Sharing::new(e, graph, plan),
             exports: HashMap::new(),
             storages: HashMap::new(),
+            first_call: None,
             spare: HashMap::new(),
             capacities: HashMap::new(),
             recording: None,
@@ -70,12 +75,13 @@ impl<'c> Host<'c> {
         }
     }
 
-    pub fn close(self) {
+    pub fn close(self, e: &'c Emitter<'c>) {
+        self.first_call.into_iter().for_each(|place| e.at(place, || e.op("scf.yield", &[]).done()));
         self.libraries.close();
     }
 }
 
-impl<'c> super::Lowering<'c, '_, '_> {
+impl<'c, 'g, 'p> super::Lowering<'c, 'g, 'p> {
     fn host(&mut self) -> &mut Host<'c> {
         self.host.as_mut().expect("only the CPU's plans have these steps")
     }
@@ -85,18 +91,24 @@ impl<'c> super::Lowering<'c, '_, '_> {
         &mut self,
         compute: impl FnOnce(&mut Self) -> Value<'c>,
     ) -> Value<'c> {
+        let (buffer, ty) = self.variable(self.e.ty(BUFFER), "public");
+        let (is_first, count) = self.count_of_calls();
         let e = self.e;
-        let [(buffer, ty), (counter, index)] =
-            [BUFFER, "index"].map(|ty| self.variable(e.ty(ty), "public"));
-        let runs = e.index(self.get_variable(&counter, index));
         let first = || {
             let result = compute(self);
             self.set_variable(&buffer, result);
-            // IREE folds a variable that is only ever set to one constant.
-            self.set_variable(&counter, (runs + 1).value());
+            count(self);
         };
-        e.branch(runs.is_below(1), first, || ());
+        e.branch(is_first, first, || ());
         self.adopt(self.get_variable(&buffer, ty))
+    }
+
+    /// Whether no call has come here yet, and what notes that one has.
+    fn count_of_calls(&mut self) -> (Number<'c>, impl FnOnce(&Self) + use<'c, 'g, 'p>) {
+        let (counter, index) = self.variable(self.e.ty("index"), "public");
+        let runs = self.e.index(self.get_variable(&counter, index));
+        // IREE folds a variable that is only ever set to one constant.
+        (runs.is_below(1), move |this: &Self| this.set_variable(&counter, (runs + 1).value()))
     }
 
     /// A value that is computed once in a call, at its start.
