@@ -139,3 +139,54 @@ impl Drop for WorkerPool {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+    use std::sync::atomic::AtomicUsize;
+
+    use super::*;
+
+    #[test]
+    fn each_item_runs_once_on_a_thread_of_its_own_whoever_else_calls() {
+        let pool = WorkerPool::start(3, false).unwrap();
+        let caller = || {
+            for items in (0..2000).map(|round| round % 131) {
+                let runs = Vec::from_iter((0..items).map(|_| AtomicUsize::new(0)));
+                let threads: [Mutex<()>; 3] = Default::default();
+                pool.for_each(items, |thread, item| {
+                    let _alone = threads[thread].try_lock().unwrap();
+                    runs[item].fetch_add(1, Relaxed);
+                    true
+                });
+                assert!(runs.iter().all(|count| count.load(Relaxed) == 1), "{items} items");
+            }
+        };
+        thread::scope(|scope| (0..5).for_each(|_| drop(scope.spawn(caller))));
+    }
+
+    #[test]
+    fn sleeping_workers_wake_and_the_caller_waits_for_them() {
+        let pool = WorkerPool::start(3, false).unwrap();
+        thread::sleep(50 * IDLE_SPIN);
+        let (started, finished) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let deadline = Instant::now() + Duration::from_secs(60);
+        pool.for_each(3, |number, _| {
+            started.fetch_add(1, SeqCst);
+            while started.load(SeqCst) < 3 && Instant::now() < deadline {
+                thread::yield_now();
+            }
+            thread::sleep(number as u32 * 10 * IDLE_SPIN);
+            finished.fetch_add(1 << number, SeqCst);
+            true
+        });
+        assert_eq!(finished.into_inner(), 0b111);
+    }
+
+    #[test]
+    fn an_item_that_gives_false_stops_the_rest() {
+        let (pool, runs) = (WorkerPool::start(2, false).unwrap(), AtomicUsize::new(0));
+        pool.for_each(1000, |_, _| runs.fetch_add(1, Relaxed) > 1000);
+        assert!((1..=2).contains(&runs.into_inner()));
+    }
+}

@@ -3,7 +3,7 @@
 use knok_run::ElementType::{F32, I8, U8};
 use knok_run::{Tensor, Window};
 
-use crate::kernels::layers::{dims, follow, window};
+use crate::kernels::layers::{check_convolution, window};
 use crate::kernels::qdq::layer;
 use crate::kernels::selection::{conv, kernels_of};
 use crate::support::noise;
@@ -22,17 +22,12 @@ fn any_window_over_many_channels() {
 
     compare(Route::KERNELS, 7, |t, case| {
         let rank = [1, 2, 2, 2, 3, 1, 2][case];
-        let (sizes, window, spatial) = window(t, rank);
+        let window = window(t, rank);
         // The last two take several passes, and cut a pixel into pieces.
         let inputs = if case < 5 { t.pick(16..50) } else { 1400 };
         let (groups, outputs) =
             (if case == 2 { 3 } else { 1 }, if case < 5 { t.pick(1..70) } else { 64 });
-        let batch = t.any_size(1..3);
-        let x = t.data(&[vec![batch, (groups * inputs).into()], spatial].concat())?;
-        let weights = t.weights(&dims(&[&[groups * outputs, inputs], &sizes[..]].concat()))?;
-        let y = t.b.conv(x, weights, None, &window, groups)?;
-        let y = follow(t, y)?;
-        t.check(&format!("conv {sizes:?} {window:?} of {groups} groups"), y)
+        check_convolution(t, window, [groups, inputs, outputs])
     });
 }
 

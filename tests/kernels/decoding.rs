@@ -519,7 +519,7 @@ fn no_jump_passes_32_bit_and_64_bit_numbers_together() {
         "--compile-to=vm",
     ];
     let module = IreeCompiler::find().unwrap().compile(
-        &mlir,
+        mlir.as_bytes(),
         &flags.map(String::from),
         Duration::from_secs(600),
     );

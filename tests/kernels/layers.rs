@@ -69,20 +69,29 @@ pub fn dims(sizes: &[usize]) -> Vec<Dim> {
 fn convolutions() {
     compare(Route::ALL, 10, |t, _| {
         let rank = t.one_of(&[1, 2, 2, 2, 3]);
-        let (sizes, window, spatial) = window(t, rank);
-        let (groups, inputs, outputs) = match t.pick(..4) {
-            0 => (t.pick(2..70), 1, 1),
-            1 => (t.pick(2..5), t.pick(1..6), t.pick(1..20)),
-            _ => (1, t.pick(1..20), t.pick(1..70)),
+        let window = window(t, rank);
+        let channels = match t.pick(..4) {
+            0 => [t.pick(2..70), 1, 1],
+            1 => [t.pick(2..5), t.pick(1..6), t.pick(1..20)],
+            _ => [1, t.pick(1..20), t.pick(1..70)],
         };
-        let batch = t.any_size(1..3);
-        let x = t.data(&[vec![batch, (groups * inputs).into()], spatial].concat())?;
-        let weights = t.weights(&dims(&[&[groups * outputs, inputs], &sizes[..]].concat()))?;
-        let bias = t.random.bool().then(|| t.weights(&[(groups * outputs).into()])).transpose()?;
-        let y = t.b.conv(x, weights, bias, &window, groups)?;
-        let y = follow(t, y)?;
-        t.check(&format!("conv {sizes:?} {window:?} of {groups} groups"), y)
+        check_convolution(t, window, channels)
     });
+}
+
+/// Takes a [`window`], and the channels of each group.
+pub fn check_convolution(
+    t: &mut Trial,
+    (sizes, window, spatial): (Vec<usize>, Window, Vec<Dim>),
+    [groups, inputs, outputs]: [usize; 3],
+) -> Built<()> {
+    let batch = t.any_size(1..3);
+    let x = t.data(&[vec![batch, (groups * inputs).into()], spatial].concat())?;
+    let weights = t.weights(&dims(&[&[groups * outputs, inputs], &sizes[..]].concat()))?;
+    let bias = t.random.bool().then(|| t.weights(&[(groups * outputs).into()])).transpose()?;
+    let y = t.b.conv(x, weights, bias, &window, groups)?;
+    let y = follow(t, y)?;
+    t.check(&format!("conv {sizes:?} {window:?} of {groups} groups"), y)
 }
 
 /// Sizes at which a product is cut into many workgroups, in both loop orders, and into passes.

@@ -17,4 +17,5 @@ mod qdq;
 mod regions;
 mod selection;
 mod subnormals;
+mod threads;
 mod winograd;

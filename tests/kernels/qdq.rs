@@ -64,6 +64,7 @@ fn bytes_pass_from_a_convolution_to_a_depthwise_one() {
     assert!(kernels(&model, &options).ends_with("gemm depthwise transpose"));
     let plan = model.plan(&options).unwrap();
     assert!(plan.steps.iter().all(|step| step.results[0].element != F32), "{plan}");
+    assert!(!plan.to_string().contains(" div "), "{plan}");
 }
 
 #[test]
@@ -87,5 +88,40 @@ fn the_largest_weights_of_a_reduced_range_do_not_saturate() {
         let weights = Tensor::new([40, 19], vec![weight; 760])?;
         let y = v(codes).convert(ElementType::I32).matmul(weights).build(&mut t.b)?;
         t.check(&format!("weights of {weight}"), y)
+    });
+}
+
+/// With powers of two for scales every step is exact, so the many ties must all round to even.
+#[test]
+fn requantising_is_exact_for_any_zero_point_and_bounds() {
+    compare(&[&Route::KERNELS[2..], &Route::DOT_PRODUCTS[..1]].concat(), 8, |t, case| {
+        let (groups, channels) = [(1, 3), (20, 20)][case % 2];
+        let shape = [1.into(), channels.into(), t.any_size(3..7), t.any_size(3..40)];
+        let codes = t.input_of(U8, &shape, |random, _| random.i128(0..=15) as f64)?;
+        let mut small = |element, shape: &[usize]| {
+            let count = shape.iter().product();
+            Tensor::from_integers(element, shape, (0..count).map(|_: usize| t.random.i128(-9..=9)))
+        };
+        let (weights, bias) =
+            (small(I8, &[20, channels / groups, 3, 3])?, small(F32, &[20, 1, 1])?);
+        let x = v(codes).dequantize(v(0.25).convert(F32), v(7).convert(U8));
+        let weights = v(weights).dequantize(v(0.5).convert(F32), v(0).convert(I8));
+        let y = x.conv(weights, &Window::new().padding([(1, 1); 2]), groups) + v(bias);
+        let y = if case < 4 { y } else { y.maximum(-3.3).minimum(6.0) };
+        let (to, zero) = [(U8, 0), (U8, 131), (I8, -128), (I8, 5)][(case + case / 4) % 4];
+        let y = y.quantize(v(0.25).convert(F32), v(zero).convert(to)).build(&mut t.b)?;
+        t.check(&format!("{to} around {zero}"), y)
+    });
+}
+
+#[test]
+fn an_epilogue_quantises_nan_and_infinities_as_a_conversion_does() {
+    compare(&Route::KERNELS[2..], 4, |t, case| {
+        let odd = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1e30, -1e30, 0.5, 1.5, -2.5, 254.5];
+        let x = t.input_of(F32, &[odd.len().into(), 1.into()], |_, row| odd[row])?;
+        let (to, zero) = [(U8, 0), (U8, 9), (I8, -128), (I8, 3)][case];
+        let y = v(x).matmul(v(Tensor::new([1, 19], [1.0_f32; 19])?));
+        let y = y.quantize(v(1.0).convert(F32), v(zero).convert(to)).build(&mut t.b)?;
+        t.check(&format!("{to} around {zero}"), y)
     });
 }

@@ -5,8 +5,9 @@ use knok_run::{Dim, GraphBuilder, Model, Tensor, ValueId, Window};
 use knok_run_ir::Reduction;
 
 use crate::kernels::layers::{dims, follow};
+use crate::kernels::threads::assert_same_on_any_threads;
 use crate::support::trial::{Route, Trial, compare};
-use crate::support::{Built, Tolerance, difference, graph, kernels, noise, options};
+use crate::support::{Built, Tolerance, graph, kernels, noise, options};
 
 pub fn same() -> Window {
     Window::new().padding([(1, 1); 2])
@@ -232,15 +233,7 @@ fn layers_that_differ_in_size_share_a_kernel_and_any_thread_count_covers_the_wor
     let model = Model::from(graph.clone());
     let mlir = model.to_mlir(&options().target("x86-64-v3")).unwrap();
     assert!((1..=2).contains(&mlir.matches("\"hal.executable.export\"").count()));
-    for (threads, rows) in [(1, 50), (3, 1), (3, 301), (7, 13), (16, 100)] {
-        let (session, inputs) =
-            (model.compile_with(&options().threads(threads)).unwrap(), [noise(&[rows, 128], 0)]);
-        let found = session.run_in_order(&inputs).unwrap()[0].to_tensor().unwrap();
-        assert_eq!(
-            difference(&found, &graph.evaluate(&inputs).unwrap()[0], Tolerance::OfLargest(1e-5)),
-            None
-        );
-    }
+    assert_same_on_any_threads(graph, &[&[1, 128], &[13, 128], &[100, 128], &[301, 128]]);
 }
 
 #[test]

@@ -3,11 +3,13 @@
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use knok_run::Model;
+use knok_run_ir::expr::v;
 use knok_run_toolchain::{IREE_VERSION, IreeCompiler};
 
 use crate::support::onnx::Onnx;
 use crate::support::shell::{Finished, Shell};
-use crate::support::{assert_mentions, row};
+use crate::support::{assert_mentions, graph, noise, options, row};
 
 #[track_caller]
 fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
@@ -68,6 +70,40 @@ fn a_compiler_that_writes_nonsense_does_not_spoil_the_cache() {
     shell.fails("digits.onnx", 3, &["error"]);
     shell.variables.pop();
     assert_eq!(shell.class("digits.onnx", "seven.png"), 7);
+}
+
+#[test]
+fn a_large_program_compiles_in_stages_to_the_same_result_and_any_stage_may_fail() {
+    let mut shell = with_own_folders();
+    let iree = IreeCompiler::find().unwrap().path().display().to_string();
+    shell.use_compiler(&format!(
+        "echo \"$*\" >> runs; [ -e fault ] && case \"$*\" in *from=executable-targets*) . ./fault;; esac\n\
+         exec '{iree}' \"$@\""
+    ));
+    // Each width takes a kernel of its own.
+    let layers = graph(&["f32[n,9]"], |b, x| {
+        (9..29).try_fold(x[0], |x, width| {
+            let y = v(x).matmul(v(noise(&[width, width + 1], width as u64)));
+            y.tanh().build(b)
+        })
+    });
+    Model::from(layers.unwrap()).save_ir(shell.path("layers.kir"), &options()).unwrap();
+    shell.write_pb("x.pb", &noise(&[11, 9], 0));
+    let run = "layers.kir --input x.pb";
+    let stages =
+        || std::fs::read_to_string(shell.path("runs")).unwrap().matches("from=abi").count();
+
+    let whole = shell.succeeds(&format!("{run} --compiler-flag=--verify=false")).out;
+    assert_eq!(stages(), 0);
+    assert_eq!(shell.succeeds(run).out, whole);
+    assert!(stages() > 0);
+
+    shell.succeeds("cache --clear");
+    shell.write("fault", "echo broken >&2; exit 1");
+    shell.fails(run, 3, &["broken"]);
+    shell.write("fault", "sleep 600");
+    shell.fails("compile layers.kir --timeout 3", 3, &["did not finish within 3 s"]);
+    eventually("the temporary files go", || shell.list("tmp").is_empty());
 }
 
 #[test]

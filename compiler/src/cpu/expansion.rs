@@ -9,7 +9,7 @@ use knok_run_ir::{Dim, ElementType, Graph, Op, WindowAxis};
 use knok_run_runtime::CpuTarget;
 
 use super::gemm::{Pack, Weights};
-use super::projection::{self, Banded, EachBand};
+use super::projection::{self, Banded, EachBand, is_fusable_pointwise};
 use super::schedule::{self, PRODUCTS_PER_ELEMENT, USUAL_TILES};
 use super::sliding::{Sliding, SlidingOp, depthwise_window};
 use super::tile::{Lookahead, Tile};
@@ -77,19 +77,14 @@ impl Expansion {
     /// The kernel for `second` and the group that gives its data, if those are such convolutions.
     fn new(graph: &Graph, first: &Fusion, second: &Fusion, cpu: &CpuTarget) -> Option<Self> {
         let [wide, deep] = [first, second].map(|fusion| graph.node(fusion.anchor));
-        let (Op::Conv { window: pointwise, groups: 1, .. }, Op::Conv { window, .. }) =
-            (&wide.op, &deep.op)
-        else {
-            return None;
-        };
+        let Op::Conv { window, .. } = &deep.op else { return None };
         let ty = graph.ty(first.result);
         let &[1, 1, inputs, channels] = graph.constant(wide.operands[1])?.shape() else {
             return None;
         };
         let mut terms = first.epilogue.steps.iter().flat_map(|(_, terms)| terms);
         let hint = wide.source.schedule(Processor::Cpu);
-        let fits = hint.algorithm != Some(Algorithm::Direct)
-            && pointwise.iter().all(|axis| axis.stride == 1 && !axis.is_padded())
+        let fits = is_fusable_pointwise(wide)
             && ty == graph.ty(wide.results[0])
             && ty.element == ElementType::F32
             && graph.constant(deep.operands[1]).is_some_and(is_finite)

@@ -5,10 +5,10 @@
 //! first kernel, and then those of the GEMM but for its data.
 
 use knok_run_ir::schedule::{Algorithm, Processor, Schedule};
-use knok_run_ir::{Dim, Op, element_count};
+use knok_run_ir::{Dim, Node, Op, element_count};
 
 use super::gemm::{Gemm, of_floats};
-use super::schedule::estimate_with;
+use super::schedule::{TYPICAL_PICTURE, estimate_with};
 use super::{Cpu, Selected};
 use crate::kernel::{Frame, Input, Place, Range, VectorKernel};
 use crate::mlir::{Emitter, Index};
@@ -19,9 +19,6 @@ const BAND_ELEMENTS: usize = 64 << 10;
 
 /// A smaller tensor between the kernels stays in that cache anyway.
 const LEAST_ELEMENTS: usize = 128 << 10;
-
-/// What a picture's height and width are planned for, if only the call tells them.
-const TYPICAL_PICTURE: i64 = 224;
 
 /// Gets the pixels of a band, and what computes them into the output of a frame.
 pub(super) type EachBand<'a, 'c> = &'a dyn Fn(Range<'c>, &dyn Fn(&Frame<'c>));
@@ -68,6 +65,13 @@ pub(super) fn choose<'g, K: Banded>(
         .choice(c)
 }
 
+/// Whether `node` is a plain 1x1 convolution, which no schedule keeps in a kernel of its own.
+pub(super) fn is_fusable_pointwise(node: &Node) -> bool {
+    let Op::Conv { window, groups: 1, .. } = &node.op else { return false };
+    window.iter().all(|axis| axis.size.is(1) && axis.stride == 1 && !axis.is_padded())
+        && node.source.schedule(Processor::Cpu).algorithm != Some(Algorithm::Direct)
+}
+
 /// That convolution, and the channels that it reads.
 fn reader<'g>(
     cpu: &Cpu,
@@ -76,10 +80,8 @@ fn reader<'g>(
 ) -> Option<(Selected<'g, Gemm>, usize)> {
     let (graph, between) = (c.graph, first.fusion.result);
     let (next, ty) = (c.only_reader(between)?, graph.ty(between));
-    let Op::Conv { window, groups: 1, .. } = &next.node.op else { return None };
     let (channels, sizes) = (ty.shape.last()?.as_usize()?, &ty.shape[1..]);
-    let fits = window.iter().all(|axis| axis.size.is(1) && axis.stride == 1 && !axis.is_padded())
-        && next.node.source.schedule(Processor::Cpu).algorithm != Some(Algorithm::Direct)
+    let fits = is_fusable_pointwise(next.node)
         && ty == graph.ty(c.node.results[0])
         && graph.constant(next.node.operands[1]).is_some()
         && estimate_with(&element_count(sizes), TYPICAL_PICTURE) >= LEAST_ELEMENTS

@@ -9,6 +9,9 @@ use super::tile::Tile;
 /// What a size that is only known at run time is planned for.
 const TYPICAL_SIZE: i64 = 64;
 
+/// What a picture's height and width are planned for, if only the call tells them.
+pub(super) const TYPICAL_PICTURE: i64 = 224;
+
 /// Elements that stay in the second-level cache of any current core, beside what streams through.
 const CACHED_ELEMENTS: usize = 32 << 10;
 

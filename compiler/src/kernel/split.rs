@@ -10,10 +10,10 @@ use crate::mlir::{Index, IntoIndex};
 /// A lesser cost does not pay for another thread.
 const LEAST_COST: usize = 8 << 10;
 
-/// Each leaves a quarter of its stretch's rest to the next.
+/// Each round takes three quarters of what is left of a stretch.
 const COARSE_ROUNDS: usize = 3;
 
-/// Each leaves half.
+/// Each takes half. [`Frame::part`] tells the two kinds apart by their number.
 const FINE_ROUNDS: usize = 6;
 
 pub(crate) type Range<'c> = (Index<'c>, Index<'c>);

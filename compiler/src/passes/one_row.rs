@@ -9,6 +9,8 @@ use knok_run_ir::{
     BinaryOp, Dim, Graph, GraphBuilder, Node, Op, Region, Result, SliceAxis, ValueId, element_count,
 };
 
+use super::quantised::dequantisation;
+
 #[derive(Clone, PartialEq)]
 struct Row {
     axis: usize,
@@ -113,7 +115,7 @@ fn operand_axes(graph: &Graph, node: &Node, axis: usize) -> Option<Vec<Option<us
     axes[0] = Some(match &node.op {
         // The first would miss a zero divisor, and the integer kernels must see the second whole.
         Op::Binary(BinaryOp::Div | BinaryOp::Rem) if ty.element.is_integer() => return None,
-        _ if is_costly(&node.op) && is_dequantised(graph, first) => return None,
+        _ if is_costly(&node.op) && dequantisation(graph, first).is_some() => return None,
         Op::Bitcast(_) => return None,
         op if op.is_elementwise() => return Some(vec![Some(axis); axes.len()]),
         Op::LayerNorm { .. } | Op::RmsNorm { .. } if axis < last => axis,
@@ -139,13 +141,6 @@ fn operand_axes(graph: &Graph, node: &Node, axis: usize) -> Option<Vec<Option<us
         _ => return None,
     });
     Some(axes)
-}
-
-fn is_dequantised(graph: &Graph, value: ValueId) -> bool {
-    match graph.definition(value) {
-        Some((Op::Transpose(_) | Op::Reshape(_), &[x])) => is_dequantised(graph, x),
-        definition => matches!(definition, Some((Op::Dequantize, _))),
-    }
 }
 
 /// A broadcast stays one, so that a bias still fuses.

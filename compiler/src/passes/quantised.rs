@@ -26,7 +26,10 @@ pub(super) fn on_codes(
     let Some((columns, rest)) = ty.shape.split_last() else { return Ok(None) };
     let is_short = knok_run_ir::element_count(rest).as_usize().is_some_and(|n| n <= MOST_PRODUCTS);
     let is_one_matrix = *op != Op::MatMul || ty.rank() == 2;
-    let sources = source(graph, data).zip(source(graph, weights));
+    let source = |value| {
+        dequantisation(graph, value).filter(|own| [U8, I8].contains(&graph.ty(own[0]).element))
+    };
+    let sources = source(data).zip(source(weights));
     let Some((own, others)) = sources.filter(|_| ty.element == F32 && is_short && is_one_matrix)
     else {
         return Ok(None);
@@ -59,13 +62,11 @@ pub(super) fn on_codes(
     Ok(Some(([data, steps], b.mul(data_scale, scales)?)))
 }
 
-/// The codes, scale and zero point of the 8-bit `dequantize` of which `value` is a rearrangement.
-fn source(graph: &Graph, value: ValueId) -> Option<[ValueId; 3]> {
+/// The codes, scale and zero point of the `dequantize` of which `value` is a rearrangement.
+pub(super) fn dequantisation(graph: &Graph, value: ValueId) -> Option<[ValueId; 3]> {
     match graph.definition(value)? {
-        (Op::Transpose(_) | Op::Reshape(_), &[x]) => source(graph, x),
-        (Op::Dequantize, &[codes, scale, zero]) if [U8, I8].contains(&graph.ty(codes).element) => {
-            Some([codes, scale, zero])
-        }
+        (Op::Transpose(_) | Op::Reshape(_), &[x]) => dequantisation(graph, x),
+        (Op::Dequantize, &[codes, scale, zero]) => Some([codes, scale, zero]),
         _ => None,
     }
 }

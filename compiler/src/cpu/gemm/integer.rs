@@ -74,10 +74,9 @@ fn before_padding(
         ..axis.clone()
     });
     let (window, depth) = (Vec::from_iter(padded), c.shape(0).last()?.as_usize()?);
-    let pixel =
-        Tensor::from_floats(c.element(), &[depth], vec![c.graph.splat(filler)?; depth]).ok()?;
     let fits = is_spatial && border::needs_no_copy(words, &window) && !c.is_fused(data);
-    fits.then_some((data, window, pixel))
+    let filler = c.graph.splat(filler).filter(|_| fits)?;
+    Some((data, window, Tensor::from_floats(c.element(), &[depth], vec![filler; depth]).ok()?))
 }
 
 /// The fastest instruction of `cpu` that holds `weights` and takes a type of data that `suits`.

@@ -1,5 +1,5 @@
-//! GEMV, as in decoding. It is memory-bound, so
-//! they are read once, in order, and in the form in which they are stored.
+//! GEMV, as in decoding. It is memory-bound, so the weights
+//! are read once, in order, and in the form in which they are stored.
 
 use super::block::Block;
 use super::weights::Storage;

@@ -19,7 +19,7 @@ use knok_run_runtime::CpuTarget;
 use knok_run_runtime::bundle::Panels;
 
 use super::gemm::{floats, is_finite};
-use super::schedule::{self, PRODUCTS_PER_ELEMENT, USUAL_TILES, estimate};
+use super::schedule::{self, PRODUCTS_PER_ELEMENT, TYPICAL_PICTURE, USUAL_TILES, estimate};
 use super::tile::Tile;
 use super::{Cpu, subnormals};
 use crate::kernel::{Code, Epilogue, Frame, Input, Place, VectorKernel};
@@ -32,9 +32,6 @@ const TAPS: usize = 3;
 
 /// With fewer channels in or out, the transforms cost more than they save.
 const LEAST_CHANNELS: usize = 16;
-
-/// What a picture's height and width are planned for, if only the call tells them.
-const TYPICAL_PICTURE: i64 = 224;
 
 /// Transformed weights that stay in the second-level cache.
 const CACHED_WEIGHTS: usize = 160 << 10;
