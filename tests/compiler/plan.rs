@@ -62,12 +62,12 @@ fn the_command_prints_the_plan_with_the_names_of_the_nodes_and_needs_no_compiler
 #[test]
 fn a_name_from_a_model_stays_text_in_the_plan() {
     let mut b = knok_run::GraphBuilder::new();
-    let x = b.input("x", crate::support::ty("f64[8,8]")).unwrap();
+    let x = b.input("x", crate::support::ty("i64[8,8]")).unwrap();
     let y = b.name("a\n\u{1b}[2J").matmul(x, x).unwrap();
     b.output("y", y).unwrap();
     let plan = Model::from(b.finish().unwrap()).plan(&options()).unwrap();
     assert!(
-        matches!(&plan.steps[0].kind, StepKind::Linalg { reason, .. } if reason.contains("f64"))
+        matches!(&plan.steps[0].kind, StepKind::Linalg { reason, .. } if reason.contains("i64"))
     );
     assert_mentions(plan, &[r#"@"a\n\u{1b}[2J""#]);
 }

@@ -277,6 +277,51 @@ fn reductions() {
 }
 
 #[test]
+fn matmuls_of_doubles() {
+    compare(Route::KERNELS, 4, |t, case| {
+        let (depth, columns) = [(1, 1), (9, 37), (1100, 70), (40, 64)][case];
+        let shape = [t.any_size(1..3), t.any_size(1..30), depth.into()];
+        let x = t.input(F64, &shape)?;
+        let weights = match case {
+            0 | 1 => {
+                let columns = t.size(columns);
+                t.input(F64, &[shape[0].clone(), depth.into(), columns])?
+            }
+            _ => {
+                let values = (0..depth * columns).map(|_| t.random.f64() - 0.5);
+                t.b.constant(Tensor::from_floats(F64, &[depth, columns], values)?)
+            }
+        };
+        let (y, bias) = (t.b.matmul(x, weights)?, t.input(F64, &[])?);
+        let y = t.b.add(y, bias)?;
+        let y = if case % 2 == 0 { t.b.tanh(y)? } else { y };
+        t.check(&format!("case {case}"), y)
+    });
+}
+
+#[test]
+fn matmuls_of_one_column() {
+    compare(&Route::KERNELS[1..], 4, |t, case| {
+        let shape = [t.any_size(1..4), t.any_size(1..90), t.any_size(32..300)];
+        let (x, weights) = (t.data(&shape)?, t.weights(&[shape[2].clone(), 1.into()])?);
+        let y = t.b.matmul(x, weights)?;
+        let y = follow(t, y)?;
+        t.check(&format!("case {case}"), y)
+    });
+}
+
+#[test]
+fn a_large_tensor_is_reduced_in_parts() {
+    compare(&Route::KERNELS[2..], 4, |t, case| {
+        let shape = [t.any_size(1..3), 259.into(), 255.into()];
+        let x = t.input_of(F32, &shape, |random, _| random.f64())?;
+        let reduction = [Reduction::Sum, Reduction::Mean, Reduction::Max, Reduction::Min][case];
+        let y = t.b.op(Op::Reduce { reduction, axes: vec![0, 1, 2] }, &[x])?;
+        t.check(&format!("{reduction:?}"), y)
+    });
+}
+
+#[test]
 fn layers_of_other_element_types() {
     compare(&[Route::Kernels("x86-64-v3"), Route::SymbolicPlain], 6, |t, case| {
         let element = [F16, Bf16, F64, I32, I64, U8][case];

@@ -56,6 +56,17 @@ fn sorts_with_ties_and_nan() {
 }
 
 #[test]
+fn the_first_few_of_short_rows() {
+    compare(&Route::KERNELS[1..3], 10, |t, case| {
+        let length = t.pick(1..150);
+        let shape = [t.any_size(1..40), length.into()];
+        let (x, count) = (numbers(t, &shape)?, t.pick(1..=length.min(8)).into());
+        let y = t.b.op(Op::Sort { descending: case % 2 == 0, count }, &[x])?;
+        t.check(&format!("case {case}"), y)
+    });
+}
+
+#[test]
 fn running_folds_along_any_axis() {
     compare(Route::UNTILED, 16, |t, case| {
         let shape = shape(t);

@@ -262,13 +262,12 @@ fn a_profile_names_each_layer_of_a_shared_kernel_and_counts_its_operations() {
 
 #[test]
 fn a_profile_names_the_node_of_plain_linalg() {
-    let layers = graph(&["f64[n,n]"], |b, x| {
-        let y = b.name("first").exp(x[0])?;
+    let layers = graph(&["i64[n,n]"], |b, x| {
+        let y = b.name("first").abs(x[0])?;
         b.name("second").matmul(y, y)
     });
     let mut session = Model::from(layers.unwrap()).compile_with(&options()).unwrap();
-    let profile =
-        session.profile([("x0", Tensor::new([9, 9], vec![0.0_f64; 81]).unwrap())]).unwrap();
+    let profile = session.profile([("x0", Tensor::new([9, 9], vec![0_i64; 81]).unwrap())]).unwrap();
     let steps =
         Vec::from_iter(profile.steps.iter().map(|step| (step.node.as_deref(), &*step.kernel)));
     assert_eq!(steps, [(Some("first"), "pointwise"), (Some("second"), "linalg")]);

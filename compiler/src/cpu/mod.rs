@@ -3,6 +3,7 @@
 mod attention;
 mod blockwise;
 mod cumulate;
+mod dots;
 mod expansion;
 mod forest;
 mod gemm;
@@ -41,6 +42,7 @@ const KERNELS: &[Rule<Cpu>] = &[
     sliding::select_depthwise,
     winograd::select,
     gemm::select_integer,
+    dots::select,
     gemm::select_float,
     blockwise::select,
     sliding::select_pool,

@@ -1,7 +1,7 @@
 //! Tile sizes and blocking. These change speed, and no more than the rounding of results.
 
-use knok_run_ir::Dim;
 use knok_run_ir::schedule::{MAX_TILE_ROWS, MAX_TILE_VECTORS, Schedule};
+use knok_run_ir::{Dim, ElementType};
 use knok_run_runtime::CpuTarget;
 
 use super::tile::Tile;
@@ -41,13 +41,22 @@ pub(crate) fn estimate_with(size: &Dim, typical: i64) -> usize {
 /// The hinted register tile, or else the one that covers `rows` by `columns` in the
 /// fewest cycles.
 pub(super) fn tile(rows: &Dim, columns: &Dim, hint: Schedule, cpu: &CpuTarget) -> Tile {
+    tile_of_lanes(rows, columns, hint, [cpu.lanes, cpu.registers])
+}
+
+fn tile_of_lanes(
+    rows: &Dim,
+    columns: &Dim,
+    hint: Schedule,
+    [lanes, registers]: [usize; 2],
+) -> Tile {
     if let Some([rows, vectors]) = hint.tile {
-        return Tile { rows, vectors, lanes: cpu.lanes };
+        return Tile { rows, vectors, lanes };
     }
     // A run-time size is taken to be large, since no remainder can be planned for.
-    let multiple_of_every_tile = 840 * cpu.lanes;
+    let multiple_of_every_tile = 840 * lanes;
     let known = |size: &Dim| size.as_usize().unwrap_or(multiple_of_every_tile);
-    let (rows, columns) = (known(rows), known(columns).div_ceil(cpu.lanes));
+    let (rows, columns) = (known(rows), known(columns).div_ceil(lanes));
     let cost = |tile: &Tile| {
         // In tenths of a load or multiply-add, of which a core starts two a cycle. A sum is ready
         // again after four cycles. Vectors come from further away than broadcasts do.
@@ -56,10 +65,10 @@ pub(super) fn tile(rows: &Dim, columns: &Dim, hint: Schedule, cpu: &CpuTarget) -
         rows.div_ceil(tile.rows) as u128 * columns.div_ceil(tile.vectors) as u128 * step as u128
     };
     let tiles = (1..=MAX_TILE_VECTORS).flat_map(|vectors| {
-        let most_rows = ((cpu.registers - vectors - 1) / vectors).min(MAX_TILE_ROWS);
-        (1..=most_rows).map(move |rows| Tile { rows, vectors, lanes: cpu.lanes })
+        let most_rows = ((registers - vectors - 1) / vectors).min(MAX_TILE_ROWS);
+        (1..=most_rows).map(move |rows| Tile { rows, vectors, lanes })
     });
-    tiles.min_by_key(cost).unwrap_or(Tile { rows: 1, vectors: 1, lanes: cpu.lanes })
+    tiles.min_by_key(cost).unwrap_or(Tile { rows: 1, vectors: 1, lanes })
 }
 
 /// The blocking of a GEMM. A panel is as many columns as a tile is wide.
@@ -89,12 +98,14 @@ pub(super) struct GemmSizes<'a> {
     pub fresh_per_row: &'a Dim,
     /// For weights that are widened a pass at a time: what the depth of a pass is a multiple of.
     pub widened_in: Option<usize>,
+    pub accumulators: ElementType,
 }
 
 impl GemmSchedule {
     /// The schedule, and into how many taps each run must be cut so that a pass is whole taps.
     pub fn new(sizes: &GemmSizes, hint: Schedule, cpu: &CpuTarget) -> (Self, usize) {
-        let tile = tile(sizes.rows, sizes.columns, hint, cpu);
+        let lanes = cpu.lanes * size_of::<f32>() / sizes.accumulators.bytes();
+        let tile = tile_of_lanes(sizes.rows, sizes.columns, hint, [lanes, cpu.registers]);
         let tiles = estimate(sizes.rows).div_ceil(tile.rows);
         let panels = estimate(sizes.columns).div_ceil(tile.width()).saturating_mul(sizes.groups);
         let panel = estimate(&(sizes.taps * sizes.run)).saturating_mul(tile.width());

@@ -125,7 +125,7 @@ impl<'c> Memory<'c> {
     /// The elements of word number `word`, in each 32-bit lane.
     pub fn load_word_spread(self, word: Index<'c>) -> Number<'c> {
         let count = I32.bytes() / self.element.bytes();
-        if count == 1 {
+        if count <= 1 {
             return self.load_spread(word);
         }
         let elements = self.read("vector.load", &[self.memref, self.index(word * count)], count);

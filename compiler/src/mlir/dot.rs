@@ -1,6 +1,6 @@
 //! Multiply-accumulate into 32-bit lanes.
 
-use knok_run_ir::ElementType::{self, F32, I8, I16, I32};
+use knok_run_ir::ElementType::{self, I8, I16, I32};
 
 use knok_run_runtime::{CpuTarget, DotProduct};
 
@@ -52,7 +52,7 @@ impl Number<'_> {
     pub fn add_product(self, data: Self, weights: Self) -> Self {
         let mut instructions = self.e.cpu.into_iter().flat_map(|cpu| cpu.dot_products());
         let Some(dot) = instructions.find(|dot| dot.data == data.element) else {
-            return if data.element == F32 {
+            return if data.element.is_float() {
                 data.mul_add(weights, self)
             } else {
                 self + data * weights

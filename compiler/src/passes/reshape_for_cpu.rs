@@ -6,6 +6,13 @@ use knok_run_ir::{
     Dim, GraphBuilder, Layout, Op, Reduction, Result, ValueId, WindowAxis, element_count,
 };
 
+use crate::cpu::estimate_with;
+
+/// One thread reduces fewer elements as soon as several do.
+const LEAST_SHARED: usize = 64 << 10;
+const LEAST_PARTS: usize = 2;
+const MOST_PARTS: usize = 64;
+
 /// With fewer channels, a pool leaves most of a vector idle.
 const LEAST_CHANNELS: usize = 4;
 
@@ -18,7 +25,11 @@ pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Resul
             let reduce = |x, run: &&[usize]| {
                 b.op(Op::Reduce { reduction: *reduction, axes: run.to_vec() }, &[x])
             };
-            (runs.len() > 1).then(|| runs.iter().rev().try_fold(x, reduce)).transpose()
+            match runs.len() {
+                1 if axes.len() == ty.rank() => in_parts(b, x, *reduction),
+                0 | 1 => Ok(None),
+                _ => runs.iter().rev().try_fold(x, reduce).map(Some),
+            }
         }
         // `f32` holds these exactly, and its infinities saturate to their identities.
         Op::Pool { reduction: Reduction::Max | Reduction::Min, .. }
@@ -41,6 +52,20 @@ pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Resul
         }
         _ => Ok(None),
     }
+}
+
+/// Reduces all of a large tensor in equal parts, which threads can share.
+fn in_parts(b: &mut GraphBuilder, x: ValueId, reduction: Reduction) -> Result<Option<ValueId>> {
+    let count = b.ty(x)?.count();
+    let parts = (LEAST_PARTS..=MOST_PARTS)
+        .rev()
+        .find_map(|parts| Some([parts.into(), count.exact_div(&parts.into())?]));
+    let Some(shape) = parts.filter(|_| estimate_with(&count, 1) >= LEAST_SHARED) else {
+        return Ok(None);
+    };
+    let rows = b.reshape(x, shape)?;
+    let totals = b.op(Op::Reduce { reduction, axes: vec![1] }, &[rows])?;
+    b.op(Op::Reduce { reduction, axes: vec![0] }, &[totals]).map(Some)
 }
 
 /// Pools axis 1 with all later axes as its channels, and moves it to the end.

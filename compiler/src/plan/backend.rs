@@ -155,13 +155,17 @@ impl<'g> Candidate<'_, 'g> {
 
     /// Misses unless the first operand is `f32`, and no operand is empty.
     pub fn require_f32(&self, kernel: &str) -> Result<(), Miss> {
+        self.require_elements()?;
         match self.element() {
-            _ if self.node.operands.iter().any(|&x| self.graph.ty(x).is_empty()) => {
-                Err("an operand is empty".into())
-            }
             ElementType::F32 => Ok(()),
             other => Err(Miss::Because(format!("the {kernel} kernel takes f32, not {other}"))),
         }
+    }
+
+    /// Misses if an operand is empty.
+    pub fn require_elements(&self) -> Result<(), Miss> {
+        let is_empty = self.node.operands.iter().any(|&x| self.graph.ty(x).is_empty());
+        if is_empty { Err("an operand is empty".into()) } else { Ok(()) }
     }
 
     pub fn is_in_region(&self, node: NodeId) -> bool {

@@ -130,6 +130,21 @@ def grid_sample(d: Draw) -> Node:
     return Node("GridSample", [x, d.floats(2, *d.numbers(rank, 1, 4), rank)], attributes)
 
 
+def folds_and_grids(d: Draw) -> Node:
+    rank = d.one(2, 2, 3)
+    image = d.numbers(rank, 5, 9)
+    if d.opset >= 20 and d.flag():
+        inputs = [d.floats(2, rank, rank + 1), ints([2, 1, *image])]
+        return Node("AffineGrid", inputs, {"align_corners": d.flag()})
+    block, dilations = d.numbers(rank, 1, 3), d.numbers(rank, 1, 2)
+    strides, pads = d.numbers(rank, 1, d.one(1, 1, 2)), d.numbers(2 * rank, 0, 2)
+    padded = np.add(image, pads[:rank]) + pads[rank:]
+    windows = (padded - np.multiply(dilations, np.subtract(block, 1)) - 1) // strides + 1
+    x = d.floats(2, 3 * int(np.prod(block)), int(windows.prod()))
+    attributes = {"dilations": dilations, "strides": strides, "pads": pads}
+    return Node("Col2Im", [x, ints(image), ints(block)], attributes)
+
+
 def boxes(d: Draw) -> Node:
     count = d.number(1, 12)
     corners = d.random.uniform(-1, 7, (2, count, 2))
@@ -188,5 +203,5 @@ def quantised(d: Draw) -> Node:
 
 FAMILIES = [
     *[recurrent, large_f16, search, boxes, quantised] * 2,
-    *[scatter, einsum, normalise, grid_sample, fourier],
+    *[scatter, einsum, normalise, grid_sample, folds_and_grids, fourier],
 ]

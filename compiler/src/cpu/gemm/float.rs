@@ -1,4 +1,4 @@
-//! Selects the GEMM kernel for `f32` data, with float or block-quantised weights.
+//! Selects the GEMM kernel for float data, with float or block-quantised weights.
 
 use knok_run_ir::schedule::Processor;
 use knok_run_ir::{ElementType, Op, Tensor};
@@ -33,8 +33,13 @@ pub(in crate::cpu) fn of_floats<'g>(
         }
         _ => return Err(Miss::NotApplicable),
     };
-    c.require_f32("GEMM")?;
-    let (fusion, flushes_subnormals) = subnormals::fuse(c);
+    let (fusion, flushes_subnormals) = if node.op == Op::MatMul && c.element() == ElementType::F64 {
+        c.require_elements()?;
+        (c.with_epilogue(|_| true), false)
+    } else {
+        c.require_f32("GEMM")?;
+        subnormals::fuse(c)
+    };
     let (epilogue, hint) = (fusion.epilogue.clone(), node.source.schedule(Processor::Cpu));
     let (data, filler, mut gemm) = match &node.op {
         Op::Conv { window, groups, .. } => {

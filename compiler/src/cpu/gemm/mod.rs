@@ -171,6 +171,7 @@ impl Gemm {
             run: &run,
             fresh_per_row: &fresh_per_row,
             widened_in: storage.widened_in(),
+            accumulators: storage.accumulators(),
         };
         let (schedule, run_pieces) = GemmSchedule::new(&sizes, hint, cpu);
         if run_pieces > 1 {
@@ -279,6 +280,6 @@ impl VectorKernel for Gemm {
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
-        block::emit(self, frame);
+        block::emit(self, &frame.with_lanes(self.schedule.tile.lanes));
     }
 }

@@ -15,7 +15,7 @@ pub(crate) struct Pack {
     pub groups: usize,
     pub columns: Dim,
     pub width: usize,
-    /// Only constants are packed into anything but `f32`.
+    /// Only constants are packed into 16 bits.
     pub element: ElementType,
 }
 
@@ -33,7 +33,7 @@ impl Pack {
         &self.batches * self.groups * self.panels() * &self.depth * self.width
     }
 
-    /// What undoes the packing of floats.
+    /// What undoes the packing of `f32` weights.
     pub fn layout(&self) -> Option<Panels> {
         let shape = [
             self.batches.clone(),
@@ -43,12 +43,13 @@ impl Pack {
             self.width.into(),
         ];
         let (ty, columns) = (TensorType::new(self.element, shape), self.columns.as_usize()?);
-        self.element.is_float().then_some(Panels { ty, columns })
+        (self.element.is_float() && self.element != ElementType::F64)
+            .then_some(Panels { ty, columns })
     }
 
     /// Packs a constant at compile time, if every size is known.
     pub fn apply(&self, weights: &Tensor) -> Option<Tensor> {
-        let bytes = size_of::<f32>();
+        let bytes = weights.element_type().bytes();
         let (group_bytes, panel_bytes) = (self.columns.as_usize()? * bytes, self.width * bytes);
         let row_bytes = self.groups * group_bytes;
         let mut packed = Vec::with_capacity(self.length().as_usize()? * bytes);
@@ -64,7 +65,7 @@ impl Pack {
             }
         }
         let (floats, _) = packed.as_chunks::<4>();
-        let length = floats.len();
+        let length = packed.len() / bytes;
         let halves = |half: fn([u8; 4]) -> [u8; 2]| {
             Vec::from_iter(floats.iter().copied().map(half)).into_flattened()
         };
@@ -89,6 +90,7 @@ impl VectorKernel for Pack {
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
+        let frame = &frame.with_lanes(frame.lanes * size_of::<f32>() / self.element.bytes());
         frame.nested_part(&(&self.batches * self.groups), &self.panels(), |matrix, panels| {
             frame.e.each(panels, 1, |panel| self.copy_panel(frame, matrix, panel))
         });

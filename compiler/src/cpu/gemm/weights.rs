@@ -18,6 +18,7 @@ const HALF_UNIT: usize = 32;
 pub(crate) enum Storage {
     /// `f32`, or a 16-bit type that holds every weight exactly.
     Floats(ElementType),
+    Doubles,
     Codes(Codes),
     /// Integers, as many to a 32-bit lane as those of the data.
     Integers,
@@ -25,6 +26,7 @@ pub(crate) enum Storage {
 
 pub(crate) enum Weights<'g> {
     Floats { shape: &'g [Dim], constant: Option<&'g Tensor> },
+    Doubles { shape: &'g [Dim], constant: Option<&'g Tensor> },
     Quantised { format: Codes, codes: &'g Tensor, scales: &'g Tensor, zeros: &'g Tensor },
     Integers(Tensor),
 }
@@ -37,14 +39,14 @@ impl Storage {
         match self {
             Self::Floats(element) => (element != ElementType::F32).then_some(HALF_UNIT),
             Self::Codes(codes) => Some(codes.block),
-            Self::Integers => None,
+            Self::Doubles | Self::Integers => None,
         }
     }
 
     /// The length of one column over a unit of depth, in stored elements, and that unit.
     pub(super) fn density(self) -> (usize, usize) {
         match self {
-            Self::Floats(_) | Self::Integers => (1, 1),
+            Self::Floats(_) | Self::Doubles | Self::Integers => (1, 1),
             Self::Codes(codes) => (codes.words_in_a_block(), codes.block),
         }
     }
@@ -52,19 +54,28 @@ impl Storage {
     pub(super) fn element(self) -> ElementType {
         match self {
             Self::Floats(element) => element,
+            Self::Doubles => ElementType::F64,
             Self::Codes(_) | Self::Integers => ElementType::I32,
         }
     }
 
     /// The type of the accumulators.
     pub(super) fn accumulators(self) -> ElementType {
-        if matches!(self, Self::Integers) { ElementType::I32 } else { ElementType::F32 }
+        match self {
+            Self::Floats(_) | Self::Codes(_) => ElementType::F32,
+            Self::Doubles | Self::Integers => self.element(),
+        }
     }
 }
 
 impl<'g> Weights<'g> {
     pub fn floats(graph: &'g Graph, value: ValueId) -> Self {
-        Self::Floats { shape: &graph.ty(value).shape, constant: graph.constant(value) }
+        let (TensorType { element, shape, .. }, constant) =
+            (graph.ty(value), graph.constant(value));
+        match element {
+            ElementType::F64 => Self::Doubles { shape, constant },
+            _ => Self::Floats { shape, constant },
+        }
     }
 
     /// Constant codes, scales and zeros, in blocks that the kernel takes.
@@ -80,7 +91,7 @@ impl<'g> Weights<'g> {
     /// As that of plain weights, with the depth counted as the kernel does.
     pub(super) fn shape(&self) -> Vec<Dim> {
         match self {
-            Self::Floats { shape, .. } => shape.to_vec(),
+            Self::Floats { shape, .. } | Self::Doubles { shape, .. } => shape.to_vec(),
             Self::Quantised { format, scales, .. } => {
                 let [columns, blocks] = matrix_shape(scales);
                 vec![(blocks * format.block).into(), columns.into()]
@@ -101,6 +112,7 @@ impl<'g> Weights<'g> {
                 weights
             }
             Self::Floats { .. } => return Storage::PLAIN,
+            Self::Doubles { .. } => return Storage::Doubles,
             Self::Integers(_) => return Storage::Integers,
         };
         Storage::Floats(narrowest_float(weights, cpu.widens_f16()))
@@ -110,7 +122,10 @@ impl<'g> Weights<'g> {
     /// call.
     pub fn packed_input(self, graph: &Graph, sources: &[ValueId], pack: Pack) -> Input<'g> {
         let ty = TensorType::new(pack.element, [self.packed_length(&pack)]);
-        if matches!(self, Self::Floats { constant: None, .. }) {
+        if matches!(
+            self,
+            Self::Floats { constant: None, .. } | Self::Doubles { constant: None, .. }
+        ) {
             let inputs = Input::values(sources);
             return Input::Call(Call { code: Code::vector(pack), inputs, result: ty });
         }
@@ -131,7 +146,9 @@ impl<'g> Weights<'g> {
     /// The weights as `pack` lays them out. They must be constant.
     fn packed(&self, pack: &Pack) -> Tensor {
         match self {
-            Self::Floats { constant, .. } => constant.and_then(|constant| pack.apply(constant)),
+            Self::Floats { constant, .. } | Self::Doubles { constant, .. } => {
+                constant.and_then(|constant| pack.apply(constant))
+            }
             Self::Integers(integers) => pack.apply(integers),
             Self::Quantised { format, codes, scales, zeros } => {
                 format.pack(codes, [scales, zeros], pack.width)

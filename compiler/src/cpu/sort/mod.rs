@@ -4,6 +4,7 @@
 //! are, a sort keeps the better half and tightens the bound. Vectors with no such element are skipped.
 
 mod entries;
+mod few;
 
 use knok_run_ir::ElementType::U64;
 use knok_run_ir::{Dim, Op, TensorType, element_count};
@@ -13,6 +14,7 @@ use crate::kernel::{Code, Frame, VectorKernel, is_vectorisable};
 use crate::mlir::{Emitter, Index, Number};
 use crate::plan::{Candidate, Miss, Selection};
 pub(super) use entries::{Entries, key};
+use few::Few;
 
 #[derive(Clone, Debug)]
 struct Sort {
@@ -26,6 +28,11 @@ pub(super) fn select<'g>(_: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     let Op::Sort { descending, ref count } = c.node.op else { return Err(Miss::NotApplicable) };
     let (length, outer) = c.shape(0).split_last().ok_or(Miss::NotApplicable)?;
     let (rows, length) = (element_count(outer) * count.minimum(1), length.clone());
+    let few = length.as_usize().zip(count.as_usize());
+    let few = few.map(|(length, count)| Few { rows: rows.clone(), length, count, descending });
+    if let Some(few) = few.filter(|few| few.suits(c.element())) {
+        return Ok(c.choose_alone(Code::vector(few), &c.node.operands));
+    }
     let kernel = Sort { rows, length, count: count.clone(), descending };
     Ok(c.choose_alone(Code::vector(kernel), &c.node.operands))
 }

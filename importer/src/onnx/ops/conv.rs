@@ -1,12 +1,15 @@
 //! Convolutions.
 
 use knok_run_ir::expr::{concat, iota, v, zeros};
-use knok_run_ir::{BinaryOp, Dim, ValueId, Window, element_count};
+use knok_run_ir::{BinaryOp, Dim, ValueId, Window, WindowAxis, element_count};
 
 use super::sample::{Taps, sample};
 use super::window::{declared_axes, positions_or_spare, tap_coordinates, window, window_axes};
 use crate::onnx::Result;
 use crate::onnx::node::{Node, Outputs};
+
+/// `Col2Im` scatters a block with a longer side.
+const MOST_SHIFTS: usize = 8;
 
 /// The sizes of the window, which the weights tell.
 pub fn kernel_sizes(n: &mut Node, weights: ValueId) -> Result<Vec<Dim>> {
@@ -76,6 +79,33 @@ pub fn deform_conv(n: &mut Node) -> Outputs {
     n.give_like_input([result])
 }
 
+/// `Col2Im` with strides of one: along each axis in turn, a sum of shifted slices. `taps` is the block.
+fn shifted_sums(
+    n: &mut Node,
+    columns: ValueId,
+    (axes, taps): (&[WindowAxis], &[usize]),
+    spatial: &[Dim],
+) -> Result<ValueId> {
+    let [batch, depth, _] = n.dims(columns)?;
+    let block = Vec::from_iter(axes.iter().map(|axis| axis.size.clone()));
+    let windows = axes.iter().zip(spatial).map(|(axis, size)| axis.positions(size));
+    let channels = depth.floor_div(&element_count(&block));
+    let shape = Vec::from_iter([batch, channels].into_iter().chain(block).chain(windows));
+    // As the taps' axes go one by one, each window's comes to the same place.
+    let (mut sums, place) = (n.make(v(columns).reshape(shape))?, 1 + axes.len());
+    for ((axis, size), &taps) in axes.iter().zip(spatial).zip(taps) {
+        let shifted = |tap: usize| {
+            let mut padding = vec![(Dim::from(0), Dim::from(0)); n.ty(sums).rank() - 1];
+            let [before, after] = [tap, taps - 1 - tap].map(|own| Dim::from(own) * axis.dilation);
+            padding[place] = (before, after);
+            v(sums).pick(2, tap).pad(padding, 0)
+        };
+        let padded = (1..taps).map(shifted).fold(shifted(0), |sum, next| sum + next);
+        sums = n.make(padded.slice(place, &axis.before, size))?;
+    }
+    Ok(sums)
+}
+
 pub fn col2im(n: &mut Node) -> Outputs {
     let (x, spatial, block) = (n.input(0)?, n.input(1)?, n.input(2)?);
     let (spatial, block) = (n.sizes("its image", spatial)?, n.sizes("its block", block)?);
@@ -84,6 +114,12 @@ pub fn col2im(n: &mut Node) -> Outputs {
         "the block does not fit the image",
     )?;
     let ([batch, depth, _], axes) = (n.dims(x)?, declared_axes(n, block)?);
+    let few_taps = |axis: &WindowAxis| {
+        axis.size.as_usize().filter(|taps| axis.stride == 1 && (1..=MOST_SHIFTS).contains(taps))
+    };
+    if let Some(taps) = axes.iter().map(few_taps).collect::<Option<Vec<_>>>() {
+        return Ok(vec![shifted_sums(n, x, (&axes, &taps), &spatial)?]);
+    }
     let places = tap_coordinates(n, &axes, &spatial)?;
     let ([taps, windows], pixels) = (n.dims(places[0])?, element_count(&spatial));
     let channels = depth.floor_div(&taps);

@@ -1,7 +1,7 @@
 //! Reading an image between its pixels.
 
 use knok_run_ir::ElementType::I64;
-use knok_run_ir::expr::{Expr, iota, stack, v};
+use knok_run_ir::expr::{Expr, iota, v};
 use knok_run_ir::{Dim, Op, Reduction, ValueId, element_count};
 
 use super::gather::checked;
@@ -191,18 +191,19 @@ fn reflected(places: Expr, size: Dim, aligned: bool) -> Expr {
 
 pub fn affine_grid(n: &mut Node) -> Outputs {
     let (theta, size, aligned) = (n.wide_input(0)?, n.input(1)?, n.flag("align_corners", false)?);
-    let (size, [batch, rank, _], element) =
+    let (size, [_, rank, columns], element) =
         (n.sizes("its size", size)?, n.dims(theta)?, n.element(theta));
     let rank = n.fixed("its rank", &rank)?;
+    n.b.assume(&columns, &(rank + 1).into(), true)?;
     let spatial = size.get(2..).filter(|spatial| rank == spatial.len());
     let spatial = spatial.ok_or_else(|| n.error("the size does not fit the matrices"))?;
+    let column = |number: usize| v(theta).pick(2, number).along(1, rank + 2);
     let along = |(axis, size): (usize, &Dim)| {
         let twice = iota(size).convert(element) * 2;
         let unit = if aligned { twice / (size - 1).maximum(1) } else { (twice + 1) / size };
-        (unit - 1).along(axis, spatial.len()).broadcast(spatial).flat()
+        (unit - 1).along(axis, rank) * column(rank - 1 - axis)
     };
-    let ones = v(1).convert(element).broadcast([element_count(spatial)]);
-    let points = stack(spatial.iter().enumerate().rev().map(along).chain([ones]), 1);
-    let grid = points.matmul(v(theta).transpose([0, 2, 1]));
-    n.give_like_input([grid.reshape([&[batch], spatial, &[rank.into()]].concat())])
+    // Each coordinate is a plane at first, since rows of two or three are too short for vectors.
+    let planes = spatial.iter().enumerate().map(along).fold(column(rank), |sum, next| sum + next);
+    n.give_like_input([planes.move_axis(1, -1)])
 }
