@@ -134,8 +134,8 @@ def folds_and_grids(d: Draw) -> Node:
     rank = d.one(2, 2, 3)
     image = d.numbers(rank, 5, 9)
     if d.opset >= 20 and d.flag():
-        inputs = [d.floats(2, rank, rank + 1), ints([2, 1, *image])]
-        return Node("AffineGrid", inputs, {"align_corners": d.flag()})
+        matrices = d.floats(2, rank, rank + 1)
+        return Node("AffineGrid", [matrices, ints([2, 1, *image])], {"align_corners": d.flag()})
     block, dilations = d.numbers(rank, 1, 3), d.numbers(rank, 1, 2)
     strides, pads = d.numbers(rank, 1, d.one(1, 1, 2)), d.numbers(2 * rank, 0, 2)
     padded = np.add(image, pads[:rank]) + pads[rank:]
