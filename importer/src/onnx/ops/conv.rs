@@ -89,7 +89,7 @@ fn shifted_sums(
     let [batch, depth, _] = n.dims(columns)?;
     let block = Vec::from_iter(axes.iter().map(|axis| axis.size.clone()));
     let windows = axes.iter().zip(spatial).map(|(axis, size)| axis.positions(size));
-    let channels = depth.floor_div(&element_count(&block));
+    let channels = depth.floor_div(element_count(&block));
     let shape = Vec::from_iter([batch, channels].into_iter().chain(block).chain(windows));
     // As the taps' axes go one by one, each window's comes to the same place.
     let (mut sums, place) = (n.make(v(columns).reshape(shape))?, 1 + axes.len());
