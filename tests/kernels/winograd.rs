@@ -1,7 +1,7 @@
 //! Where Winograd's method is used, and that its rounding error never shows.
 
 use knok_run::ElementType::{F16, I32};
-use knok_run::{Graph, GraphBuilder, Model, Tensor, ValueId, Window};
+use knok_run::{Graph, GraphBuilder, Model, Session, Tensor, ValueId, Window};
 use knok_run_ir::schedule::{Algorithm, Processor, Schedule};
 
 use crate::kernels::layers::follow;
@@ -23,6 +23,8 @@ fn winograd_is_chosen_where_it_pays_and_is_allowed() {
     }
     assert_eq!(kernels(&layer("f32[1,8,20,20]", 8), &options()), "transpose pad gemm transpose");
     assert_eq!(kernels(&layer("f32[1,512,2,2]", 512), &options()), "transpose gemm transpose");
+    let small = kernels(&layer("f32[n,200,7,7]", 200), &options());
+    assert_eq!(small, "transpose winograd_fused transpose");
 }
 
 /// Both transforms, several blocks, channels that fill no vector, and patches that hang over.
@@ -40,6 +42,21 @@ fn winograd_convolutions() {
         let x = t.data(&shape)?;
         let padding = [0; 2].map(|_| if case == 1 { (t.pick(..4), t.pick(..4)) } else { (1, 1) });
         let y = conv(&mut t.b, x, &[outputs, inputs, 3, 3], &Window::new().padding(padding), 1)?;
+        let y = follow(t, y)?;
+        t.check("winograd", y)
+    });
+}
+
+/// Several passes over the channels, a last one that is short, and tiles with spare patches.
+#[test]
+fn winograd_convolutions_of_small_images() {
+    compare(Route::KERNELS, 4, |t, case| {
+        let (batch, height, width, inputs, outputs) =
+            [(1, 7, 7, 192, 128), (5, 7, 8, 150, 137), (3, 3, 12, 257, 90), (1, 8, 7, 129, 200)]
+                [case];
+        let shape = [t.size(batch), inputs.into(), height.into(), width.into()];
+        let x = t.data(&shape)?;
+        let y = conv(&mut t.b, x, &[outputs, inputs, 3, 3], &same(), 1)?;
         let y = follow(t, y)?;
         t.check("winograd", y)
     });
@@ -68,24 +85,25 @@ fn changed(values: &Tensor, change: impl Fn(usize, f32) -> f32) -> Tensor {
 }
 
 fn layer(weights: Tensor) -> Graph {
-    let built = graph(&["f32[1,32,h,w]"], |b, x| {
+    layer_of("f32[1,32,h,w]", weights)
+}
+
+fn layer_of(input: &str, weights: Tensor) -> Graph {
+    let built = graph(&[input], |b, x| {
         let weights = b.constant(weights);
         b.conv2d(x[0], weights, None, &same(), 1)
     });
     built.unwrap()
 }
 
-/// Each result is as accurate as the data in its own window allows, and a window of zeros gives zero.
-#[test]
-fn large_values_cost_their_neighbours_no_accuracy() {
-    const SIDE: usize = 27;
-    let weights = noise(&[41, 32, 3, 3], 1);
-    let (mut graph, magnitudes) = (layer(weights.clone()), layer(changed(&weights, |_, _| 0.5)));
-    let data = noise(&[1, 32, SIDE, SIDE], 0);
-    let place = |i: usize| (i / (SIDE * SIDE), i / SIDE % SIDE, i % SIDE);
+/// Noise with large values in a band or in single pixels, and with holes of zeros.
+fn inputs_of_wide_range(shape: [usize; 4]) -> Vec<Tensor> {
+    let ([_, channels, side, _], data) = (shape, noise(&shape, 0));
+    let place = |i: usize| (i / (side * side) % channels, i / side % side, i % side);
     let mut inputs = Vec::new();
     for large in [-1e9, 1e4, 300.0, 3e37] {
-        inputs.push(changed(&data, |i, x| if place(i).2 > 13 { large / 32.0 } else { x }));
+        let shared = large / channels as f32;
+        inputs.push(changed(&data, |i, x| if place(i).2 > side / 2 { shared } else { x }));
         inputs.push(changed(&data, |i, x| if place(i).0 == 5 && i % 53 == 0 { large } else { x }));
     }
     inputs.push(changed(
@@ -93,28 +111,60 @@ fn large_values_cost_their_neighbours_no_accuracy() {
         |i, x| if place(i).1 % 9 < 4 && place(i).2 % 7 < 3 { 0.0 } else { x },
     ));
     inputs.push(changed(&data, |i, x| if i % 1009 == 0 { x } else { 0.0 }));
+    inputs
+}
+
+/// The errors of `session` for `x`, each relative to the data in its own window. An error in a window of
+/// zeros is infinite.
+fn local_errors(session: &Session, weights: &Tensor, x: &Tensor) -> Vec<f64> {
+    let exact = |weights: Tensor, x: Tensor| {
+        layer_of(&x.ty().to_string(), weights).evaluate(&[x]).unwrap()[0].to_floats()
+    };
+    let found = run(session, std::slice::from_ref(x))[0].to_floats();
+    let expected = exact(weights.clone(), x.clone());
+    let scale = exact(changed(weights, |_, _| 0.5), changed(x, |_, x| x.abs()));
+    let error = |i: usize| (found[i] - expected[i]).abs() / scale[i];
+    Vec::from_iter((0..found.len()).map(|i| if found[i] == expected[i] { 0.0 } else { error(i) }))
+}
+
+fn compiled_with(mut graph: Graph, algorithm: Algorithm, kernel: &str) -> Session {
+    let nodes = graph.walk(graph.body());
+    let sums = nodes.iter().find(|node| node.operands.len() == 2).unwrap().results[0];
+    graph.set_schedule(sums, Processor::Cpu, Schedule { algorithm: Some(algorithm), tile: None });
+    let model = Model::from(graph);
+    assert_eq!(kernels(&model, &options()), format!("transpose {kernel} transpose"));
+    model.compile_with(&options()).unwrap()
+}
+
+#[test]
+fn large_values_cost_their_neighbours_no_accuracy() {
+    let weights = noise(&[41, 32, 3, 3], 1);
     for algorithm in [Algorithm::Winograd2, Algorithm::Winograd4] {
-        let nodes = graph.walk(graph.body());
-        let sums = nodes.iter().find(|node| node.operands.len() == 2).unwrap().results[0];
-        graph.set_schedule(
-            sums,
-            Processor::Cpu,
-            Schedule { algorithm: Some(algorithm), tile: None },
-        );
-        assert!(kernels(&graph.clone().into(), &options()).contains("winograd"));
-        let session = Model::from(graph.clone()).compile_with(&options()).unwrap();
-        for (number, x) in inputs.iter().enumerate() {
-            let found = run(&session, std::slice::from_ref(x))[0].to_floats();
-            let expected = graph.evaluate(std::slice::from_ref(x)).unwrap()[0].to_floats();
-            let scale = magnitudes.evaluate(&[changed(x, |_, x| x.abs())]).unwrap()[0].to_floats();
-            let is_close = |i: usize| (found[i] - expected[i]).abs() <= 4e-6 * scale[i];
-            let wrong = (0..found.len()).find(|&i| !is_close(i));
-            assert_eq!(
-                wrong.map(|i| (found[i], expected[i])),
-                None,
-                "{algorithm:?}, input {number}"
-            );
+        let session = compiled_with(layer(weights.clone()), algorithm, "winograd");
+        for (number, x) in inputs_of_wide_range([1, 32, 27, 27]).iter().enumerate() {
+            let errors = local_errors(&session, &weights, x).into_iter();
+            let wrong = Vec::from_iter(errors.filter(|error| !(..=4e-6).contains(error)));
+            assert!(wrong.is_empty(), "{algorithm:?}, input {number}: {wrong:?}");
         }
+    }
+}
+
+#[test]
+fn weights_that_are_transformed_in_registers_are_about_as_accurate_as_stored_ones() {
+    let weights = noise(&[41, 100, 3, 3], 1);
+    let sessions = [("f32[n,100,8,8]", "winograd_fused"), ("f32[n,100,h,w]", "winograd")].map(
+        |(input, kernel)| {
+            compiled_with(layer_of(input, weights.clone()), Algorithm::Winograd4, kernel)
+        },
+    );
+    for (number, x) in inputs_of_wide_range([7, 100, 8, 8]).iter().enumerate() {
+        let [fused, stored] = sessions.each_ref().map(|session| {
+            local_errors(session, &weights, x).iter().map(|error| error * error).sum::<f64>().sqrt()
+        });
+        assert!(
+            fused.is_finite() && fused <= 1.25 * stored,
+            "input {number}: {fused} and {stored}"
+        );
     }
 }
 

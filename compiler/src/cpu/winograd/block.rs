@@ -1,8 +1,8 @@
 //! The work of one workgroup of a Winograd convolution: some patches with some panels.
 //!
-//! Its inputs are the data, the transformed weights, and the weights as they were.
+//! Its inputs are the data, the transformed weights if they are stored, and the weights as they were.
 
-use super::Winograd;
+use super::{WeightForm, Winograd};
 use crate::cpu::tile::Lookahead;
 use crate::kernel::view::unflatten;
 use crate::kernel::{Frame, Memory};
@@ -21,8 +21,8 @@ pub(super) struct Block<'a, 'c> {
     pub kernel: &'a Winograd,
     pub frame: &'a Frame<'c>,
     first: Index<'c>,
-    count: Index<'c>,
-    data: Planes<'c>,
+    pub count: Index<'c>,
+    pub data: Planes<'c>,
     pub products: Planes<'c>,
 }
 
@@ -45,15 +45,22 @@ pub(super) fn emit<'c>(kernel: &Winograd, frame: &Frame<'c>) {
         Planes { memory: frame.scratch(points * points * plane), row, plane, points }
     });
     let (patches, panels) = (kernel.patch_count(e), e.index(&kernel.panels()));
-    let blocks = frame.blocks(patches, kernel.block_patches, panels);
+    let unit = kernel.form.patches_together();
+    let units = patches.div_ceil(unit);
+    let blocks = frame.blocks(units, kernel.block_patches / unit, panels);
     frame.nested_part(blocks, panels, |number, panels| {
-        let first = patches.cut(number, blocks);
-        let count = patches.cut(number + 1, blocks) - first;
+        let first = units.cut(number, blocks) * unit;
+        let count = (units.cut(number + 1, blocks) * unit).min(patches) - first;
         let block = Block { kernel, frame, first, count, data, products };
-        block.each_patch(|patch| block.transform_data(patch));
+        block.each_patch(count.div_ceil(unit) * unit, |patch| block.transform_data(patch));
         e.each(panels, 1, |panel| {
-            e.each((0, points * points), 1, |point| block.multiply(panel, point));
-            block.each_patch(|patch| block.finish(patch, panel));
+            match kernel.form {
+                WeightForm::Transformed => {
+                    e.each((0, points * points), 1, |point| block.multiply(panel, point))
+                }
+                WeightForm::Taps { points } => block.multiply_taps(panel, points),
+            }
+            block.each_patch(count, |patch| block.finish(patch, panel));
         });
     });
 }
@@ -83,10 +90,12 @@ impl<'c> Planes<'c> {
 }
 
 impl<'c> Block<'_, 'c> {
-    fn each_patch(&self, body: impl FnOnce(Patch<'c>)) {
+    /// Slots past the last patch repeat it.
+    fn each_patch(&self, slots: Index<'c>, body: impl FnOnce(Patch<'c>)) {
         let side = self.kernel.transform.results();
-        self.frame.e.each((0, self.count), 1, |slot| {
-            let place = unflatten(self.first + slot, &self.kernel.patches(side));
+        self.frame.e.each((0, slots), 1, |slot| {
+            let place =
+                unflatten(self.first + slot.min(self.count - 1), &self.kernel.patches(side));
             body(Patch { slot, image: place[0], top: place[1] * side, left: place[2] * side })
         });
     }

@@ -7,8 +7,9 @@
 
 use knok_run_ir::ElementType::I32;
 
-use super::TAPS;
 use super::block::{Block, Patch};
+use super::{TAPS, WeightForm};
+use crate::kernel::Mask;
 use crate::mlir::{Index, Number};
 
 /// The share of the products' mean magnitude below which a result is small.
@@ -118,12 +119,25 @@ impl<'c> Block<'_, 'c> {
             e.fold((0, (end - first).max(0) * kernel.inputs), 1, sums, |k, sums| {
                 let element = frame.inputs[0].load_spread(data + k);
                 let add = |(&(output, mask), sum)| {
-                    let at = (weights + k) * &kernel.outputs + output;
-                    element.mul_add(frame.inputs[2].load_masked(at, mask), sum)
+                    element.mul_add(self.taps(weights + k, output, mask), sum)
                 };
                 outputs.iter().zip(sums).map(add).collect()
             })
         })
+    }
+
+    /// A vector of the weights as they were, at row `k` of the depth.
+    fn taps(&self, k: Index<'c>, output: Index<'c>, mask: Mask<'c>) -> Number<'c> {
+        let (kernel, frame) = (self.kernel, self.frame);
+        match kernel.form {
+            WeightForm::Transformed => {
+                frame.inputs[2].load_masked(k * &kernel.outputs + output, mask)
+            }
+            WeightForm::Taps { .. } => {
+                let panel = output * (TAPS * TAPS * kernel.inputs);
+                frame.inputs[1].load_masked(panel + k * frame.lanes, mask)
+            }
+        }
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! The result is cut into square patches. At each point of the transform, the patches times the
 //! transformed weights are one GEMM. A block of patches goes through the transform, the
-//! GEMMs and the inverse transform without leaving the stack.
+//! GEMMs and the inverse transform without leaving the stack. With few patches, `taps` fuses the
+//! transform of the weights into those GEMMs.
 //!
 //! Its rounding error is kept from showing in three ways: `weights` and `readers` rule out layers when
 //! they are compiled, and `finish` recomputes pixels during the call.
@@ -10,6 +11,7 @@
 mod block;
 mod finish;
 mod readers;
+mod taps;
 mod transform;
 mod weights;
 
@@ -18,7 +20,7 @@ use knok_run_ir::{Dim, ElementType, Op, Tensor, TensorType, WindowAxis};
 use knok_run_runtime::CpuTarget;
 use knok_run_runtime::bundle::Panels;
 
-use super::gemm::{floats, is_finite};
+use super::gemm::{Pack, Weights, floats, is_finite};
 use super::schedule::{self, PRODUCTS_PER_ELEMENT, TYPICAL_PICTURE, USUAL_TILES, estimate};
 use super::tile::Tile;
 use super::{Cpu, subnormals};
@@ -44,6 +46,26 @@ const MOST_BLOCK_PATCHES: usize = 56;
 /// A core does this many multiply-adds while one weight comes from memory.
 const PRODUCTS_PER_WEIGHT: f64 = 36.0;
 
+/// How the weights are stored.
+#[derive(Clone, Copy, Debug)]
+enum WeightForm {
+    Transformed,
+    /// Untransformed, in panels of one vector. A tile transforms them for so many `points`.
+    Taps {
+        points: usize,
+    },
+}
+
+impl WeightForm {
+    /// What the patches of a block are a multiple of.
+    fn patches_together(self) -> usize {
+        match self {
+            Self::Transformed => 1,
+            Self::Taps { .. } => taps::PATCHES,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 struct Winograd {
     /// Batch, height, width and channels of the input.
@@ -52,6 +74,7 @@ struct Winograd {
     inputs: usize,
     outputs: Dim,
     transform: Transform,
+    form: WeightForm,
     tile: Tile,
     /// The most patches that share one reading of the weights.
     block_patches: usize,
@@ -74,19 +97,22 @@ pub(super) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
 
     let (fusion, flushes_subnormals) = subnormals::fuse(c);
     let kernel = Winograd { epilogue: fusion.epilogue.clone(), ..kernel };
-    let (sources, transformer) = (&node.operands[1..], kernel.clone());
-    let transformed = Input::prepacked(
-        graph,
-        sources,
-        "winograd",
-        (kernel.transformed_type(), None),
-        move || transformer.transform(weights),
-    );
-    // Pixels whose range is too wide are recomputed from these.
-    let form = (weights.ty(), Some(Winograd::layout(weights)));
-    let original = Input::prepacked(graph, sources, "", form, || weights.clone());
-    let code = Code::Vector { kernel: Box::new(kernel), flushes_subnormals };
-    Ok(c.choose(fusion, code, vec![c.input(0), transformed, original]))
+    let (sources, mut inputs) = (&node.operands[1..], vec![c.input(0)]);
+    match kernel.form {
+        WeightForm::Transformed => {
+            let (form, transformer) = ((kernel.transformed_type(), None), kernel.clone());
+            let transform = move || transformer.transform(weights);
+            inputs.push(Input::prepacked(graph, sources, "winograd", form, transform));
+            // Pixels whose range is too wide are recomputed from these.
+            let form = (weights.ty(), Some(Winograd::layout(weights)));
+            inputs.push(Input::prepacked(graph, sources, "", form, || weights.clone()));
+        }
+        WeightForm::Taps { .. } => {
+            let taps = Weights::floats(graph, sources[0]);
+            inputs.push(taps.packed_input(graph, sources, kernel.packing()))
+        }
+    }
+    Ok(c.choose(fusion, Code::Vector { kernel: Box::new(kernel), flushes_subnormals }, inputs))
 }
 
 impl Winograd {
@@ -107,13 +133,17 @@ impl Winograd {
             return None;
         }
         let tile = schedule::tile(&Dim::symbol("any"), &outputs.into(), hint, cpu);
-        let candidate = |transform: Transform| {
+        let candidate = |(transform, form): (Transform, WeightForm)| {
             let points = transform.points().pow(2);
             let is_cached = points * inputs * outputs <= CACHED_WEIGHTS;
             let room = if is_cached { SMALL_BLOCK_ELEMENTS } else { LARGE_BLOCK_ELEMENTS };
             let patches =
                 (room / (points * inputs.next_multiple_of(cpu.lanes))).min(MOST_BLOCK_PATCHES);
-            let block_patches = if is_cached { patches / tile.rows * tile.rows } else { patches };
+            let (least, unit) = match form {
+                WeightForm::Transformed => (tile.rows, if is_cached { tile.rows } else { 1 }),
+                WeightForm::Taps { .. } => (taps::PATCHES, taps::PATCHES),
+            };
+            let block_patches = patches / unit * unit;
             let (shape, window, epilogue) = (shape.to_vec(), window.to_vec(), Epilogue::default());
             let mut kernel = Self {
                 shape,
@@ -121,6 +151,7 @@ impl Winograd {
                 inputs,
                 outputs: outputs.into(),
                 transform,
+                form,
                 tile,
                 block_patches,
                 usual_tiles: 0,
@@ -129,11 +160,13 @@ impl Winograd {
             let usual_rows =
                 (kernel.typical_count(transform.results()) as usize).min(block_patches);
             kernel.usual_tiles = usual_rows.div_ceil(tile.rows).min(USUAL_TILES);
-            (block_patches >= tile.rows).then(|| (kernel.time(is_cached), kernel))
+            (block_patches >= least).then(|| (kernel.time(is_cached), kernel))
         };
         let is_allowed =
-            |own: &Transform| hint.algorithm.is_none_or(|hint| hint == own.algorithm());
-        let candidates = Transform::ALL.into_iter().filter(is_allowed).filter_map(candidate);
+            |(own, _): &(Transform, _)| hint.algorithm.is_none_or(|hint| hint == own.algorithm());
+        let stored = Transform::ALL.map(|own| (own, WeightForm::Transformed));
+        let fused = (Transform::FUSED, WeightForm::Taps { points: taps::points_together(cpu) });
+        let candidates = stored.into_iter().chain([fused]).filter(is_allowed).filter_map(candidate);
         let (time, kernel) = candidates.min_by(|a, b| a.0.total_cmp(&b.0))?;
         let taps = (TAPS * TAPS) as f64;
         let direct = overlapped(taps * kernel.typical_count(1), taps * PRODUCTS_PER_WEIGHT);
@@ -166,12 +199,24 @@ impl Winograd {
     fn time(&self, is_cached: bool) -> f64 {
         /// The multiply-adds that transforming one element takes as long as.
         const TRANSFORM: f64 = 10.0;
+        /// Those that loading and transforming the taps of one tile takes as long as.
+        const TILE_OF_TAPS: f64 = 20.0;
         let patches = self.typical_count(self.transform.results());
         let blocks = if is_cached { 1.0 } else { (patches / self.block_patches as f64).ceil() };
         let transforms =
             TRANSFORM / self.inputs as f64 + TRANSFORM / estimate(&self.outputs) as f64;
-        let products = patches.max(self.tile.rows as f64) * (1.0 + transforms);
-        self.transform.points().pow(2) as f64 * overlapped(products, blocks * PRODUCTS_PER_WEIGHT)
+        let points = self.transform.points().pow(2) as f64;
+        let (rows, weights) = match self.form {
+            WeightForm::Transformed => (patches.max(self.tile.rows as f64), points),
+            WeightForm::Taps { points } => {
+                let tiles = (patches / taps::PATCHES as f64).ceil();
+                (
+                    tiles * (taps::PATCHES as f64 + TILE_OF_TAPS / points as f64),
+                    (TAPS * TAPS) as f64,
+                )
+            }
+        };
+        overlapped(points * rows * (1.0 + transforms), weights * blocks * PRODUCTS_PER_WEIGHT)
     }
 
     fn panels(&self) -> Dim {
@@ -212,6 +257,12 @@ impl Winograd {
         Tensor::new(shape, transformed).expect("weights are far below the limit")
     }
 
+    fn packing(&self) -> Pack {
+        let (depth, columns) = ((TAPS * TAPS * self.inputs).into(), self.outputs.clone());
+        let (width, element) = (self.tile.lanes, ElementType::F32);
+        Pack { batches: 1.into(), depth, groups: 1, columns, width, element }
+    }
+
     /// The weights as they are, described as a single panel.
     fn layout(weights: &Tensor) -> Panels {
         let columns = weights.shape()[3];
@@ -227,7 +278,10 @@ fn overlapped(arithmetic: f64, fetching: f64) -> f64 {
 
 impl VectorKernel for Winograd {
     fn name(&self) -> &'static str {
-        "winograd"
+        match self.form {
+            WeightForm::Transformed => "winograd",
+            WeightForm::Taps { .. } => "winograd_fused",
+        }
     }
 
     fn needs_much_stack(&self) -> bool {

@@ -15,6 +15,10 @@ impl Transform {
     /// The points of F(4, 3) lie closer to one than the usual 1 and 2, which rounds less.
     pub const ALL: [Self; 2] = [Self(&[1.0]), Self(&[0.625, 1.5])];
 
+    /// F(4, 3) for weights that are transformed in `f32`. These points have smaller worst errors, which makes
+    /// up for the added roundings.
+    pub const FUSED: Self = Self(&[0.6875, 1.375]);
+
     pub fn algorithm(self) -> Algorithm {
         if self.results() == 2 { Algorithm::Winograd2 } else { Algorithm::Winograd4 }
     }
@@ -36,15 +40,37 @@ impl Transform {
         })
     }
 
-    /// For each point, the factors of the three taps.
-    pub fn of_taps(self) -> Vec<[f64; 3]> {
+    /// The points in their order. The last is at infinity.
+    fn point(self, number: usize) -> Option<f64> {
+        let pairs = self.0.iter().flat_map(|&point| [point, -point]);
+        [0.0].into_iter().chain(pairs).nth(number)
+    }
+
+    /// For each point, what the value of the taps' polynomial is multiplied by.
+    pub fn scales(self) -> Vec<f64> {
         let pair = |&point: &f64| {
             let others = self.vanishing(Some(point)).into_iter().rev();
-            let scale = 0.5 / (point * point * others.fold(0.0, |sum, c| sum * point * point + c));
-            [point, -point].map(|x| [scale, scale * x, scale * x * x])
+            [0.5 / (point * point * others.fold(0.0, |sum, c| sum * point * point + c)); 2]
         };
-        let at_zero = [1.0 / self.vanishing(None)[0], 0.0, 0.0];
-        [at_zero].into_iter().chain(self.0.iter().flat_map(pair)).chain([[0.0, 0.0, 1.0]]).collect()
+        let at_zero = 1.0 / self.vanishing(None)[0];
+        [at_zero].into_iter().chain(self.0.iter().flat_map(pair)).chain([1.0]).collect()
+    }
+
+    /// For each point, the factors of the three taps.
+    pub fn of_taps(self) -> Vec<[f64; 3]> {
+        let factors = |(number, scale): (usize, f64)| {
+            self.point(number).map_or([0.0, 0.0, scale], |x| [scale, scale * x, scale * x * x])
+        };
+        self.scales().into_iter().enumerate().map(factors).collect()
+    }
+
+    /// The value of the taps' polynomial at the point with this `number`.
+    pub fn unscaled_at<'c>(self, number: usize, taps: [Number<'c>; 3]) -> Number<'c> {
+        match self.point(number) {
+            None => taps[2],
+            Some(0.0) => taps[0],
+            Some(x) => add_times(add_times(taps[0], taps[2], x * x), taps[1], x),
+        }
     }
 
     pub fn of_data<'c>(self, data: &[Number<'c>]) -> Vec<Number<'c>> {
