@@ -59,6 +59,23 @@ fn an_expansion_and_its_depthwise_convolution() {
 }
 
 #[test]
+fn a_depth_multiplier_takes_the_depthwise_kernel() {
+    let found = kernels_of("f32[n,20,h,w]", |b, x| conv(b, x, &[40, 1, 3, 3], &same(), 20));
+    assert!(found.contains("depthwise") && !found.contains("gemm"), "{found}");
+
+    compare(Route::KERNELS, 6, |t, case| {
+        let (channels, multiplier) = (t.pick(2..25), [2, 3, 8, 9, 2, 4][case]);
+        let (sizes, movement, image) = crate::kernels::layers::window(t, 2);
+        let shape = [vec![t.any_size(1..3), channels.into()], image].concat();
+        let x = t.data(&shape)?;
+        let filters = [vec![channels * multiplier, 1], sizes].concat();
+        let y = conv(&mut t.b, x, &filters, &movement, channels)?;
+        let y = follow(t, y)?;
+        t.check(&format!("{filters:?} {movement:?}"), y)
+    });
+}
+
+#[test]
 fn long_windows_and_taps_that_meet_only_padding() {
     compare(Route::KERNELS_AND_GPU, 8, |t, case| {
         let (size, dilation) =
