@@ -112,7 +112,7 @@ pub fn mistaken_file(bytes: &[u8]) -> Option<&'static str> {
     Some(match bytes {
         [] => "the file is empty",
         _ if Archive::recognises(bytes) => {
-            "the file was written by knok-run, and the name of a bundle must end in .knok"
+            "the file was written by knok-run; load it as a bundle, with a name that ends in .knok"
         }
         _ if bytes.starts_with(b"version https://git-lfs") => {
             "the file is a Git LFS pointer; get the model with `git lfs pull`"
