@@ -17,7 +17,7 @@ use knok_run_ir::{Tensor, text};
 use knok_run_runtime::{Manifest, Program, cache, with_known_hashes};
 use knok_run_toolchain::IreeCompiler;
 
-use crate::staged::Source;
+use crate::staged::Invocation;
 use crate::{CompileError, Computation, Target};
 
 /// A folder of compiled programs. Any number of processes may share it.
@@ -61,7 +61,7 @@ impl Cache {
             are_unchanged.then_some(()).ok_or(io::Error::from(io::ErrorKind::InvalidData))
         };
         let iree = IreeCompiler::find_within(limit)?;
-        let generate = |source: &Source| {
+        let generate = |source: &Invocation| {
             let compile = || Ok(Blob::new(source.compile(&iree, limit)?));
             self.code_for(
                 &format!("{:?}\n{}", source.flags, source.mlir),

@@ -12,7 +12,7 @@ use knok_run_toolchain::IreeCompiler;
 
 use crate::lower::{Lowered, linalg, lower};
 use crate::plan::Plan;
-use crate::staged::{KERNEL_PASSES, Source};
+use crate::staged::{Invocation, KERNEL_PASSES};
 use crate::{CompileError, KernelPlan, Target, optimise};
 
 fn flags_for_graph(target: &Target, lowered: &Lowered) -> Vec<String> {
@@ -92,7 +92,7 @@ impl Computation {
     /// IREE's compiler is stopped after `time_limit`.
     pub fn compile(&self, target: &Target, time_limit: Duration) -> Result<Program, CompileError> {
         let compiler = IreeCompiler::find_within(time_limit)?;
-        let generate = |source: &Source| Ok(Blob::new(source.compile(&compiler, time_limit)?));
+        let generate = |source: &Invocation| Ok(Blob::new(source.compile(&compiler, time_limit)?));
         self.compile_beside(target, generate, |_| ()).map(|(program, ())| program)
     }
 
@@ -100,7 +100,7 @@ impl Computation {
     pub(crate) fn compile_beside<T>(
         &self,
         target: &Target,
-        generate: impl FnOnce(&Source) -> Result<Blob, CompileError> + Send,
+        generate: impl FnOnce(&Invocation) -> Result<Blob, CompileError> + Send,
         meanwhile: impl FnOnce(&[Tensor]) -> T,
     ) -> Result<(Program, T), CompileError> {
         self.with_job(target, |Job { mlir, flags, signature, emulation, lowered }| {
@@ -108,7 +108,8 @@ impl Computation {
             // A user's flags are meant for one run over the whole module.
             let stage_flags =
                 (has_own_launches && target.flags.is_empty()).then(|| target.iree_flags());
-            let source = Source { mlir, flags: [flags, target.iree_flags()].concat(), stage_flags };
+            let source =
+                Invocation { mlir, flags: [flags, target.iree_flags()].concat(), stage_flags };
             let (code, weights, result) = std::thread::scope(|scope| {
                 let code = scope.spawn(|| generate(&source));
                 let weights: Vec<_> = lowered.weights.into_iter().map(|make| make()).collect();

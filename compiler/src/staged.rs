@@ -23,14 +23,14 @@ const LIBRARY_START: &str = "\n  \"hal.executable\"";
 const OPERATION_END: &str = "\n  })";
 
 /// What IREE is given.
-pub(crate) struct Source {
+pub(crate) struct Invocation {
     pub mlir: String,
     pub flags: Vec<String>,
     /// If its libraries may be compiled apart: the flags for the machine, which each stage needs.
     pub stage_flags: Option<Vec<String>>,
 }
 
-impl Source {
+impl Invocation {
     /// All stages together are stopped after `time_limit`.
     pub fn compile(
         &self,

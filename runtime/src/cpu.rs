@@ -133,6 +133,11 @@ const fn arm(name: &'static str, features: &'static [&'static [&'static str]]) -
 }
 
 impl CpuTarget {
+    /// How many elements of a type fit a vector register.
+    pub fn lanes_of(&self, element: ElementType) -> usize {
+        self.lanes * size_of::<f32>() / element.bytes()
+    }
+
     /// Of those that a machine runs, the last is the fastest.
     pub const ALL: &[Self] = &[
         x86("x86-64-v2", "x86-64-v2", &[X86_V2], [4, 16]),

@@ -93,9 +93,11 @@ fn a_large_program_compiles_in_stages_to_the_same_result_and_any_stage_may_fail(
     let stages =
         || std::fs::read_to_string(shell.path("runs")).unwrap().matches("from=abi").count();
 
-    let whole = shell.succeeds(&format!("{run} --compiler-flag=--verify=false")).out;
+    let result = |folder: &str| std::fs::read(shell.path(folder).join("output_0.npy")).unwrap();
+    shell.succeeds(&format!("{run} --output-dir whole --compiler-flag=--verify=false"));
     assert_eq!(stages(), 0);
-    assert_eq!(shell.succeeds(run).out, whole);
+    shell.succeeds(&format!("{run} --output-dir staged"));
+    assert_eq!(result("staged"), result("whole"));
     assert!(stages() > 0);
 
     shell.succeeds("cache --clear");

@@ -75,11 +75,7 @@ pub(super) fn total<'c>(
             parts
         },
     );
-    let vector = parts[1..].iter().fold(parts[0], |a, &b| combine(a, b));
-    (0..lanes.ilog2()).rev().fold(vector, |vector, power| {
-        let partners = Vec::from_iter((0..lanes).map(|lane| lane ^ 1 << power));
-        combine(vector, vector.shuffle(vector, &partners))
-    })
+    parts[1..].iter().fold(parts[0], |a, &b| combine(a, b)).all_reduce(&combine)
 }
 
 impl VectorKernel for Reduce {

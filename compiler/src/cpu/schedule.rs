@@ -104,7 +104,7 @@ pub(super) struct GemmSizes<'a> {
 impl GemmSchedule {
     /// The schedule, and into how many taps each run must be cut so that a pass is whole taps.
     pub fn new(sizes: &GemmSizes, hint: Schedule, cpu: &CpuTarget) -> (Self, usize) {
-        let lanes = cpu.lanes * size_of::<f32>() / sizes.accumulators.bytes();
+        let lanes = cpu.lanes_of(sizes.accumulators);
         let tile = tile_of_lanes(sizes.rows, sizes.columns, hint, [lanes, cpu.registers]);
         let tiles = estimate(sizes.rows).div_ceil(tile.rows);
         let panels = estimate(sizes.columns).div_ceil(tile.width()).saturating_mul(sizes.groups);

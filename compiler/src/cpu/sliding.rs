@@ -236,9 +236,6 @@ impl Sliding {
         mut accumulators: Vec<Number<'c>>,
     ) -> Vec<Number<'c>> {
         let (frame, (window, size)) = (run.frame, self.last_axis());
-        let load = |input: usize, row: Index<'c>| {
-            frame.inputs[input].load_masked(row + run.channel, run.mask)
-        };
         // Constant distances from one address need no arithmetic.
         let first_pixel = run.origin + first * window.dilation;
         let start = run.data.0 + first_pixel * run.data.1 + run.channel + line_start * run.data.1;
@@ -247,8 +244,10 @@ impl Sliding {
             self.zero_point.map_or(pixel, |zero| pixel.convert(ElementType::F32) - zero)
         };
         let taps = if matches!(self.op, SlidingOp::Depthwise) { count } else { 0 };
-        let weights: Vec<_> =
-            (0..taps).map(|tap| load(1, (row_start + first + tap) * self.channels())).collect();
+        let weight_at = |tap: usize| (row_start + first + tap) * self.channels() + run.channel;
+        let weights = Vec::from_iter(
+            (0..taps).map(|tap| frame.inputs[1].load_masked(weight_at(tap), run.mask)),
+        );
         let mut readers = BTreeMap::<_, Vec<_>>::new();
         for (pixel, tap) in
             (0..accumulators.len()).flat_map(|pixel| (0..count).map(move |tap| (pixel, tap)))

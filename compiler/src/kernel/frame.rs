@@ -17,6 +17,7 @@ pub(crate) struct Frame<'c> {
     pub workgroup: [Index<'c>; 2],
     /// How many workgroups there are along each axis.
     pub grid: [Index<'c>; 2],
+    pub splits_finely: bool,
     pub lanes: usize,
 }
 
@@ -181,7 +182,15 @@ impl<'c> Frame<'c> {
     pub fn scalar(buffers: &[Memory<'c>]) -> Self {
         let (inputs, output) = (buffers[..buffers.len() - 1].to_vec(), buffers[buffers.len() - 1]);
         let e = output.e;
-        Self { e, inputs, output, workgroup: [e.index(0); 2], grid: [e.index(1); 2], lanes: 1 }
+        Self {
+            e,
+            inputs,
+            output,
+            workgroup: [e.index(0); 2],
+            grid: [e.index(1); 2],
+            splits_finely: false,
+            lanes: 1,
+        }
     }
 
     /// The same surroundings, in which a vector is one scalar unless `in_vectors` is set.

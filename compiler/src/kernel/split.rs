@@ -13,7 +13,7 @@ const LEAST_COST: usize = 8 << 10;
 /// Each round takes three quarters of what is left of a stretch.
 const COARSE_ROUNDS: usize = 3;
 
-/// Each takes half. [`Frame::part`] tells the two kinds apart by their number.
+/// Each takes half.
 const FINE_ROUNDS: usize = 6;
 
 pub(crate) type Range<'c> = (Index<'c>, Index<'c>);
@@ -44,7 +44,7 @@ impl<'c> Frame<'c> {
         let (units, [stretch, round], [stretches, rounds]) =
             (self.e.index(units), self.workgroup, self.grid);
         let (start, end) = (units.cut(stretch, stretches), units.cut(stretch + 1, stretches));
-        let halvings = (self.e.index(COARSE_ROUNDS + 2) - rounds).max(1);
+        let halvings = if self.splits_finely { 1 } else { 2 };
         let rest = (end - start).halved(round * halvings);
         (end - rest, end - rest.halved(halvings) * (rounds - round - 1).min(1))
     }

@@ -368,14 +368,15 @@ impl<'c> Number<'c> {
             return self.across_lanes("maxsi");
         }
         // LLVM would take the lanes of its own reduction one by one.
-        let mut greatest = self.like(f64::NEG_INFINITY).at_least(self);
-        while greatest.lanes > 2 {
-            let half = greatest.lanes / 2;
-            let [low, high] = [0, half]
-                .map(|first| greatest.shuffle(greatest, &Vec::from_iter(first..first + half)));
-            greatest = low.at_least(high);
-        }
-        greatest.lane(0).at_least(greatest.lane(greatest.lanes - 1))
+        self.like(f64::NEG_INFINITY).at_least(self).all_reduce(Self::at_least).lane(0)
+    }
+
+    /// All lanes combined, in every lane.
+    pub fn all_reduce(self, combine: impl Fn(Self, Self) -> Self) -> Self {
+        (0..self.lanes.ilog2()).rev().fold(self, |vector, power| {
+            let partners = Vec::from_iter((0..self.lanes).map(|lane| lane ^ 1 << power));
+            combine(vector, vector.shuffle(vector, &partners))
+        })
     }
 
     fn across_lanes(self, kind: &str) -> Self {

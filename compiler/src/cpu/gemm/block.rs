@@ -148,7 +148,7 @@ impl<'a, 'c> Block<'a, 'c> {
             Storage::Codes(codes) => {
                 codes.widen(frame, tile, start, self.pass_depth() / codes.block, target)
             }
-            Storage::Floats(_) | Storage::Doubles | Storage::Integers => {
+            Storage::Floats(_) | Storage::Integers => {
                 frame.e.each((0, self.pass_depth() * tile.width()), tile.lanes, |at| {
                     target.store(at, frame.inputs[1].load(start + at).convert(ElementType::F32))
                 })

@@ -90,7 +90,7 @@ impl VectorKernel for Pack {
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
-        let frame = &frame.with_lanes(frame.lanes * size_of::<f32>() / self.element.bytes());
+        let frame = &frame.with_lanes(frame.e.cpu.map_or(1, |cpu| cpu.lanes_of(self.element)));
         frame.nested_part(&(&self.batches * self.groups), &self.panels(), |matrix, panels| {
             frame.e.each(panels, 1, |panel| self.copy_panel(frame, matrix, panel))
         });

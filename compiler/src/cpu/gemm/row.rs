@@ -18,9 +18,7 @@ impl<'c> Block<'_, 'c> {
         let (row, start) = (self.row_start(self.rows.0, strip), self.pass_start(strip, e.index(0)));
         let zeros = vec![self.zero(); tile.vectors];
         let accumulators = match gemm.storage {
-            Storage::Floats(_) | Storage::Doubles | Storage::Integers => {
-                self.plain_row(row, start, depth, zeros)
-            }
+            Storage::Floats(_) | Storage::Integers => self.plain_row(row, start, depth, zeros),
             Storage::Codes(codes) => {
                 e.fold((0, depth / codes.block), 1, zeros, |block, accumulators| {
                     let length = codes.words_in_a_block() * tile.width();

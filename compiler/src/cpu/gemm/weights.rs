@@ -16,17 +16,15 @@ const HALF_UNIT: usize = 32;
 /// How packed weights are held in memory.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Storage {
-    /// `f32`, or a 16-bit type that holds every weight exactly.
+    /// Their own type, or for `f32` a 16-bit one that holds every weight exactly.
     Floats(ElementType),
-    Doubles,
     Codes(Codes),
     /// Integers, as many to a 32-bit lane as those of the data.
     Integers,
 }
 
 pub(crate) enum Weights<'g> {
-    Floats { shape: &'g [Dim], constant: Option<&'g Tensor> },
-    Doubles { shape: &'g [Dim], constant: Option<&'g Tensor> },
+    Floats { ty: &'g TensorType, constant: Option<&'g Tensor> },
     Quantised { format: Codes, codes: &'g Tensor, scales: &'g Tensor, zeros: &'g Tensor },
     Integers(Tensor),
 }
@@ -37,16 +35,16 @@ impl Storage {
     /// If a pass is widened to `f32` before tiles read it: what its depth is a multiple of.
     pub(super) fn widened_in(self) -> Option<usize> {
         match self {
-            Self::Floats(element) => (element != ElementType::F32).then_some(HALF_UNIT),
+            Self::Floats(element) => (element != element.accumulator()).then_some(HALF_UNIT),
             Self::Codes(codes) => Some(codes.block),
-            Self::Doubles | Self::Integers => None,
+            Self::Integers => None,
         }
     }
 
     /// The length of one column over a unit of depth, in stored elements, and that unit.
     pub(super) fn density(self) -> (usize, usize) {
         match self {
-            Self::Floats(_) | Self::Doubles | Self::Integers => (1, 1),
+            Self::Floats(_) | Self::Integers => (1, 1),
             Self::Codes(codes) => (codes.words_in_a_block(), codes.block),
         }
     }
@@ -54,7 +52,6 @@ impl Storage {
     pub(super) fn element(self) -> ElementType {
         match self {
             Self::Floats(element) => element,
-            Self::Doubles => ElementType::F64,
             Self::Codes(_) | Self::Integers => ElementType::I32,
         }
     }
@@ -62,20 +59,15 @@ impl Storage {
     /// The type of the accumulators.
     pub(super) fn accumulators(self) -> ElementType {
         match self {
-            Self::Floats(_) | Self::Codes(_) => ElementType::F32,
-            Self::Doubles | Self::Integers => self.element(),
+            Self::Codes(_) => ElementType::F32,
+            Self::Floats(_) | Self::Integers => self.element().accumulator(),
         }
     }
 }
 
 impl<'g> Weights<'g> {
     pub fn floats(graph: &'g Graph, value: ValueId) -> Self {
-        let (TensorType { element, shape, .. }, constant) =
-            (graph.ty(value), graph.constant(value));
-        match element {
-            ElementType::F64 => Self::Doubles { shape, constant },
-            _ => Self::Floats { shape, constant },
-        }
+        Self::Floats { ty: graph.ty(value), constant: graph.constant(value) }
     }
 
     /// Constant codes, scales and zeros, in blocks that the kernel takes.
@@ -91,7 +83,7 @@ impl<'g> Weights<'g> {
     /// As that of plain weights, with the depth counted as the kernel does.
     pub(super) fn shape(&self) -> Vec<Dim> {
         match self {
-            Self::Floats { shape, .. } | Self::Doubles { shape, .. } => shape.to_vec(),
+            Self::Floats { ty, .. } => ty.shape.clone(),
             Self::Quantised { format, scales, .. } => {
                 let [columns, blocks] = matrix_shape(scales);
                 vec![(blocks * format.block).into(), columns.into()]
@@ -105,6 +97,9 @@ impl<'g> Weights<'g> {
     pub(super) fn storage(&self, rows: &Dim, cpu: &CpuTarget) -> Storage {
         let weights = match self {
             Self::Quantised { format, .. } => return Storage::Codes(*format),
+            Self::Floats { ty, .. } if ty.element == ElementType::F64 => {
+                return Storage::Floats(ty.element);
+            }
             Self::Floats { constant: Some(weights), .. }
                 if rows.as_usize().is_none_or(|rows| rows <= MAX_ROWS_OF_HALVES)
                     && weights.shape()[weights.shape().len() - 2].is_multiple_of(HALF_UNIT) =>
@@ -112,7 +107,6 @@ impl<'g> Weights<'g> {
                 weights
             }
             Self::Floats { .. } => return Storage::PLAIN,
-            Self::Doubles { .. } => return Storage::Doubles,
             Self::Integers(_) => return Storage::Integers,
         };
         Storage::Floats(narrowest_float(weights, cpu.widens_f16()))
@@ -122,10 +116,7 @@ impl<'g> Weights<'g> {
     /// call.
     pub fn packed_input(self, graph: &Graph, sources: &[ValueId], pack: Pack) -> Input<'g> {
         let ty = TensorType::new(pack.element, [self.packed_length(&pack)]);
-        if matches!(
-            self,
-            Self::Floats { constant: None, .. } | Self::Doubles { constant: None, .. }
-        ) {
+        if matches!(self, Self::Floats { constant: None, .. }) {
             let inputs = Input::values(sources);
             return Input::Call(Call { code: Code::vector(pack), inputs, result: ty });
         }
@@ -146,9 +137,7 @@ impl<'g> Weights<'g> {
     /// The weights as `pack` lays them out. They must be constant.
     fn packed(&self, pack: &Pack) -> Tensor {
         match self {
-            Self::Floats { constant, .. } | Self::Doubles { constant, .. } => {
-                constant.and_then(|constant| pack.apply(constant))
-            }
+            Self::Floats { constant, .. } => constant.and_then(|constant| pack.apply(constant)),
             Self::Integers(integers) => pack.apply(integers),
             Self::Quantised { format, codes, scales, zeros } => {
                 format.pack(codes, [scales, zeros], pack.width)

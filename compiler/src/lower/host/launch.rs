@@ -4,7 +4,8 @@ use knok_run_ir::ElementType::{self, I32};
 use knok_run_ir::TensorType;
 use knok_run_runtime::Site;
 
-use super::libraries::Export;
+use super::libraries::{EXECUTABLE, Export};
+use super::load_immutable;
 use super::sharing::Member;
 use crate::kernel::{self, Frame, Memory, VectorKernel};
 use crate::lower::Lowering;
@@ -47,10 +48,7 @@ impl<'c> Lowering<'c, '_, '_> {
             self.export(kernel, flushes, &member, &elements);
         let source = self.source.clone();
         self.out.sites.push(Site { kernel: Some(name), source, products: Vec::new() });
-        let executable = self.once(&library, |_| {
-            let load = e.op("util.global.load", &[]).attribute("global", &library);
-            load.attribute("is_immutable", "unit").result(e.ty("!hal.executable"))
-        });
+        let executable = self.once(&library, |_| load_immutable(e, &library, EXECUTABLE));
         let sizes = symbols.iter().map(|symbol| e.index(&member.size_of(symbol)));
         let constants = Vec::from_iter(sizes.flat_map(words));
         self.dispatch(executable, ordinal, grid, &constants, &buffers);
@@ -70,7 +68,7 @@ impl<'c> Lowering<'c, '_, '_> {
         }
         let (kernel, is_serial) = host.sharing.shared(kernel, member);
         let body = e.isolated(&[], Symbols::PushConstants, |_| {
-            let frame = frame(e, elements, is_serial);
+            let frame = frame(e, elements, is_serial, kernel.splits_finely());
             match flushes {
                 true => e.flushing_subnormals(|| kernel.emit(&frame)),
                 false => kernel.emit(&frame),
@@ -105,7 +103,12 @@ fn words(size: Index) -> [Value; 2] {
 }
 
 /// The last of `elements` is the result's.
-fn frame<'c>(e: &'c Emitter<'c>, elements: &[ElementType], is_serial: bool) -> Frame<'c> {
+fn frame<'c>(
+    e: &'c Emitter<'c>,
+    elements: &[ElementType],
+    is_serial: bool,
+    splits_finely: bool,
+) -> Frame<'c> {
     let (lanes, layout) =
         (e.cpu.map_or(1, |cpu| cpu.lanes), super::libraries::layout(0, elements.len()));
     let mut inputs = Vec::from_iter(elements.iter().enumerate().map(|(binding, &element)| {
@@ -127,5 +130,13 @@ fn frame<'c>(e: &'c Emitter<'c>, elements: &[ElementType], is_serial: bool) -> F
     };
     let (workgroup, grid) =
         (axes("hal.interface.workgroup.id", 0), axes("hal.interface.workgroup.count", 1));
-    Frame { e, output: inputs.remove(elements.len() - 1), inputs, workgroup, grid, lanes }
+    Frame {
+        e,
+        output: inputs.remove(elements.len() - 1),
+        inputs,
+        workgroup,
+        grid,
+        splits_finely,
+        lanes,
+    }
 }

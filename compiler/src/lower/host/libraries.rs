@@ -8,6 +8,8 @@ use knok_run_runtime::{CpuTarget, MAX_SCRATCH_BYTES};
 
 use crate::mlir::{DEVICE, Emitter, Isolated, Place, Symbols};
 
+pub(super) const EXECUTABLE: &str = "!hal.executable";
+
 const MOST_LIBRARIES: usize = 8;
 
 /// IREE loads no kernel that declares more push constants. A direct launch may pass any number.
@@ -108,7 +110,7 @@ impl<'c> Libraries<'c> {
 
     /// IREE's own lookup needs the source of an executable, which may have become machine code by then.
     fn load(&self, number: usize) {
-        let (e, ty) = (self.e, "!hal.executable");
+        let (e, ty) = (self.e, EXECUTABLE);
         e.op("util.global", &[])
             .attribute("sym_name", &format!("\"loaded_{number}\""))
             .attribute("sym_visibility", "\"private\"")

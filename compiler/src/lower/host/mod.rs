@@ -81,6 +81,12 @@ impl<'c> Host<'c> {
     }
 }
 
+/// A global that only an initialiser sets.
+fn load_immutable<'c>(e: &'c Emitter<'c>, global: &str, ty: &str) -> Value<'c> {
+    let load = e.op("util.global.load", &[]).attribute("global", global);
+    load.attribute("is_immutable", "unit").result(e.ty(ty))
+}
+
 impl<'c, 'g, 'p> super::Lowering<'c, 'g, 'p> {
     fn host(&mut self) -> &mut Host<'c> {
         self.host.as_mut().expect("only the CPU's plans have these steps")
@@ -114,10 +120,10 @@ impl<'c, 'g, 'p> super::Lowering<'c, 'g, 'p> {
     /// A value that is computed once in a call, at its start.
     fn once(&mut self, key: &str, compute: impl FnOnce(Value<'c>) -> Value<'c>) -> Value<'c> {
         let e = self.e;
-        let device = *self.invariants.entry(DEVICE.to_owned()).or_insert_with(|| {
-            let load = || e.op("util.global.load", &[]).attribute("global", DEVICE);
-            e.at_entry(|| load().attribute("is_immutable", "unit").result(e.ty("!hal.device")))
-        });
+        let device = *self
+            .invariants
+            .entry(DEVICE.to_owned())
+            .or_insert_with(|| e.at_entry(|| load_immutable(e, DEVICE, "!hal.device")));
         *self.invariants.entry(key.to_owned()).or_insert_with(|| e.at_entry(|| compute(device)))
     }
 }
