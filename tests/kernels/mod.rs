@@ -11,6 +11,7 @@ mod forest;
 mod layers;
 mod long_loops;
 mod movement;
+mod narrow_convolutions;
 mod ordering;
 mod pointwise;
 mod qdq;

@@ -3,6 +3,7 @@
 use knok_run::ElementType::{F32, I8, I32, U8};
 use knok_run::{Dim, GraphBuilder, Model, Tensor, ValueId, Window};
 use knok_run_ir::Reduction;
+use knok_run_ir::expr::v;
 
 use crate::kernels::layers::{dims, follow};
 use crate::kernels::threads::assert_same_on_any_threads;
@@ -58,21 +59,16 @@ fn an_expansion_and_its_depthwise_convolution() {
     });
 }
 
+/// As those of a transposed convolution are.
 #[test]
-fn a_depth_multiplier_takes_the_depthwise_kernel() {
-    let found = kernels_of("f32[n,20,h,w]", |b, x| conv(b, x, &[40, 1, 3, 3], &same(), 20));
-    assert!(found.contains("depthwise") && !found.contains("gemm"), "{found}");
-
-    compare(Route::KERNELS, 6, |t, case| {
-        let (channels, multiplier) = (t.pick(2..25), [2, 3, 8, 9, 2, 4][case]);
-        let (sizes, movement, image) = crate::kernels::layers::window(t, 2);
-        let shape = [vec![t.any_size(1..3), channels.into()], image].concat();
-        let x = t.data(&shape)?;
-        let filters = [vec![channels * multiplier, 1], sizes].concat();
-        let y = conv(&mut t.b, x, &filters, &movement, channels)?;
-        let y = follow(t, y)?;
-        t.check(&format!("{filters:?} {movement:?}"), y)
+fn large_weights_that_are_padded_are_still_prepacked() {
+    let found = kernels_of("f32[n,128,h,w]", |b, x| {
+        let weights = v(noise(&[64, 128, 3, 3], 1));
+        let padding = [0, 0, 1, 1].map(|after| (0.into(), after.into()));
+        let weights = weights.pad(padding.into(), 0.0).build(b)?;
+        b.conv2d(x, weights, None, &Window::new(), 1)
     });
+    assert_eq!(found, "transpose gemm transpose");
 }
 
 #[test]

@@ -63,6 +63,25 @@ fn winograd_convolutions_of_small_images() {
 }
 
 #[test]
+fn a_video_takes_winograd_frame_by_frame() {
+    let layer = |b: &mut GraphBuilder, x, time: (usize, usize)| {
+        let weights = b.constant(noise(&[40, 32, 1, 3, 3], 1));
+        b.conv(x, weights, None, &Window::new().padding([time, (1, 1), (1, 0)]), 1)
+    };
+    let video = "f32[n,32,t,20,20]";
+    assert_eq!(kernels_of(video, |b, x| layer(b, x, (0, 0))), "transpose winograd transpose");
+    let rounded = kernels_of(video, |b, x| layer(b, x, (0, 0)).and_then(|y| b.round(y)));
+    assert!(!rounded.contains("winograd"), "{rounded}");
+    compare(Route::KERNELS, 2, |t, case| {
+        let shape = [t.size(2), 32.into(), t.size(3), t.size(13), t.size(18)];
+        let x = t.data(&shape)?;
+        let y = layer(&mut t.b, x, (case, 0))?;
+        let y = follow(t, y)?;
+        t.check("video", y)
+    });
+}
+
+#[test]
 fn winograd_keeps_what_is_not_finite_to_its_own_windows() {
     let graph =
         graph(&["f32[n,32,h,w]"], |b, x| conv(b, x[0], &[40, 32, 3, 3], &same(), 1)).unwrap();

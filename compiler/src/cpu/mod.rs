@@ -40,6 +40,7 @@ pub(crate) use sliding::{codes_and_zero, is_depthwise};
 const KERNELS: &[Rule<Cpu>] = &[
     expansion::select,
     sliding::select_depthwise,
+    sliding::select_grouped,
     winograd::select,
     gemm::select_integer,
     dots::select,

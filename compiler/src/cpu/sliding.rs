@@ -1,12 +1,14 @@
-//! Pools and depthwise convolutions: windows that keep channels apart.
+//! Pools, depthwise convolutions and those of small groups: windows that keep vectors of channels apart.
 //!
 //! A vector of channels is computed for several neighbouring pixels at once, so that each load
 //! serves all the windows that overlap there.
 
 use std::collections::BTreeMap;
 
+use knok_run_ir::schedule::{Processor, Schedule};
 use knok_run_ir::{
-    BinaryOp, Dim, ElementType, Graph, Layout, Op, Reduction, ValueId, WindowAxis, element_count,
+    BinaryOp, Dim, ElementType, Graph, Layout, Op, Reduction, Tensor, ValueId, WindowAxis,
+    element_count,
 };
 
 use super::projection::{self, Banded, EachBand};
@@ -22,6 +24,9 @@ const MOST_PIXELS: usize = 7;
 /// Longer rows of a window are not written out.
 const MOST_UNROLLED_TAPS: usize = 13;
 
+/// Bounds the code of a row, which has each tap for each channel of a group.
+const MOST_GROUP_TAPS: usize = 40;
+
 /// So many runs are whole tiles of a GEMM, of six rows or of eight.
 const BAND_RUNS: usize = 24;
 
@@ -36,6 +41,8 @@ pub(crate) enum SlidingOp {
     Pool(Reduction),
     /// The second input holds the weights.
     Depthwise,
+    /// Likewise, with so many channels in and out of each group. A vector holds several groups.
+    Grouped(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -93,6 +100,31 @@ pub(super) fn select_depthwise<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selectio
     Ok(projection::choose(cpu, c, Selected { kernel, fusion, inputs, flushes_subnormals }))
 }
 
+/// A GEMM would give each small group a whole vector.
+pub(super) fn select_grouped<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
+    let Op::Conv { window, groups, .. } = &c.node.op else { return Err(Miss::NotApplicable) };
+    let weights = c.graph.constant(c.node.operands[1]).filter(|_| c.require_f32("grouped").is_ok());
+    let Some(&[.., group, channels]) = weights.filter(|own| is_finite(own)).map(Tensor::shape)
+    else {
+        return Err(Miss::NotApplicable);
+    };
+    let fits = channels == group * groups
+        && channels >= cpu.target.lanes
+        && group > 1
+        && cpu.target.lanes.is_multiple_of(2 * group)
+        && window
+            .last()
+            .and_then(|axis| axis.size.as_usize())
+            .is_some_and(|taps| taps * group <= MOST_GROUP_TAPS)
+        && c.node.source.schedule(Processor::Cpu) == Schedule::default();
+    let (fusion, flushes_subnormals) =
+        fits.then(|| subnormals::fuse(c)).ok_or(Miss::NotApplicable)?;
+    let kernel =
+        Sliding::new(SlidingOp::Grouped(group), c.shape(0), window, fusion.epilogue.clone());
+    let inputs = vec![c.input(0), c.input(1)];
+    Ok(Selected { kernel, fusion, inputs, flushes_subnormals }.choice(c))
+}
+
 /// Matches bytes that are converted to floats, less a constant.
 pub(crate) fn codes_and_zero(graph: &Graph, x: ValueId) -> Option<(ValueId, f64)> {
     let (floats, zero) = match graph.definition(x)? {
@@ -147,10 +179,15 @@ impl Sliding {
         line.div_ceil(line.div_ceil(MOST_PIXELS))
     }
 
+    /// The input channels that each output channel reads.
+    fn group(&self) -> usize {
+        if let SlidingOp::Grouped(group) = self.op { group } else { 1 }
+    }
+
     fn identity<'c>(&self, frame: &Frame<'c>) -> Number<'c> {
         match self.op {
             SlidingOp::Pool(reduction) => frame.splat(reduction.identity(ElementType::F32)),
-            SlidingOp::Depthwise => frame.splat(0.0),
+            SlidingOp::Depthwise | SlidingOp::Grouped(_) => frame.splat(0.0),
         }
     }
 
@@ -243,11 +280,6 @@ impl Sliding {
             let pixel = frame.inputs[0].load_masked(start + distance * run.data.1, run.mask);
             self.zero_point.map_or(pixel, |zero| pixel.convert(ElementType::F32) - zero)
         };
-        let taps = if matches!(self.op, SlidingOp::Depthwise) { count } else { 0 };
-        let weight_at = |tap: usize| (row_start + first + tap) * self.channels() + run.channel;
-        let weights = Vec::from_iter(
-            (0..taps).map(|tap| frame.inputs[1].load_masked(weight_at(tap), run.mask)),
-        );
         let mut readers = BTreeMap::<_, Vec<_>>::new();
         for (pixel, tap) in
             (0..accumulators.len()).flat_map(|pixel| (0..count).map(move |tap| (pixel, tap)))
@@ -255,18 +287,29 @@ impl Sliding {
             let offset = pixel * window.stride + tap * window.dilation;
             readers.entry(offset).or_default().push((pixel, tap));
         }
-        for (offset, readers) in readers {
-            let element = if self.is_always_inside(first, offset) {
-                pixel_at(frame.e.index(offset))
-            } else {
-                let (nearest, inside) = frame.bounded(first_pixel + offset, size);
-                self.identity(frame).unless(inside, pixel_at(nearest - first_pixel))
-            };
-            for (pixel, tap) in readers {
-                accumulators[pixel] = match self.op {
-                    SlidingOp::Pool(reduction) => accumulators[pixel].reduced(reduction, element),
-                    SlidingOp::Depthwise => element.mul_add(weights[tap], accumulators[pixel]),
+        let (group, taps) =
+            (self.group(), if let SlidingOp::Pool(_) = self.op { 0 } else { count });
+        for member in 0..group {
+            let row = |tap: usize| ((row_start + first + tap) * group + member) * self.channels();
+            let load = |tap| frame.inputs[1].load_masked(row(tap) + run.channel, run.mask);
+            let weights = Vec::from_iter((0..taps).map(load));
+            let lanes = Vec::from_iter((0..frame.lanes).map(|lane| lane / group * group + member));
+            for (&offset, readers) in &readers {
+                let element = if self.is_always_inside(first, offset) {
+                    pixel_at(frame.e.index(offset))
+                } else {
+                    let (nearest, inside) = frame.bounded(first_pixel + offset, size);
+                    self.identity(frame).unless(inside, pixel_at(nearest - first_pixel))
                 };
+                let element = if group == 1 { element } else { element.shuffle(element, &lanes) };
+                for &(pixel, tap) in readers {
+                    accumulators[pixel] = match self.op {
+                        SlidingOp::Pool(reduction) => {
+                            accumulators[pixel].reduced(reduction, element)
+                        }
+                        _ => element.mul_add(weights[tap], accumulators[pixel]),
+                    };
+                }
             }
         }
         accumulators
@@ -289,12 +332,13 @@ impl VectorKernel for Sliding {
         match self.op {
             SlidingOp::Pool(_) => "pool",
             SlidingOp::Depthwise => "depthwise",
+            SlidingOp::Grouped(_) => "grouped",
         }
     }
 
     fn cost<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
         e.index(&element_count(&self.shape))
-            + e.index(&element_count(&self.pixels())) * self.channels()
+            + e.index(&element_count(&self.pixels())) * self.channels() * self.group()
     }
 
     fn generalise(&mut self, open: &mut dyn FnMut(&mut Dim)) {

@@ -54,9 +54,11 @@ pub const PASSES: &[Pass] = &[
     needed("widen", |graph, _| rewrite(&graph, &mut widen::rule)),
     needed("expand", expand::layers),
     needed("layout", |graph, _| layout::run(&graph)),
-    optional("reshape_for_cpu", |graph, target| match target.has_own_launches() {
-        true => rewrite(&graph, &mut reshape_for_cpu::rule),
-        false => Ok(graph),
+    optional("reshape_for_cpu", |graph, target| {
+        let Some(cpu) = target.cpu().filter(|_| target.has_own_launches()) else {
+            return Ok(graph);
+        };
+        rewrite(&graph, &mut |b, op, x| reshape_for_cpu::rule(b, op, x, cpu))
     }),
     // Nothing else removes the tensors that have no elements.
     needed("simplify", |graph, _| simplify::run(&graph)),

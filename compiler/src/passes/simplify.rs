@@ -14,6 +14,9 @@ use super::pattern::either_way;
 /// A fold may grow its operands up to this many elements. Beyond that it only replaces them.
 const FREELY_FOLDED_ELEMENTS: usize = 1 << 16;
 
+/// The weights of a transposed convolution are padded to whole strides, and must stay constant to be prepacked.
+const PADDED_GROWTH: usize = 2;
+
 /// The evaluator is slow, so GEMMs and pools above this many steps are left to the device.
 const MAX_FOLDED_STEPS: usize = 1 << 22;
 
@@ -252,7 +255,9 @@ fn fold(graph: &Graph, op: &Op, operands: &[ValueId], ty: &TensorType) -> Option
         }
         _ => 0,
     };
-    let allowed = stored.max(FREELY_FOLDED_ELEMENTS).min(Limit::FoldedElements.get());
+    let growth = if matches!(op, Op::Pad(_)) { PADDED_GROWTH } else { 1 };
+    let allowed =
+        stored.saturating_mul(growth).max(FREELY_FOLDED_ELEMENTS).min(Limit::FoldedElements.get());
     if largest > allowed || steps > MAX_FOLDED_STEPS {
         return None;
     }

@@ -1,10 +1,13 @@
 //! Restates reductions, pools and convolutions in the shapes that the CPU's kernels vectorise.
 
+mod convolution;
+
 use knok_run_ir::ElementType::F32;
 use knok_run_ir::expr::v;
 use knok_run_ir::{
     Dim, GraphBuilder, Layout, Op, Reduction, Result, ValueId, WindowAxis, element_count,
 };
+use knok_run_runtime::CpuTarget;
 
 use crate::cpu::estimate_with;
 
@@ -13,17 +16,16 @@ const LEAST_SHARED: usize = 64 << 10;
 const LEAST_PARTS: usize = 2;
 const MOST_PARTS: usize = 64;
 
-/// With more output channels for each input, a GEMM fills enough of a vector.
-const MOST_MULTIPLIER: usize = 8;
-
 /// With fewer channels, a pool leaves most of a vector idle.
 const LEAST_CHANNELS: usize = 4;
 
-pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Result<Option<ValueId>> {
-    if let (Op::Conv { groups, layout: Layout::ChannelsLast, .. }, &[x, weights]) = (op, operands) {
-        return without_multiplier(b, op, *groups, [x, weights]);
-    }
-    let &[x] = operands else { return Ok(None) };
+pub(super) fn rule(
+    b: &mut GraphBuilder,
+    op: &Op,
+    operands: &[ValueId],
+    cpu: &CpuTarget,
+) -> Result<Option<ValueId>> {
+    let &[x] = operands else { return convolution::rule(b, op, operands, cpu) };
     let (ty, element) = (b.ty(x)?.clone(), b.ty(x)?.element);
     match op {
         Op::Reduce { reduction, axes } if element.is_float() || *reduction != Reduction::Mean => {
@@ -42,7 +44,8 @@ pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Resul
             if element.is_integer() && element.bits() <= 16 =>
         {
             let wide = b.convert(x, F32)?;
-            let pooled = rule(b, op, &[wide])?.map_or_else(|| b.op(op.clone(), &[wide]), Ok)?;
+            let pooled =
+                rule(b, op, &[wide], cpu)?.map_or_else(|| b.op(op.clone(), &[wide]), Ok)?;
             b.convert(pooled, element).map(Some)
         }
         Op::Pool { reduction, window, .. }
@@ -58,26 +61,6 @@ pub(super) fn rule(b: &mut GraphBuilder, op: &Op, operands: &[ValueId]) -> Resul
         }
         _ => Ok(None),
     }
-}
-
-/// A depthwise convolution with a depth multiplier, as a plain one of repeated channels.
-fn without_multiplier(
-    b: &mut GraphBuilder,
-    op: &Op,
-    groups: usize,
-    [x, weights]: [ValueId; 2],
-) -> Result<Option<ValueId>> {
-    let (ty, filters) = (b.ty(x)?.clone(), b.ty(weights)?.shape.clone());
-    let (outputs, _, inputs) = Layout::ChannelsLast.split_weights(&filters);
-    let is_depthwise = groups > 1 && inputs.is(1) && ty.element == F32;
-    let multiplier = outputs.as_usize().filter(|_| is_depthwise).map_or(1, |all| all / groups);
-    let (Op::Conv { window, layout, .. }, 2..=MOST_MULTIPLIER) = (op.clone(), multiplier) else {
-        return Ok(None);
-    };
-    let copies = ty.shape.iter().cloned().chain([multiplier.into()]);
-    let joined = ty.shape[..ty.rank() - 1].iter().chain([outputs]);
-    let repeated = v(x).insert_axis(-1).broadcast(copies).reshape(joined).build(b)?;
-    b.op(Op::Conv { window, groups: groups * multiplier, layout }, &[repeated, weights]).map(Some)
 }
 
 /// Reduces all of a large tensor in equal parts, which threads can share.
