@@ -170,13 +170,13 @@ fn large_values_cost_their_neighbours_no_accuracy() {
 
 #[test]
 fn weights_that_are_transformed_in_registers_are_about_as_accurate_as_stored_ones() {
-    let weights = noise(&[41, 100, 3, 3], 1);
-    let sessions = [("f32[n,100,8,8]", "winograd_fused"), ("f32[n,100,h,w]", "winograd")].map(
+    let weights = noise(&[41, 120, 3, 3], 1);
+    let sessions = [("f32[n,120,8,8]", "winograd_fused"), ("f32[n,120,h,w]", "winograd")].map(
         |(input, kernel)| {
             compiled_with(layer_of(input, weights.clone()), Algorithm::Winograd4, kernel)
         },
     );
-    for (number, x) in inputs_of_wide_range([7, 100, 8, 8]).iter().enumerate() {
+    for (number, x) in inputs_of_wide_range([7, 120, 8, 8]).iter().enumerate() {
         let [fused, stored] = sessions.each_ref().map(|session| {
             local_errors(session, &weights, x).iter().map(|error| error * error).sum::<f64>().sqrt()
         });

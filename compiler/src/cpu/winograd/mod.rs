@@ -141,6 +141,8 @@ impl Winograd {
                 (room / (points * inputs.next_multiple_of(cpu.lanes))).min(MOST_BLOCK_PATCHES);
             let (least, unit) = match form {
                 WeightForm::Transformed => (tile.rows, if is_cached { tile.rows } else { 1 }),
+                // Weights that stay cached cost less to fetch than to transform.
+                WeightForm::Taps { .. } if is_cached => return None,
                 WeightForm::Taps { .. } => (taps::PATCHES, taps::PATCHES),
             };
             let block_patches = patches / unit * unit;
