@@ -16,6 +16,19 @@ use crate::{
 /// put a few loops into one kernel.
 const MOST_EMULATED_ROUNDS: i64 = 20_000;
 
+/// A larger weight may be a table of which a call reads little.
+const MOST_PREFAULTED_BYTES: usize = 1 << 20;
+const LEAST_PAGE_BYTES: usize = 4 << 10;
+
+/// Brings in the pages of a small mapped weight. A `select` reads it with masked loads, which on a page that
+/// is absent take a microcode assist each, and never bring it in.
+fn prefault(bytes: &[u8]) {
+    if bytes.len() <= MOST_PREFAULTED_BYTES {
+        let samples = bytes.iter().step_by(LEAST_PAGE_BYTES).chain(bytes.last());
+        std::hint::black_box(samples.fold(0, |all, byte| all ^ byte));
+    }
+}
+
 /// A program with its weights on a device. Any number of threads may call it at once.
 pub struct Executable {
     signature: Signature,
@@ -46,6 +59,7 @@ impl Executable {
             }
         }
         let module = Arc::new(Module::load(program.code.bytes().clone())?);
+        program.weights.iter().for_each(|weight| prefault(weight.as_bytes()));
         let weights = program.weights.iter().map(|weight| Buffer::upload(device, weight));
         Ok(Self {
             weights: weights.collect::<Result<_, _>>()?,
