@@ -89,7 +89,7 @@ impl Options {
     }
 
     /// Whether the CPU's kernels may save multiplications by Winograd's method. It makes some weights
-    /// up to four times as large.
+    /// up to about six times as large.
     pub fn winograd(mut self, winograd: bool) -> Self {
         self.direct = !winograd;
         self

@@ -4,7 +4,7 @@
 use std::fmt;
 
 use crate::op::worded;
-use crate::{ElementType, Graph, Node, Op};
+use crate::{ElementType, Graph, Node, Op, WindowAxis};
 
 /// Each row of a tile holds an address, and there are few general registers.
 pub const MAX_TILE_ROWS: usize = 8;
@@ -24,10 +24,40 @@ worded! {
         Direct = "direct",
         /// A 1x1 convolution in the kernel of the depthwise one that reads it.
         Fused = "fused",
-        /// Winograd's F(2, 3).
+        /// Winograd's method, with so many results along each axis of a patch.
         Winograd2 = "winograd2",
-        /// Winograd's F(4, 3).
+        Winograd3 = "winograd3",
         Winograd4 = "winograd4",
+    }
+}
+
+/// The most taps that Winograd takes on each of so many `axes`. More would round too much, and the errors of
+/// two axes multiply.
+fn most_taps(patch_side: usize, stride: usize, axes: usize) -> usize {
+    if axes > 1 { stride + 2 } else { stride * (7 - patch_side) }
+}
+
+impl Algorithm {
+    pub const WINOGRAD: [Self; 3] = [Self::Winograd2, Self::Winograd3, Self::Winograd4];
+
+    pub fn patch_side(self) -> Option<usize> {
+        Self::WINOGRAD.iter().position(|&own| own == self).map(|position| position + 2)
+    }
+
+    /// Whether it can compute a convolution of one group with this window.
+    pub fn suits(self, window: &[WindowAxis]) -> bool {
+        let Some(side) = self.patch_side() else {
+            let is_pointwise = window.iter().all(|axis| axis.size.is(1) && axis.stride == 1);
+            return self == Self::Direct || (window.len() == 2 && is_pointwise);
+        };
+        let wide = Vec::from_iter(window.iter().filter(|axis| !axis.size.is(1)));
+        let has_transform = |axis: &&WindowAxis| {
+            let taps = axis.stride + 1..=most_taps(side, axis.stride, wide.len());
+            axis.dilation == 1 && axis.size.as_usize().is_some_and(|size| taps.contains(&size))
+        };
+        window.len() <= 2
+            && !wide.is_empty()
+            && wide.iter().all(|axis| axis.stride <= 2 && has_transform(axis))
     }
 }
 
@@ -61,11 +91,18 @@ impl Schedule {
         let Some(algorithm) = self.algorithm.filter(|&own| own != Algorithm::Direct) else {
             return Ok(());
         };
-        let taps = if algorithm == Algorithm::Fused { 1 } else { 3 };
-        let fits = matches!(&node.op, Op::Conv { window, groups: 1, .. } if window.len() == 2
-        && window.iter().all(|axis| {
-            axis.size.is(taps) && axis.stride == 1 && (axis.dilation == 1 || taps == 1)
-        }));
+        let fits =
+            matches!(&node.op, Op::Conv { window, groups: 1, .. } if algorithm.suits(window));
+        let window = match algorithm.patch_side() {
+            Some(side) => {
+                let [alone, paired] = [1, 2].map(|axes| {
+                    let [plain, strided] = [1, 2].map(|stride| most_taps(side, stride, axes));
+                    format!("2 to {plain} taps (3 to {strided} with stride 2)")
+                });
+                format!("no dilation, and {alone} on one axis or {paired} on two")
+            }
+            None => "a 1x1 window and no stride".to_owned(),
+        };
         let word = algorithm.word();
         match processor {
             Processor::Gpu => Err(format!("a GPU has no algorithm `{word}`, only `direct`")),
@@ -73,7 +110,7 @@ impl Schedule {
                 Ok(())
             }
             _ => Err(format!(
-                "`{word}` is for a {taps}x{taps} convolution of f32, f16 or bf16 with one group, no stride and no dilation"
+                "`{word}` is for a convolution of f32, f16 or bf16 with one group, {window}"
             )),
         }
     }

@@ -23,11 +23,17 @@ fn winograd_is_chosen_where_it_pays_and_is_allowed() {
     }
     assert_eq!(kernels(&layer("f32[1,8,20,20]", 8), &options()), "transpose pad gemm transpose");
     assert_eq!(kernels(&layer("f32[1,512,2,2]", 512), &options()), "transpose gemm transpose");
+    for (input, axes) in
+        [("f32[n,64,h,w]", WINDOWS[1]), ("f32[n,64,h,w]", WINDOWS[3]), ("f32[n,64,t]", WINDOWS[9])]
+    {
+        let model = layer_with(input, weights_of(64, 64, axes), &window_of(axes)).into();
+        assert_eq!(kernels(&model, &options()), "transpose winograd transpose", "{axes:?}");
+    }
     let small = kernels(&layer("f32[n,200,7,7]", 200), &options());
     assert_eq!(small, "transpose winograd_fused transpose");
 }
 
-/// Both transforms, several blocks, channels that fill no vector, and patches that hang over.
+/// Several blocks, channels that fill no vector, and patches that hang over.
 #[test]
 fn winograd_convolutions() {
     compare(Route::KERNELS, 5, |t, case| {
@@ -44,6 +50,71 @@ fn winograd_convolutions() {
         let y = conv(&mut t.b, x, &[outputs, inputs, 3, 3], &Window::new().padding(padding), 1)?;
         let y = follow(t, y)?;
         t.check("winograd", y)
+    });
+}
+
+/// The taps and the stride of each axis, with every polynomial that a phase can have.
+const WINDOWS: [&[(usize, usize)]; 12] = [
+    &[(3, 1), (3, 1)],
+    &[(3, 2), (3, 2)],
+    &[(2, 1), (2, 1)],
+    &[(5, 1), (1, 1)],
+    &[(4, 2), (2, 1)],
+    &[(4, 2), (4, 2)],
+    &[(3, 2), (3, 1)],
+    &[(1, 3), (7, 2)],
+    &[(3, 2), (1, 1)],
+    &[(3, 1)],
+    &[(3, 2)],
+    &[(10, 2)],
+];
+
+fn window_of(axes: &[(usize, usize)]) -> Window {
+    let window = Window::new().strides(Vec::from_iter(axes.iter().map(|axis| axis.1)));
+    window.padding(axes.iter().map(|axis| (axis.0 / 2, axis.0 / 2)))
+}
+
+fn weights_of(outputs: usize, inputs: usize, axes: &[(usize, usize)]) -> Tensor {
+    noise(&Vec::from_iter([outputs, inputs].into_iter().chain(axes.iter().map(|axis| axis.0))), 1)
+}
+
+/// Those whose transforms have at most six points.
+fn algorithms_for(axes: &[(usize, usize)]) -> &'static [Algorithm] {
+    let taps = axes.iter().map(|(taps, stride)| taps.div_ceil(*stride)).max().unwrap();
+    &Algorithm::WINOGRAD[..(6 - taps).min(3)]
+}
+
+fn only(algorithm: Algorithm) -> Schedule {
+    Schedule { algorithm: Some(algorithm), tile: None }
+}
+
+#[test]
+fn windows_of_other_sizes_and_strides() {
+    compare(Route::KERNELS, WINDOWS.len(), |t, case| {
+        let (axes, inputs, outputs) = (WINDOWS[case], t.pick(1..40), t.pick(1..80));
+        let mut shape = vec![t.any_size(1..3), inputs.into()];
+        shape.extend(axes.iter().map(|axis| t.any_size(axis.0..axis.0 + 30)));
+        let (x, weights) = (t.data(&shape)?, t.b.constant(weights_of(outputs, inputs, axes)));
+        let window = window_of(axes).padding(axes.iter().map(|_| (t.pick(..4), t.pick(..4))));
+        let (y, algorithm) =
+            (t.b.conv(x, weights, None, &window, 1)?, t.one_of(algorithms_for(axes)));
+        t.b.schedule(y, Processor::Cpu, only(algorithm))?;
+        let y = follow(t, y)?;
+        t.check_within(&format!("{axes:?} {algorithm:?}"), y, Tolerance::OfLargest(1e-5))
+    });
+}
+
+/// Both layers transform the same taps into 5x5 matrices.
+#[test]
+fn layers_that_share_their_weights_each_have_their_own_transform() {
+    compare(&[Route::SymbolicKernels], 1, |t, _| {
+        let x = t.data(&[1, 16, 12, 12].map(Into::into))?;
+        let weights = t.b.constant(noise(&[16, 16, 3, 3], 1));
+        let y = [WINDOWS[0], WINDOWS[1]].into_iter().try_fold(x, |x, axes| {
+            let y = t.b.conv(x, weights, None, &window_of(axes), 1)?;
+            t.b.schedule(y, Processor::Cpu, only(Algorithm::Winograd3)).map(|()| y)
+        })?;
+        t.check_within("shared", y, Tolerance::OfLargest(1e-5))
     });
 }
 
@@ -108,9 +179,13 @@ fn layer(weights: Tensor) -> Graph {
 }
 
 fn layer_of(input: &str, weights: Tensor) -> Graph {
+    layer_with(input, weights, &same())
+}
+
+fn layer_with(input: &str, weights: Tensor, window: &Window) -> Graph {
     let built = graph(&[input], |b, x| {
         let weights = b.constant(weights);
-        b.conv2d(x[0], weights, None, &same(), 1)
+        b.conv(x[0], weights, None, window, 1)
     });
     built.unwrap()
 }
@@ -135,9 +210,9 @@ fn inputs_of_wide_range(shape: [usize; 4]) -> Vec<Tensor> {
 
 /// The errors of `session` for `x`, each relative to the data in its own window. An error in a window of
 /// zeros is infinite.
-fn local_errors(session: &Session, weights: &Tensor, x: &Tensor) -> Vec<f64> {
+fn local_errors(session: &Session, weights: &Tensor, window: &Window, x: &Tensor) -> Vec<f64> {
     let exact = |weights: Tensor, x: Tensor| {
-        layer_of(&x.ty().to_string(), weights).evaluate(&[x]).unwrap()[0].to_floats()
+        layer_with(&x.ty().to_string(), weights, window).evaluate(&[x]).unwrap()[0].to_floats()
     };
     let found = run(session, std::slice::from_ref(x))[0].to_floats();
     let expected = exact(weights.clone(), x.clone());
@@ -149,7 +224,7 @@ fn local_errors(session: &Session, weights: &Tensor, x: &Tensor) -> Vec<f64> {
 fn compiled_with(mut graph: Graph, algorithm: Algorithm, kernel: &str) -> Session {
     let nodes = graph.walk(graph.body());
     let sums = nodes.iter().find(|node| node.operands.len() == 2).unwrap().results[0];
-    graph.set_schedule(sums, Processor::Cpu, Schedule { algorithm: Some(algorithm), tile: None });
+    graph.set_schedule(sums, Processor::Cpu, only(algorithm));
     let model = Model::from(graph);
     assert_eq!(kernels(&model, &options()), format!("transpose {kernel} transpose"));
     model.compile_with(&options()).unwrap()
@@ -157,13 +232,16 @@ fn compiled_with(mut graph: Graph, algorithm: Algorithm, kernel: &str) -> Sessio
 
 #[test]
 fn large_values_cost_their_neighbours_no_accuracy() {
-    let weights = noise(&[41, 32, 3, 3], 1);
-    for algorithm in [Algorithm::Winograd2, Algorithm::Winograd4] {
-        let session = compiled_with(layer(weights.clone()), algorithm, "winograd");
-        for (number, x) in inputs_of_wide_range([1, 32, 27, 27]).iter().enumerate() {
-            let errors = local_errors(&session, &weights, x).into_iter();
-            let wrong = Vec::from_iter(errors.filter(|error| !(..=4e-6).contains(error)));
-            assert!(wrong.is_empty(), "{algorithm:?}, input {number}: {wrong:?}");
+    for axes in WINDOWS.into_iter().filter(|axes| axes.len() == 2) {
+        let (weights, window) = (weights_of(41, 32, axes), window_of(axes));
+        for &algorithm in algorithms_for(axes) {
+            let layer = layer_with("f32[1,32,h,w]", weights.clone(), &window);
+            let session = compiled_with(layer, algorithm, "winograd");
+            for (number, x) in inputs_of_wide_range([1, 32, 27, 27]).iter().enumerate() {
+                let errors = local_errors(&session, &weights, &window, x).into_iter();
+                let wrong = Vec::from_iter(errors.filter(|error| !(..=4e-6).contains(error)));
+                assert!(wrong.is_empty(), "{axes:?} {algorithm:?}, input {number}: {wrong:?}");
+            }
         }
     }
 }
@@ -178,7 +256,11 @@ fn weights_that_are_transformed_in_registers_are_about_as_accurate_as_stored_one
     );
     for (number, x) in inputs_of_wide_range([7, 120, 8, 8]).iter().enumerate() {
         let [fused, stored] = sessions.each_ref().map(|session| {
-            local_errors(session, &weights, x).iter().map(|error| error * error).sum::<f64>().sqrt()
+            local_errors(session, &weights, &same(), x)
+                .iter()
+                .map(|error| error * error)
+                .sum::<f64>()
+                .sqrt()
         });
         assert!(
             fused.is_finite() && fused <= 1.25 * stored,
@@ -200,6 +282,10 @@ fn filters_that_count_or_select_are_computed_directly() {
     assert!(uses_winograd(&dead));
     assert!(uses_winograd(&|_, _, weight| knok_run_ir::f16::from_f32(weight).to_f32()));
 
+    let sees_one_row = |i: usize, weight| if i / 288 % 3 == i % 9 / 3 { weight } else { 0.0 };
+    assert!(
+        !kernels(&layer(changed(&trained, sees_one_row)).into(), &options()).contains("winograd")
+    );
     assert!(!uses_winograd(&|_, _, _| 1.0));
     assert!(!uses_winograd(&|_, _, weight| weight.signum()));
     assert!(!uses_winograd(&|_, _, weight| (weight * 1e4).round()));

@@ -111,7 +111,7 @@ impl Expansion {
             tile,
             epilogue: first.epilogue.clone(),
             depthwise: Sliding::new(
-                SlidingOp::Depthwise,
+                SlidingOp::Grouped(1),
                 &ty.shape,
                 window,
                 second.epilogue.clone(),

@@ -27,6 +27,9 @@ const MOST_UNROLLED_TAPS: usize = 13;
 /// Bounds the code of a row, which has each tap for each channel of a group.
 const MOST_GROUP_TAPS: usize = 40;
 
+/// The prefetch distance of a pool.
+const RUNS_AHEAD: usize = 2;
+
 /// So many runs are whole tiles of a GEMM, of six rows or of eight.
 const BAND_RUNS: usize = 24;
 
@@ -39,9 +42,8 @@ pub(crate) fn is_depthwise(weights: &[Dim], groups: usize) -> bool {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum SlidingOp {
     Pool(Reduction),
-    /// The second input holds the weights.
-    Depthwise,
-    /// Likewise, with so many channels in and out of each group. A vector holds several groups.
+    /// A convolution with so many channels in and out of each group, and so depthwise with one. A vector
+    /// holds several groups. The second input holds the weights.
     Grouped(usize),
 }
 
@@ -94,8 +96,12 @@ pub(super) fn select_depthwise<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selectio
         false => pad::zero_padded(graph, x, window),
     };
     let (fusion, flushes_subnormals) = subnormals::fuse(c);
-    let kernel =
-        Sliding::new(SlidingOp::Depthwise, &data.ty(graph).shape, &window, fusion.epilogue.clone());
+    let kernel = Sliding::new(
+        SlidingOp::Grouped(1),
+        &data.ty(graph).shape,
+        &window,
+        fusion.epilogue.clone(),
+    );
     let (kernel, inputs) = (Sliding { zero_point, ..kernel }, vec![data, c.input(1)]);
     Ok(projection::choose(cpu, c, Selected { kernel, fusion, inputs, flushes_subnormals }))
 }
@@ -104,8 +110,7 @@ pub(super) fn select_depthwise<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selectio
 pub(super) fn select_grouped<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     let Op::Conv { window, groups, .. } = &c.node.op else { return Err(Miss::NotApplicable) };
     let weights = c.graph.constant(c.node.operands[1]).filter(|_| c.require_f32("grouped").is_ok());
-    let Some(&[.., group, channels]) = weights.filter(|own| is_finite(own)).map(Tensor::shape)
-    else {
+    let Some(&[.., group, channels]) = weights.map(Tensor::shape) else {
         return Err(Miss::NotApplicable);
     };
     let fits = channels == group * groups
@@ -116,7 +121,8 @@ pub(super) fn select_grouped<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<
             .last()
             .and_then(|axis| axis.size.as_usize())
             .is_some_and(|taps| taps * group <= MOST_GROUP_TAPS)
-        && c.node.source.schedule(Processor::Cpu) == Schedule::default();
+        && c.node.source.schedule(Processor::Cpu) == Schedule::default()
+        && weights.is_some_and(is_finite);
     let (fusion, flushes_subnormals) =
         fits.then(|| subnormals::fuse(c)).ok_or(Miss::NotApplicable)?;
     let kernel =
@@ -187,7 +193,7 @@ impl Sliding {
     fn identity<'c>(&self, frame: &Frame<'c>) -> Number<'c> {
         match self.op {
             SlidingOp::Pool(reduction) => frame.splat(reduction.identity(ElementType::F32)),
-            SlidingOp::Depthwise | SlidingOp::Grouped(_) => frame.splat(0.0),
+            SlidingOp::Grouped(_) => frame.splat(0.0),
         }
     }
 
@@ -287,6 +293,13 @@ impl Sliding {
             let offset = pixel * window.stride + tap * window.dilation;
             readers.entry(offset).or_default().push((pixel, tap));
         }
+        // With little arithmetic, a pool would wait for each line.
+        if matches!(self.op, SlidingOp::Pool(_)) {
+            let span = accumulators.len() * window.stride;
+            for offset in readers.range(..span).map(|(offset, _)| offset + RUNS_AHEAD * span) {
+                frame.inputs[0].prefetch(start + run.data.1 * offset);
+            }
+        }
         let (group, taps) =
             (self.group(), if let SlidingOp::Pool(_) = self.op { 0 } else { count });
         for member in 0..group {
@@ -298,8 +311,9 @@ impl Sliding {
                 let element = if self.is_always_inside(first, offset) {
                     pixel_at(frame.e.index(offset))
                 } else {
-                    let (nearest, inside) = frame.bounded(first_pixel + offset, size);
-                    self.identity(frame).unless(inside, pixel_at(nearest - first_pixel))
+                    let (nearest, fill) =
+                        frame.bounded(first_pixel + offset, size, self.identity(frame));
+                    fill(pixel_at(nearest - first_pixel))
                 };
                 let element = if group == 1 { element } else { element.shuffle(element, &lanes) };
                 for &(pixel, tap) in readers {
@@ -331,7 +345,7 @@ impl VectorKernel for Sliding {
     fn name(&self) -> &'static str {
         match self.op {
             SlidingOp::Pool(_) => "pool",
-            SlidingOp::Depthwise => "depthwise",
+            SlidingOp::Grouped(1) => "depthwise",
             SlidingOp::Grouped(_) => "grouped",
         }
     }

@@ -237,11 +237,24 @@ impl<'c> Frame<'c> {
         self.e.number(mask, Bool, self.lanes)
     }
 
-    /// The nearest position within `0..size`, and a mask that is full if that is `position` itself
-    /// and otherwise empty. A condition for the whole vector would become a jump.
-    pub fn bounded(&self, position: Index<'c>, size: &Dim) -> (Index<'c>, Number<'c>) {
-        let is_inside = position.is_below(size).convert(ElementType::I64).to_index();
-        (position.min(&(size - 1)).max(0), self.first_lanes(is_inside * self.lanes))
+    /// The nearest position within `0..size`, and a function that replaces the `f32` loaded from there by
+    /// `filler` unless that is `position` itself.
+    ///
+    /// It works on bits, since a select would become a jump or a masked load, which are slower.
+    pub fn bounded(
+        &self,
+        position: Index<'c>,
+        size: &Dim,
+        filler: Number<'c>,
+    ) -> (Index<'c>, impl Fn(Number<'c>) -> Number<'c> + use<'c>) {
+        let last = self.e.index(size) - 1;
+        let signs = position.to_i64() | (last - position).to_i64();
+        let outside = signs.binary("arith.shrsi", 63).convert(ElementType::I32).spread(self.lanes);
+        let bits = |vector: Number<'c>| vector.cast("arith.bitcast", ElementType::I32);
+        let (inside, filler) = (outside.binary("arith.xori", -1), bits(filler) & outside);
+        let fill =
+            move |loaded| (bits(loaded) & inside | filler).cast("arith.bitcast", ElementType::F32);
+        (position.min(last).max(0), fill)
     }
 
     /// Calls `body` for the vectors of `0..length` whose numbers are in `range`.

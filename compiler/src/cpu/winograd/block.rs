@@ -2,6 +2,7 @@
 //!
 //! Its inputs are the data, the transformed weights if they are stored, and the weights as they were.
 
+use super::transform::Transform;
 use super::{WeightForm, Winograd};
 use crate::cpu::tile::Lookahead;
 use crate::kernel::view::unflatten;
@@ -14,7 +15,8 @@ pub(super) struct Planes<'c> {
     pub memory: Memory<'c>,
     pub row: usize,
     pub plane: usize,
-    pub points: usize,
+    /// Down and across.
+    pub points: [usize; 2],
 }
 
 pub(super) struct Block<'a, 'c> {
@@ -26,23 +28,22 @@ pub(super) struct Block<'a, 'c> {
     pub products: Planes<'c>,
 }
 
-/// One patch of a block. `top` and `left` are its place in the result.
+/// One patch of a block. `place` is its first row and column in the result.
 #[derive(Clone, Copy)]
 pub(super) struct Patch<'c> {
     pub slot: Index<'c>,
     pub image: Index<'c>,
-    pub top: Index<'c>,
-    pub left: Index<'c>,
+    pub place: [Index<'c>; 2],
 }
 
 pub(super) fn emit<'c>(kernel: &Winograd, frame: &Frame<'c>) {
-    let (e, points) = (frame.e, kernel.transform.points());
-    let [data, products] = [kernel.inputs, kernel.tile.width()].map(|length| {
+    let (e, points) = (frame.e, kernel.transforms.each_ref().map(Transform::points));
+    let [data, products] = [kernel.image.channels, kernel.tile.width()].map(|length| {
         let row = length.next_multiple_of(frame.lanes);
         // An odd number of lines keeps the planes from sharing their sets of the cache.
         let line = frame.output.in_a_line();
         let plane = ((kernel.block_patches * row).div_ceil(line) | 1) * line;
-        Planes { memory: frame.scratch(points * points * plane), row, plane, points }
+        Planes { memory: frame.scratch(kernel.points() * plane), row, plane, points }
     });
     let (patches, panels) = (kernel.patch_count(e), e.index(&kernel.panels()));
     let unit = kernel.form.patches_together();
@@ -56,7 +57,7 @@ pub(super) fn emit<'c>(kernel: &Winograd, frame: &Frame<'c>) {
         e.each(panels, 1, |panel| {
             match kernel.form {
                 WeightForm::Transformed => {
-                    e.each((0, points * points), 1, |point| block.multiply(panel, point))
+                    e.each((0, kernel.points()), 1, |point| block.multiply(panel, point))
                 }
                 WeightForm::Taps { points } => block.multiply_taps(panel, points),
             }
@@ -66,18 +67,11 @@ pub(super) fn emit<'c>(kernel: &Winograd, frame: &Frame<'c>) {
 }
 
 impl<'c> Planes<'c> {
-    /// Where the points from `start` on, `step` apart, have an element of a patch.
-    fn line(self, start: Index<'c>, step: usize, at: Index<'c>) -> Vec<Index<'c>> {
-        let first = start * self.plane + at;
-        (0..self.points).map(|point| first + point * step * self.plane).collect()
-    }
-
-    pub fn across(self, row: Index<'c>, at: Index<'c>) -> Vec<Index<'c>> {
-        self.line(row * self.points, 1, at)
-    }
-
-    pub fn down(self, column: Index<'c>, at: Index<'c>) -> Vec<Index<'c>> {
-        self.line(column, self.points, at)
+    /// Where the points along `axis` have an element of a patch, at `position` on the other axis.
+    pub fn line(self, axis: usize, position: Index<'c>, at: Index<'c>) -> Vec<Index<'c>> {
+        let strides = [self.points[1] * self.plane, self.plane];
+        let first = position * strides[1 - axis] + at;
+        (0..self.points[axis]).map(|point| first + point * strides[axis]).collect()
     }
 
     pub fn load(self, places: &[Index<'c>]) -> Vec<Number<'c>> {
@@ -92,68 +86,85 @@ impl<'c> Planes<'c> {
 impl<'c> Block<'_, 'c> {
     /// Slots past the last patch repeat it.
     fn each_patch(&self, slots: Index<'c>, body: impl FnOnce(Patch<'c>)) {
-        let side = self.kernel.transform.results();
+        let size = self.kernel.patch();
         self.frame.e.each((0, slots), 1, |slot| {
             let place =
-                unflatten(self.first + slot.min(self.count - 1), &self.kernel.patches(side));
-            body(Patch { slot, image: place[0], top: place[1] * side, left: place[2] * side })
+                unflatten(self.first + slot.min(self.count - 1), &self.kernel.image.patches(size));
+            body(Patch { slot, image: place[0], place: [place[1] * size[0], place[2] * size[1]] })
         });
     }
 
-    /// The input's row and column under the first tap for a pixel of the result.
-    pub fn origin(&self, top: Index<'c>, left: Index<'c>) -> [Index<'c>; 2] {
-        [top - &self.kernel.window[0].before, left - &self.kernel.window[1].before]
-    }
-
-    pub fn input_at(&self, image: Index<'c>, row: Index<'c>, column: Index<'c>) -> Index<'c> {
-        ((image * &self.kernel.shape[1] + row) * &self.kernel.shape[2] + column)
-            * self.kernel.inputs
+    /// The axes, with `preferred` first unless it has no transform.
+    pub fn axes(&self, preferred: usize) -> [usize; 2] {
+        let other = 1 - preferred;
+        match self.kernel.transforms[preferred].is_identity() {
+            true => [other, preferred],
+            false => [preferred, other],
+        }
     }
 
     fn transform_data(&self, patch: Patch<'c>) {
         let (kernel, frame, e, data) = (self.kernel, self.frame, self.frame.e, self.data);
-        let ([top, left], start) = (self.origin(patch.top, patch.left), patch.slot * data.row);
-        let [height, width] = [&kernel.shape[1], &kernel.shape[2]];
-        let columns: Vec<_> = (0..data.points).map(|i| frame.bounded(left + i, width)).collect();
-        e.each((0, data.points), 1, |row| {
+        let (image, [first, second]) = (&kernel.image, self.axes(1));
+        let (origin, start) = (image.origin(patch.place), patch.slot * data.row);
+        let (length, lines) = (&image.shape[first + 1], &image.shape[second + 1]);
+        let bounded = |step| frame.bounded(origin[first] + step, length, frame.splat(0.0));
+        let steps = Vec::from_iter((0..data.points[first]).map(bounded));
+        e.each((0, data.points[second]), 1, |line| {
+            let position = origin[second] + line;
             let transform = || {
-                frame.each_vector(e.index(kernel.inputs), |channel, mask| {
-                    let load = |&(column, inside): &(Index<'c>, Number<'c>)| {
-                        let at = self.input_at(patch.image, top + row, column) + channel;
-                        frame.splat(0.0).unless(inside, frame.inputs[0].load_masked(at, mask))
-                    };
-                    let line = kernel.transform.of_data(&Vec::from_iter(columns.iter().map(load)));
-                    data.store(&data.across(row, start + channel), &line);
+                frame.each_vector(e.index(image.channels), |channel, mask| {
+                    let pixels = steps.iter().map(|(step, fill)| {
+                        let mut place = [position; 2];
+                        place[first] = *step;
+                        let at = image.at(patch.image, place) + channel;
+                        fill(frame.inputs[0].load_masked(at, mask))
+                    });
+                    let points = kernel.transforms[first].of_data(&Vec::from_iter(pixels));
+                    data.store(&data.line(first, line, start + channel), &points);
                 })
             };
             let clear = || {
                 e.each((0, data.row), frame.lanes, |channel| {
-                    data.store(
-                        &data.across(row, start + channel),
-                        &vec![frame.splat(0.0); data.points],
-                    )
+                    let zeros = vec![frame.splat(0.0); steps.len()];
+                    data.store(&data.line(first, line, start + channel), &zeros)
                 })
             };
-            e.branch((top + row).is_below(height) & e.index(0).is_below(width), transform, clear);
+            e.branch(position.is_below(lines) & e.index(0).is_below(length), transform, clear);
         });
-        e.each((0, data.points), 1, |column| {
-            e.each((0, data.row), frame.lanes, |channel| {
-                let places = data.down(column, start + channel);
-                data.store(&places, &kernel.transform.of_data(&data.load(&places)));
-            })
-        });
+        let transform = &kernel.transforms[second];
+        if !transform.is_identity() {
+            e.each((0, data.points[first]), 1, |line| {
+                e.each((0, data.row), frame.lanes, |channel| {
+                    let places = data.line(second, line, start + channel);
+                    data.store(&places, &transform.of_data(&data.load(&places)));
+                })
+            });
+        }
+    }
+
+    /// The number of a point's weights. The point after the last has the first of the next panel.
+    fn matrix_of(&self, point: Index<'c>) -> Index<'c> {
+        let (kernel, [rows, columns]) = (self.kernel, self.data.points);
+        if kernel.matrices() == kernel.points() {
+            return point;
+        }
+        let ([down, across], row) =
+            (kernel.transforms.each_ref().map(Transform::weights), point / columns);
+        (row.min(down - 1) + row / rows) * across + (point % columns).min(across - 1)
     }
 
     fn multiply(&self, panel: Index<'c>, point: Index<'c>) {
         let (kernel, frame, e) = (self.kernel, self.frame, self.frame.e);
         let (data, products, width) = (self.data, self.products, kernel.tile.width());
         let (weights, depth, slots) =
-            (frame.inputs[1], e.index(kernel.inputs), (e.index(0), self.count));
-        let start = (panel * data.points.pow(2) + point) * (kernel.inputs * width);
+            (frame.inputs[1], e.index(kernel.image.channels), (e.index(0), self.count));
+        let [start, next] = [point, point + 1]
+            .map(|point| (panel * kernel.matrices() + self.matrix_of(point)) * (depth * width));
         kernel.tile.cover(slots, true, |tile, rows| {
             let lookahead = Lookahead {
                 weights,
-                next: start + kernel.inputs * width,
+                next,
                 depth,
                 width,
                 rows: slots,

@@ -7,8 +7,10 @@
 
 use knok_run_ir::ElementType::I32;
 
+use super::WeightForm;
 use super::block::{Block, Patch};
-use super::{TAPS, WeightForm};
+use super::image::Image;
+use super::transform::Transform;
 use crate::kernel::Mask;
 use crate::mlir::{Index, Number};
 
@@ -24,23 +26,22 @@ const MOST_GAIN: f64 = 16.0;
 impl<'c> Block<'_, 'c> {
     pub(super) fn finish(&self, patch: Patch<'c>, panel: Index<'c>) {
         let (kernel, frame, e, products) = (self.kernel, self.frame, self.frame.e, self.products);
-        let (tile, side, [height, width]) =
-            (kernel.tile, kernel.transform.results(), kernel.sides());
+        let (tile, size, [height, width]) = (kernel.tile, kernel.patch(), kernel.image.sides());
         let (bounds, quorum) = self.vote(self.transform_products(patch));
         let first_output = panel * tile.width();
         let vectors =
             (e.index(&kernel.outputs) - first_output).div_ceil(tile.lanes).min(tile.vectors);
         let vectors = (panel * tile.vectors, panel * tile.vectors + vectors);
-        e.each((0, (e.index(&height) - patch.top).min(side)), 1, |row| {
-            e.each((0, (e.index(&width) - patch.left).min(side)), 1, |column| {
-                let (top, left) = (patch.top + row, patch.left + column);
-                let start =
-                    (row * products.points + column) * products.plane + patch.slot * products.row;
+        e.each((0, (e.index(&height) - patch.place[0]).min(size[0])), 1, |row| {
+            e.each((0, (e.index(&width) - patch.place[1]).min(size[1])), 1, |column| {
+                let (top, left) = (patch.place[0] + row, patch.place[1] + column);
+                let start = (row * products.points[1] + column) * products.plane
+                    + patch.slot * products.row;
                 let places = Vec::from_iter((0..tile.vectors).map(|i| start + i * tile.lanes));
                 let small = products.load(&places).into_iter().zip(&bounds);
                 let votes = count(small.map(|(sum, &bound)| sum.abs().less(bound)));
                 let recompute = || {
-                    let origin = self.origin(top, left);
+                    let origin = kernel.image.origin([top, left]);
                     products.store(&places, &self.direct(patch.image, origin, first_output))
                 };
                 e.branch(votes.less(quorum), || (), recompute);
@@ -62,22 +63,26 @@ impl<'c> Block<'_, 'c> {
     /// The output transform, in place. Returns the products' total magnitude in each channel.
     fn transform_products(&self, patch: Patch<'c>) -> Vec<Number<'c>> {
         let (frame, e, products) = (self.frame, self.frame.e, self.products);
-        let (transform, tile, start) =
-            (self.kernel.transform, self.kernel.tile, patch.slot * products.row);
+        let (transforms, tile, [first, second]) =
+            (&self.kernel.transforms, self.kernel.tile, self.axes(0));
+        let start = patch.slot * products.row;
         let zeros = vec![frame.splat(0.0); tile.vectors];
-        let totals = e.fold((0, products.points), 1, zeros, |column, totals| {
-            let down = |(vector, total): (usize, Number<'c>)| {
-                let places = products.down(column, start + vector * tile.lanes);
+        let totals = e.fold((0, products.points[second]), 1, zeros, |position, totals| {
+            let along = |(vector, total): (usize, Number<'c>)| {
+                let places = products.line(first, position, start + vector * tile.lanes);
                 let line = products.load(&places);
-                products.store(&places, &transform.of_products(&line));
+                products.store(&places, &transforms[first].of_products(&line));
                 total + line[1..].iter().fold(line[0].abs(), |sum, product| sum + product.abs())
             };
-            totals.into_iter().enumerate().map(down).collect()
+            totals.into_iter().enumerate().map(along).collect()
         });
-        e.each((0, transform.results()), 1, |row| {
+        if transforms[second].is_identity() {
+            return totals;
+        }
+        e.each((0, transforms[first].results), 1, |position| {
             e.each((0, tile.width()), tile.lanes, |output| {
-                let places = products.across(row, start + output);
-                products.store(&places, &transform.of_products(&products.load(&places)));
+                let places = products.line(second, position, start + output);
+                products.store(&places, &transforms[second].of_products(&products.load(&places)));
             })
         });
         totals
@@ -85,8 +90,10 @@ impl<'c> Block<'_, 'c> {
 
     /// The bound below which a result is small in each channel, and how many small ones spoil a pixel.
     fn vote(&self, totals: Vec<Number<'c>>) -> (Vec<Number<'c>>, Number<'c>) {
+        let points: usize =
+            self.kernel.transforms.iter().map(Transform::points_of_a_phase).product();
         let bound = |&total: &Number<'c>| {
-            let bound = total * (SMALL / self.products.points.pow(2) as f64);
+            let bound = total * (SMALL / points as f64);
             bound.unless(bound.less(LEAST_BOUND), 0.0)
         };
         let bounds = Vec::from_iter(totals.iter().map(bound));
@@ -109,14 +116,16 @@ impl<'c> Block<'_, 'c> {
         let is_ragged = kernel.outputs.exact_div(&tile.width().into()).is_none();
         let mask = |output| is_ragged.then(|| frame.first_lanes(e.index(&kernel.outputs) - output));
         let outputs = Vec::from_iter(outputs.map(|output| (output, mask(output))));
-        let inside =
-            |first: Index<'c>, axis: usize| (first.max(0), (first + TAPS).min(&kernel.shape[axis]));
+        let Image { ref shape, taps, channels, .. } = kernel.image;
+        let inside = |first: Index<'c>, axis: usize| {
+            (first.max(0), (first + taps[axis]).min(&shape[axis + 1]))
+        };
         // The taps of one row of the window are neighbours, in the input as in the weights.
-        let (first, end) = inside(left, 2);
-        e.fold(inside(top, 1), 1, vec![frame.splat(0.0); tile.vectors], |row, sums| {
-            let data = self.input_at(image, row, first);
-            let weights = ((row - top) * TAPS + first - left) * kernel.inputs;
-            e.fold((0, (end - first).max(0) * kernel.inputs), 1, sums, |k, sums| {
+        let (first, end) = inside(left, 1);
+        e.fold(inside(top, 0), 1, vec![frame.splat(0.0); tile.vectors], |row, sums| {
+            let data = kernel.image.at(image, [row, first]);
+            let weights = ((row - top) * taps[1] + first - left) * channels;
+            e.fold((0, (end - first).max(0) * channels), 1, sums, |k, sums| {
                 let element = frame.inputs[0].load_spread(data + k);
                 let add = |(&(output, mask), sum)| {
                     element.mul_add(self.taps(weights + k, output, mask), sum)
@@ -134,7 +143,7 @@ impl<'c> Block<'_, 'c> {
                 frame.inputs[2].load_masked(k * &kernel.outputs + output, mask)
             }
             WeightForm::Taps { .. } => {
-                let panel = output * (TAPS * TAPS * kernel.inputs);
+                let panel = output * &kernel.packing().depth;
                 frame.inputs[1].load_masked(panel + k * frame.lanes, mask)
             }
         }

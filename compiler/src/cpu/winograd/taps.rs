@@ -5,11 +5,13 @@
 
 use knok_run_runtime::CpuTarget;
 
-use super::TAPS;
 use super::block::Block;
-use super::transform::Transform;
+use super::polynomial::Polynomial;
 use crate::kernel::Range;
 use crate::mlir::{Index, Number};
+
+/// Along each axis.
+pub(super) const TAPS: usize = 3;
 
 /// The patches of a tile.
 pub(super) const PATCHES: usize = 4;
@@ -19,7 +21,7 @@ const PASS_DEPTH: usize = 64;
 
 /// The points of a tile: a whole row if there are registers for it, or else half of one.
 pub(super) fn points_together(cpu: &CpuTarget) -> usize {
-    let points = Transform::FUSED.points();
+    let points = Polynomial::FUSED.points();
     if points * PATCHES + 2 * TAPS <= cpu.registers { points } else { points / 2 }
 }
 
@@ -38,7 +40,8 @@ impl<'c> Block<'_, 'c> {
     /// Computes the products of `panel` at all points, `together` points at a time.
     pub(super) fn multiply_taps(&self, panel: Index<'c>, together: usize) {
         let (kernel, e, lanes) = (self.kernel, self.frame.e, self.frame.lanes);
-        let (inputs, points) = (kernel.inputs, Vec::from_iter(0..kernel.transform.points()));
+        let (inputs, points) =
+            (kernel.image.channels, Vec::from_iter(0..Polynomial::FUSED.points()));
         let last = e.index(&kernel.outputs).div_ceil(lanes) - 1;
         e.each((0, kernel.tile.vectors), 1, |vector| {
             // Vectors that only fill up the panel repeat the last one.
@@ -74,19 +77,19 @@ impl<'c> Block<'_, 'c> {
         prefetched: std::ops::Range<usize>,
     ) {
         let (kernel, frame, data, products) = (self.kernel, self.frame, self.data, self.products);
-        let (transform, weights) = (kernel.transform, frame.inputs[1]);
+        let (transform, weights) = (Polynomial::FUSED, frame.inputs[1]);
         let places = || columns.iter().flat_map(|&own| (0..PATCHES).map(move |patch| (own, patch)));
         let zeros = vec![frame.splat(0.0); columns.len() * PATCHES];
         let sums = frame.e.fold(pass.depth, 1, zeros, |k, sums| {
             let (start, first) = (pass.weights + k * frame.lanes, slot * data.row + k);
-            let tap_at = |tap: usize| start + tap * kernel.inputs * frame.lanes;
+            let tap_at = |tap: usize| start + tap * kernel.image.channels * frame.lanes;
             prefetched.for_each(|tap| weights.prefetch(tap_at(tap) + pass.ahead));
             let line: [Number; TAPS] = std::array::from_fn(|across| {
                 let taps = std::array::from_fn(|down| weights.load(tap_at(down * TAPS + across)));
                 transform.unscaled_at(row, taps)
             });
             let add = |((column, patch), sum): ((usize, usize), Number<'c>)| {
-                let at = (row * data.points + column) * data.plane + patch * data.row;
+                let at = (row * transform.points() + column) * data.plane + patch * data.row;
                 data.memory
                     .load_spread(first + at)
                     .mul_add(transform.unscaled_at(column, line), sum)
@@ -96,7 +99,8 @@ impl<'c> Block<'_, 'c> {
         let (scales, first) = (transform.scales(), slot * products.row + pass.column);
         let has_earlier = frame.first_lanes(pass.depth.0.min(1) * frame.lanes);
         for ((column, patch), sum) in places().zip(sums) {
-            let at = first + ((row * data.points + column) * products.plane + patch * products.row);
+            let at = first
+                + ((row * transform.points() + column) * products.plane + patch * products.row);
             let so_far = products.memory.load_masked(at, Some(has_earlier));
             products.memory.store(at, sum.mul_add(scales[row] * scales[column], so_far));
         }

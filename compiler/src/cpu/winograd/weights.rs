@@ -22,26 +22,31 @@ struct Channel {
     step: f32,
 }
 
-/// Whether `[3, 3, inputs, outputs]` weights look trained: every output channel
-/// adds terms of both signs that are rounded anyway, and from most input channels.
+/// Whether `[.., inputs, outputs]` weights look trained: every output channel adds terms of both signs
+/// that are rounded anyway, and from most input channels and most taps.
 pub(super) fn are_generic(weights: &Tensor) -> bool {
     let &[.., inputs, outputs] = weights.shape() else { return false };
     let mut channels = vec![Channel { least: 0.0, greatest: 0.0, step: f32::INFINITY }; outputs];
-    let mut filters = vec![0.0_f32; inputs * outputs];
-    let mut values = floats(weights);
-    for row in (0..inputs).cycle().take(weights.len() / outputs) {
-        let sizes = &mut filters[row * outputs..][..outputs];
-        for ((channel, size), weight) in channels.iter_mut().zip(sizes).zip(&mut values) {
-            channel.add(weight);
-            *size = size.max(weight.abs());
+    let mut by_input = vec![0.0_f32; inputs * outputs];
+    let (mut by_tap, mut values) = (vec![0.0_f32; weights.len() / inputs], floats(weights));
+    for of_tap in by_tap.chunks_mut(outputs) {
+        for of_input in by_input.chunks_mut(outputs) {
+            let sizes = of_input.iter_mut().zip(&mut *of_tap);
+            for ((channel, sizes), weight) in channels.iter_mut().zip(sizes).zip(&mut values) {
+                channel.add(weight);
+                (*sizes.0, *sizes.1) = (sizes.0.max(weight.abs()), sizes.1.max(weight.abs()));
+            }
         }
     }
     let largest = channels.iter().map(Channel::size).fold(0.0, f32::max);
     let live = Vec::from_iter((0..outputs).filter(|&o| channels[o].size() > largest * DEAD));
-    let shares = filters.chunks(outputs).map(|sizes| {
+    let shares = |sizes: &[f32]| {
         Vec::from_iter(live.iter().map(|&output| sizes[output] / channels[output].size()))
-    });
-    live.iter().all(|&output| channels[output].is_generic()) && is_dense(shares, live.len())
+    };
+    live.iter().all(|&output| channels[output].is_generic())
+        && [by_input, by_tap]
+            .iter()
+            .all(|own| is_dense(own.chunks(outputs).map(shares), live.len()))
 }
 
 impl Channel {
@@ -66,7 +71,7 @@ impl Channel {
 }
 
 /// The kernel finds a tile whose range is too wide by a vote of the output channels, so most of them
-/// must see the same inputs. `shares` has, for each input, its weight within each output.
+/// must see the same inputs. `shares` has, for each input channel or tap, its weight within each output.
 fn is_dense(shares: impl Iterator<Item = Vec<f32>>, outputs: usize) -> bool {
     let (mut live_inputs, mut unseen_inputs) = (0, vec![0; outputs]);
     for shares in shares {
