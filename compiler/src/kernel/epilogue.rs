@@ -2,7 +2,7 @@
 
 use knok_run_ir::{BinaryOp, Dim, ElementType, Op, Tensor, UnaryOp};
 
-use super::{Frame, Mask};
+use super::{Frame, Mask, Memory};
 use crate::mlir::{self, Index, Number};
 
 /// Whether kernels compute on vectors of it.
@@ -98,6 +98,19 @@ impl Epilogue {
         frame.output.store_masked(start + column, mask, result);
     }
 
+    /// Asks for `length` elements of each residual.
+    pub fn prefetch<'c>(&self, frame: &Frame<'c>, at: Index<'c>, length: usize) {
+        for term in self.steps.iter().flat_map(|(_, terms)| terms) {
+            if let Term::Whole(input) = *term {
+                self.side(frame)[input].prefetch_run(at, length);
+            }
+        }
+    }
+
+    fn side<'a, 'c>(&self, frame: &'a Frame<'c>) -> &'a [Memory<'c>] {
+        &frame.inputs[frame.inputs.len() - self.side_inputs..]
+    }
+
     fn apply<'c>(
         &self,
         frame: &Frame<'c>,
@@ -106,7 +119,7 @@ impl Epilogue {
         mask: Mask<'c>,
         vector: Number<'c>,
     ) -> Number<'c> {
-        let side = &frame.inputs[frame.inputs.len() - self.side_inputs..];
+        let side = self.side(frame);
         let mut results = vec![vector];
         for (op, terms) in &self.steps {
             let operand = |term: &Term| match *term {

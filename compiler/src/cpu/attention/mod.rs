@@ -75,8 +75,11 @@ pub(super) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
 impl Attention {
     fn new(problem: AttentionProblem, cpu: &CpuTarget) -> Self {
         let AttentionProblem { key_size, value_size, .. } = problem;
+        // Both GEMMs have one tile. That for the values is taken if it is wider than the usual one.
         let any = Dim::symbol("any");
-        let tile = schedule::tile(&any, &any, Default::default(), cpu);
+        let [usual, fitting] = [&any, &value_size.into()]
+            .map(|width| schedule::tile(&any, width, Default::default(), cpu));
+        let tile = if fitting.vectors > usual.vectors { fitting } else { usual };
         let key_block = (BLOCK_ELEMENTS / (key_size + value_size)).clamp(1, MOST_KEYS);
         let query_block = RESULT_ELEMENTS / value_size.next_multiple_of(cpu.lanes);
         let may_be_few = problem.queries.as_usize().is_none_or(|queries| queries <= FEW_QUERIES);

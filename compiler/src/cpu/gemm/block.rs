@@ -123,6 +123,12 @@ impl<'a, 'c> Block<'a, 'c> {
         }
     }
 
+    /// Among those of all groups.
+    fn first_column(&self, strip: Index<'c>) -> Index<'c> {
+        let (group, first) = self.place_of(strip);
+        group * &self.gemm.columns + first
+    }
+
     pub fn row_start(&self, row: Index<'c>, strip: Index<'c>) -> Index<'c> {
         self.data_offset - &self.gemm.lead
             + self.gemm.row_starts.offset(row)
@@ -167,6 +173,10 @@ impl<'a, 'c> Block<'a, 'c> {
         };
         let (count, is_early) =
             ((self.rows.1 - first_row).min(tile.rows), pass.is_below(&(passes - 1)));
+        for &row in rows {
+            let at = row * &gemm.columns * gemm.groups + self.first_column(strip);
+            gemm.epilogue.prefetch(self.frame, at, tile.width());
+        }
         let accumulators =
             self.add_products(tile, slots().map(so_far).collect(), rows, strip, pass);
 
@@ -286,9 +296,8 @@ impl<'a, 'c> Block<'a, 'c> {
         mask: Option<Number<'c>>,
         sum: Number<'c>,
     ) {
-        let (Gemm { columns, groups, epilogue, .. }, (group, first)) =
-            (self.gemm, self.place_of(strip));
-        let (length, column) = (columns * *groups, group * columns + first + offset);
+        let Gemm { columns, groups, epilogue, .. } = self.gemm;
+        let (length, column) = (columns * *groups, self.first_column(strip) + offset);
         epilogue.store_in_row(self.frame, (row, &length), column, mask, sum);
     }
 }
