@@ -3,7 +3,6 @@
 use knok_run::ElementType::{F32, I8, I32, U8};
 use knok_run::{Dim, GraphBuilder, Model, Tensor, ValueId, Window};
 use knok_run_ir::Reduction;
-use knok_run_ir::expr::v;
 
 use crate::kernels::layers::{dims, follow};
 use crate::kernels::threads::assert_same_on_any_threads;
@@ -57,18 +56,6 @@ fn an_expansion_and_its_depthwise_convolution() {
         let y = follow(t, y)?;
         t.check(&format!("{size} {window:?}"), y)
     });
-}
-
-/// As those of a transposed convolution are.
-#[test]
-fn large_weights_that_are_padded_are_still_prepacked() {
-    let found = kernels_of("f32[n,128,h,w]", |b, x| {
-        let weights = v(noise(&[64, 128, 3, 3], 1));
-        let padding = [0, 0, 1, 1].map(|after| (0.into(), after.into()));
-        let weights = weights.pad(padding.into(), 0.0).build(b)?;
-        b.conv2d(x, weights, None, &Window::new(), 1)
-    });
-    assert_eq!(found, "transpose gemm transpose");
 }
 
 #[test]

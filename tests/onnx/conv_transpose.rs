@@ -117,6 +117,19 @@ fn weights_that_fold_to_a_constant_leave_no_branch() {
 }
 
 #[test]
+fn large_weights_that_are_padded_to_whole_strides_are_prepacked() {
+    for (input, shape) in
+        [("f32[n,128,h,w]", &[128, 64, 3, 3][..]), ("f32[n,64,d,h,w]", &[64, 64, 3, 3, 3])]
+    {
+        let model = Onnx::new(17).input("x", input).constant("k", noise(shape, 0));
+        let strides = [("strides", Ints(&[2; 3][..shape.len() - 2]))];
+        let model = model.node("y = ConvTranspose(x, k)", &strides).output("y");
+        let found = kernels(&model.import().unwrap(), &options());
+        assert!(found.contains("gemm") && !found.contains("pack"), "{found}");
+    }
+}
+
+#[test]
 fn channels_stay_last_between_layers_of_one_axis() {
     let model = Onnx::new(17).input("x", "f32[1,32,n]").constant("k", noise(&[32, 32, 4], 0));
     let model = model.node("wide = ConvTranspose(x, k)", &[("strides", Ints(&[2]))]);

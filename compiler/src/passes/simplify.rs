@@ -15,7 +15,7 @@ use super::pattern::either_way;
 const FREELY_FOLDED_ELEMENTS: usize = 1 << 16;
 
 /// The weights of a transposed convolution are padded to whole strides, and must stay constant to be prepacked.
-const PADDED_GROWTH: usize = 2;
+const PADDED_GROWTH: usize = 4;
 
 /// The evaluator is slow, so GEMMs and pools above this many steps are left to the device.
 const MAX_FOLDED_STEPS: usize = 1 << 22;

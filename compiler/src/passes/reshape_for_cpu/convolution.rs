@@ -4,6 +4,8 @@ use knok_run_ir::expr::v;
 use knok_run_ir::{Dim, ElementType, GraphBuilder, Layout, Op, Result, ValueId, WindowAxis};
 use knok_run_runtime::CpuTarget;
 
+use crate::passes::quantised::dequantisation;
+
 /// With more output channels for each input, a GEMM fills enough of a vector.
 const MOST_MULTIPLIER: usize = 8;
 
@@ -48,22 +50,13 @@ pub(super) fn rule(
         return conv.of_repeated_channels(b).map(Some);
     }
     // Quantised weights are left for the integer kernels to match.
-    if conv.groups > 1 || is_dequantised(b, weights) {
+    if conv.groups > 1 || dequantisation(b.graph(), weights).is_some() {
         return Ok(None);
     }
     match conv.last_taps_to_split(cpu) {
         Some(taps) => conv.as_shifted_sum(b, taps).map(Some),
         None if conv.is_frame_by_frame() => conv.of_frames(b).map(Some),
         None => Ok(None),
-    }
-}
-
-fn is_dequantised(b: &GraphBuilder, weights: ValueId) -> bool {
-    match b.graph().definition(weights) {
-        Some((Op::Transpose(_) | Op::Reshape(_) | Op::Slice(_), &[source])) => {
-            is_dequantised(b, source)
-        }
-        definition => matches!(definition, Some((Op::Dequantize, _))),
     }
 }
 
