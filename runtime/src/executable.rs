@@ -59,7 +59,9 @@ impl Executable {
             }
         }
         let module = Arc::new(Module::load(program.code.bytes().clone())?);
-        program.weights.iter().for_each(|weight| prefault(weight.as_bytes()));
+        if !device.backend().is_gpu() {
+            program.weights.iter().for_each(|weight| prefault(weight.as_bytes()));
+        }
         let weights = program.weights.iter().map(|weight| Buffer::upload(device, weight));
         Ok(Self {
             weights: weights.collect::<Result<_, _>>()?,
