@@ -60,7 +60,9 @@ impl Executable {
         }
         let module = Arc::new(Module::load(program.code.bytes().clone())?);
         if !device.backend().is_gpu() {
-            program.weights.iter().for_each(|weight| prefault(weight.as_bytes()));
+            // Matrices of GEMMs need none, and those that only Winograd's rare path reads should stay on disk.
+            let plain = (0..program.weights.len()).filter(|own| !program.panels.contains_key(own));
+            plain.for_each(|position| prefault(program.weights[position].as_bytes()));
         }
         let weights = program.weights.iter().map(|weight| Buffer::upload(device, weight));
         Ok(Self {
