@@ -71,7 +71,7 @@ pub enum ToolchainError {
     Io { action: String, cause: std::io::Error },
 }
 
-fn io_error(action: impl Into<String>) -> impl FnOnce(std::io::Error) -> ToolchainError {
+pub fn io_error(action: impl Into<String>) -> impl FnOnce(std::io::Error) -> ToolchainError {
     |cause| ToolchainError::Io { action: action.into(), cause }
 }
 
