@@ -171,9 +171,9 @@ fn every_model_of_a_family_matches_onnx_runtime_from_a_bundle() {
 #[ignore = "needs the zoo: run scripts/test with a network"]
 fn one_bundle_serves_every_shape_and_stores_each_weight_once() {
     let scratch = tempfile::tempdir().unwrap();
-    // Winograd's weights come on top: those of ten layers, which are 47% of this model.
+    // Winograd's weights come on top: those of twelve layers, which are 69% of this model.
     for (name, winograd, excess) in
-        [("minilm", true, 5), ("resnet18", false, 5), ("resnet18", true, 52)]
+        [("minilm", true, 5), ("resnet18", false, 5), ("resnet18", true, 74)]
     {
         let bundle = scratch.path().join(name).with_extension("knok");
         model(name)
