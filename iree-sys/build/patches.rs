@@ -27,6 +27,19 @@ const PATCHES: &[Patch] = &[
         anchor: "iree_processor_yield();",
         insertion: "iree_thread_yield();",
     },
+    // Two threads that wake a Vulkan queue could signal its timeline semaphore out of order, which loses the device.
+    Patch {
+        file: "hal/drivers/vulkan/queue.c",
+        anchor: "const uint64_t new_value =\n      (uint64_t)iree_atomic_fetch_add(&queue->wakeup_value",
+        insertion: "iree_slim_mutex_lock(&queue->submission_mutex);",
+    },
+    Patch {
+        file: "hal/drivers/vulkan/queue.c",
+        anchor: "return iree_vkSignalSemaphore(",
+        insertion: "iree_status_t status = \
+                    iree_vkSignalSemaphore(IREE_VULKAN_DEVICE(&queue->syms), queue->logical_device, &signal_info); \
+                    iree_slim_mutex_unlock(&queue->submission_mutex); return status;",
+    },
     // The header of Metal's driver is included only if the CPU's driver is registered too.
     Patch {
         file: "hal/drivers/init.c",

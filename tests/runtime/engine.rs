@@ -54,6 +54,27 @@ fn a_deadline_stops_an_endless_loop_and_the_session_works_afterwards() {
     }
 }
 
+/// Each round waits for its condition, so the callers keep waking the queue's thread, often at once.
+#[test]
+#[cfg(target_os = "linux")]
+fn threads_share_a_vulkan_queue() {
+    let traced = GraphBuilder::trace(|g| {
+        let (n, x) = (g.input("n", ty("i64[]"))?, g.input("x", ty("f32[m,m]"))?);
+        let [_, y] = g.while_loop(
+            [g.scalar(I64, 0)?, x],
+            |[round, _]| round.not_equal(n),
+            |[round, y]| Ok([(round + 1)?, (y.matmul(x)?.matmul(x)? + x)?]),
+        )?;
+        g.output("y", y)
+    });
+    let options = options().backend(Backend::VulkanSpirv);
+    let session = Model::from(traced.unwrap()).compile_with(&options).unwrap();
+    let single = |value: f32| Tensor::new(&[1, 1], &[value]).unwrap();
+    let inputs = [Tensor::scalar(20_i64), single(1.0)];
+    let caller = || (0..40).for_each(|_| assert_eq!(run(&session, &inputs), [single(21.0)]));
+    std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(caller))));
+}
+
 #[test]
 fn a_deadline_stops_a_loop_that_launches_no_kernel() {
     let idle = GraphBuilder::trace(|g| {
