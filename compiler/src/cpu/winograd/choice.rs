@@ -48,31 +48,20 @@ pub(super) fn fastest(
     let mut forms = Vec::new();
     for algorithm in algorithms.filter(|own| own.suits(window)) {
         let side = algorithm.patch_side()?;
-        let transforms =
-            [0, 1].map(|axis| Transform::new(side, image.taps[axis], image.window[axis].stride));
-        forms.push((algorithm, transforms, WeightForm::Transformed));
+        let along = |axis: usize| Transform::new(side, image.taps[axis], image.window[axis].stride);
+        forms.push(([along(0)?, along(1)?], WeightForm::Transformed));
         let is_plain = image.taps == [taps::TAPS; 2] && window.iter().all(|axis| axis.stride == 1);
         if is_plain && side == Transform::fused().results {
             let form = WeightForm::Taps { points: taps::points_together(cpu) };
-            forms.push((algorithm, [Transform::fused(), Transform::fused()], form));
+            forms.push(([Transform::fused(), Transform::fused()], form));
         }
     }
     let tile = schedule::tile(&Dim::symbol("any"), &outputs.into(), hint, cpu);
-    let kernels = forms.into_iter().filter_map(|(algorithm, transforms, form)| {
+    let kernels = forms.into_iter().filter_map(|(transforms, form)| {
         let (image, outputs, epilogue) = (image.clone(), outputs.into(), Epilogue::default());
         let (block_patches, usual_tiles) = (0, 0);
-        Winograd {
-            image,
-            outputs,
-            algorithm,
-            transforms,
-            form,
-            tile,
-            block_patches,
-            usual_tiles,
-            epilogue,
-        }
-        .blocked()
+        Winograd { image, outputs, transforms, form, tile, block_patches, usual_tiles, epilogue }
+            .blocked()
     });
     let kernel = kernels.min_by(|a, b| a.time().total_cmp(&b.time()))?;
     let taps = (image.taps[0] * image.taps[1]) as f64;

@@ -57,7 +57,6 @@ impl WeightForm {
 struct Winograd {
     image: Image,
     outputs: Dim,
-    algorithm: Algorithm,
     /// Down and across.
     transforms: [Transform; 2],
     form: WeightForm,
@@ -211,7 +210,9 @@ impl VectorKernel for Winograd {
     }
 
     fn schedule(&self) -> Option<Schedule> {
-        Some(self.tile.schedule(self.algorithm))
+        let side = self.patch().into_iter().max();
+        let algorithm = Algorithm::WINOGRAD.into_iter().find(|own| own.patch_side() == side)?;
+        Some(self.tile.schedule(algorithm))
     }
 
     fn emit<'c>(&self, frame: &Frame<'c>) {

@@ -18,7 +18,7 @@ impl Polynomial {
     /// up for the added roundings.
     pub const FUSED: Self = Self { pairs: &[0.6875, 1.375], results: 4, taps: 3 };
 
-    /// None for one tap, which gains nothing, and for more than six points, which round too much.
+    /// None for more than six points, which round too much.
     pub fn new(results: usize, taps: usize) -> Option<Self> {
         let pairs: &[f64] = match results + taps - 1 {
             3 | 4 => &[1.0],
@@ -27,7 +27,7 @@ impl Polynomial {
             6 => &[0.625, 1.5],
             _ => return None,
         };
-        (taps > 1).then_some(Self { pairs, results, taps })
+        Some(Self { pairs, results, taps })
     }
 
     pub fn points(self) -> usize {

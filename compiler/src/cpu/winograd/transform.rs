@@ -16,15 +16,17 @@ pub(super) struct Transform {
 }
 
 impl Transform {
-    /// An axis of one tap has one result, whatever the other has.
-    pub fn new(results: usize, taps: usize, stride: usize) -> Self {
+    /// None if a phase has too many points. An axis of one tap has one result, whatever the other has.
+    pub fn new(results: usize, taps: usize, stride: usize) -> Option<Self> {
         let (results, stride) = if taps == 1 { (1, 1) } else { (results, stride) };
-        let phase = |first: usize| Polynomial::new(results, (taps - first).div_ceil(stride));
-        Self { polynomials: Vec::from_iter((0..stride).filter_map(phase)), results, taps, stride }
+        let phases = (0..stride).map(|first| (taps - first).div_ceil(stride));
+        let polynomials =
+            phases.filter(|&taps| taps > 1).map(|taps| Polynomial::new(results, taps));
+        Some(Self { polynomials: polynomials.collect::<Option<_>>()?, results, taps, stride })
     }
 
     pub fn fused() -> Self {
-        Self { polynomials: vec![Polynomial::FUSED], ..Self::new(4, 3, 1) }
+        Self { polynomials: vec![Polynomial::FUSED], results: 4, taps: 3, stride: 1 }
     }
 
     pub fn is_identity(&self) -> bool {
