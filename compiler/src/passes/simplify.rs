@@ -15,7 +15,8 @@ use super::pattern::either_way;
 const FREELY_FOLDED_ELEMENTS: usize = 1 << 16;
 
 /// The weights of a transposed convolution are padded to whole strides, and must stay constant to be prepacked.
-const PADDED_GROWTH: usize = 4;
+/// Each axis has a `Pad` of its own, which less than doubles it.
+const PADDED_GROWTH: usize = 2;
 
 /// The evaluator is slow, so GEMMs and pools above this many steps are left to the device.
 const MAX_FOLDED_STEPS: usize = 1 << 22;
