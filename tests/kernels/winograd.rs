@@ -104,6 +104,60 @@ fn windows_of_other_sizes_and_strides() {
     });
 }
 
+/// The two kernels round differently, which tells them apart. The patch with a NaN is recomputed from the direct
+/// kernel's weights.
+#[test]
+fn a_sequence_of_symbolic_length_takes_winograd_only_when_it_is_long() {
+    let layer =
+        |input: &str| layer_with(input, weights_of(256, 256, WINDOWS[9]), &window_of(WINDOWS[9]));
+    for (input, kernel) in [
+        ("f32[n,256,t]", "winograd_or_gemm"),
+        ("f32[1,256,500]", "winograd"),
+        ("f32[1,256,4]", "gemm"),
+    ] {
+        let found = kernels(&layer(input).into(), &options());
+        assert_eq!(found, format!("transpose {kernel} transpose"));
+    }
+    for (axes, outputs, padding) in [(WINDOWS[9], 200, 1), (&[(7, 2)], 192, 0), (&[(5, 1)], 151, 3)]
+    {
+        let (weights, window) =
+            (weights_of(outputs, 210, axes), window_of(axes).padding([(padding, 1)]));
+        let joined = graph(&["f32[n,210,t]"], |b, x| {
+            let [first, second] =
+                [weights.clone(), noise(weights.shape(), 2)].map(|own| b.constant(own));
+            let first = b.conv(x[0], first, None, &window, 1)?;
+            let second = b.conv(x[0], second, None, &window, 1)?;
+            let sum = b.add(first, second)?;
+            b.concat(&[first, sum], 1)
+        });
+        let (joined, options) = (joined.unwrap(), options().symbolic(true));
+        let model = Model::from(joined.clone());
+        let found = kernels(&model, &options);
+        assert_eq!(found.matches("winograd_or_gemm").count(), 2, "{found}");
+        let sessions =
+            [options.clone(), options.winograd(false)].map(|own| model.compile_with(&own).unwrap());
+        for (batch, length, is_direct) in
+            [(1, 6, true), (2, 9, true), (1, 260, false), (20, 15, false)]
+        {
+            let data = noise(&[batch, 210, length], 0);
+            let inputs =
+                [changed(
+                    &data,
+                    |i, x| if i == 3 && batch == 1 && !is_direct { f32::NAN } else { x },
+                )];
+            let [found, direct] = sessions.each_ref().map(|own| run(own, &inputs).remove(0));
+            let expected = &joined.evaluate(&inputs).unwrap()[0];
+            assert_eq!(
+                difference(&found, expected, Tolerance::OfLargest(1e-5)),
+                None,
+                "{axes:?} {length}"
+            );
+            let differs = difference(&found, &direct, Tolerance::OfLargest(0.0));
+            assert_eq!(differs.is_none(), is_direct, "{axes:?} {length}");
+        }
+    }
+}
+
 /// Both layers transform the same taps into 5x5 matrices.
 #[test]
 fn layers_that_share_their_weights_each_have_their_own_transform() {

@@ -56,7 +56,7 @@ pub(super) fn emit<'c>(kernel: &Winograd, frame: &Frame<'c>) {
         block.each_patch(count.div_ceil(unit) * unit, |patch| block.transform_data(patch));
         e.each(panels, 1, |panel| {
             match kernel.form {
-                WeightForm::Transformed => {
+                WeightForm::Transformed { .. } => {
                     e.each((0, kernel.points()), 1, |point| block.multiply(panel, point))
                 }
                 WeightForm::Taps { points } => block.multiply_taps(panel, points),

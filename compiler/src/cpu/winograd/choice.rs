@@ -49,7 +49,7 @@ pub(super) fn fastest(
     for algorithm in algorithms.filter(|own| own.suits(window)) {
         let side = algorithm.patch_side()?;
         let along = |axis: usize| Transform::new(side, image.taps[axis], image.window[axis].stride);
-        forms.push(([along(0)?, along(1)?], WeightForm::Transformed));
+        forms.push(([along(0)?, along(1)?], WeightForm::Transformed { plain_width: None }));
         let is_plain = image.taps == [taps::TAPS; 2] && window.iter().all(|axis| axis.stride == 1);
         if is_plain && side == Transform::fused().results {
             let form = WeightForm::Taps { points: taps::points_together(cpu) };
@@ -63,10 +63,10 @@ pub(super) fn fastest(
         Winograd { image, outputs, transforms, form, tile, block_patches, usual_tiles, epilogue }
             .blocked()
     });
-    let kernel = kernels.min_by(|a, b| a.time().total_cmp(&b.time()))?;
-    let taps = (image.taps[0] * image.taps[1]) as f64;
-    let direct = overlapped(taps * image.typical_patches([1, 1]), taps * PRODUCTS_PER_WEIGHT);
-    (is_hinted || kernel.time() < MOST_TIME * direct).then_some(kernel)
+    let time = |kernel: &Winograd| kernel.time(image.typical_patches(kernel.patch()));
+    let kernel = kernels.min_by(|a, b| time(a).total_cmp(&time(b)))?;
+    let direct = kernel.direct_time(image.typical_patches([1, 1]));
+    (is_hinted || time(&kernel) < MOST_TIME * direct).then_some(kernel)
 }
 
 impl Winograd {
@@ -82,7 +82,7 @@ impl Winograd {
         let patches =
             (rows.min(MOST_PRODUCTS / tile.width()) / self.points()).min(MOST_BLOCK_PATCHES);
         let (least, unit) = match self.form {
-            WeightForm::Transformed => (tile.rows, if is_cached { tile.rows } else { 1 }),
+            WeightForm::Transformed { .. } => (tile.rows, if is_cached { tile.rows } else { 1 }),
             // Weights that stay cached cost less to fetch than to transform.
             WeightForm::Taps { .. } if is_cached => return None,
             WeightForm::Taps { .. } => (taps::PATCHES, taps::PATCHES),
@@ -93,19 +93,37 @@ impl Winograd {
         (block_patches >= least).then_some(Self { block_patches, usual_tiles, ..self })
     }
 
+    /// The fewest pixels for which it beats the direct kernel, if a call with fewer would lose much.
+    ///
+    /// Pictures are seldom that small, and the second kernel would add a tenth to their models' compile time.
+    pub(super) fn least_pixels(&self) -> Option<usize> {
+        let symbolic = self.image.sides().into_iter().filter(|side| side.as_usize().is_none());
+        if symbolic.count() != 1 || self.caches_weights() {
+            return None;
+        }
+        (1..=self.image.typical_patches([1, 1]) as usize).find(|&pixels| {
+            let patches = pixels.div_ceil(self.patch().iter().product());
+            self.time(patches as f64) < self.direct_time(pixels as f64)
+        })
+    }
+
+    fn direct_time(&self, pixels: f64) -> f64 {
+        let taps = (self.image.taps[0] * self.image.taps[1]) as f64;
+        overlapped(taps * pixels, taps * PRODUCTS_PER_WEIGHT)
+    }
+
     /// In multiply-adds, for each pair of an input and an output channel.
-    fn time(&self) -> f64 {
+    fn time(&self, patches: f64) -> f64 {
         /// The multiply-adds that transforming one element takes as long as.
         const TRANSFORM: f64 = 10.0;
         /// Those that loading and transforming the taps of one tile takes as long as.
         const TILE_OF_TAPS: f64 = 20.0;
-        let patches = self.image.typical_patches(self.patch());
         let blocks =
             if self.caches_weights() { 1.0 } else { (patches / self.block_patches as f64).ceil() };
         let transforms =
             TRANSFORM / self.image.channels as f64 + TRANSFORM / estimate(&self.outputs) as f64;
         let (rows, weights) = match self.form {
-            WeightForm::Transformed => (patches.max(self.tile.rows as f64), self.matrices()),
+            WeightForm::Transformed { .. } => (patches.max(self.tile.rows as f64), self.matrices()),
             WeightForm::Taps { points } => {
                 let tiles = (patches / taps::PATCHES as f64).ceil();
                 (tiles * (taps::PATCHES as f64 + TILE_OF_TAPS / points as f64), taps::TAPS.pow(2))

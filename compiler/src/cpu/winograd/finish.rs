@@ -139,8 +139,13 @@ impl<'c> Block<'_, 'c> {
     fn taps(&self, k: Index<'c>, output: Index<'c>, mask: Mask<'c>) -> Number<'c> {
         let (kernel, frame) = (self.kernel, self.frame);
         match kernel.form {
-            WeightForm::Transformed => {
+            WeightForm::Transformed { plain_width: None } => {
                 frame.inputs[2].load_masked(k * &kernel.outputs + output, mask)
+            }
+            WeightForm::Transformed { plain_width: Some(width) } => {
+                let depth = kernel.image.taps[0] * kernel.image.taps[1] * kernel.image.channels;
+                let row = output / width * depth + k;
+                frame.inputs[2].load_masked(row * width + output % width, mask)
             }
             WeightForm::Taps { .. } => {
                 let panel = output * &kernel.packing().depth;

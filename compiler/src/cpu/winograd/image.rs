@@ -3,7 +3,7 @@
 use knok_run_ir::{Dim, WindowAxis};
 
 use crate::cpu::schedule::{TYPICAL_PICTURE, estimate_with};
-use crate::mlir::Index;
+use crate::mlir::{Emitter, Index};
 
 #[derive(Clone, Debug)]
 pub(super) struct Image {
@@ -42,6 +42,10 @@ impl Image {
     pub fn patches(&self, size: [usize; 2]) -> [Dim; 3] {
         let [down, across] = self.sides();
         [self.shape[0].clone(), down.ceil_div(size[0]), across.ceil_div(size[1])]
+    }
+
+    pub fn patch_count<'c>(&self, e: &'c Emitter<'c>, size: [usize; 2]) -> Index<'c> {
+        self.patches(size).iter().fold(e.index(1), |count, size| count * size)
     }
 
     pub fn typical_patches(&self, size: [usize; 2]) -> f64 {

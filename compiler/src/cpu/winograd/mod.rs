@@ -9,6 +9,7 @@
 //! they are compiled, and `finish` recomputes pixels during the call.
 
 mod block;
+mod by_size;
 mod choice;
 mod finish;
 mod image;
@@ -22,13 +23,14 @@ use knok_run_ir::schedule::{Algorithm, Processor, Schedule};
 use knok_run_ir::{Dim, ElementType, Op, Tensor, TensorType};
 use knok_run_runtime::bundle::Panels;
 
-use super::gemm::{Pack, Weights, floats, is_finite};
+use super::gemm::{Pack, Weights, floats, is_finite, of_floats};
 use super::schedule::PRODUCTS_PER_ELEMENT;
 use super::tile::Tile;
-use super::{Cpu, subnormals};
-use crate::kernel::{Code, Epilogue, Frame, Input, Place, VectorKernel};
+use super::{Cpu, Selected, subnormals};
+use crate::kernel::{Epilogue, Frame, Input, Place, VectorKernel};
 use crate::mlir::{Emitter, Index};
 use crate::plan::{Candidate, Miss, Selection};
+use by_size::BySize;
 use image::Image;
 use readers::sensitive_values;
 use transform::Transform;
@@ -36,18 +38,17 @@ use transform::Transform;
 /// How the weights are stored.
 #[derive(Clone, Copy, Debug)]
 enum WeightForm {
-    Transformed,
+    /// Beside the weights as they were, which are in panels of this width, or else in rows.
+    Transformed { plain_width: Option<usize> },
     /// Untransformed, in panels of one vector. A tile transforms them for so many `points`.
-    Taps {
-        points: usize,
-    },
+    Taps { points: usize },
 }
 
 impl WeightForm {
     /// What the patches of a block are a multiple of.
     fn patches_together(self) -> usize {
         match self {
-            Self::Transformed => 1,
+            Self::Transformed { .. } => 1,
             Self::Taps { .. } => taps::PATCHES,
         }
     }
@@ -86,22 +87,29 @@ pub(super) fn select<'g>(cpu: &Cpu, c: &Candidate<'_, 'g>) -> Selection<'g> {
     let (fusion, flushes_subnormals) = subnormals::fuse(c);
     let kernel = Winograd { epilogue: fusion.epilogue.clone(), ..kernel };
     let (sources, mut inputs) = (&node.operands[1..], vec![c.input(0)]);
-    match kernel.form {
-        WeightForm::Transformed => {
-            let (form, transformer) = ((kernel.transformed_type(), None), kernel.clone());
-            let transform = move || transformer.transform(weights);
-            let recipe = format!("{:?}", kernel.transforms);
-            inputs.push(Input::prepacked(graph, sources, &recipe, form, transform));
-            // Pixels whose range is too wide are recomputed from these.
-            let form = (weights.ty(), Some(Winograd::layout(weights)));
-            inputs.push(Input::prepacked(graph, sources, "", form, || weights.clone()));
-        }
-        WeightForm::Taps { .. } => {
-            let taps = Weights::floats(graph, sources[0]);
-            inputs.push(taps.packed_input(graph, sources, kernel.packing()))
-        }
+    if let WeightForm::Taps { .. } = kernel.form {
+        let taps = Weights::floats(graph, sources[0]);
+        inputs.push(taps.packed_input(graph, sources, kernel.packing()));
+        return Ok(Selected { kernel, fusion, inputs, flushes_subnormals }.choice(c));
     }
-    Ok(c.choose(fusion, Code::Vector { kernel: Box::new(kernel), flushes_subnormals }, inputs))
+    let (form, transformer) = ((kernel.transformed_type(), None), kernel.clone());
+    let (recipe, transform) =
+        (format!("{:?}", kernel.transforms), move || transformer.transform(weights));
+    inputs.push(Input::prepacked(graph, sources, &recipe, form, transform));
+    // Pixels whose range is too wide are recomputed from the next input.
+    let least_pixels = kernel.least_pixels().filter(|_| hint.algorithm.is_none());
+    let direct = least_pixels.and_then(|_| of_floats(cpu, c).ok());
+    let direct = direct.filter(|own| matches!(own.inputs[0], Input::Value(_)));
+    let Some((least_pixels, direct)) = least_pixels.zip(direct) else {
+        let form = (weights.ty(), Some(Winograd::layout(weights)));
+        inputs.push(Input::prepacked(graph, sources, "", form, || weights.clone()));
+        return Ok(Selected { kernel, fusion, inputs, flushes_subnormals }.choice(c));
+    };
+    inputs.extend(direct.inputs.into_iter().skip(1));
+    let form = WeightForm::Transformed { plain_width: Some(direct.kernel.packing().width) };
+    let winograd = Winograd { form, ..kernel };
+    let kernel = BySize { winograd, direct: direct.kernel, least_pixels: least_pixels.into() };
+    Ok(Selected { kernel, fusion, inputs, flushes_subnormals }.choice(c))
 }
 
 impl Winograd {
@@ -121,7 +129,7 @@ impl Winograd {
     }
 
     fn patch_count<'c>(&self, e: &'c Emitter<'c>) -> Index<'c> {
-        self.image.patches(self.patch()).iter().fold(e.index(1), |count, size| count * size)
+        self.image.patch_count(e, self.patch())
     }
 
     fn panels(&self) -> Dim {
@@ -181,7 +189,7 @@ impl Winograd {
 impl VectorKernel for Winograd {
     fn name(&self) -> &'static str {
         match self.form {
-            WeightForm::Transformed => "winograd",
+            WeightForm::Transformed { .. } => "winograd",
             WeightForm::Taps { .. } => "winograd_fused",
         }
     }
