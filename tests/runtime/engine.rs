@@ -69,7 +69,7 @@ fn threads_share_a_vulkan_queue() {
     });
     let options = options().backend(Backend::VulkanSpirv);
     let session = Model::from(traced.unwrap()).compile_with(&options).unwrap();
-    let single = |value: f32| Tensor::new(&[1, 1], &[value]).unwrap();
+    let single = |value: f32| Tensor::new([1, 1], [value]).unwrap();
     let inputs = [Tensor::scalar(20_i64), single(1.0)];
     let caller = || (0..40).for_each(|_| assert_eq!(run(&session, &inputs), [single(21.0)]));
     std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(caller))));
