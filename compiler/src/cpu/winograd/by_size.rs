@@ -49,10 +49,9 @@ impl VectorKernel for BySize {
 
     fn emit<'c>(&self, frame: &Frame<'c>) {
         let (e, mut direct, mut own) = (frame.e, self.direct.clone(), frame.clone());
-        direct
-            .place()
-            .into_iter()
-            .for_each(|place| place.clone_from(&self.winograd.epilogue.place));
+        if let Some(place) = direct.place() {
+            place.clone_from(&self.winograd.epilogue.place);
+        }
         own.inputs.remove(1);
         let is_small = self.winograd.image.patch_count(e, [1, 1]).is_below(&self.least_pixels);
         e.branch(is_small, || direct.emit(&own), || self.winograd.emit(frame));

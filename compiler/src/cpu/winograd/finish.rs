@@ -138,20 +138,16 @@ impl<'c> Block<'_, 'c> {
     /// A vector of the weights as they were, at row `k` of the depth.
     fn taps(&self, k: Index<'c>, output: Index<'c>, mask: Mask<'c>) -> Number<'c> {
         let (kernel, frame) = (self.kernel, self.frame);
-        match kernel.form {
-            WeightForm::Transformed { plain_width: None } => {
-                frame.inputs[2].load_masked(k * &kernel.outputs + output, mask)
-            }
-            WeightForm::Transformed { plain_width: Some(width) } => {
-                let depth = kernel.image.taps[0] * kernel.image.taps[1] * kernel.image.channels;
-                let row = output / width * depth + k;
-                frame.inputs[2].load_masked(row * width + output % width, mask)
-            }
-            WeightForm::Taps { .. } => {
-                let panel = output * &kernel.packing().depth;
-                frame.inputs[1].load_masked(panel + k * frame.lanes, mask)
-            }
-        }
+        let in_panels = |width: usize| {
+            let depth = kernel.image.taps[0] * kernel.image.taps[1] * kernel.image.channels;
+            (output / width * depth + k) * width + output % width
+        };
+        let (input, at) = match kernel.form {
+            WeightForm::Transformed { plain_width: None } => (2, k * &kernel.outputs + output),
+            WeightForm::Transformed { plain_width: Some(width) } => (2, in_panels(width)),
+            WeightForm::Taps { .. } => (1, in_panels(frame.lanes)),
+        };
+        frame.inputs[input].load_masked(at, mask)
     }
 }
 
